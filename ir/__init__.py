@@ -1,0 +1,1 @@
+"""The IR that every stage shares, its analyses, diagnostics and launch plans."""

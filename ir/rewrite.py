@@ -1,0 +1,152 @@
+"""Copies a function op by op, which is how passes change it: the input is never edited."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from .builder import Builder
+from .nodes import Block, Function, Op, Value, loop_body, loop_inits
+from .opcodes import CONTROL, ELEMENTWISE, Opcode
+
+
+class Rewriter:
+    """Subclasses override `rewrite` for the ops that they change. Copying folds what has become constant."""
+
+    def __init__(self, builder: Builder | None = None, values: Mapping[Value, Value] | None = None) -> None:
+        self.b = builder or Builder(Block())
+        self.values: dict[Value, Value] = dict(values or {})
+
+    def __getitem__(self, old: Value) -> Value:
+        return self.values.get(old, old)
+
+    def mapped(self, old: Iterable[Value]) -> list[Value]:
+        return [self[value] for value in old]
+
+    def run(self, function: Function) -> Function:
+        """The rewritten function, less dead code. It shares its parameters with the input."""
+        self.b.block.args = list(function.params)
+        self.b.span = function.span
+        self.prologue()
+        self.inline(function.body, self.mapped(function.params))
+        result = Function(function.name, self.b.block, function.span)
+        remove_dead_code(result)
+        return result
+
+    def prologue(self) -> None:
+        """Builds whatever comes before the first op."""
+
+    def inline(self, block: Block, args: Sequence[Value] = ()) -> list[Value]:
+        """Rewrites the block's ops at the current position, and returns what it yields."""
+        self.values.update(zip(block.args, args, strict=True))
+        self.rewrite_all(block.ops)
+        return self.mapped(block.yields)
+
+    def rewrite_all(self, ops: Iterable[Op]) -> None:
+        for op in ops:
+            self.b.span = op.span
+            for old, new in zip(op.results, self.rewrite(op), strict=True):
+                self.values[old] = new
+                new.name = new.name or old.name
+
+    def rewrite(self, op: Op) -> Sequence[Value]:
+        return self.copy(op)
+
+    def copy(self, op: Op, operands: Sequence[Value] | None = None) -> list[Value]:
+        b = self.b
+        operands = self.mapped(op.operands) if operands is None else operands
+        match op.code:
+            case Opcode.CAST if not op.attrs:
+                return [b.cast(operands[0], op.result.dtype)]
+            case code if code in ELEMENTWISE and code not in (Opcode.CAST, Opcode.BITCAST):
+                return [b.apply(code, *operands)]
+            case Opcode.BROADCAST:
+                return [b.broadcast(operands[0], op.result.shape)]
+            case Opcode.EXPAND_DIMS:
+                return [b.expand_dims(operands[0], op.attrs["axis"])]
+            case Opcode.TRANSPOSE:
+                return [b.transpose(operands[0], op.attrs["order"])]
+            case Opcode.IF if operands[0].constant is not None:
+                return self.inline(op.regions[0 if operands[0].constant else 1])
+        regions = [self.copy_region(region) for region in op.regions]
+        return b.emit(op.code, operands, op.results[0].type if op.results else None, regions, **op.attrs)
+
+    def copy_region(self, region: Block) -> Block:
+        with self.b.inside(Block([Value(arg.type, name=arg.name) for arg in region.args])) as block:
+            block.yields = self.inline(region, block.args)
+        return block
+
+
+def has_effect(op: Op) -> bool:
+    """Whether the op itself, apart from its regions, must stay though nothing uses its results."""
+    if op.code in (Opcode.LOAD, Opcode.DESCRIPTOR_LOAD):
+        return bool(op.attrs.get("volatile"))
+    return not op.is_pure and op.code not in CONTROL
+
+
+def remove_dead_code(function: Function) -> None:
+    """Drops, in place, the ops and carried values that no effect depends on."""
+    parents: dict[Op, Op] = {}
+    carriers: dict[Value, tuple[Op, int]] = {}
+    for op in function.walk():
+        for region in op.regions:
+            parents.update(dict.fromkeys(region.ops, op))
+        if op.code in CONTROL:
+            for values in (op.results, *(region.args[op.code is Opcode.FOR :] for region in op.regions)):
+                carriers.update({value: (op, slot) for slot, value in enumerate(values)})
+
+    live_ops: set[Op] = set()
+    live_slots: set[tuple[Op, int]] = set()
+    pending: list[Op | Value] = [op for op in function.walk() if has_effect(op)]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, Op):
+            if item not in live_ops:
+                live_ops.add(item)
+                pending += _needed_by(item) + ([parents[item]] if item in parents else [])
+        elif item in carriers:
+            if carriers[item] not in live_slots:
+                live_slots.add(carriers[item])
+                pending += [carriers[item][0], *slot_sources(*carriers[item])]
+        elif item.op is not None:
+            pending.append(item.op)
+
+    function.body.ops = [op for op in function.body.ops if op in live_ops]
+    for op in live_ops:
+        for region in op.regions:
+            region.ops = [inner for inner in region.ops if inner in live_ops]
+        if op.code in CONTROL:
+            _keep_slots(op, [slot for slot in range(len(op.results)) if (op, slot) in live_slots])
+
+
+def slot_sources(op: Op, slot: int) -> list[Value]:
+    """The values that flow into one result of an `if` or a loop."""
+    if op.code is Opcode.IF:
+        return [region.yields[slot] for region in op.regions]
+    return [loop_inits(op)[slot], loop_body(op).yields[slot]]
+
+
+def _needed_by(op: Op) -> list[Value]:
+    match op.code:
+        case Opcode.FOR:
+            return op.operands[:2]
+        case Opcode.WHILE:
+            return op.regions[0].yields
+        case Opcode.FOLD | Opcode.SCAN:
+            return op.operands + op.regions[0].yields
+    return op.operands
+
+
+def _keep_slots(op: Op, slots: list[int]) -> None:
+    def kept(values: list[Value], fixed: int = 0) -> list[Value]:
+        return values[:fixed] + [values[fixed + slot] for slot in slots]
+
+    op.results = kept(op.results)
+    if op.code is Opcode.IF:
+        for region in op.regions:
+            region.yields = kept(region.yields)
+        return
+    counted = op.code is Opcode.FOR
+    op.operands = kept(op.operands, 2 * counted)
+    for region in op.regions:
+        region.args = kept(region.args, counted)
+    loop_body(op).yields = kept(loop_body(op).yields)

@@ -1,0 +1,113 @@
+"""Rust's release-mode arithmetic on Python numbers, for constant folding."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .nodes import Number
+from .opcodes import Opcode
+from .types import DType
+
+# Significand bits, and the exponents of the smallest and largest normal numbers.
+FLOAT_FORMATS = {
+    DType.F16: (11, -14, 15),
+    DType.BF16: (8, -126, 127),
+    DType.F32: (24, -126, 127),
+    DType.F64: (53, -1022, 1023),
+}
+
+
+def wrap(value: int, dtype: DType) -> int:
+    return (value - dtype.min) % (1 << dtype.bits) + dtype.min
+
+
+def round_float(value: int | float, dtype: DType) -> float:
+    """The nearest number of that type, ties to even, rounded once."""
+    digits, lowest, highest = FLOAT_FORMATS[dtype]
+    if isinstance(value, int):
+        excess = value.bit_length() - digits
+        if excess > 0:
+            kept, rest = divmod(value, 1 << excess)
+            value = (kept + (2 * rest + (kept & 1) > 1 << excess)) << excess
+        value = float(value)
+    if dtype is DType.F64 or value == 0 or not math.isfinite(value):
+        return value
+    exponent = max(math.frexp(value)[1] - 1, lowest)
+    if exponent > highest:
+        return math.copysign(math.inf, value)
+    unit = math.ldexp(1.0, exponent - digits + 1)
+    magnitude = round(abs(value) / unit) * unit
+    return math.copysign(magnitude if magnitude < math.ldexp(1.0, highest + 1) else math.inf, value)
+
+
+def convert(value: Number, dtype: DType) -> Number:
+    """`value as dtype`: integers wrap, and floats saturate with NaN as zero."""
+    if dtype is DType.BOOL:
+        return value != 0
+    if dtype.is_float:
+        return round_float(value, dtype)
+    if isinstance(value, float):
+        return 0 if math.isnan(value) else int(max(dtype.min, min(dtype.max, value)))
+    return wrap(value, dtype)
+
+
+def truncating_div(a: int, b: int) -> int:
+    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+def _float_div(a: float, b: float) -> float:
+    if b != 0:
+        return a / b
+    return math.nan if a == 0 or math.isnan(a) else math.copysign(math.inf, a) * math.copysign(1.0, b)
+
+
+_Table = dict[Opcode, Callable[..., Any]]
+_SHARED: _Table = {
+    Opcode.ADD: operator.add,
+    Opcode.SUB: operator.sub,
+    Opcode.MUL: operator.mul,
+    Opcode.NEG: operator.neg,
+    Opcode.ABS: abs,
+}
+_COMPARISONS: _Table = {
+    Opcode.LT: operator.lt,
+    Opcode.LE: operator.le,
+    Opcode.GT: operator.gt,
+    Opcode.GE: operator.ge,
+    Opcode.EQ: operator.eq,
+    Opcode.NE: operator.ne,
+}
+_INTEGER: _Table = _SHARED | {
+    Opcode.DIV: truncating_div,
+    Opcode.REM: lambda a, b: a - truncating_div(a, b) * b,
+    Opcode.CDIV: lambda a, b: -(-a // b),
+    Opcode.MIN: min,
+    Opcode.MAX: max,
+    Opcode.AND: operator.and_,
+    Opcode.OR: operator.or_,
+    Opcode.XOR: operator.xor,
+    Opcode.NOT: operator.invert,
+}
+_FLOAT: _Table = _SHARED | {Opcode.DIV: _float_div, Opcode.DIV_RN: _float_div}
+
+
+def fold(code: Opcode, dtype: DType, operands: Sequence[Any]) -> Number | None:
+    """The result of an op on constants of type `dtype`. None if it faults, or is left to run time."""
+    if code in _COMPARISONS:
+        return bool(_COMPARISONS[code](*operands))
+    if dtype.is_float:
+        return round_float(_FLOAT[code](*operands), dtype) if code in _FLOAT else None
+    if code in (Opcode.SHL, Opcode.SHR):
+        count = operands[1] & (dtype.bits - 1)
+        return wrap(operands[0] << count if code is Opcode.SHL else operands[0] >> count, dtype)
+    if code in (Opcode.DIV, Opcode.REM, Opcode.CDIV) and (
+        operands[1] == 0 or (operands[0], operands[1]) == (dtype.min, -1)
+    ):
+        return None
+    if code not in _INTEGER:
+        return None
+    result = wrap(_INTEGER[code](*map(int, operands)), dtype)
+    return bool(result) if dtype is DType.BOOL else result

@@ -1,0 +1,82 @@
+"""What a caller has to know of a kernel. Plain data: dtypes are named by strings such as "f32"."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from typing import Any, NamedTuple
+
+from .expr import Expr, from_json
+
+DTYPE_BYTES = {
+    "bool": 1,
+    **{f"{sign}{bits}": bits // 8 for sign in "iu" for bits in (8, 16, 32, 64)},
+    **{"f16": 2, "bf16": 2, "f32": 4, "f64": 8},
+}
+FLOAT_DTYPES = ("f16", "bf16", "f32", "f64")
+
+Bindings = dict[str, bool | int | str]
+"""One instance of a kernel: a value for each const, and a dtype's name for each dtype parameter."""
+
+
+class Param(NamedTuple):
+    name: str
+    dtype: str
+    """A dtype, or the name of a dtype parameter."""
+    is_pointer: bool
+
+
+class DTypeParam(NamedTuple):
+    name: str
+    allowed: tuple[str, ...]
+
+    @property
+    def default(self) -> str:
+        return next((dtype for dtype in ("f32", "i32") if dtype in self.allowed), self.allowed[0])
+
+
+class ConstParam(NamedTuple):
+    name: str
+    dtype: str
+    default: bool | int | None = None
+
+
+class Signature(NamedTuple):
+    name: str
+    """Unique within its file."""
+    params: tuple[Param, ...]
+    dtypes: tuple[DTypeParam, ...] = ()
+    consts: tuple[ConstParam, ...] = ()
+    doc: str = ""
+    # From `#[launch(..)]`. The grid's `arg` leaves name integer parameters and consts.
+    grid: tuple[Expr, ...] = ()
+    num_warps: int | None = None
+    num_stages: int | None = None
+    # From `#[tune(..)]`: the candidates for consts, `num_warps` and `num_stages`, and the key's parameters.
+    tune: tuple[tuple[str, tuple[bool | int, ...]], ...] = ()
+    tune_key: tuple[str, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        records = {
+            name: [item._asdict() for item in getattr(self, name)] for name in ("params", "dtypes", "consts")
+        }
+        return self._asdict() | records
+
+    @staticmethod
+    def from_json(data: dict[str, Any]) -> Signature:
+        fields: dict[str, Any] = {name: from_json(value) for name, value in data.items()}
+        for name, record in (("params", Param), ("dtypes", DTypeParam), ("consts", ConstParam)):
+            fields[name] = tuple(record(**{k: from_json(v) for k, v in item.items()}) for item in data[name])
+        return Signature(**fields)
+
+
+def integer_range(dtype: str) -> range:
+    bits = 8 * DTYPE_BYTES[dtype]
+    return range(-(1 << (bits - 1)), 1 << (bits - 1)) if dtype.startswith("i") else range(1 << bits)
+
+
+def python_name(name: str) -> str:
+    """`lambda` is `lambda_`, and `my-ops` is `my_ops`."""
+    if not name.isidentifier():
+        name = re.sub(r"\W|^(?=\d)|^$", "_", name, flags=re.ASCII)
+    return name + "_" if keyword.iskeyword(name) else name

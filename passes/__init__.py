@@ -1,0 +1,1 @@
+"""Rewrites of the IR, and the pipeline that turns a kernel into a launch plan."""

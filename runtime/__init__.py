@@ -1,0 +1,1 @@
+"""Checks arguments, picks a plan and launches it."""

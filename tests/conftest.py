@@ -1,0 +1,35 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.devices import has_gpu, launch_on_cpu, launch_on_gpu
+
+SHARED = Path(os.environ.get("TEENYC_SHARED", Path(__file__).parents[2] / "shared"))
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not has_gpu():
+            item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU and a CUDA build of torch"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TEENYC_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def launch(request):
+    """`launch(kernel, grid, *numpy_arrays_and_scalars, **consts)`, once on each device."""
+    return launch_on_cpu if request.param == "cpu" else launch_on_gpu
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of teenygrad's reference kernels, fixtures and cases, which is not part of the project."""
+    if not (SHARED / "kernels").is_dir():
+        pytest.skip("needs the reference kernels: set TEENYC_SHARED to their parent folder")
+    return SHARED

@@ -1,0 +1,48 @@
+"""Runs one test body on the CPU executor and on the GPU."""
+
+import functools
+import importlib.util
+
+import numpy as np
+
+
+@functools.cache
+def has_gpu():
+    if importlib.util.find_spec("torch") is None:
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def launch_on_cpu(kernel, grid, *args, **keywords):
+    kernel[grid](*args, **keywords)
+
+
+def launch_on_gpu(kernel, grid, *args, **keywords):
+    """Copies the NumPy arguments to the GPU and back, keeping their strides, alignment and overlap."""
+    import torch
+
+    mirrors = {}
+
+    def mirrored(array):
+        owner = array
+        while isinstance(getattr(owner, "base", None), np.ndarray):
+            owner = owner.base
+        if id(owner) not in mirrors:
+            raw = owner.reshape(-1, order="A").view(np.uint8)
+            mirrors[id(owner)] = raw, torch.from_numpy(raw.copy()).cuda()
+        raw, copy = mirrors[id(owner)]
+        dtype = getattr(torch, array.dtype.name)
+        if array.size == 0:
+            return torch.empty(array.shape, dtype=dtype, device="cuda")
+        strides = [stride // array.itemsize for stride in array.strides]
+        offset = (array.ctypes.data - raw.ctypes.data) // array.itemsize
+        return copy.view(dtype).as_strided(array.shape, strides, offset)
+
+    try:
+        kernel[grid](*(mirrored(arg) if isinstance(arg, np.ndarray) else arg for arg in args), **keywords)
+    finally:
+        for raw, copy in mirrors.values():
+            if raw.flags.writeable:
+                raw[:] = copy.cpu().numpy()
