@@ -16,6 +16,41 @@ class Code(Enum):
     BAD_DEFINE = "E0004", "A `-D` names nothing, or gives a value that does not fit."
     UNWRITABLE = "E0005", "The output cannot be written."
 
+    UNCLOSED = "E0101", "A comment, a string or a bracket is not closed, or a bracket closes nothing."
+    SYNTAX = "E0102", "The text is not Rust."
+    UNSUPPORTED = "E0103", "This is Rust, but the kernel language does not have it."
+    BAD_LITERAL = "E0104", "A literal is malformed, or does not fit its type."
+    NO_KERNEL = "E0105", "A file is empty, or has no `#[kernel]` function."
+    BAD_ATTRIBUTE = "E0106", "A `#[kernel]`, `#[launch]` or `#[tune]` attribute is malformed."
+    BAD_SIGNATURE = (
+        "E0107",
+        "A kernel's parameters, generics or return type are not ones that a launch can have.",
+    )
+
+    UNKNOWN_NAME = "E0201", "A variable, function, type, label or module is not defined."
+    UNKNOWN_OP = "E0202", "There is no such op, method or associated constant."
+    DUPLICATE_NAME = "E0203", "A name is defined twice."
+    IMMUTABLE = "E0204", "The target of an assignment is not a `mut` variable."
+    UNINITIALIZED = "E0205", "A variable is read before every path has given it a value."
+    MISPLACED_JUMP = "E0206", "A `break`, `continue` or `return` has nowhere to go."
+    RECURSION = "E0207", "A function, const or type is defined in terms of itself."
+
+    TYPE_MISMATCH = (
+        "E0301",
+        "A value does not have the type that is needed. Types never convert by themselves.",
+    )
+    BAD_OPERAND = "E0302", "An operator, cast or op does not take this type."
+    ARGUMENT_COUNT = "E0303", "A call has too many or too few arguments, or generic arguments."
+    NOT_EXHAUSTIVE = "E0304", "The patterns of a `match` or `let` do not cover every value."
+    MISSING_CONST = "E0305", "A const generic has no value."
+
+    # E04xx depend on the values of consts. `check` holds them back where a const was not given.
+    SHAPE_MISMATCH = "E0401", "Shapes disagree, or an op does not take this shape."
+    BAD_SIZE = "E0402", "A tensor's size is not a power of two."
+    NOT_CONSTANT = "E0403", "A shape, axis or option is not known while compiling."
+    BAD_VALUE = "E0404", "A constant is outside the range that its use allows."
+    STATIC_ASSERT = "E0405", "A `static_assert` failed."
+
     MALFORMED_IR = "E0501", "IR text does not parse, or does not verify."
     UNKNOWN_PASS = "E0502", "No pass has the name that was asked for."
     ILLEGAL_DESCRIPTOR = "E0503", "Under `--descriptors strict`, a descriptor cannot use TMA."
