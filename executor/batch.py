@@ -1,0 +1,67 @@
+"""The interpreter's loop: runs a block for a batch of programs in lockstep."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
+
+from ..ir.nodes import Block, Function, Op, Value
+from ..ir.opcodes import Opcode
+from .faults import Fault, Grid, program_name
+from .values import Array, Datum, of_rows
+
+if TYPE_CHECKING:
+    from .memory import Memory
+
+Meaning: TypeAlias = Callable[..., Datum]
+"""Takes the batch, the op and its operands. Gives the result, a list of results, or None."""
+
+
+@dataclass
+class Launch:
+    function: Function
+    grid: Grid
+    memory: Memory
+    meanings: Mapping[Opcode, Meaning]
+    last_uses: dict[Op, list[Value]]
+    observers: set[Op]
+    waiting_loops: set[Op]
+    """The loops that may wait for another program."""
+
+
+class Batch(dict[Value, Datum]):
+    """Some programs, by their numbers in the grid, and the values that they have computed."""
+
+    def __init__(self, launch: Launch, programs: Array, outer: tuple[Batch, Array] | None = None) -> None:
+        self.launch = launch
+        self.programs = programs
+        self._outer = outer
+
+    def narrowed(self, rows: Array) -> Batch:
+        """The programs in those rows. They see this batch's values."""
+        return Batch(self.launch, self.programs[rows], (self, rows))
+
+    def __missing__(self, value: Value) -> Datum:
+        assert self._outer is not None
+        outer, rows = self._outer
+        self[value] = of_rows(outer[value], rows)
+        return self[value]
+
+    def run(self, block: Block, args: Sequence[Datum] = ()) -> list[Datum]:
+        """What the block yields."""
+        launch = self.launch
+        self.update(zip(block.args, args, strict=True))
+        for op in block.ops:
+            try:
+                result = launch.meanings[op.code](self, op, *[self[value] for value in op.operands])
+            except Fault as fault:
+                program = program_name(int(self.programs[fault.row]), launch.grid)
+                raise fault.report(launch.function.name, op.span, program) from None
+            if isinstance(result, list):
+                self.update(zip(op.results, result, strict=True))
+            elif op.results:
+                self[op.results[0]] = result
+            for value in launch.last_uses[op]:
+                del self[value]
+        return [self[value] for value in block.yields]

@@ -1,0 +1,130 @@
+"""Bounds-checked loads and stores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..ir.nodes import Op
+from ..ir.opcodes import ATOMICS, WRITES
+from ..ir.types import Shape
+from .batch import Batch
+from .buffers import Buffer
+from .faults import Fault, first_lane
+from .values import NUMPY_DTYPES, Array, Pointers
+
+
+class Access(NamedTuple):
+    """The lanes of one op that touch one buffer."""
+
+    buffer: int
+    shape: Shape
+    """Of all the op's lanes, with the batch's axis first."""
+    chosen: Array | None
+    """Which of them are meant. None if all are."""
+    slots: Array
+    """For each chosen lane, its place in the buffer's array."""
+    reach: range
+    """From the lowest slot to the highest."""
+
+    def of(self, array: Array) -> Array:
+        """The array's chosen lanes, laid out as `slots` is."""
+        whole = array if array.shape == self.shape else np.broadcast_to(array, self.shape)
+        return whole if self.chosen is None else whole[self.chosen]
+
+
+def access_name(op: Op) -> str:
+    return "atomic" if op.code in ATOMICS else "store" if op.code in WRITES else "load"
+
+
+def _array_over(buffer: Buffer) -> Array:
+    size = (buffer.before + buffer.extent) * buffer.dtype.bytes
+    if size == 0:
+        return np.empty(0, NUMPY_DTYPES[buffer.dtype])
+    start = buffer.address - buffer.before * buffer.dtype.bytes
+    interface = {"version": 3, "typestr": "|u1", "shape": (size,), "data": (start, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(NUMPY_DTYPES[buffer.dtype])
+
+
+class Memory:
+    def __init__(self, buffers: Sequence[Buffer]) -> None:
+        self.buffers = buffers
+        self.arrays = [_array_over(buffer) for buffer in buffers]
+        self.changes = 0
+        """Counts the writes that may have changed something."""
+        self.watcher: Callable[[Batch, Op, Access], None] | None = None
+
+    def accesses(
+        self, batch: Batch, op: Op, pointers: Pointers, mask: Array, shape: Shape
+    ) -> Iterator[Access]:
+        """The unmasked lanes, a buffer at a time. Faults if one is out of bounds."""
+        numbers = (
+            [pointers.buffer.item()] if pointers.buffer.size == 1 else np.unique(pointers.buffer).tolist()
+        )
+        elements = (
+            pointers.element if pointers.element.shape == shape else np.broadcast_to(pointers.element, shape)
+        )
+        for number in numbers:
+            live = mask if len(numbers) == 1 else mask & (pointers.buffer == number)
+            chosen = None if live.all() else np.broadcast_to(live, shape)
+            touched = elements if chosen is None else elements[chosen]
+            if touched.size == 0:
+                continue
+            buffer = self.buffers[number]
+            lowest, highest = int(touched.min()), int(touched.max())
+            if lowest < -buffer.before or highest >= buffer.extent:
+                raise _out_of_bounds(op, buffer, elements, live)
+            slots = touched + buffer.before if buffer.before else touched
+            access = Access(
+                number, shape, chosen, slots, range(lowest + buffer.before, highest + buffer.before + 1)
+            )
+            if self.watcher:
+                self.watcher(batch, op, access)
+            yield access
+
+    def addresses(self, pointers: Pointers, element_bytes: int) -> Array:
+        bases = np.array([buffer.address for buffer in self.buffers], np.int64)
+        result: Array = bases[pointers.buffer] + pointers.element * element_bytes
+        return result
+
+
+def _out_of_bounds(op: Op, buffer: Buffer, elements: Array, live: Array) -> Fault:
+    row, element = first_lane(live & ((elements < -buffer.before) | (elements >= buffer.extent)), elements)
+    if buffer.before + buffer.extent:
+        reason = f"whose elements are {-buffer.before} to {buffer.extent - 1}"
+    else:
+        reason = "which is empty" if buffer.address else "which is null"
+    return Fault(f"out-of-bounds {access_name(op)} at element {element} of `{buffer.name}`, {reason}", row)
+
+
+def _lanes(batch: Batch, *arrays: Array) -> Shape:
+    shape = np.broadcast(*arrays).shape
+    # A watcher must see every program, even where all do the same.
+    return (len(batch.programs), *shape[1:]) if batch.launch.memory.watcher else shape
+
+
+def address(batch: Batch, op: Op, pointers: Pointers) -> Array:
+    return batch.launch.memory.addresses(pointers, op.operands[0].dtype.bytes)
+
+
+def load(batch: Batch, op: Op, pointers: Pointers, mask: Array, fill: Array) -> Array:
+    memory = batch.launch.memory
+    shape = _lanes(batch, *pointers, mask, fill)
+    result = fill
+    for access in memory.accesses(batch, op, pointers, mask, shape):
+        values = memory.arrays[access.buffer].take(access.slots)
+        if access.chosen is None:
+            return values
+        result = np.broadcast_to(result, shape).copy()
+        result[access.chosen] = values
+    return result
+
+
+def store(batch: Batch, op: Op, pointers: Pointers, values: Array, mask: Array) -> None:
+    memory = batch.launch.memory
+    for access in memory.accesses(batch, op, pointers, mask, _lanes(batch, *pointers, values, mask)):
+        memory.arrays[access.buffer][access.slots] = access.of(values)
+        memory.changes += 1

@@ -1,0 +1,81 @@
+"""Runs a function on the CPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..ir.codes import Code
+from ..ir.diagnostics import error
+from ..ir.nodes import Function, Number, Value
+from ..ir.opcodes import Opcode
+from ..ir.scalars import convert
+from .batch import Batch, Launch
+from .buffers import Buffer, HostDescriptor
+from .dataflow import last_uses, observers
+from .descriptors import check_layout
+from .faults import Fault, Grid, program_name
+from .meanings import MEANINGS
+from .memory import Memory
+from .overflow import watching_overflow
+from .races import RaceDetector
+from .values import Datum, Descriptor, Pointers, scalar
+
+BATCH_ELEMENTS = 2**16
+"""The size of the largest array in a batch: it hides Python's overhead, and still fits the cache."""
+
+Argument = Number | Buffer | HostDescriptor
+
+
+def run(function: Function, grid: Grid, args: Sequence[Argument], *, sanitize: bool = False) -> None:
+    """Runs every program of the grid. Raises KernelFault if one does something wrong."""
+    ops = list(function.walk())
+    for op in ops:
+        if op.code is Opcode.INLINE_ASM:
+            message = "inline assembly cannot run on the CPU"
+            raise error(Code.UNSUPPORTED_ON_TARGET, message, op.span, help="launch with CUDA tensors")
+    programs = math.prod(grid)
+    if programs == 0:
+        return
+
+    buffers: list[Buffer] = []
+    values = [_bind(param, arg, buffers) for param, arg in zip(function.params, args, strict=True)]
+    observing = observers(function)
+    waiting = {
+        op for op in ops if observing and op.code is Opcode.WHILE and not observing.isdisjoint(op.walk())
+    }
+    launch = Launch(function, grid, Memory(buffers), MEANINGS, last_uses(function.body), observing, waiting)
+    if sanitize:
+        launch.meanings = watching_overflow(function, MEANINGS)
+        launch.memory.watcher = RaceDetector(function, grid, buffers, observing)
+    _check_host_descriptors(launch, values)
+
+    # In lockstep, a program that waits would keep the one that it waits for from going on.
+    largest = max((result.type.size for op in ops for result in op.results), default=1)
+    size = 1 if waiting else max(1, BATCH_ELEMENTS // largest)
+    with np.errstate(all="ignore"):
+        for first in range(0, programs, size):
+            Batch(launch, np.arange(first, min(first + size, programs))).run(function.body, values)
+
+
+def _bind(param: Value, arg: Argument, buffers: list[Buffer]) -> Datum:
+    if not isinstance(arg, Buffer | HostDescriptor):
+        return scalar(convert(arg, param.dtype), param.dtype)
+    pointer = Pointers(np.array([len(buffers)], np.int16), np.zeros(1, np.int64))
+    buffers.append(arg if isinstance(arg, Buffer) else arg.buffer)
+    if isinstance(arg, Buffer):
+        return pointer
+    padding = scalar(math.nan if arg.pad_nan else 0, param.dtype)
+    return Descriptor(pointer, np.array([arg.shape], np.int64), np.array([arg.strides], np.int64), padding)
+
+
+def _check_host_descriptors(launch: Launch, values: list[Datum]) -> None:
+    function = launch.function
+    for param, value in zip(function.params, values, strict=True):
+        if isinstance(value, Descriptor):
+            try:
+                check_layout(Batch(launch, np.arange(1)), value, param.type)
+            except Fault as fault:
+                raise fault.report(function.name, function.span, program_name(0, launch.grid)) from None
