@@ -50,6 +50,7 @@ class Code(Enum):
     NOT_CONSTANT = "E0403", "A shape, axis or option is not known while compiling."
     BAD_VALUE = "E0404", "A constant is outside the range that its use allows."
     STATIC_ASSERT = "E0405", "A `static_assert` failed."
+    TENSOR_TOO_LARGE = "E0406", "A tensor is past the limit on elements or on axes."
 
     MALFORMED_IR = "E0501", "IR text does not parse, or does not verify."
     UNKNOWN_PASS = "E0502", "No pass has the name that was asked for."

@@ -1,0 +1,200 @@
+"""Calls: of helper functions, which are inlined, and of ops and methods."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..ir.codes import Code
+from ..ir.diagnostics import Label, Span, did_you_mean, error
+from ..ir.nodes import Value
+from ..ir.rules import DOT_ACCUMULATORS
+from ..ir.types import DType
+from . import syntax
+from .context import ConstArgument, Context, Scope, lowers
+from .expressions import const_argument, group, value_of
+from .flow import new_target, run_to, unless_jumped
+from .generics import Generics
+from .names import BuiltinUse, SomeConstructor, require_count, resolve, resolve_type
+from .ops import METHODS, OPS
+from .ops.table import Builtin, Call, Parameter
+from .parser import body_of, header_of
+from .patterns import destructure
+from .statements import value_span
+from .structure_methods import STRUCTURE_METHODS, call_structure_method
+from .typecheck import conform, constant_of_value, mismatch
+from .values import ANY, NONE, TRITON, Group, Helper, Loose, Object, Ty, Variant, View, type_of
+
+Argument = tuple[Object, Span]
+
+
+@lowers(syntax.Call)
+def _call(cx: Context, node: syntax.Call, scope: Scope) -> Object:
+    path = node.callee
+    callee: Object | BuiltinUse | SomeConstructor
+    if isinstance(path, syntax.Path) and not scope.variable(path.name):
+        meaning = resolve(cx, path, scope, "function")
+        callee = (
+            meaning
+            if isinstance(meaning, BuiltinUse | SomeConstructor)
+            else value_of(cx, meaning, path, scope)
+        )
+    else:
+        callee = cx.evaluate(path, scope)
+    arguments = [(cx.evaluate(argument, scope), argument.span) for argument in node.arguments]
+    if isinstance(callee, SomeConstructor):
+        require_count("Some", "argument", 1, len(arguments), node.span)
+        return group("Option", [arguments[0][0]], node.span)
+    if isinstance(callee, Helper):
+        return unless_jumped(cx, lambda: call_helper(cx, callee, arguments, node.span), node.span)
+    if isinstance(callee, BuiltinUse) and isinstance(path, syntax.Path):
+        return _call_builtin(cx, callee, path.segments[-1], arguments, node, scope)
+    assert not isinstance(callee, BuiltinUse)
+    raise error(Code.TYPE_MISMATCH, f"expected a function, found `{type_of(callee)}`", path.span)
+
+
+@lowers(syntax.MethodCall)
+def _method_call(cx: Context, node: syntax.MethodCall, scope: Scope) -> Object:
+    receiver, name = cx.evaluate(node.receiver, scope), node.method.name
+    arguments = [(receiver, node.receiver.span), *((cx.evaluate(a, scope), a.span) for a in node.arguments)]
+    if name in STRUCTURE_METHODS:
+        return call_structure_method(cx, node, arguments)
+    if name not in METHODS:
+        help = (
+            f"it is an op: write `T::{name}(..)`"
+            if name in OPS
+            else did_you_mean(name, [*METHODS, *STRUCTURE_METHODS])
+        )
+        raise error(
+            Code.UNKNOWN_OP,
+            f"no method named `{name}` for `{type_of(receiver)}`",
+            node.method.span,
+            help=help,
+        )
+    return _call_builtin(cx, BuiltinUse(METHODS[name]), node.method, arguments, node, scope)
+
+
+def call_helper(cx: Context, helper: Helper, arguments: Sequence[Argument], span: Span) -> Object:
+    item, namespace = helper.definition
+    header = header_of(item)
+    require_count(item.name, "argument", len(header.parameters), len(arguments), span)
+    generics, scope = Generics(cx, span), Scope(namespace)
+    for generic, given in zip(header.generics, helper.generics or [ANY] * len(header.generics), strict=True):
+        if isinstance(given, ConstArgument):
+            scope.generics[generic.name] = given
+        elif generic.const_type:
+            if not generic.default:
+                help = f"name it in the call: `{item.name}::<..>(..)`"
+                raise error(Code.MISSING_CONST, f"cannot infer the const `{generic.name}`", span, help=help)
+            type_ = resolve_type(cx, generic.const_type, scope)
+            scope.generics[generic.name] = const_argument(cx, generic.default, type_, scope)
+        elif "Triton" in generic.bounds:
+            scope.generics[generic.name] = TRITON
+        else:
+            scope.generics[generic.name] = Ty("?" + generic.name)
+            generics.bind(generic.name, given, span)
+
+    declared = [resolve_type(cx, parameter.type, scope) for parameter in header.parameters if parameter.type]
+    result_type = resolve_type(cx, header.result, scope) if header.result else Ty("tuple")
+    for (value, at), type_ in zip(arguments, declared, strict=True):
+        generics.learn(value, type_, at)
+    for generic in header.generics:
+        if scope.generics[generic.name] == Ty("?" + generic.name):
+            scope.generics[generic.name] = generics.complete(generic.name, span)
+            generics.check_bounds(generic.name, generic.bounds, item.name)
+    values = [
+        generics.conform(value, type_, at) for (value, at), type_ in zip(arguments, declared, strict=True)
+    ]
+
+    with cx.calling(item, span):
+        result = run_function(cx, header, body_of(item), values, generics.substitute(result_type), scope)
+    return generics.reopen(result, result_type)
+
+
+def run_function(
+    cx: Context, header: syntax.Header, body: syntax.Block, values: Sequence[Object], result: Ty, scope: Scope
+) -> Object:
+    for parameter, value in zip(header.parameters, values, strict=True):
+        destructure(cx, parameter.pattern, value, scope, parameter)
+    scope.returns = new_target(cx, "the function's result", header.span)
+    scope.returns.result.declared = result
+    because = Label(header.result.span, "expected due to this") if header.result else None
+    at = value_span(body)
+    return run_to(cx, scope.returns, lambda: conform(cx, cx.evaluate(body, scope), result, at, because), at)
+
+
+def _call_builtin(
+    cx: Context,
+    use: BuiltinUse,
+    segment: syntax.Segment,
+    arguments: list[Argument],
+    node: syntax.Call | syntax.MethodCall,
+    scope: Scope,
+) -> Object:
+    builtin, generics = use.builtin, Generics(cx, node.span)
+    parameters, receivers = builtin.parameters, int(isinstance(node, syntax.MethodCall))
+    if not builtin.required <= len(arguments) <= len(parameters):
+        expected = builtin.required if len(arguments) < builtin.required else len(parameters)
+        notes = f"it is `{builtin.signature}`"
+        require_count(
+            builtin.name, "argument", expected - receivers, len(arguments) - receivers, segment.span, notes
+        )
+    names = list(builtin.generics)
+    if receivers or use.owner:
+        if use.owner and names:
+            generics.bind(names[0], use.owner, segment.span)
+        names = names[1:]
+    if segment.arguments:
+        # `load` and `store` have the length of `boundary_check` as a last generic, which says nothing new.
+        written = segment.arguments[:1] if builtin.name in ("load", "store") else segment.arguments
+        require_count(builtin.name, "generic argument", len(names), len(written), segment.span)
+        for name, argument in zip(names, written, strict=True):
+            generics.bind(name, resolve_type(cx, argument, scope), argument.span)
+    return unless_jumped(cx, lambda: _apply(cx, builtin, generics, arguments, node), node.span)
+
+
+def _apply(
+    cx: Context, builtin: Builtin, generics: Generics, arguments: list[Argument], node: syntax.Node
+) -> Object:
+    given = list(zip(builtin.parameters, arguments, strict=False))
+    for parameter, (value, span) in given:
+        generics.learn(value, parameter.type, span)
+    default = DType.F32
+    for name, bound in builtin.generics.items():
+        type_ = generics.complete(name, node, default)
+        generics.check_bounds(name, [bound], builtin.name)
+        if type_.dtype and builtin.name in ("dot", "reduce"):
+            default = DOT_ACCUMULATORS.get(type_.dtype, type_.dtype) if builtin.name == "dot" else type_.dtype
+
+    call = Call(
+        cx, builtin.name, node.span, {parameter.name: span for parameter, (_, span) in given}, generics.types
+    )
+    values = [
+        _native(call, parameter, generics.conform(value, parameter.type, span), span)
+        for parameter, (value, span) in given
+    ]
+    values += [parameter.default for parameter in builtin.parameters[len(given) :]]
+    result = builtin.lower(call, *values)
+    if result is None or isinstance(result, tuple):
+        result = Group("tuple", result or ())
+    return generics.reopen(result, builtin.result)
+
+
+def _native(call: Call, parameter: Parameter, value: Object, span: Span) -> Any:
+    """The argument as an op's Python function takes it."""
+    match value:
+        case Group(kind="Option") if parameter.type.name == "Option":
+            return None if value == NONE else _native(call, parameter, value.elements[0], span)
+        case Group() if parameter.type.name == "array":
+            return tuple([_native(call, parameter, element, span) for element in value.elements])
+        case Variant() if parameter.type != ANY:
+            return value.name
+        case Helper() if parameter.type != ANY:
+            return lambda *values: call_helper(call.cx, value, [(v, span) for v in values], span)
+        case Loose() if parameter.is_const:
+            return _native(call, parameter, value.build(call.b), span)
+        case Value() if parameter.is_const:
+            return constant_of_value(value, f"`{parameter.name}`", span)
+        case View() if not parameter.takes_view(value):
+            raise mismatch(parameter.type, value, span)
+    return value

@@ -1,0 +1,260 @@
+"""The state of lowering one instance of one kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
+
+from ..ir.builder import Builder
+from ..ir.codes import Code
+from ..ir.diagnostics import Diagnostic, Label, Span, error
+from ..ir.errors import CompileError
+from ..ir.nodes import Block, Number, Value
+from ..ir.opcodes import Opcode
+from ..ir.signature import Bindings
+from ..ir.types import MAX_ELEMENTS, DType, Shape, Type, is_power_of_two
+from .inference import Family, Inference, OpenType
+from .items import Item
+from .limits import MAX_ERRORS, MAX_EXPRESSIONS, MAX_NESTING, MAX_OPS, MAX_RANK, too_deep
+from .namespaces import Namespace
+from .syntax import Node
+from .values import Loose, Object, Ty, show_shape
+
+
+class Diverged(Exception):
+    """Control never gets past this point: every path here has jumped."""
+
+
+class AlreadyReported(Exception):
+    """The expression depends on one that had an error."""
+
+
+class Abandoned(Exception):
+    """There is no use in going on to the next statement."""
+
+
+@dataclass(eq=False, slots=True)
+class Variable:
+    name: str
+    span: Span
+    depth: int
+    """How many regions were open where it was declared."""
+    is_mutable: bool = False
+    value: Object | None = None
+    declared: Ty | None = None
+    origin: Span | None = None
+    """Where it got its value."""
+    reads: frozenset[str] = frozenset()
+    """The kernel's generics that its value may depend on."""
+    is_poisoned: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Target:
+    """Where a jump lands: after a function, loop or labelled block, or at the end of an iteration."""
+
+    result: Variable
+    unset: frozenset[Variable] = frozenset()
+    """The variables that some jump here leaves without a value."""
+
+
+class Exit(NamedTuple):
+    """How `break` and `continue` see an enclosing loop or labelled block."""
+
+    label: str
+    after: Target
+    next_iteration: Target | None
+    takes_value: bool
+
+
+class ConstArgument(NamedTuple):
+    value: Number
+    dtype: DType
+
+
+@dataclass(eq=False, slots=True)
+class Scope:
+    namespace: Namespace
+    generics: dict[str, Ty | ConstArgument] = field(default_factory=dict)
+    returns: Target | None = None
+    exits: tuple[Exit, ...] = ()
+    parent: Scope | None = None
+    variables: dict[str, Variable] = field(default_factory=dict)
+
+    def child(self, *exits: Exit) -> Scope:
+        return Scope(self.namespace, self.generics, self.returns, self.exits + exits, self)
+
+    def outward(self) -> Iterator[Scope]:
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.parent
+
+    def variable(self, name: str) -> Variable | None:
+        scope: Scope | None = self
+        while scope and name not in scope.variables:
+            scope = scope.parent
+        return scope.variables[name] if scope else None
+
+
+class _BoundedBuilder(Builder):
+    op_count = 0
+
+    def emit(
+        self,
+        code: Opcode,
+        operands: Sequence[Value] = (),
+        type_: Type | None = None,
+        regions: Sequence[Block] = (),
+        **attrs: Any,
+    ) -> list[Value]:
+        before = len(self.block.ops)
+        results = super().emit(code, operands, type_, regions, **attrs)
+        self.op_count += len(self.block.ops) - before
+        if self.op_count > MAX_OPS:
+            raise error(
+                Code.LIMIT, f"the inlined kernel is past the limit of {MAX_OPS} operations", self.span
+            )
+        return results
+
+
+@dataclass(eq=False, repr=False)
+class Guarded(Node):
+    """An expression that a jump may have skipped."""
+
+    inner: Node
+
+
+Rule = Callable[["Context", Any, Scope], Object]
+_R = TypeVar("_R", bound=Rule)
+RULES: dict[type[Node], Rule] = {}
+
+
+def lowers(kind: type[Node]) -> Callable[[_R], _R]:
+    """Registers how one kind of node is evaluated."""
+
+    def register(rule: _R) -> _R:
+        RULES[kind] = rule
+        return rule
+
+    return register
+
+
+class Context:
+    def __init__(
+        self, bindings: Bindings, stand_ins: frozenset[str], decisions: dict[Hashable, DType]
+    ) -> None:
+        """`stand_ins` names the bindings that `check` made up for consts that it was not given."""
+        self.b: Builder = _BoundedBuilder(Block())
+        self.parameters = self.b.block.args
+        self.inference = Inference(decisions)
+        self.bindings, self.stand_ins = bindings, stand_ins
+        self.kernel_generics: dict[str, Ty | ConstArgument] = {}
+        self.errors: list[Diagnostic] = []
+        self.printed: list[str] = []
+        self.late_checks: list[Callable[[], None]] = []
+        """Run once every open type is known."""
+        self.constants: dict[Item, ConstArgument] = {}
+        self.calls: tuple[tuple[Item, Span], ...] = ()
+        self.reads: frozenset[str] = frozenset()
+        """The kernel's generics that the present statement may depend on."""
+
+        self.jumps: dict[Target, Value] = {}
+        """The jumps that may have been taken on the way here, each with the condition that it was."""
+        self.unset: frozenset[Variable] = frozenset()
+        self.journals: list[dict[Variable, tuple[Object | None, Span | None]]] = []
+        """For each open region, what the outer variables that it has written were before."""
+        self._depth = self._expressions = 0
+
+    def count(self, span: Span) -> None:
+        self._expressions += 1
+        if self._expressions > MAX_EXPRESSIONS:
+            message = f"the inlined kernel is past the limit of {MAX_EXPRESSIONS} expressions"
+            raise error(Code.LIMIT, message, span)
+
+    def evaluate(self, node: Node, scope: Scope) -> Object:
+        """Lowers the node, on the paths that have not jumped."""
+        if self.jumps:
+            return RULES[Guarded](self, Guarded(node.span, node), scope)
+        self.count(node.span)
+        if self._depth > 2 * MAX_NESTING or len(self.journals) > MAX_NESTING:
+            raise too_deep(node.span)
+        outer, self.b.span = self.b.span, node.span
+        self._depth += 1
+        try:
+            return RULES[type(node)](self, node, scope)
+        finally:
+            self._depth -= 1
+            self.b.span = outer
+
+    def open_type(self, place: Hashable, family: Family, default: DType) -> OpenType:
+        return self.inference.open((self.calls, place), family, default)
+
+    def built(self, value: Object) -> Object:
+        """The value, with an open type taken as it stands."""
+        return value.build(self.b) if isinstance(value, Loose) else value
+
+    def declare(self, name: str, span: Span, *, is_mutable: bool = False) -> Variable:
+        return Variable(name, span, len(self.journals), is_mutable)
+
+    def write(self, variable: Variable, value: Object | None, origin: Span | None) -> None:
+        if variable.depth < len(self.journals):
+            self.journals[-1].setdefault(variable, (variable.value, variable.origin))
+        variable.value, variable.origin = value, origin
+        variable.reads |= self.reads
+
+    def check_shape(self, shape: Shape, span: Span) -> Shape:
+        for size in shape:
+            if not is_power_of_two(size):
+                label = f"the shape is {show_shape(shape)}"
+                help = "use the next power of two, and mask the lanes past the end" if size > 0 else ""
+                raise error(Code.BAD_SIZE, f"size {size} is not a power of two", span, label=label, help=help)
+        if len(shape) > MAX_RANK or Type(DType.BOOL, shape).size > MAX_ELEMENTS:
+            limit = f"{MAX_RANK} axes" if len(shape) > MAX_RANK else f"{MAX_ELEMENTS} elements"
+            raise error(
+                Code.TENSOR_TOO_LARGE, f"the shape {show_shape(shape)} is past the limit of {limit}", span
+            )
+        return shape
+
+    @contextmanager
+    def calling(self, item: Item, span: Span) -> Iterator[None]:
+        if any(item is caller for caller, _ in self.calls):
+            message = (
+                "recursion is not supported" if item.keyword == "fn" else "a definition depends on itself"
+            )
+            raise error(Code.RECURSION, f"{message}: `{item.name}` reaches itself", span)
+        if len(self.calls) > MAX_NESTING:
+            raise too_deep(span)
+        outer, self.calls = self.calls, (*self.calls, (item, span))
+        try:
+            yield
+        except CompileError as failure:
+            self.report(failure)
+            raise AlreadyReported from None
+        finally:
+            self.calls = outer
+
+    def report(self, failure: CompileError) -> None:
+        """Records the error with its instance and its chain of calls, unless a stand-in may be its cause."""
+        for diagnostic in failure.diagnostics:
+            group = diagnostic.code.number[:3] if diagnostic.code else ""
+            if group == "E04" and self.reads & self.stand_ins:
+                continue
+            shown = [
+                f"{name} = {str(value).lower()}"
+                for name, value in self.bindings.items()
+                if name in self.reads - self.stand_ins and group in ("E03", "E04")
+                if isinstance(value, str) == (group == "E03")
+            ]
+            calls = [Label(span, f"in this use of `{item.name}`") for item, span in self.calls[:0:-1][:8]]
+            self.errors.append(
+                replace(
+                    diagnostic,
+                    secondary=(*diagnostic.secondary, *calls),
+                    notes=(*diagnostic.notes, *[f"with {', '.join(shown)}"] * bool(shown)),
+                )
+            )
+            if diagnostic.code is Code.LIMIT or len(self.errors) >= MAX_ERRORS:
+                raise Abandoned

@@ -1,0 +1,198 @@
+"""Literals, names, tuples, arrays and ranges."""
+
+from __future__ import annotations
+
+import math
+
+from ..ir.codes import Code
+from ..ir.diagnostics import Span, error
+from ..ir.nodes import Value
+from ..ir.scalars import convert
+from ..ir.types import DType, Type
+from . import syntax
+from .context import AlreadyReported, ConstArgument, Context, Scope, lowers
+from .limits import MAX_AGGREGATE
+from .literals import number_for
+from .names import Meaning, require_count, resolve, resolve_type
+from .namespaces import Definition
+from .parser import constant_of, header_of
+from .typecheck import conform, constant_of_value, require_same_type
+from .values import Group, Helper, Loose, Object, Steps, Ty, Variant, count_values, type_of
+
+
+def _check_range(node: syntax.Literal, dtype: DType) -> None:
+    value = node.value
+    assert not isinstance(value, str)
+    if dtype.is_float:
+        # A 16-bit type may take a wider type's sentinel, which rounds to infinity.
+        fits, limits = math.isfinite(convert(value, DType.F32 if dtype.is_half else dtype)), []
+    else:
+        fits, limits = dtype.min <= value <= dtype.max, [f"`{dtype}` holds {dtype.min} to {dtype.max}"]
+    if not fits:
+        raise error(Code.BAD_LITERAL, f"literal out of range for `{dtype}`", node.span, notes=limits)
+
+
+def literal(cx: Context, node: syntax.Literal, place: syntax.Node) -> Object:
+    if isinstance(node.value, str):
+        return node.value
+    if node.suffix:
+        _check_range(node, node.suffix)
+        return cx.b.const(number_for(node, node.suffix), Type(node.suffix))
+    is_float = isinstance(node.value, float)
+    open_type = (
+        cx.open_type(place, "float", DType.F64) if is_float else cx.open_type(place, "integer", DType.I32)
+    )
+    if not 0 <= node.value <= DType.I8.max:
+        cx.late_checks.append(lambda: _check_range(node, open_type.root.dtype))
+        if not is_float and abs(node.value) > DType.U64.max:
+            _check_range(node, DType.U64)
+    return Loose(open_type, node)
+
+
+@lowers(syntax.Literal)
+def _literal(cx: Context, node: syntax.Literal, scope: Scope) -> Object:
+    return literal(cx, node, node)
+
+
+@lowers(syntax.Path)
+def _path(cx: Context, node: syntax.Path, scope: Scope) -> Object:
+    variable = scope.variable(node.name)
+    if variable is None:
+        return value_of(cx, resolve(cx, node, scope), node, scope)
+    if variable.is_poisoned:
+        raise AlreadyReported
+    if variable.value is None or variable in cx.unset:
+        raise error(Code.UNINITIALIZED, f"`{node.name}` may have no value here", node.span)
+    cx.reads |= variable.reads
+    return variable.value
+
+
+def value_of(cx: Context, meaning: Meaning, node: syntax.Path, scope: Scope) -> Object:
+    last = node.segments[-1]
+    if isinstance(meaning, Definition) and meaning.item.keyword == "fn":
+        return _helper(cx, meaning, last, scope)
+    if isinstance(meaning, Definition):
+        return _constant_item(cx, meaning, node.span)
+    if isinstance(meaning, ConstArgument):
+        return cx.b.const(meaning.value, Type(meaning.dtype))
+    if isinstance(meaning, Variant | Group):
+        return meaning
+    if last.name == "_":
+        raise error(Code.SYNTAX, "`_` has no value", node.span)
+    if isinstance(meaning, Ty):
+        raise error(Code.TYPE_MISMATCH, f"expected a value, found the type `{last.name}`", node.span)
+    help = "call it, or wrap it in a `fn` to pass it"
+    raise error(
+        Code.UNSUPPORTED, f"the built-in `{last.name}` cannot be used as a value", node.span, help=help
+    )
+
+
+def _helper(cx: Context, definition: Definition, segment: syntax.Segment, scope: Scope) -> Helper:
+    if not segment.arguments:
+        return Helper(definition, ())
+    generics = header_of(definition.item).generics
+    require_count(segment.name, "generic argument", len(generics), len(segment.arguments), segment.span)
+    arguments: list[Ty | ConstArgument] = []
+    for generic, argument in zip(generics, segment.arguments, strict=True):
+        if generic.const_type:
+            type_ = resolve_type(cx, generic.const_type, Scope(definition.namespace))
+            arguments.append(const_argument(cx, argument, type_, scope))
+        else:
+            arguments.append(resolve_type(cx, argument, scope))
+    return Helper(definition, tuple(arguments))
+
+
+def const_argument(cx: Context, node: syntax.Node, type_: Ty, scope: Scope) -> ConstArgument:
+    if not type_.dtype or isinstance(node, syntax.Repeat):
+        raise error(Code.TYPE_MISMATCH, "a const generic must be an integer or a `bool`", node.span)
+    value = conform(cx, cx.evaluate(node, scope), type_, node.span)
+    return ConstArgument(constant_of_value(value, "a const argument", node.span), type_.dtype)
+
+
+def _constant_item(cx: Context, definition: Definition, span: Span) -> Object:
+    item = definition.item
+    if known := cx.constants.get(item):
+        return cx.b.const(known.value, Type(known.dtype))
+    with cx.calling(item, span):
+        node, scope = constant_of(item), Scope(definition.namespace)
+        assert node.type and node.value
+        type_ = resolve_type(cx, node.type, scope)
+        value: Object = conform(cx, cx.evaluate(node.value, scope), type_, node.value.span)
+        if isinstance(value, Value) and not value.shape and value.constant is not None:
+            cx.constants[item] = ConstArgument(value.constant, value.dtype)
+    return value
+
+
+def group(kind: str, elements: list[Object], span: Span) -> Group:
+    result = Group(kind, tuple(elements))
+    if count_values(result) > MAX_AGGREGATE + 1:
+        raise _too_many_values(span)
+    return result
+
+
+def _too_many_values(span: Span) -> Exception:
+    return error(Code.LIMIT, f"a tuple or array is past the limit of {MAX_AGGREGATE} values", span)
+
+
+@lowers(syntax.Tuple)
+def _tuple(cx: Context, node: syntax.Tuple, scope: Scope) -> Object:
+    return group("tuple", [cx.evaluate(element, scope) for element in node.elements], node.span)
+
+
+@lowers(syntax.Array)
+def _array(cx: Context, node: syntax.Array, scope: Scope) -> Object:
+    elements = [cx.evaluate(element, scope) for element in node.elements]
+    for element, at in zip(elements[1:], node.elements[1:], strict=True):
+        require_same_type(cx, elements[0], node.elements[0].span, element, at.span)
+    return group("array", elements, node.span)
+
+
+def _constant_index(cx: Context, node: syntax.Node, scope: Scope, what: str) -> int:
+    value = cx.built(cx.evaluate(node, scope))
+    if not isinstance(value, Value) or not value.type.is_int or value.shape:
+        raise error(Code.TYPE_MISMATCH, f"{what} must be an integer, not `{type_of(value)}`", node.span)
+    return int(constant_of_value(value, what, node.span))
+
+
+@lowers(syntax.Repeat)
+def _repeat(cx: Context, node: syntax.Repeat, scope: Scope) -> Object:
+    assert node.length
+    element, length = cx.evaluate(node.element, scope), _constant_index(cx, node.length, scope, "a length")
+    if length < 0:
+        raise error(Code.BAD_VALUE, f"an array cannot have length {length}", node.length.span)
+    return group("array", [element] * min(length, MAX_AGGREGATE + 1), node.span)
+
+
+def position_in(cx: Context, base: Object, node: syntax.Index, scope: Scope) -> tuple[Group, int]:
+    kind = "tuple" if node.is_field else "array"
+    if not isinstance(base, Group) or base.kind != kind:
+        is_memory = isinstance(base, Value) and not node.is_field
+        help = "use `T::load` on pointers, and `T::gather` on tensors" if is_memory else ""
+        verb = "has no fields" if node.is_field else "cannot be indexed"
+        raise error(Code.BAD_OPERAND, f"`{type_of(base)}` {verb}", node.span, help=help)
+    index = _constant_index(cx, node.index, scope, "an index")
+    if not 0 <= index < len(base.elements):
+        message = f"index {index} is out of range: the {kind} has {len(base.elements)} elements"
+        raise error(Code.BAD_VALUE, message, node.index.span)
+    return base, index
+
+
+@lowers(syntax.Index)
+def _index(cx: Context, node: syntax.Index, scope: Scope) -> Object:
+    base, index = position_in(cx, cx.evaluate(node.base, scope), node, scope)
+    element: Object = base.elements[index]
+    return element
+
+
+@lowers(syntax.Range)
+def _range(cx: Context, node: syntax.Range, scope: Scope) -> Object:
+    assert node.start and node.end
+    start, end = cx.evaluate(node.start, scope), cx.evaluate(node.end, scope)
+    require_same_type(cx, start, node.start.span, end, node.end.span)
+    bounds = []
+    for bound, at in ((start, node.start), (end, node.end)):
+        is_number = isinstance(bound, Loose) or (isinstance(bound, Value) and bound.type.is_number)
+        if not (isinstance(bound, Value | Loose) and is_number and bound.dtype.is_int and not bound.shape):
+            raise error(Code.TYPE_MISMATCH, f"a range needs scalar integers, not `{type_of(bound)}`", at.span)
+        bounds.append(bound)
+    return Steps(bounds[0], bounds[1], node.is_inclusive)

@@ -1,0 +1,104 @@
+"""Infers a call's generic types from its arguments. Ops, methods and helpers all go through here."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from ..ir.codes import Code
+from ..ir.diagnostics import Label, Span, error
+from ..ir.nodes import Value
+from ..ir.types import DType
+from .context import Context
+from .inference import OpenType
+from .typecheck import BOUNDS, conform
+from .values import ANY, Group, Loose, Object, Ty, View, element_type, scalar_type, type_of
+
+
+class Generics:
+    def __init__(self, cx: Context, call: Span) -> None:
+        self._cx, self._call = cx, call
+        self.types: dict[str, Ty] = {}
+        self._sources: dict[str, Span] = {}
+        self._open: dict[str, OpenType] = {}
+
+    def bind(self, name: str, type_: Ty, span: Span) -> None:
+        if name not in self.types and type_ != ANY:
+            self.types[name], self._sources[name] = type_, span
+
+    def learn(self, value: Object, declared: Ty, span: Span) -> None:
+        """Takes what an argument says of the generics in its parameter's type. `conform` finds the conflicts."""
+        name = declared.name[1:]
+        if declared.name.startswith("?"):
+            if not isinstance(value, Loose):
+                self.bind(name, type_of(value), span)
+            elif value.type.root.is_decided or value.shape:
+                self.bind(name, type_of(self._cx.built(value)), span)
+            else:
+                self._learn_open(name, value)
+        elif isinstance(value, Group) and value.kind == declared.name:
+            types = declared.arguments * (1 if value.kind == "tuple" else len(value.elements))
+            for element, type_ in zip(value.elements, types, strict=False):
+                self.learn(element, type_, span)
+        elif isinstance(value, Loose) and declared.name == "Tensor" and declared.arguments[0].name[0] == "?":
+            if value.type.root.is_decided:
+                self.bind(declared.arguments[0].name[1:], scalar_type(value.dtype), span)
+            else:
+                self._learn_open(declared.arguments[0].name[1:], value)
+        elif isinstance(value, Value | View) and declared.arguments:
+            found = element_type(value.base if isinstance(value, View) else value)
+            wanted = declared.arguments[0] if declared.name == "Tensor" else declared
+            if wanted.arguments and found.arguments:
+                found, wanted = found.arguments[0], wanted.arguments[0]
+            if wanted.name.startswith("?"):
+                self.bind(wanted.name[1:], found, span)
+
+    def _learn_open(self, name: str, value: Loose) -> None:
+        self._cx.inference.merge(self._open.setdefault(name, value.type), value.type)
+
+    def complete(self, name: str, place: Hashable, default: DType = DType.F32) -> Ty:
+        """The generic's type. One that no argument has fixed stays open, for the result's use to decide."""
+        if name in self.types:
+            self._open.pop(name, None)
+        else:
+            if name not in self._open:
+                self._open[name] = self._cx.open_type((place, name), "any", default)
+            self._open[name].root.is_built = True
+            self.types[name] = scalar_type(self._open[name].root.dtype)
+        return self.types[name]
+
+    def check_bounds(self, name: str, bounds: Sequence[str], callee: str) -> None:
+        type_ = self.types[name]
+        for bound in bounds:
+            is_pointer = bound == "Dtype" and type_.name == "Pointer"
+            if bound in BOUNDS and type_.dtype not in BOUNDS[bound] and not is_pointer:
+                raise error(
+                    Code.BAD_OPERAND,
+                    f"`{callee}` needs a `{bound}` type, not `{type_}`",
+                    self._sources.get(name, self._call),
+                    notes=[f"`{bound}` is {', '.join(map(str, BOUNDS[bound]))}"],
+                )
+
+    def substitute(self, type_: Ty) -> Ty:
+        if type_.name.startswith("?"):
+            return self.types[type_.name[1:]]
+        return Ty(type_.name, tuple(map(self.substitute, type_.arguments))) if type_.arguments else type_
+
+    def conform(self, value: Object, declared: Ty, span: Span) -> Any:
+        inner = declared
+        while len(inner.arguments) == 1:
+            inner = inner.arguments[0]
+        source = self._sources.get(inner.name[1:], span) if inner.name.startswith("?") else span
+        because = None if source is span else Label(source, f"this calls for `{self.substitute(inner)}`")
+        left_open = [open_type.root for open_type in self._open.values()]
+        return conform(self._cx, value, self.substitute(declared), span, because, left_open)
+
+    def reopen(self, result: Object, declared: Ty) -> Object:
+        """The call's result, loose again where its type is a generic that stayed open."""
+        if not self._open:
+            return result
+        if isinstance(result, Group) and result.kind == declared.name == "tuple":
+            return Group("tuple", tuple(map(self.reopen, result.elements, declared.arguments)))
+        element = declared.arguments[0] if declared.name == "Tensor" else declared
+        open_type = self._open.get(element.name[1:]) if element.name.startswith("?") else None
+        return Loose(open_type, result) if open_type and isinstance(result, Value) else result

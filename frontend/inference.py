@@ -1,0 +1,88 @@
+"""The types that Rust leaves open until a later use decides them, as in `let mut total = 0.0;`.
+
+Lowering goes forward only, so it builds with a default type and notes what each use demands. If a
+default that was built with proves wrong, the kernel is lowered again with the decisions in hand.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Literal
+
+from ..ir.types import DType
+
+Family = Literal["integer", "float", "any"]
+
+
+@dataclass(eq=False, slots=True)
+class OpenType:
+    family: Family
+    dtype: DType
+    """The default, until it is decided."""
+    is_decided: bool = False
+    is_built: bool = False
+    """Whether some IR already has the default type."""
+    merged_into: OpenType | None = None
+
+    @property
+    def root(self) -> OpenType:
+        root = self
+        while root.merged_into:
+            root = root.merged_into
+        if root is not self:
+            self.merged_into = root
+        return root
+
+    def admits(self, dtype: DType) -> bool:
+        if self.is_decided:
+            return dtype is self.dtype
+        return self.family == "any" or (dtype.is_int if self.family == "integer" else dtype.is_float)
+
+    def __str__(self) -> str:
+        return str(self.dtype) if self.is_decided or self.family == "any" else f"{{{self.family}}}"
+
+
+class Inference:
+    def __init__(self, decisions: dict[Hashable, DType]) -> None:
+        self._earlier = decisions
+        self._opened: list[tuple[Hashable, OpenType]] = []
+        self._guessed_wrong = False
+
+    def open(self, place: Hashable, family: Family, default: DType) -> OpenType:
+        """The type at a place in the inlined source."""
+        known = self._earlier.get(place)
+        opened = OpenType(family, known or default, is_decided=known is not None)
+        self._opened.append((place, opened))
+        return opened
+
+    def decide(self, open_type: OpenType, dtype: DType) -> bool:
+        """False if it cannot be that type."""
+        root = open_type.root
+        if not root.admits(dtype):
+            return False
+        self._guessed_wrong |= root.is_built and root.dtype is not dtype
+        root.dtype, root.is_decided = dtype, True
+        return True
+
+    def merge(self, first: OpenType, second: OpenType) -> bool:
+        """Makes two types one. False if they cannot be."""
+        a, b = first.root, second.root
+        if a is b:
+            return True
+        if b.is_decided or (not a.is_decided and a.family == "any"):
+            a, b = b, a
+        if not b.admits(a.dtype):
+            return False
+        # Here `a` is the more definite. A different default for `b` settles both, to be built again.
+        if b.dtype is not a.dtype and b.is_built:
+            self._guessed_wrong = True
+        a.is_built |= b.is_built
+        b.merged_into = a
+        return True
+
+    def revised_decisions(self) -> dict[Hashable, DType] | None:
+        """What to lower again with. None if every guess held."""
+        if not self._guessed_wrong:
+            return None
+        return {place: opened.root.dtype for place, opened in self._opened} | self._earlier

@@ -1,0 +1,95 @@
+"""Lowers one instance of a kernel to IR."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
+
+from ..ir.errors import CompileError
+from ..ir.diagnostics import Diagnostic, Span
+from ..ir.nodes import Function, Value
+from ..ir.rewrite import remove_dead_code
+from ..ir.signature import Bindings, Signature
+from ..ir.types import DType, Type, pointer_to
+from ..ir.verify import verify
+from . import loops as loops  # Importing it registers its rules.
+from .calls import run_function
+from .context import Abandoned, AlreadyReported, ConstArgument, Context, Diverged, Scope
+from .half_sums import widen_half_sums
+from .limits import MAX_ERRORS, too_deep
+from .namespaces import Definition
+from .parser import body_of, header_of
+from .values import TRITON, Ty
+
+_T = TypeVar("_T")
+
+
+def run_checked(
+    action: Callable[[Context], _T], span: Span, bindings: Bindings, stand_ins: frozenset[str] = frozenset()
+) -> _T | None:
+    """Does the action until its guesses at open types hold, and raises the errors of that last time.
+
+    None means that an error was held back, since a stand-in may have caused it.
+    """
+    decisions: dict[Hashable, DType] | None = {}
+    while decisions is not None:
+        cx, result = Context(bindings, stand_ins, decisions), None
+        try:
+            result = action(cx)
+        except CompileError as failure:
+            cx.errors += failure.diagnostics
+        except (AlreadyReported, Abandoned):
+            pass
+        except RecursionError:
+            # The limits are each within Python's stack, but not all of them at once.
+            raise too_deep(span) from None
+        decisions = cx.inference.revised_decisions()
+    for check in cx.late_checks:
+        try:
+            check()
+        except CompileError as failure:
+            cx.errors += failure.diagnostics
+    if cx.errors:
+        raise CompileError(*unique(cx.errors))
+    return result
+
+
+def unique(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """One of each: a helper's error would else come once for every call."""
+    first: dict[Hashable, Diagnostic] = {}
+    for diagnostic in diagnostics:
+        first.setdefault((diagnostic.span, diagnostic.message, diagnostic.label), diagnostic)
+    return list(first.values())[:MAX_ERRORS]
+
+
+def lower_kernel(cx: Context, kernel: Definition, signature: Signature) -> Context:
+    header, body = header_of(kernel.item), body_of(kernel.item)
+    scope = Scope(kernel.namespace, cx.kernel_generics)
+    scope.generics.update({generic.name: TRITON for generic in header.generics})
+    scope.generics.update({param.name: Ty(str(cx.bindings[param.name])) for param in signature.dtypes})
+    for const in signature.consts:
+        scope.generics[const.name] = ConstArgument(int(cx.bindings[const.name]), DType(const.dtype))
+    for param in signature.params:
+        dtype = DType(cx.bindings.get(param.dtype, param.dtype))
+        cx.parameters.append(Value(pointer_to(dtype) if param.is_pointer else Type(dtype), name=param.name))
+
+    cx.b.span, cx.calls = header.span, ((kernel.item, header.span),)
+    cx.reads = frozenset(param.name for param in signature.dtypes)
+    with contextlib.suppress(Diverged):
+        run_function(cx, header, body, cx.parameters, Ty("tuple"), scope)
+    return cx
+
+
+def instantiate(kernel: Definition, signature: Signature, bindings: Bindings) -> Function:
+    span = kernel.item.name_token.span
+    cx = run_checked(lambda cx: lower_kernel(cx, kernel, signature), span, bindings)
+    assert cx
+    for message in cx.printed:
+        print(message, file=sys.stderr)
+    function = Function(signature.name, cx.b.block, span)
+    remove_dead_code(function)
+    function = widen_half_sums(function)
+    verify(function)
+    return function

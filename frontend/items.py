@@ -1,0 +1,180 @@
+"""Finds a file's items by their brackets alone. An item is parsed only when a kernel reaches it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ..ir.codes import Code
+from ..ir.diagnostics import Span, error
+from .lexer import Token, TokenFile, angle_change
+from .limits import MAX_NESTING, too_deep
+
+ITEM_STARTS = frozenset(
+    {"fn", "const", "static", "type", "use", "struct", "enum", "impl", "trait", "mod", "pub", "extern"}
+)
+_NAMED = frozenset({"fn", "const", "static", "type", "mod", "struct", "enum"})
+_END_AT_SEMICOLON = frozenset({"const", "static", "type", "use"})
+
+
+class Attribute(NamedTuple):
+    name: str
+    span: Span
+    arguments: range
+    """The tokens between its parentheses."""
+
+
+@dataclass(eq=False)
+class Item:
+    file: TokenFile
+    extent: range
+    """From its keyword to its last token."""
+    attributes: list[Attribute]
+    doc: str
+    is_enabled: bool
+    """False if a `#[cfg]` leaves it out."""
+    parsed: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def keyword(self) -> str:
+        return self.file.tokens[self.extent.start].kind
+
+    @property
+    def name_token(self) -> Token:
+        return self.file.tokens[self.extent.start + 1]
+
+    @property
+    def name(self) -> str:
+        return self.name_token.name if self.keyword in _NAMED and self.name_token.kind == "NAME" else ""
+
+    def attribute(self, name: str) -> Attribute | None:
+        return next((attribute for attribute in self.attributes if attribute.name == name), None)
+
+    def find(self, kind: str) -> int | None:
+        """The first such token outside all brackets and generic lists."""
+        return next((i for i in _outermost(self.file, self.extent) if self.file.tokens[i].kind == kind), None)
+
+
+def _outermost(file: TokenFile, extent: range) -> Iterator[int]:
+    index, angles = extent.start, 0
+    while index < extent.stop:
+        if angles <= 0:
+            yield index
+        angles += angle_change(file.tokens[index].kind)
+        index = file.after(index)
+
+
+def _holds(file: TokenFile, predicate: range, depth: int = 0) -> bool:
+    """A `cfg` predicate. Every feature is on, as is `teenyc`; `test` and all else are off."""
+    first = file.tokens[predicate.start]
+    if depth > MAX_NESTING:
+        raise too_deep(first.span)
+    if first.text in ("not", "all", "any") and predicate.start + 1 in file.closer:
+        parts = [
+            _holds(file, part, depth + 1) for part in file.split_at_commas(file.inside(predicate.start + 1))
+        ]
+        return {"not": not any(parts), "all": all(parts), "any": any(parts)}[first.text]
+    return first.text in ("feature", "teenyc", "true")
+
+
+def read_attributes(file: TokenFile, index: int) -> tuple[list[Attribute], bool, int]:
+    """The attributes from `index` on, whether their `cfg`s hold, and the index after them."""
+    tokens, pending = file.tokens, []
+    while tokens[index].kind == "#":
+        is_inner = tokens[index + 1].kind == "!"
+        bracket = index + 1 + is_inner
+        if tokens[bracket].kind != "[":
+            break
+        pending += [] if is_inner else file.split_at_commas(file.inside(bracket))
+        index = file.after(bracket)
+
+    attributes, is_enabled = [], True
+    for extent in pending:
+        last = extent.start
+        while last + 2 < extent.stop and tokens[last + 1].kind == "::":
+            last += 2
+        name = tokens[last].text
+        arguments = file.inside(last + 1) if last + 1 in file.closer else range(0)
+        parts = file.split_at_commas(arguments) if name in ("cfg", "cfg_attr") else []
+        if not parts:
+            attributes.append(Attribute(name, tokens[last].span, arguments))
+        elif name == "cfg":
+            is_enabled &= _holds(file, parts[0])
+        elif _holds(file, parts[0]):
+            pending += parts[1:]
+    return attributes, is_enabled, index
+
+
+def scan_item(file: TokenFile, start: int, stop: int) -> Item:
+    """The item that begins at `start`, attributes included."""
+    tokens = file.tokens
+    attributes, is_enabled, index = read_attributes(file, start)
+    doc = "\n".join(line for at in range(start, index + 1) for line in file.docs.get(at, ()))
+    if tokens[index].kind == "pub":
+        index = file.after(index + 1) if tokens[index + 1].kind == "(" else index + 1
+    while tokens[index].kind in ("unsafe", "extern", "STRING") or (
+        tokens[index].kind == "const" and tokens[index + 1].kind in ("fn", "unsafe", "extern")
+    ):
+        index += 1
+
+    keyword, end, angles = tokens[index].kind, index, 0
+    # An attribute ends an item too, so that a missing `;` cannot swallow the kernel after it.
+    while end < stop and (end == index or tokens[end].kind != "#"):
+        kind = tokens[end].kind
+        angles += angle_change(kind)
+        end = file.after(end)
+        is_const_argument = angles > 0 and (tokens[end].kind == "," or angle_change(tokens[end].kind) < 0)
+        if kind == ";" or (kind == "{" and keyword not in _END_AT_SEMICOLON and not is_const_argument):
+            break
+    item = Item(file, range(index, end), attributes, doc, is_enabled)
+    if (marker := item.attribute("kernel")) and is_enabled and not (keyword == "fn" and item.name):
+        raise error(
+            Code.BAD_ATTRIBUTE,
+            "`#[kernel]` must be followed by a function",
+            marker.span,
+            label="expected `fn` and a name after this",
+        )
+    return item
+
+
+def scan_items(file: TokenFile, extent: range) -> Iterator[Item]:
+    index = extent.start
+    while index < extent.stop:
+        item = scan_item(file, index, extent.stop)
+        if item.is_enabled and item.extent:
+            yield item
+        index = item.extent.stop
+
+
+def imports_of(item: Item) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Each name that a `use` brings in, with its path. A glob's name is `*`."""
+    file = item.file
+    pending: list[tuple[tuple[str, ...], range]] = [((), item.extent[1:])]
+    while pending:
+        path, extent = pending.pop()
+        alias = ""
+        for index in extent:
+            token = file.tokens[index]
+            if token.kind == "{":
+                if len(path) < MAX_NESTING:
+                    pending += [(path, part) for part in file.split_at_commas(file.inside(index))]
+                break
+            if token.kind == "*" or file.tokens[index - 1].kind == "as":
+                alias = token.name
+            elif token.kind == "NAME" and (token.text != "self" or not path) and len(path) < MAX_NESTING:
+                path += (token.name,)
+        else:
+            if path:
+                yield alias or path[-1], path
+
+
+def where_bounds(item: Item) -> Iterator[tuple[str, str]]:
+    """The `(parameter, trait)` pairs of a function's `where` clause. Its other predicates only serve rustc."""
+    file, start = item.file, item.find("where")
+    if start is None:
+        return
+    for predicate in file.split_at_commas(range(start + 1, item.find("{") or start), in_types=True):
+        subject, *rest = (file.tokens[index] for index in _outermost(file, predicate))
+        if rest and rest[0].kind == ":":
+            yield from ((subject.name, token.name) for token in rest if token.kind == "NAME")

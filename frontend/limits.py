@@ -1,0 +1,23 @@
+"""How much input the frontend takes. Each limit is far above real use."""
+
+from __future__ import annotations
+
+from ..ir.codes import Code
+from ..ir.diagnostics import Span, error
+from ..ir.errors import CompileError
+
+MAX_FILE_BYTES = 2**21
+MAX_FILES = 256
+MAX_NESTING = 64
+"""Of brackets, of branches and loops, and of helper calls. The passes recurse on the regions."""
+MAX_EXPRESSIONS = 100_000
+"""In one kernel, once its helpers are inlined."""
+MAX_OPS = 50_000
+MAX_AGGREGATE = 1024
+"""Values in one tuple or array, nested ones included."""
+MAX_RANK = 8
+MAX_ERRORS = 20
+
+
+def too_deep(span: Span | None) -> CompileError:
+    return error(Code.LIMIT, f"the code is nested deeper than the limit of {MAX_NESTING} levels", span)

@@ -1,0 +1,150 @@
+"""`for`, `while` and `loop`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ..ir.builder import Builder
+from ..ir.codes import Code
+from ..ir.diagnostics import error
+from ..ir.nodes import Value
+from ..ir.opcodes import Opcode
+from ..ir.types import I64, DType
+from . import syntax
+from .context import Context, Exit, Scope, Target, lowers
+from .flow import branch, build_loop, jump, land, new_target, run_to, unless_jumped
+from .patterns import destructure
+from .statements import assigned_variables, value_span
+from .typecheck import condition_of, conform
+from .values import UNIT, Group, Loose, Object, Steps, Ty, leaves, type_of
+
+Counting = tuple[tuple[Value, Value], Callable[[Value], Value]]
+"""The bounds of a loop of step 1, and how its index gives the source's loop variable."""
+
+
+def _counting(b: Builder, start: Value, end: Value, steps: Steps) -> Counting:
+    dtype = start.dtype
+    if dtype in (DType.I32, DType.I64) and not steps.adapters and not steps.is_inclusive:
+        return (start, end), lambda index: index
+    count, first, stride = (_count_wide if dtype.bits == 64 else _count_narrow)(b, start, end, steps)
+    bounds = b.const(0, count.type), count
+    return bounds, lambda index: b.add(first, b.mul(b.cast(index, dtype), stride))
+
+
+def _count_narrow(b: Builder, start: Value, end: Value, steps: Steps) -> tuple[Value, Value, Value]:
+    """The trip count, first value and stride, counted in a signed type that the length cannot overflow."""
+    dtype = start.dtype
+    lowest = dtype.min if start.constant is None else start.constant
+    highest = dtype.max if end.constant is None else end.constant
+    work = (
+        DType.I32
+        if highest - lowest + steps.is_inclusive <= DType.I32.max and dtype is not DType.U32
+        else DType.I64
+    )
+    low, high = b.cast(start, work), b.cast(end, work)
+    if work is dtype and start.constant != 0:
+        count = b.select(b.apply(Opcode.LE, low, high), b.add(b.sub(high, low), int(steps.is_inclusive)), 0)
+    else:
+        count = b.add(b.sub(high, low), int(steps.is_inclusive))
+    first, stride = start, b.const(1, start.type)
+    for step in steps.adapters:
+        if step is None:
+            first, stride = b.add(first, b.mul(b.cast(b.sub(count, 1), dtype), stride)), b.sub(0, stride)
+        else:
+            step = b.cast(b.apply(Opcode.MIN, step, work.max), work)
+            count, stride = b.apply(Opcode.CDIV, count, step), b.mul(stride, b.cast(step, dtype))
+    return count, first, stride
+
+
+def _count_wide(b: Builder, start: Value, end: Value, steps: Steps) -> tuple[Value, Value, Value]:
+    """The same for 64-bit ranges, whose last index fits in a u64 where their length may not."""
+    last = b.sub(b.cast(b.sub(end, start), DType.U64), int(not steps.is_inclusive))
+    first, stride = start, b.const(1, start.type)
+    for step in steps.adapters:
+        if step is None:
+            first, stride = b.add(first, b.mul(b.cast(last, start.dtype), stride)), b.sub(0, stride)
+        else:
+            last, stride = b.apply(Opcode.DIV, last, step), b.mul(stride, b.cast(step, start.dtype))
+    # No loop runs 2^63 times, so the count may stop there.
+    count = b.add(b.cast(b.apply(Opcode.MIN, last, DType.I64.max - 1), DType.I64), 1)
+    is_entered = b.apply(Opcode.LE if steps.is_inclusive else Opcode.LT, start, end)
+    return b.select(is_entered, count, b.const(0, I64)), first, stride
+
+
+def _iteration(cx: Context, node: syntax.Loop, item: Object | None, after: Target, scope: Scope) -> Object:
+    end = new_target(cx, "the loop's body", node.span)
+    inner = scope.child(Exit(node.label, after, end, node.head is None))
+    if node.pattern and item is not None:
+        destructure(cx, node.pattern, item, inner, node.pattern)
+
+    def body() -> Object:
+        return conform(cx, cx.evaluate(node.body, inner), Ty("tuple"), value_span(node.body))  # type: ignore[no-any-return]
+
+    return run_to(cx, end, body, node.span)
+
+
+def _finish(cx: Context, after: Target) -> Object:
+    """Goes on after a loop that can end by itself."""
+    cx.jumps = {target: flag for target, flag in cx.jumps.items() if target is not after}
+    cx.unset |= after.unset
+    return UNIT
+
+
+@lowers(syntax.Loop)
+def _loop(cx: Context, node: syntax.Loop, scope: Scope) -> Object:
+    after = new_target(cx, "the loop's value", node.span)
+    if node.pattern and node.head:
+        source = cx.evaluate(node.head, scope)
+        return unless_jumped(cx, lambda: _for(cx, node, source, after, scope), node.span)
+    assigned = assigned_variables(cx, list(node.children()), scope)
+
+    def body(_: Value | None = None) -> Object:
+        return _iteration(cx, node, None, after, scope)
+
+    if (head := node.head) is None:
+        build_loop(cx, assigned, body)
+        return land(cx, after)
+
+    def condition() -> Value:
+        return condition_of(cx, cx.evaluate(head, scope), head.span)
+
+    if not any(isinstance(inner, syntax.Assign | syntax.Jump) for inner in head.walk()):
+        build_loop(cx, assigned, body, condition=condition)
+        return _finish(cx, after)
+
+    def test_then_body(_: Value | None) -> Object:
+        goes_on, spans = condition(), (head.span, head.span)
+        return unless_jumped(
+            cx, lambda: branch(cx, goes_on, body, lambda: jump(cx, after, UNIT, head.span), spans), head.span
+        )
+
+    build_loop(cx, assigned, test_then_body)
+    return land(cx, after)
+
+
+def _for(cx: Context, node: syntax.Loop, source: Object, after: Target, scope: Scope) -> Object:
+    assert node.head
+    if isinstance(source, Group) and source.kind == "array":
+
+        def unrolled() -> Object:
+            for element in source.elements:
+                unless_jumped(cx, lambda item=element: _iteration(cx, node, item, after, scope), node.span)  # type: ignore[misc]
+            return UNIT
+
+        return run_to(cx, after, unrolled, node.span)
+    if not isinstance(source, Steps):
+        message = f"a `for` loop needs a range or an array, not `{type_of(source)}`"
+        raise error(Code.TYPE_MISMATCH, message, node.head.span)
+
+    start, end, *_ = leaves(source, cx.b)
+    bounds, variable_at = _counting(cx.b, start, end, source)
+
+    def body(index: Value | None) -> Object:
+        assert index
+        item = variable_at(index)
+        if isinstance(source.start, Loose) and not source.start.type.root.is_decided:
+            return _iteration(cx, node, Loose(source.start.type, item), after, scope)
+        return _iteration(cx, node, item, after, scope)
+
+    build_loop(cx, assigned_variables(cx, [node.body], scope), body, bounds)
+    return _finish(cx, after)

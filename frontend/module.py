@@ -1,0 +1,142 @@
+"""The frontend's surface: a source file, its kernels, and their instances as IR."""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+from ..ir.codes import Code
+from ..ir.diagnostics import Diagnostic, Source, Span, did_you_mean, error
+from ..ir.errors import CompileError
+from ..ir.nodes import Function
+from ..ir.signature import Bindings, Signature, integer_range
+from . import syntax
+from .instantiate import instantiate, lower_kernel, run_checked, unique
+from .namespaces import Crate, Definition, make_source, read_source
+from .parser import body_of, header_of
+from .signatures import read_signature
+
+_STAND_IN_SIZE = 16
+_MOST_FLAGS_COMBINED = 3
+
+
+class Module:
+    def __init__(self, source: Source, path: Path | None = None) -> None:
+        crate = Crate(source, path)
+        self.source = source
+        self.sources = crate.sources
+        self.root = crate.root
+        self._definitions: dict[str, Definition] = {}
+        self._signatures: dict[str, Signature] = {}
+        found = {(kernel.namespace, kernel.item.name): kernel for kernel in crate.kernels}
+        uses = Counter(name for _, name in found)
+        for (namespace, name), kernel in found.items():
+            if uses[name] > 1 and namespace.path:
+                name = "_".join((*namespace.path, name))
+                while name in uses or name in self._definitions:
+                    name += "_"
+            self._definitions[name] = kernel
+        self.kernels = list(self._definitions)
+
+    def require_kernels(self) -> None:
+        if not self.source.text.strip():
+            raise error(Code.NO_KERNEL, f"`{self.source.path}` is empty")
+        if not self.kernels:
+            help = "mark a function with `#[kernel]`"
+            raise error(Code.NO_KERNEL, f"`{self.source.path}` has no kernel", help=help)
+
+    def _definition(self, name: str) -> Definition:
+        if name not in self._definitions:
+            message = f"`{self.source.path}` has no kernel named `{name}`"
+            raise error(Code.UNKNOWN_KERNEL, message, help=did_you_mean(name, self.kernels))
+        item, namespace = self._definitions[name]
+        return namespace.definition(item.name)
+
+    def signature(self, name: str) -> Signature:
+        if name not in self._signatures:
+            self._signatures[name] = signature_of(self._definition(name), name)
+        return self._signatures[name]
+
+    def instantiate(self, name: str, bindings: Bindings) -> Function:
+        """The verified IR of one instance. Safe to call from several threads."""
+        kernel, signature = self._definition(name), self.signature(name)
+        given = with_defaults(kernel, signature, bindings)
+        if missing := [const.name for const in signature.consts if const.name not in given]:
+            raise error(
+                Code.MISSING_CONST,
+                f"`{name}` needs a value for {', '.join(f'`{const}`' for const in missing)}",
+                _generic_span(kernel, missing[0]),
+                help=f"give it with `-D {missing[0]}=..` or as a launch keyword, or write a default in the source",
+            )
+        return instantiate(kernel, signature, given)
+
+    def check(self, name: str, bindings: Bindings) -> list[str]:
+        """Raises the errors that do not hang on a missing const, and returns the names of those consts."""
+        kernel, signature = self._definition(name), self.signature(name)
+        given = with_defaults(kernel, signature, bindings)
+        missing = [const for const in signature.consts if const.name not in given]
+        if not missing:
+            instantiate(kernel, signature, given)
+            return []
+        flags = [const.name for const in missing if const.dtype == "bool"]
+        settings = list(product((True, False), repeat=min(len(flags), _MOST_FLAGS_COMBINED)))
+        names = [const.name for const in missing]
+        errors: list[Diagnostic] = []
+        for setting in settings:
+            stand_ins = dict.fromkeys(names, _STAND_IN_SIZE) | dict(
+                zip(flags, setting * len(flags), strict=False)
+            )
+            try:
+                action = partial(lower_kernel, kernel=kernel, signature=signature)
+                run_checked(action, kernel.item.name_token.span, {**given, **stand_ins}, frozenset(names))
+            except CompileError as failure:
+                errors += failure.diagnostics
+        if errors:
+            raise CompileError(*unique(errors))
+        return names
+
+    def show_ast(self, name: str) -> str:
+        item = self._definition(name).item
+        return syntax.show(header_of(item)) + syntax.show(body_of(item))
+
+
+def signature_of(kernel: Definition, name: str) -> Signature:
+    signature = run_checked(lambda cx: read_signature(cx, kernel, name), kernel.item.name_token.span, {})
+    assert signature
+    return signature
+
+
+def _generic_span(kernel: Definition, name: str) -> Span:
+    return next(generic.span for generic in header_of(kernel.item).generics if generic.name == name)
+
+
+def with_defaults(kernel: Definition, signature: Signature, bindings: Bindings) -> Bindings:
+    """The bindings of this kernel's generics, checked, and in the order of the source."""
+    result: Bindings = {}
+    for param in signature.dtypes:
+        result[param.name] = bindings.get(param.name, param.default)
+        if result[param.name] not in param.allowed:
+            message = f"`{param.name}` cannot be {result[param.name]}"
+            notes = [f"its bound allows {', '.join(param.allowed)}"]
+            raise error(Code.BAD_DEFINE, message, _generic_span(kernel, param.name), notes=notes)
+    for const in signature.consts:
+        if (value := bindings.get(const.name, const.default)) is None:
+            continue
+        is_flag = const.dtype == "bool"
+        if type(value) is not (bool if is_flag else int) or not (
+            is_flag or value in integer_range(const.dtype)
+        ):
+            message = f"`{const.name}` has type `{const.dtype}`, and cannot be {str(value).lower()}"
+            raise error(Code.BAD_DEFINE, message, _generic_span(kernel, const.name))
+        result[const.name] = value
+    return result
+
+
+def read_module(path: Path) -> Module:
+    return Module(read_source(path, path.name), path)
+
+
+def parse_module(text: str, name: str = "<string>") -> Module:
+    return Module(make_source(text, name, name))

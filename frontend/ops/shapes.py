@@ -1,0 +1,191 @@
+"""Shapes and orders"""
+
+from __future__ import annotations
+
+import math
+
+from ...ir.builder import Builder
+from ...ir.codes import Code
+from ...ir.nodes import Value
+from ...ir.opcodes import Combine, Opcode
+from ...ir.scalars import FLOAT_FORMATS
+from ...ir.types import DType, Shape
+from ..values import show_shape
+from .table import Call, declare
+
+
+@declare(
+    "broadcast<E: Dtype>(a: Tensor<E>, b: Tensor<E>) -> (Tensor<E>, Tensor<E>)",
+    "Both, in their common shape.",
+)
+def broadcast(c: Call, a: Value, b: Value) -> tuple[Value, Value]:
+    shape = c.common_shape(a=a, b=b)
+    return c.b.broadcast(a, shape), c.b.broadcast(b, shape)
+
+
+@declare(
+    "broadcast_to<E: Dtype>(x: Tensor<E>, shape: const &[i32]) -> Tensor<E>",
+    "Stretches axes of size 1, and adds leading axes.",
+)
+def broadcast_to(c: Call, x: Value, shape: Shape) -> Value:
+    return c.stretched("x", x, "shape", c.shape(shape, "shape"))
+
+
+@declare("expand_dims<E: Dtype>(x: Tensor<E>, axis: const i32) -> Tensor<E>", "Inserts an axis of size 1.")
+def expand_dims(c: Call, x: Value, axis: int) -> Value:
+    c.shape((*x.shape, 1))
+    return c.b.expand_dims(x, c.axis(axis, x.type.rank + 1))
+
+
+@declare("trans<E: Dtype>(x: Tensor<E>, dims: const &[i32] = &[]) -> Tensor<E>", "The same as `permute`.")
+@declare(
+    "permute<E: Dtype>(x: Tensor<E>, dims: const &[i32] = &[]) -> Tensor<E>",
+    "Axis `i` of the result is axis `dims[i]` of `x`. With no `dims`, the last two axes swap.",
+)
+def permute(c: Call, x: Value, dims: Shape) -> Value:
+    rank = x.type.rank
+    order = [c.axis(axis, rank, "dims") for axis in dims]
+    if not dims and rank >= 2:
+        order = [*range(rank - 2), rank - 1, rank - 2]
+    if sorted(order) != list(range(rank)):
+        raise c.error(Code.BAD_VALUE, "dims", f"{show_shape(dims)} is not a permutation of {rank} axes")
+    return c.b.transpose(x, order)
+
+
+@declare("view<E: Dtype>(x: Tensor<E>, shape: const &[i32]) -> Tensor<E>", "The same as `reshape`.")
+@declare(
+    "reshape<E: Dtype>(x: Tensor<E>, shape: const &[i32], can_reorder: const bool = false) -> Tensor<E>",
+    "The same elements in another shape, in row-major order whatever `can_reorder` says.",
+)
+def reshape(c: Call, x: Value, shape: Shape, can_reorder: bool = False) -> Value:
+    if math.prod(c.shape(shape, "shape")) != x.type.size:
+        raise c.disagreement("a reshape must keep the number of elements", x=x.shape, shape=shape)
+    if x.shape and not shape:
+        c.numbers(x=x)
+    return c.b.reshape(x, shape)
+
+
+@declare("ravel<E: Dtype>(x: Tensor<E>, can_reorder: const bool = false) -> Tensor<E>", "`x` as a vector.")
+def ravel(c: Call, x: Value, can_reorder: bool) -> Value:
+    return c.b.reshape(x, (x.type.size,))
+
+
+def joined(b: Builder, first: Value, second: Value) -> Value:
+    if not first.shape:
+        return b.select(b.apply(Opcode.EQ, b.arange(2), 0), first, second)
+    return b.one(Opcode.JOIN, [first, second])
+
+
+@declare("join<E: Dtype>(a: Tensor<E>, b: Tensor<E>) -> Tensor<E>", "Stacks the two along a new last axis.")
+def join(c: Call, a: Value, b: Value) -> Value:
+    c.shape((*c.common_shape(a=a, b=b), 2))
+    return joined(c.b, *broadcast(c, a, b))
+
+
+@declare(
+    "interleave<E: Dtype>(a: Tensor<E>, b: Tensor<E>) -> Tensor<E>", "Alternates the two along the last axis."
+)
+def interleave(c: Call, a: Value, b: Value) -> Value:
+    pairs = join(c, a, b)
+    return c.b.reshape(pairs, (*pairs.shape[:-2], math.prod(pairs.shape[-2:])))
+
+
+@declare(
+    "cat<E: Dtype>(a: Tensor<E>, b: Tensor<E>, can_reorder: const bool = false) -> Tensor<E>",
+    "`a`, then `b`, along the first axis. They have one shape.",
+)
+def cat(c: Call, a: Value, b: Value, can_reorder: bool) -> Value:
+    if a.shape != b.shape:
+        raise c.disagreement("`cat` needs two tensors of one shape", a=a.shape, b=b.shape)
+    stacked = c.b.transpose(join(c, a, b), [a.type.rank, *range(a.type.rank)])
+    return c.b.reshape(stacked, (math.prod(stacked.shape[:2]), *stacked.shape[2:]))
+
+
+@declare(
+    "split<E: Dtype>(x: Tensor<E>) -> (Tensor<E>, Tensor<E>)",
+    "The inverse of `join`. The last axis has size 2.",
+)
+def split(c: Call, x: Value) -> tuple[Value, ...]:
+    if x.shape[-1:] != (2,):
+        raise c.bad_shape("x", x, "a last axis of size 2")
+    if x.type.rank > 1:
+        return tuple(c.b.emit(Opcode.SPLIT, [x]))
+    c.numbers(x=x)
+    return tuple(c.b.reshape(half, ()) for half in c.b.emit(Opcode.SPLIT, [c.b.reshape(x, (1, 2))]))
+
+
+@declare(
+    "gather<E: Dtype>(src: Tensor<E>, index: Tensor<i32>, axis: const i32) -> Tensor<E>",
+    "Takes `src` at `index` along an axis. The other axes agree. An index out of range is a fault.",
+)
+def gather(c: Call, src: Value, index: Value, axis: int) -> Value:
+    c.numbers(src=src)
+    axis = c.axis(axis, src.type.rank)
+    others = [[size for at, size in enumerate(value.shape) if at != axis] for value in (src, index)]
+    if index.type.rank != src.type.rank or others[0] != others[1]:
+        raise c.disagreement(
+            f"the shapes must agree on every axis but {axis}", src=src.shape, index=index.shape
+        )
+    return c.b.one(Opcode.GATHER, [src, index], axis=axis)
+
+
+def _partner(b: Builder, bits: Value, axis: int, distance: int) -> Value:
+    """The element whose index along the axis differs by `distance`, a power of two, in that bit alone.
+
+    A xor over pairs needs no shared memory within a warp, where a gather would.
+    """
+    inner = math.prod(bits.shape[axis + 1 :]) * distance
+    pairs = b.reshape(bits, (bits.type.size // (2 * inner), 2, inner))
+    both = b.expand_dims(b.reduce(pairs, Combine.XOR, 1), 1)
+    return b.reshape(b.apply(Opcode.XOR, pairs, both), bits.shape)
+
+
+def _powers_below(size: int) -> list[int]:
+    return [1 << bit for bit in range(size.bit_length() - 1)]
+
+
+@declare(
+    "flip<E: Dtype>(x: Tensor<E>, dim: const Option<i32> = None) -> Tensor<E>",
+    "Reverses one axis, or all with `None`.",
+)
+def flip(c: Call, x: Value, dim: int | None) -> Value:
+    c.numbers(x=x)
+    b, is_mask = c.b, x.dtype is DType.BOOL
+    bits = b.cast(x, DType.I8) if is_mask else b.bitcast(x, DType.integer(x.dtype.bits, signed=True))
+    for axis in range(x.type.rank) if dim is None else [c.axis(dim, x.type.rank, "dim")]:
+        for distance in _powers_below(x.shape[axis]):
+            bits = _partner(b, bits, axis, distance)
+    return b.cast(bits, DType.BOOL) if is_mask else b.bitcast(bits, x.dtype)
+
+
+def _mirror_negatives(b: Builder, bits: Value) -> Value:
+    """Makes a float's bits order as signed integers do. It is its own inverse."""
+    sign = b.apply(Opcode.SHR, bits, bits.dtype.bits - 1)
+    return b.apply(Opcode.XOR, bits, b.apply(Opcode.AND, sign, bits.dtype.max))
+
+
+@declare(
+    "sort<E: Num>(x: Tensor<E>, dim: const Option<i32> = None, descending: const bool = false) -> Tensor<E>",
+    "Sorts along an axis, the last with `None`. NaN counts as the largest value, and -0 as below 0.",
+)
+def sort(c: Call, x: Value, dim: int | None, descending: bool) -> Value:
+    b, keys, nans = c.b, x, 0
+    axis = c.axis(-1 if dim is None else dim, x.type.rank, "dim")
+    if x.dtype.is_float:
+        # The NaNs with a sign bit would come first: this wraps them round to the top.
+        nans = (1 << (FLOAT_FORMATS[x.dtype][0] - 1)) - 1
+        keys = b.sub(_mirror_negatives(b, b.bitcast(x, DType.integer(x.dtype.bits, signed=True))), nans)
+    index = b.along(b.arange(x.shape[axis]), axis, x.type.rank)
+
+    def has_bit(bit: int) -> Value:
+        return b.apply(Opcode.NE, b.apply(Opcode.AND, index, bit), 0)
+
+    # A bitonic network: each round merges sorted runs of `half`, which run up and down in turn.
+    for half in _powers_below(x.shape[axis]):
+        for distance in reversed(_powers_below(2 * half)):
+            other = _partner(b, keys, axis, distance)
+            takes_larger = b.apply(
+                Opcode.EQ if descending else Opcode.NE, has_bit(distance), has_bit(2 * half)
+            )
+            keys = b.select(takes_larger, b.apply(Opcode.MAX, keys, other), b.apply(Opcode.MIN, keys, other))
+    return b.bitcast(_mirror_negatives(b, b.add(keys, nans)), x.dtype) if x.dtype.is_float else keys

@@ -1,0 +1,166 @@
+"""The tables of built-ins. Each is declared once, by a signature that both checks calls and documents it.
+
+In a signature, `const` marks what must be known while compiling, and reaches the lowering function as a
+plain Python value. `Tensor<E>` takes a scalar too.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+from ...ir.builder import Builder
+from ...ir.codes import Code
+from ...ir.diagnostics import Span, error
+from ...ir.errors import CompileError
+from ...ir.nodes import Value
+from ...ir.types import DType, Shape
+from ..context import Context
+from ..typecheck import common_shape, shape_mismatch
+from ..values import Ty, View, show_shape
+
+
+class Parameter(NamedTuple):
+    name: str
+    type: Ty
+    is_const: bool
+    default: Any
+    """What it is when a call leaves it out."""
+
+    def takes_view(self, view: View) -> bool:
+        return self.type.name in ("Descriptor", "BlockPointer") or (self.name == "ptr" and bool(view.offsets))
+
+
+_REQUIRED = object()
+_SIGNATURE = re.compile(r"(\w+)(?:<(.*?)>)?\((.*?)\)(?: -> (.*))?")
+
+
+def _read_type(text: str, generics: dict[str, str]) -> Ty:
+    if text.startswith("("):
+        return Ty("tuple", tuple(_read_type(part, generics) for part in text[1:-1].split(", ") if part))
+    if text.startswith("&["):
+        return Ty("array", (_read_type(text[2:-1], generics),))
+    name, _, inner = text.partition("<")
+    return Ty("?" * (name in generics) + name, (_read_type(inner[:-1], generics),) if inner else ())
+
+
+@dataclass
+class Builtin:
+    signature: str
+    doc: str
+    lower: Callable[..., Any]
+
+    @cached_property
+    def _parts(self) -> tuple[str, ...]:
+        match = _SIGNATURE.fullmatch(self.signature)
+        assert match, self.signature
+        return match.groups("")
+
+    @property
+    def name(self) -> str:
+        return self._parts[0]
+
+    @cached_property
+    def generics(self) -> dict[str, str]:
+        """The bound of each."""
+        return dict(re.findall(r"(\w+): (\w+)", self._parts[1]))
+
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        found = re.findall(r"(\w+): (const )?([^,=]+?)(?: = ([^,]+))?(?:, |$)", self._parts[2])
+        defaults = {"": _REQUIRED, "None": None, "false": False, "&[]": (), "()": None}
+        return [
+            Parameter(name, _read_type(type_, self.generics), bool(const), defaults[default])
+            for name, const, type_, default in found
+        ]
+
+    @cached_property
+    def required(self) -> int:
+        return sum(parameter.default is _REQUIRED for parameter in self.parameters)
+
+    @cached_property
+    def result(self) -> Ty:
+        return _read_type(self._parts[3] or "()", self.generics)
+
+
+OPS: dict[str, Builtin] = {}
+METHODS: dict[str, Builtin] = {}
+STATIC_METHODS: dict[str, Builtin] = {}
+"""Called on a scalar type, as `D::from_f64` is. That type is their first generic."""
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def declare(signature: str, doc: str, table: dict[str, Builtin] = OPS) -> Callable[[_F], _F]:
+    def register(lower: _F) -> _F:
+        table[re.split(r"[<(]", signature, maxsplit=1)[0]] = Builtin(signature, doc, lower)
+        return lower
+
+    return register
+
+
+@dataclass
+class Call:
+    """One use of a built-in, whose arguments have the right types. Their shapes and values are yet to be checked."""
+
+    cx: Context
+    name: str
+    span: Span
+    spans: dict[str, Span]
+    generics: dict[str, Ty]
+
+    @property
+    def b(self) -> Builder:
+        return self.cx.b
+
+    def dtype(self, generic: str) -> DType:
+        dtype = self.generics[generic].dtype
+        if dtype is None:
+            raise error(Code.BAD_OPERAND, f"`{self.name}` takes numbers, not pointers", self.span)
+        return dtype
+
+    def at(self, parameter: str) -> Span:
+        return self.spans.get(parameter, self.span)
+
+    def error(self, code: Code, parameter: str, message: str, **details: Any) -> CompileError:
+        return error(code, message, self.at(parameter), **details)
+
+    def bad_shape(self, parameter: str, value: Value, need: str) -> CompileError:
+        label = f"this has shape {show_shape(value.shape)}" if value.shape else "this is a scalar"
+        return self.error(Code.SHAPE_MISMATCH, parameter, f"`{self.name}` needs {need}", label=label)
+
+    def disagreement(self, message: str, **shapes: Shape) -> CompileError:
+        (other_name, other), (name, shape) = shapes.items()
+        return shape_mismatch(shape, self.at(name), other, self.at(other_name), message)
+
+    def shape(self, shape: Shape, parameter: str = "") -> Shape:
+        return self.cx.check_shape(shape, self.at(parameter))
+
+    def common_shape(self, /, **values: Value | None) -> Shape:
+        shapes = [(value.shape, self.at(name)) for name, value in values.items() if value]
+        return common_shape(self.cx, shapes, self.span)
+
+    def stretched(self, parameter: str, value: Value, target: str, shape: Shape) -> Value:
+        """The value, broadcast to the shape of the parameter `target`."""
+        fits = len(value.shape) <= len(shape) and all(
+            own in (1, size) for own, size in zip(reversed(value.shape), reversed(shape), strict=False)
+        )
+        if not fits:
+            message = f"shape {show_shape(value.shape)} does not broadcast to {show_shape(shape)}"
+            raise self.disagreement(message, **{target: shape, parameter: value.shape})
+        return self.b.broadcast(value, shape)
+
+    def axis(self, axis: int, rank: int, parameter: str = "axis") -> int:
+        """A negative axis counts from the end."""
+        if not -rank <= axis < rank:
+            raise self.error(Code.BAD_VALUE, parameter, f"axis {axis} is out of range for rank {rank}")
+        return axis % rank
+
+    def numbers(self, /, **values: Value) -> None:
+        """`Dtype` takes pointers too, which this op does not."""
+        for name, value in values.items():
+            if not value.type.is_number:
+                raise self.error(Code.BAD_OPERAND, name, f"`{self.name}` takes numbers, not pointers")

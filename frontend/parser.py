@@ -1,0 +1,217 @@
+"""Parses one item at a time with lark, and explains what does not parse."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import pathlib
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import lark
+
+from ..ir.codes import Code
+from ..ir.diagnostics import error
+from ..ir.errors import CompileError
+from ..ir.folders import cache_folder
+from . import syntax
+from .items import ITEM_STARTS, Item, read_attributes, scan_item, where_bounds
+from .lexer import CLOSERS, Token, TokenFile, join
+from .limits import MAX_NESTING, too_deep
+from .tree_builder import NestedItem, TreeBuilder
+
+_STARTS = ["header", "block", "constant", "alias", "expression"]
+_building = threading.Lock()
+
+
+@functools.cache
+def _parser() -> tuple[lark.Lark, dict[str, str]]:
+    """The parser, and lark's name for each keyword and punctuation mark."""
+    cache = cache_folder() / f"grammar-{lark.__version__}-{sys.implementation.cache_tag}.lark-cache"
+    with contextlib.suppress(OSError):
+        cache.parent.mkdir(parents=True, exist_ok=True)
+    # lark rebuilds a cache that is stale or damaged, and goes on without one that it cannot write.
+    parser = lark.Lark(
+        pathlib.Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8"),
+        parser="lalr",
+        lexer="basic",
+        start=_STARTS,
+        transformer=TreeBuilder(),
+        keep_all_tokens=True,
+        maybe_placeholders=False,
+        cache=str(cache),
+    )
+    return parser, {terminal.pattern.value: terminal.name for terminal in parser.terminals}
+
+
+def _grammar_tokens(file: TokenFile, extent: range) -> Iterator[tuple[int, Token]]:
+    """The tokens that the grammar sees, each with its index in the file."""
+    tokens, index = file.tokens, extent.start
+    opened: list[int] = []
+    while index < extent.stop:
+        _, is_enabled, first = (
+            read_attributes(file, index) if tokens[index].kind == "#" else ((), True, index)
+        )
+        token = tokens[first]
+        in_block = opened and tokens[opened[-1]].kind == "{"
+        if token.kind in ITEM_STARTS and in_block and tokens[index - 1].kind in ("{", "}", ";"):
+            nested = NestedItem("ITEM", token.text, token.start, file)
+            nested.item = scan_item(file, index, file.closer[opened[-1]])
+            if nested.item.name or nested.item.keyword in ("use", "impl", "trait"):
+                yield first, nested
+                index = nested.item.extent.stop
+                continue
+        if not is_enabled:
+            yield index, Token("DISABLED", "#", tokens[index].start, file)
+        if first >= extent.stop:
+            return
+        if token.kind in CLOSERS:
+            opened.append(first)
+            if len(opened) > MAX_NESTING:
+                raise too_deep(token.span)
+        elif token.kind in (")", "]", "}"):
+            opened.pop()
+        yield first, token
+        index = first + 1
+
+
+def parse(file: TokenFile, extent: range, start: str) -> Any:
+    with _building:
+        parser, terminal_names = _parser()
+    state = parser.parse_interactive("", start).parser_state
+    end = Token("END", "", file.tokens[extent.stop].start, file)
+    tree = None
+    for index, token in (*_grammar_tokens(file, extent), (extent.stop, end)):
+        token.type = "$END" if token is end else terminal_names.get(token.kind, token.kind)
+        try:
+            tree = state.feed_token(token, token is end)  # type: ignore[arg-type]
+        except lark.UnexpectedToken as unexpected:
+            kinds = {name: kind for kind, name in terminal_names.items()}
+            expected = {kinds.get(name, name) for name in unexpected.expected}
+            raise _unsupported(file, index, token, expected) or _unexpected(file, index, expected) from None
+    return tree
+
+
+_UNSUPPORTED_TOKENS = {
+    "?": "the `?` operator is",
+    "async": "`async` is",
+    "await": "`async` is",
+    "dyn": "trait objects are",
+    "move": "closures are",
+    "ref": "`ref` patterns are",
+    "DISABLED": "a `#[cfg]` in this position is",
+}
+
+
+def _unsupported(file: TokenFile, index: int, token: Token, expected: set[str]) -> CompileError | None:
+    """Names the Rust feature that the unexpected token is part of, if it is one that we know."""
+    before, after = (file.tokens[min(max(index + step, 0), len(file.tokens) - 1)] for step in (-1, 1))
+    two_before = file.tokens[max(index - 2, 0)]
+    span, help = token.span, ""
+    if token.kind in _UNSUPPORTED_TOKENS:
+        feature = _UNSUPPORTED_TOKENS[token.kind]
+    elif (
+        token.kind == "!"
+        and before.kind == "NAME"
+        and (after.kind in CLOSERS or before.text == "macro_rules")
+    ):
+        feature, span = "macros are", join(before.span, span)
+        if "assert" in before.text or "print" in before.text:
+            help = "use `T::static_assert`, `T::device_assert` or `T::device_print`"
+    elif token.kind in ("|", "||") and "if" in expected and before.kind in ("(", ",", "=", "{", "return"):
+        feature, help = "closures are", "write a `fn`, and pass it by name"
+    elif token.kind == "*" and after.kind in ("mut", "const"):
+        feature, help = "raw pointers are", "use `T::Pointer<..>`"
+    elif token.kind == "let" and before.kind in ("while", "&&"):
+        feature = "`while let` and `let` chains are"
+    elif token.kind == "else" and ";" in expected and before.kind != "}":
+        feature = "`let ... else` is"
+    elif token.kind == "{" and before.kind == "NAME" and before.text[0].isupper() and "(" in expected:
+        feature, span, help = "structs are", before.span, "use a tuple"
+    elif two_before.kind == "." and before.kind == "NAME":
+        feature, span = "named fields are", before.span
+        help = f"to call a method, write `{before.text}()`"
+    elif before.kind == ".." and token.kind in (")", "]", ";"):
+        feature, span = "ranges without an end are", before.span
+    else:
+        return None
+    return error(Code.UNSUPPORTED, f"{feature} not supported in kernels", span, help=help)
+
+
+def _unexpected(file: TokenFile, index: int, expected: set[str]) -> CompileError:
+    token, before = file.tokens[index], file.tokens[max(index - 1, 0)]
+    shown = token.text if token.text.isprintable() and len(token.text) < 40 else ascii(token.text[:20])
+    found = f"`{shown}`" if token.text else "the end of the file"
+    if ";" in expected and "NUMBER" not in expected and token.span.line > before.span.end_line:
+        end = before.start + len(before.text)
+        return error(
+            Code.SYNTAX, f"expected `;` or `,`, found {found}", file.span(end, end + 1), label="missing here"
+        )
+    if "NUMBER" in expected and "NAME" in expected and "(" in expected:
+        wanted = "an expression" if "if" in expected else "a type" if "fn" in expected else "a pattern"
+    elif "fn" in expected and "NAME" in expected:
+        wanted = "a type"
+    elif "+" in expected and "as" in expected:
+        wanted = "an operator or the end of the expression"
+    else:
+        words = sorted(
+            "a name" if kind == "NAME" else f"`{kind}`"
+            for kind in expected
+            if not kind.isupper() or kind == "NAME"
+        )
+        wanted = (
+            " or ".join(filter(None, [", ".join(words[:-1]), *words[-1:]])) if 0 < len(words) <= 6 else ""
+        )
+    message = f"expected {wanted}, found {found}" if wanted else f"did not expect {found} here"
+    return error(Code.SYNTAX, message, token.span)
+
+
+def _parsed(item: Item, extent: range, start: str) -> Any:
+    if start not in item.parsed:
+        item.parsed[start] = parse(item.file, extent, start)
+    return item.parsed[start]
+
+
+def _body_start(function: Item) -> int | None:
+    file, last = function.file, function.extent.stop - 1
+    return next(
+        (
+            index
+            for index in function.extent
+            if file.closer.get(index) == last and file.tokens[index].kind == "{"
+        ),
+        None,
+    )
+
+
+def header_of(item: Item) -> syntax.Header:
+    """The header of a function or a type alias."""
+    if item.keyword == "type":
+        alias: syntax.Header = _parsed(item, item.extent, "alias")
+        return alias
+    if "header" not in item.parsed:
+        end = item.find("where") or _body_start(item) or item.extent.stop
+        parsed: syntax.Header = parse(item.file, range(item.extent.start, end), "header")
+        bounds = list(where_bounds(item))
+        for generic in parsed.generics:
+            generic.bounds += [bound for name, bound in bounds if name == generic.name]
+        item.parsed["header"] = parsed
+    header: syntax.Header = item.parsed["header"]
+    return header
+
+
+def body_of(function: Item) -> syntax.Block:
+    if "block" not in function.parsed:
+        start = _body_start(function)
+        if start is None:
+            raise error(Code.SYNTAX, f"function `{function.name}` has no body", function.name_token.span)
+        _parsed(function, range(start, function.extent.stop), "block")
+    body: syntax.Block = function.parsed["block"]
+    return body
+
+
+def constant_of(item: Item) -> syntax.Let:
+    constant: syntax.Let = _parsed(item, item.extent, "constant")
+    return constant

@@ -1,0 +1,229 @@
+"""Patterns: what they test, what they bind, and whether a list of them covers every value."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from ..ir.codes import Code
+from ..ir.diagnostics import error
+from ..ir.nodes import Value
+from ..ir.opcodes import Opcode
+from ..ir.types import DType
+from . import syntax
+from .context import ConstArgument, Context, Scope
+from .flow import any_of
+from .namespaces import Definition
+from .typecheck import constant_of_value, require_same_type
+from .values import ENUMS, NONE, Group, Loose, Object, Variant, type_of
+
+Bound = tuple[syntax.Binding | syntax.Path, Object]
+
+
+@dataclass
+class Cover:
+    """The values that a pattern takes: all, or those whose case is in a range and whose parts are covered.
+
+    A case is an integer itself, a variant's position, or the number of elements in a group.
+    """
+
+    cases: range | None = None
+    parts: list[Cover] = field(default_factory=list)
+    alternatives: list[Cover] = field(default_factory=list)
+
+
+def is_binding(node: syntax.Node, scope: Scope) -> bool:
+    """A bare name binds, unless it names a constant."""
+    if not isinstance(node, syntax.Path) or node.name in ("", "_", "None"):
+        return False
+    if isinstance(scope.generics.get(node.name), ConstArgument):
+        return False
+    found = None if node.name.islower() else scope.namespace.visible(node.name, {})
+    return not (isinstance(found, Definition) and found.item.keyword == "const")
+
+
+def names_in(pattern: syntax.Node, scope: Scope) -> list[syntax.Binding | syntax.Path]:
+    callees = {node.callee for node in pattern.walk() if isinstance(node, syntax.Call)}
+    return [
+        node
+        for node in pattern.walk()
+        if isinstance(node, syntax.Binding) or (isinstance(node, syntax.Path) and is_binding(node, scope))
+        if node not in callees
+    ]
+
+
+def _is_rest(node: syntax.Node) -> bool:
+    return isinstance(node, syntax.Range) and not node.start and not node.end
+
+
+def test(
+    cx: Context, node: syntax.Node, value: Object, scope: Scope, bound: list[Bound]
+) -> tuple[Value, Cover]:
+    """Whether the value matches. The pattern's names are added to `bound`."""
+    b = cx.b
+    cx.count(node.span)
+    if isinstance(node, syntax.Binding):
+        bound.append((node, value))
+        return test(cx, node.pattern, value, scope, bound) if node.pattern else (b.mask(True), Cover())
+    if isinstance(node, syntax.Path) and (node.name == "_" or is_binding(node, scope)):
+        bound += [(node, value)] * (node.name != "_")
+        return b.mask(True), Cover()
+    if isinstance(node, syntax.Either):
+        if names := names_in(node, scope):
+            raise error(Code.UNSUPPORTED, "names inside `|` patterns are not supported", names[0].span)
+        results = [test(cx, alternative, value, scope, bound) for alternative in node.alternatives]
+        return any_of(cx, (flag for flag, _ in results)), Cover(alternatives=[cover for _, cover in results])
+    if isinstance(node, syntax.Tuple | syntax.Array | syntax.Call):
+        return _test_group(cx, node, value, scope, bound)
+
+    # Names in a pattern are constants, never the variables around it.
+    constants = Scope(scope.namespace, scope.generics)
+    ends = [node.start, node.end] if isinstance(node, syntax.Range) else [node]
+    given = [cx.evaluate(end, constants) if end else None for end in ends]
+    for limit in given:
+        if limit is not None:
+            require_same_type(cx, value, None, limit, node.span)
+    if isinstance(value, Variant) and isinstance(given[0], Variant) and len(given) == 1:
+        position = ENUMS[value.enum].index(given[0].name)
+        return b.mask(value == given[0]), Cover(range(position, position + 1))
+    if isinstance(value, Group) and given == [NONE]:
+        return b.mask(not value.elements), Cover(range(1))
+    subject = cx.built(value)
+    if (
+        not isinstance(subject, Value)
+        or not subject.type.is_number
+        or subject.shape
+        or subject.dtype.is_float
+    ):
+        raise error(Code.BAD_OPERAND, f"cannot match a `{type_of(value)}` against this pattern", node.span)
+    numbers = [
+        constant_of_value(built, "a pattern", node.span) if isinstance(built, Value) else None
+        for built in (None if limit is None else cx.built(limit) for limit in given)
+    ]
+    is_exclusive = isinstance(node, syntax.Range) and not node.is_inclusive
+    low = subject.dtype.min if numbers[0] is None else int(numbers[0])
+    high = subject.dtype.max if numbers[-1] is None else int(numbers[-1]) - is_exclusive
+    if low > high or _is_rest(node):
+        raise error(Code.BAD_VALUE, "this range pattern is empty, or has no ends", node.span)
+    if low == high:
+        return b.apply(Opcode.EQ, subject, low), Cover(range(low, low + 1))
+    inside = b.all_of(b.apply(Opcode.GE, subject, low), b.apply(Opcode.LE, subject, high))
+    return inside, Cover(range(low, high + 1))
+
+
+def _test_group(
+    cx: Context,
+    node: syntax.Tuple | syntax.Array | syntax.Call,
+    value: Object,
+    scope: Scope,
+    bound: list[Bound],
+) -> tuple[Value, Cover]:
+    if isinstance(node, syntax.Call):
+        if not isinstance(node.callee, syntax.Path) or node.callee.segments[-1].name != "Some":
+            raise error(
+                Code.UNSUPPORTED, "of the patterns with fields, only `Some(..)` is supported", node.span
+            )
+        kind, parts = "Option", list(node.arguments)
+    else:
+        kind, parts = "tuple" if isinstance(node, syntax.Tuple) else "array", list(node.elements)
+    if kind == "Option" and value == NONE:
+        return cx.b.mask(False), Cover(range(1, 2))
+    elements = value.elements if isinstance(value, Group) and value.kind == kind else None
+    rest = next((index for index, part in enumerate(parts) if _is_rest(part)), None)
+    if rest is not None and elements is not None:
+        wildcard = syntax.Path(node.span, [syntax.Segment(node.span, "_")])
+        parts[rest : rest + 1] = [wildcard] * (len(elements) - len(parts) + 1)
+    if elements is None or len(parts) != len(elements):
+        label = f"the value is `{type_of(value)}`"
+        raise error(Code.TYPE_MISMATCH, "the pattern does not fit the value", node.span, label=label)
+    results = [test(cx, part, element, scope, bound) for part, element in zip(parts, elements, strict=True)]
+    cover = Cover(range(len(parts), len(parts) + 1), [cover for _, cover in results])
+    return cx.b.all_of(*(flag for flag, _ in results)), cover
+
+
+def uncovered(cx: Context, covers: Sequence[Cover], value: Object, node: syntax.Node) -> str | None:
+    """A value of this one's type that no pattern takes, if there is one."""
+    witness = _witness(cx, [[cover] for cover in covers], [value], node)
+    return witness[0] if witness else None
+
+
+def _witness(
+    cx: Context, rows: list[list[Cover]], values: list[Object], node: syntax.Node
+) -> list[str] | None:
+    if not rows:
+        return ["_"] * len(values)
+    if any(all(cover.cases is None and not cover.alternatives for cover in row) for row in rows):
+        return None
+    value, rest = values[0], values[1:]
+    plain, pending = [], list(rows)
+    while pending:
+        cx.count(node.span)
+        row = pending.pop()
+        pending += [[alternative, *row[1:]] for alternative in row[0].alternatives]
+        plain += [] if row[0].alternatives else [row]
+
+    ranges = [row[0].cases for row in plain if row[0].cases is not None]
+    domain = _cases_of(value) if ranges else range(1)
+    edges = sorted(
+        {domain.start, domain.stop, *(edge for cases in ranges for edge in (cases.start, cases.stop))}
+    )
+    for case, _ in pairwise(edges):
+        parts = (
+            list(value.elements)
+            if isinstance(value, Group) and case == len(value.elements) and ranges
+            else []
+        )
+        taken = [
+            (row[0].parts or [Cover()] * len(parts)) + row[1:]
+            for row in plain
+            if row[0].cases is None or case in row[0].cases
+        ]
+        if (witness := _witness(cx, taken, parts + rest, node)) is not None:
+            shown = _show_case(value, case, witness[: len(parts)]) if ranges else "_"
+            return [shown, *witness[len(parts) :]]
+    return None
+
+
+def _cases_of(value: Object) -> range:
+    if isinstance(value, Value | Loose):
+        return range(value.dtype.min, value.dtype.max + 1)
+    if isinstance(value, Group):
+        return range(2) if value.kind == "Option" else range(len(value.elements), len(value.elements) + 1)
+    assert isinstance(value, Variant)
+    return range(len(ENUMS[value.enum]))
+
+
+def _show_case(value: Object, case: int, parts: list[str]) -> str:
+    if isinstance(value, Variant):
+        return f"{value.enum}::{ENUMS[value.enum][case]}"
+    if isinstance(value, Group):
+        inner = ", ".join(parts)
+        return {"tuple": f"({inner})", "array": f"[{inner}]"}.get(value.kind, "Some(..)" if case else "None")
+    return str(bool(case)).lower() if isinstance(value, Value) and value.dtype is DType.BOOL else str(case)
+
+
+def bind(cx: Context, bound: Sequence[Bound], scope: Scope, origin: syntax.Node) -> None:
+    names: set[str] = set()
+    for node, value in bound:
+        if node.name in names:
+            raise error(Code.DUPLICATE_NAME, f"`{node.name}` is bound twice in one pattern", node.span)
+        names.add(node.name)
+        is_mutable = isinstance(node, syntax.Binding) and not node.pattern
+        variable = scope.variables[node.name] = cx.declare(node.name, node.span, is_mutable=is_mutable)
+        cx.write(variable, value, origin.span)
+        if isinstance(value, Value) and value.constant is None:
+            value.name = value.name or node.name
+
+
+def destructure(cx: Context, pattern: syntax.Node, value: Object, scope: Scope, origin: syntax.Node) -> None:
+    """Binds a pattern that must take every value, as that of a `let`, a `for` or a parameter."""
+    bound: list[Bound] = []
+    if isinstance(pattern, syntax.Path) and is_binding(pattern, scope):
+        bound.append((pattern, value))
+    elif missing := uncovered(cx, [test(cx, pattern, value, scope, bound)[1]], value, pattern):
+        help = (
+            f"`{pattern.name}` is a constant: choose another name" if isinstance(pattern, syntax.Path) else ""
+        )
+        raise error(Code.NOT_EXHAUSTIVE, f"this pattern does not cover `{missing}`", pattern.span, help=help)
+    bind(cx, bound, scope, origin)

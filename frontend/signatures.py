@@ -1,0 +1,93 @@
+"""A kernel's header and attributes, as the `Signature` that callers see."""
+
+from __future__ import annotations
+
+from ..ir.codes import Code
+from ..ir.diagnostics import error
+from ..ir.signature import ConstParam, DTypeParam, Param, Signature
+from . import syntax
+from .attributes import with_attributes
+from .context import Context, Scope
+from .expressions import const_argument
+from .names import resolve_type
+from .namespaces import Definition
+from .parser import header_of
+from .typecheck import BOUNDS
+from .values import TRITON, Ty
+
+
+def read_signature(cx: Context, kernel: Definition, name: str) -> Signature:
+    header, scope = header_of(kernel.item), Scope(kernel.namespace)
+    names = [(generic.name, generic.span) for generic in header.generics]
+    names += [
+        (_parameter_name(parameter, i), parameter.pattern.span)
+        for i, parameter in enumerate(header.parameters)
+    ]
+    seen: set[str] = set()
+    for own, span in names:
+        if own in seen:
+            raise error(Code.DUPLICATE_NAME, f"the kernel has two parameters named `{own}`", span)
+        seen.add(own)
+
+    dtypes, consts = [], []
+    for generic in header.generics:
+        if generic.const_type:
+            consts.append(_const_parameter(cx, generic, generic.const_type, Scope(kernel.namespace)))
+        elif "Triton" in generic.bounds or (generic.name == "T" and not generic.bounds):
+            scope.generics[generic.name] = TRITON
+        else:
+            dtypes.append(_dtype_parameter(generic))
+            scope.generics[generic.name] = Ty("?" + generic.name)
+
+    params = []
+    for index, parameter in enumerate(header.parameters):
+        assert parameter.type
+        type_ = resolve_type(cx, parameter.type, scope)
+        element = type_.arguments[0] if type_.name == "Pointer" else type_
+        if not (element.dtype or element.name.startswith("?")):
+            message = f"a kernel's parameter must be a scalar or a `T::Pointer`, not `{type_}`"
+            raise error(Code.BAD_SIGNATURE, message, parameter.type.span)
+        params.append(Param(_parameter_name(parameter, index), str(element), element is not type_))
+    if header.result and resolve_type(cx, header.result, scope) != Ty("tuple"):
+        help = "store the result through a pointer"
+        raise error(Code.BAD_SIGNATURE, "a kernel cannot return a value", header.result.span, help=help)
+    signature = Signature(name, tuple(params), tuple(dtypes), tuple(consts), kernel.item.doc.strip())
+    return with_attributes(cx, signature, kernel)
+
+
+def _parameter_name(parameter: syntax.Let, index: int) -> str:
+    pattern = parameter.pattern
+    if not isinstance(pattern, syntax.Path | syntax.Binding) or not pattern.name:
+        raise error(Code.BAD_SIGNATURE, "a kernel's parameter must be a plain name", pattern.span)
+    return f"_{index}" if pattern.name == "_" else pattern.name
+
+
+def _const_parameter(cx: Context, generic: syntax.Generic, written: syntax.Node, scope: Scope) -> ConstParam:
+    type_ = resolve_type(cx, written, scope)
+    if not type_.dtype or type_.dtype.is_float:
+        raise error(
+            Code.BAD_SIGNATURE, f"a const generic must be an integer or a `bool`, not `{type_}`", written.span
+        )
+    default = const_argument(cx, generic.default, type_, scope).value if generic.default else None
+    assert not isinstance(default, float)
+    return ConstParam(generic.name, type_.name, default)
+
+
+def _dtype_parameter(generic: syntax.Generic) -> DTypeParam:
+    bounds = [BOUNDS[bound] for bound in generic.bounds if bound in BOUNDS]
+    allowed = tuple(str(dtype) for dtype in BOUNDS["Dtype"] if all(dtype in bound for bound in bounds))
+    if not bounds or not allowed:
+        message = (
+            f"no dtype meets the bounds of `{generic.name}`" if bounds else f"`{generic.name}` needs a bound"
+        )
+        help = f"bound it by one of `Triton`, {', '.join(f'`{bound}`' for bound in BOUNDS)}"
+        raise error(Code.BAD_SIGNATURE, message, generic.span, help=help)
+    if generic.default:
+        help = "the dtype comes from the arguments, or from `-D`"
+        raise error(
+            Code.UNSUPPORTED,
+            "a default for a dtype parameter is not supported",
+            generic.default.span,
+            help=help,
+        )
+    return DTypeParam(generic.name, allowed)

@@ -1,0 +1,283 @@
+"""Blocks, `let`, assignment, `if`, `match` and jumps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..ir.codes import Code
+from ..ir.diagnostics import Label, Span, error
+from ..ir.errors import CompileError
+from ..ir.nodes import Value
+from . import patterns, syntax
+from .context import AlreadyReported, Context, Exit, Scope, Variable, lowers
+from .expressions import position_in
+from .flow import any_of, branch, jump, new_target, run_to, unless_jumped
+from .names import resolve_type
+from .namespaces import Namespace
+from .operators import apply_binary
+from .typecheck import condition_of, conform, mismatch, require_same_type
+from .values import UNIT, Group, Object, Ty
+
+_DEEPEST_SHARED_GUARD = 12
+"""Past this many regions, each statement after an early exit is guarded by itself, so that depth stays flat."""
+
+
+def value_span(node: syntax.Node) -> Span:
+    while isinstance(node, syntax.Block) and node.tail:
+        node = node.tail
+    return node.span
+
+
+def assigned_variables(cx: Context, nodes: Sequence[syntax.Node], scope: Scope) -> list[Variable]:
+    """The variables of the scope that the nodes may write."""
+    targets = [inner.target for node in nodes for inner in node.walk() if isinstance(inner, syntax.Assign)]
+    names = [inner.name for target in targets for inner in target.walk() if isinstance(inner, syntax.Path)]
+    variables = filter(None, map(scope.variable, dict.fromkeys(reversed(names))))
+    return [variable for variable in variables if variable.is_mutable or variable in cx.unset]
+
+
+@lowers(syntax.Block)
+def _block(cx: Context, node: syntax.Block, scope: Scope) -> Object:
+    target = new_target(cx, "the block's value", node.span) if node.label else None
+    inner = scope.child(Exit(node.label, target, None, True)) if target else scope.child()
+    if node.items:
+        inner.namespace = Namespace(scope.namespace, items=node.items)
+    if target:
+        return run_to(cx, target, lambda: _statements(cx, node, 0, inner), value_span(node))
+    return _statements(cx, node, 0, inner)
+
+
+def _statements(cx: Context, node: syntax.Block, start: int, scope: Scope) -> Object:
+    reads, has_failed = cx.reads, False
+    for index in range(start, len(node.statements) + 1):
+        if cx.jumps:
+            reads = cx.reads
+            if index < len(node.statements) and len(cx.journals) < _DEEPEST_SHARED_GUARD:
+                return unless_jumped(cx, lambda at=index: _statements(cx, node, at, scope), node.span)  # type: ignore[misc]
+        cx.reads = reads
+        statement = node.statements[index] if index < len(node.statements) else node.tail
+        if statement is None:
+            break
+        try:
+            value = (
+                cx.evaluate(statement, scope)
+                if not isinstance(statement, syntax.Let)
+                else _let(cx, statement, scope)
+            )
+            if statement is node.tail:
+                return value
+            conform(cx, value, Ty("tuple"), value_span(statement))
+        except (CompileError, AlreadyReported) as failure:
+            if isinstance(failure, CompileError):
+                cx.report(failure)
+            _poison(cx, statement, scope)
+            # The statement might have jumped, and then the block would have had no need of a value.
+            has_failed |= statement is node.tail or any(isinstance(n, syntax.Jump) for n in statement.walk())
+    if has_failed:
+        raise AlreadyReported
+    return UNIT
+
+
+def _poison(cx: Context, statement: syntax.Node, scope: Scope) -> None:
+    """Keeps one error from causing more in the statements after it."""
+    for variable in assigned_variables(cx, [statement], scope):
+        variable.is_poisoned |= variable in cx.unset
+    if isinstance(statement, syntax.Let):
+        for name in patterns.names_in(statement.pattern, scope):
+            variable = scope.variables[name.name] = cx.declare(name.name, name.span, is_mutable=True)
+            variable.is_poisoned = True
+
+
+def _let(cx: Context, node: syntax.Let, scope: Scope) -> Object:
+    declared = resolve_type(cx, node.type, scope) if node.type else None
+    if node.value is None:
+        _declare_unset(cx, node.pattern, declared, scope)
+        return UNIT
+    value = cx.evaluate(node.value, scope)
+    if declared and node.type:
+        value = conform(
+            cx, value, declared, value_span(node.value), Label(node.type.span, "expected due to this")
+        )
+    patterns.destructure(cx, node.pattern, value, scope, node.value)
+    return UNIT
+
+
+def _declare_unset(cx: Context, pattern: syntax.Node, declared: Ty | None, scope: Scope) -> None:
+    if isinstance(pattern, syntax.Tuple):
+        if declared and (declared.name, len(declared.arguments)) != ("tuple", len(pattern.elements)):
+            raise error(Code.TYPE_MISMATCH, f"the pattern does not fit `{declared}`", pattern.span)
+        for index, element in enumerate(pattern.elements):
+            _declare_unset(cx, element, declared.arguments[index] if declared else None, scope)
+        return
+    for name in patterns.names_in(pattern, scope):
+        variable = cx.declare(name.name, name.span, is_mutable=isinstance(name, syntax.Binding))
+        scope.variables[name.name], variable.declared = variable, declared
+        cx.unset |= {variable}
+
+
+@lowers(syntax.Discard)
+def _discard(cx: Context, node: syntax.Discard, scope: Scope) -> Object:
+    cx.evaluate(node.value, scope)
+    return UNIT
+
+
+@lowers(syntax.Assign)
+def _assign(cx: Context, node: syntax.Assign, scope: Scope) -> Object:
+    value = cx.evaluate(node.value, scope)
+
+    def assign() -> Object:
+        new = (
+            apply_binary(cx, node.operator, cx.evaluate(node.target, scope), value, node)
+            if node.operator
+            else value
+        )
+        _store(cx, node.target, new, node.span if node.operator else value_span(node.value), scope)
+        return UNIT
+
+    return unless_jumped(cx, assign, node.span)
+
+
+def _store(cx: Context, place: syntax.Node, value: Object, origin: Span, scope: Scope) -> None:
+    if isinstance(place, syntax.Tuple | syntax.Array):
+        kind = "tuple" if isinstance(place, syntax.Tuple) else "array"
+        if not isinstance(value, Group) or (value.kind, len(value.elements)) != (kind, len(place.elements)):
+            raise mismatch(Ty(kind, (Ty("_"),) * len(place.elements)), value, origin)
+        for part, element in zip(place.elements, value.elements, strict=True):
+            _store(cx, part, element, origin, scope)
+    elif isinstance(place, syntax.Index):
+        base, index = position_in(cx, cx.evaluate(place.base, scope), place, scope)
+        require_same_type(cx, base.elements[index], None, value, origin)
+        elements = (*base.elements[:index], value, *base.elements[index + 1 :])
+        _store(cx, place.base, Group(base.kind, elements), origin, scope)
+    elif isinstance(place, syntax.Path) and (variable := scope.variable(place.name)):
+        _store_variable(cx, variable, place.span, value, origin)
+    elif not (isinstance(place, syntax.Path) and place.name == "_"):
+        if isinstance(place, syntax.Path):
+            cx.evaluate(place, scope)
+        help = "write through a pointer with `T::store`" if isinstance(place, syntax.Unary) else ""
+        raise error(Code.IMMUTABLE, "only a variable can be assigned to", place.span, help=help)
+
+
+def _store_variable(cx: Context, variable: Variable, span: Span, value: Object, origin: Span) -> None:
+    if variable.is_poisoned:
+        return
+    if not variable.is_mutable and variable not in cx.unset:
+        raise error(
+            Code.IMMUTABLE,
+            f"cannot assign twice to immutable variable `{variable.name}`",
+            span,
+            secondary=[Label(variable.span, "declared here")],
+            help=f"declare it as `mut {variable.name}`",
+        )
+    if variable.declared:
+        value = conform(cx, value, variable.declared, origin)
+    if variable.value is not None:
+        require_same_type(cx, variable.value, variable.origin, value, origin)
+    cx.write(variable, value, origin)
+    if variable in cx.unset:
+        cx.unset -= {variable}
+
+
+@lowers(syntax.If)
+def _if(cx: Context, node: syntax.If, scope: Scope) -> Object:
+    try:
+        condition = condition_of(cx, cx.evaluate(node.condition, scope), node.condition.span)
+    except CompileError as failure:
+        cx.report(failure)
+        raise AlreadyReported from None
+
+    def then() -> Object:
+        value = cx.evaluate(node.then, scope)
+        if node.otherwise is None and value != UNIT:
+            raise mismatch(
+                Ty("tuple"), value, value_span(node.then), Label(node.span, "this `if` has no `else`")
+            )
+        return value
+
+    def otherwise() -> Object:
+        return cx.evaluate(node.otherwise, scope) if node.otherwise else UNIT
+
+    spans = value_span(node.then), value_span(node.otherwise or node)
+    return unless_jumped(cx, lambda: branch(cx, condition, then, otherwise, spans), node.span)
+
+
+class _Arm(NamedTuple):
+    node: syntax.Arm
+    matches: Value
+    bound: list[patterns.Bound]
+
+
+@lowers(syntax.Match)
+def _match(cx: Context, node: syntax.Match, scope: Scope) -> Object:
+    subject = cx.evaluate(node.subject, scope)
+    arms, covers = [], []
+    for arm in node.arms:
+        bound: list[patterns.Bound] = []
+        matches, cover = patterns.test(cx, arm.pattern, subject, scope, bound)
+        arms += [_Arm(arm, matches, bound)] if matches.constant is not False else []
+        covers += [] if arm.guard else [cover]
+    if missing := patterns.uncovered(cx, covers, subject, node):
+        message = f"the patterns do not cover `{missing}`"
+        raise error(Code.NOT_EXHAUSTIVE, message, node.subject.span, help="add an arm for it, or `_ => ..`")
+    # The arms are exhaustive, so the last one without a guard takes whatever reaches it.
+    while arms[-1].node.guard:
+        arms.pop()
+    return unless_jumped(cx, lambda: _choose(cx, arms, scope), node.span)
+
+
+def _choose(cx: Context, arms: list[_Arm], scope: Scope) -> Object:
+    first = arms[0]
+    # Halving keeps a long `match` shallow. A guard may fail, so an arm that has one is tried alone.
+    count = max(
+        1, next((i for i, arm in enumerate(arms[: len(arms) // 2]) if arm.node.guard), len(arms) // 2)
+    )
+    spans = value_span(first.node.body), value_span(arms[min(count, len(arms) - 1)].node.body)
+
+    def rest() -> Object:
+        return _choose(cx, arms[count:], scope)
+
+    if count > 1:
+        matches = any_of(cx, (arm.matches for arm in arms[:count]))
+        return branch(cx, matches, lambda: _choose(cx, arms[:count], scope), rest, spans)
+    inner, guard = scope.child(), first.node.guard
+    patterns.bind(cx, first.bound, inner, first.node.pattern)
+    if len(arms) == 1:
+        return cx.evaluate(first.node.body, inner)
+    matches = first.matches
+    if guard:
+        passes = branch(
+            cx,
+            matches,
+            lambda: condition_of(cx, cx.evaluate(guard, inner), guard.span),
+            lambda: cx.b.mask(False),
+            spans,
+        )
+        matches = condition_of(cx, passes, guard.span)
+    return unless_jumped(
+        cx, lambda: branch(cx, matches, lambda: cx.evaluate(first.node.body, inner), rest, spans), spans[0]
+    )
+
+
+@lowers(syntax.Jump)
+def _jump(cx: Context, node: syntax.Jump, scope: Scope) -> Object:
+    value = cx.evaluate(node.value, scope) if node.value else UNIT
+    span = value_span(node.value or node)
+    if node.keyword == "return":
+        if scope.returns is None:
+            raise error(Code.MISPLACED_JUMP, "`return` outside of a function", node.span)
+        assert scope.returns.result.declared
+        return jump(cx, scope.returns, conform(cx, value, scope.returns.result.declared, span), span)
+
+    found = next((e for e in reversed(scope.exits) if e.label == node.label or not node.label), None)
+    if node.label and not found:
+        raise error(Code.UNKNOWN_NAME, f"cannot find label `{node.label}`", node.span)
+    if not found or (not found.next_iteration and (node.keyword == "continue" or not node.label)):
+        message = f"this `{node.keyword}` is not directly inside a loop"
+        raise error(Code.MISPLACED_JUMP, message, node.span)
+    if node.value and (node.keyword == "continue" or not found.takes_value):
+        message = "only a `break` from a `loop` or a labelled block can carry a value"
+        raise error(Code.MISPLACED_JUMP, message, node.span)
+    target = found.next_iteration if node.keyword == "continue" else found.after
+    assert target
+    return jump(cx, target, value, span)

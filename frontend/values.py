@@ -1,0 +1,214 @@
+"""What an expression can evaluate to: an IR value, or a compile-time structure that may hold some."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from ..ir.builder import Builder
+from ..ir.nodes import Value
+from ..ir.opcodes import Opcode
+from ..ir.types import DType, Kind, Shape, Type
+from . import syntax
+from .inference import OpenType
+from .literals import number_for
+from .namespaces import Definition
+
+ENUMS = {
+    "Axis": ("X", "Y", "Z"),
+    "PaddingOption": ("Zero", "Nan"),
+    "InputPrecision": ("TF32", "TF32x3", "IEEE"),
+    "CacheModifier": ("Ca", "Cg", "Cv", "Wb", "Cs"),
+    "EvictionPolicy": ("EvictFirst", "EvictLast", "NoEvict"),
+    "FpDowncastRounding": ("Rtne", "Rtz"),
+    "MemSem": ("Relaxed", "Acquire", "Release", "AcqRel"),
+    "MemScope": ("Cta", "Gpu", "Sys"),
+    "DotFormat": ("E4M3", "E5M2", "E2M1x2", "E2M1x4", "BF16x2", "Int8", "UInt8"),
+}
+
+
+class Ty(NamedTuple):
+    """A type as the source writes it, so without a shape. A name like `?E` is a generic yet to be inferred."""
+
+    name: str
+    arguments: tuple[Ty, ...] = ()
+
+    @property
+    def dtype(self) -> DType | None:
+        return _DTYPES.get(self.name)
+
+    def __str__(self) -> str:
+        inner = ", ".join(map(str, self.arguments))
+        if self.name in _BRACKETS:
+            return inner.join(_BRACKETS[self.name])
+        return f"{self.name}<{inner}>" if inner else self.name.removeprefix("?")
+
+
+_DTYPES = {str(dtype): dtype for dtype in DType}
+_BRACKETS = {"tuple": ("(", ")"), "array": ("&[", "]")}
+ANY = Ty("_")
+TRITON = Ty("Triton")
+
+
+def scalar_type(dtype: DType) -> Ty:
+    return Ty(dtype.value)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Loose:
+    """A number whose type is still open."""
+
+    type: OpenType
+    content: Value | syntax.Literal
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.root.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.content.shape if isinstance(self.content, Value) else ()
+
+    def build(self, b: Builder) -> Value:
+        """The value in the type that it has so far."""
+        root = self.type.root
+        root.is_built = True
+        if isinstance(self.content, Value):
+            return b.cast(self.content, root.dtype)
+        return b.const(number_for(self.content, root.dtype), Type(root.dtype))
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """A tuple, an array, or an `Option`, which has one element or none."""
+
+    kind: str
+    elements: tuple[Any, ...] = ()
+
+
+UNIT = Group("tuple")
+NONE = Group("Option")
+
+
+@dataclass(frozen=True, slots=True)
+class Variant:
+    enum: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Helper:
+    """A function that was named, with the generic arguments that were written."""
+
+    definition: Definition
+    generics: tuple[Any, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Steps:
+    """A range, with the iterator methods that were applied to it: a step, or None for `rev`."""
+
+    start: Value | Loose
+    end: Value | Loose
+    is_inclusive: bool
+    adapters: tuple[Value | None, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class View:
+    """A tensor descriptor, or a block pointer if it has offsets. Only its parts pass through control flow."""
+
+    base: Value
+    shape: tuple[Value, ...]
+    strides: tuple[Value, ...]
+    offsets: tuple[Value, ...]
+    block: Shape
+    pad_nan: bool = False
+    handle: Value | None = None
+
+    @property
+    def parts(self) -> list[Value]:
+        return [self.base, *self.shape, *self.strides, *self.offsets]
+
+    @property
+    def noun(self) -> str:
+        return "block pointer" if self.offsets else "descriptor"
+
+    def with_parts(self, parts: list[Value]) -> View:
+        if parts == self.parts:
+            return self
+        base, rest, rank = parts[0], tuple(parts[1:]), len(self.block)
+        return View(base, rest[:rank], rest[rank : 2 * rank], rest[2 * rank :], self.block, self.pad_nan)
+
+    def with_handle(self, b: Builder) -> View:
+        if self.offsets or self.handle:
+            return self
+        type_ = Type(self.base.dtype, self.block, Kind.DESCRIPTOR)
+        return replace(self, handle=b.one(Opcode.DESCRIPTOR, self.parts, type_, pad_nan=self.pad_nan or None))
+
+
+Object = Value | Loose | Group | Variant | Helper | Steps | View | str
+
+
+def element_type(value: Value) -> Ty:
+    return Ty("Pointer", (scalar_type(value.dtype),)) if value.type.is_pointer else scalar_type(value.dtype)
+
+
+def type_of(value: Object) -> Ty:
+    match value:
+        case Value() | Loose():
+            element = element_type(value) if isinstance(value, Value) else Ty(str(value.type.root))
+            return Ty("Tensor", (element,)) if value.shape else element
+        case Group(kind="tuple"):
+            return Ty("tuple", tuple(map(type_of, value.elements)))
+        case Group():
+            return Ty(value.kind, (type_of(value.elements[0]) if value.elements else ANY,))
+        case Variant():
+            return Ty(value.enum)
+        case View():
+            return Ty("BlockPointer" if value.offsets else "Descriptor", (scalar_type(value.base.dtype),))
+        case Steps():
+            return Ty("Range", (type_of(value.start),))
+    return Ty("&str" if isinstance(value, str) else "fn")
+
+
+def show_shape(shape: Shape) -> str:
+    return str(list(shape))
+
+
+def leaves(value: Object, b: Builder) -> list[Value]:
+    """The IR values inside, in the order that `with_leaves` takes them."""
+    match value:
+        case Value():
+            return [value]
+        case Loose():
+            return [value.build(b)]
+        case Group():
+            return [leaf for element in value.elements for leaf in leaves(element, b)]
+        case View():
+            return value.parts
+        case Steps():
+            return [*leaves(value.start, b), *leaves(value.end, b), *filter(None, value.adapters)]
+    return []
+
+
+def with_leaves(value: Any, new: Iterator[Value], b: Builder) -> Any:
+    """The same structure around other IR values."""
+    match value:
+        case Value():
+            return next(new)
+        case Loose():
+            return Loose(value.type, next(new))
+        case Group():
+            return Group(value.kind, tuple([with_leaves(element, new, b) for element in value.elements]))
+        case View():
+            return value.with_parts([next(new) for _ in value.parts]).with_handle(b)
+        case Steps():
+            start, end = with_leaves(value.start, new, b), with_leaves(value.end, new, b)
+            return Steps(start, end, value.is_inclusive, tuple([s and next(new) for s in value.adapters]))
+    return value
+
+
+def count_values(value: Object) -> int:
+    return 1 + sum(map(count_values, value.elements)) if isinstance(value, Group) else 1
