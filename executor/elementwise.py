@@ -42,7 +42,8 @@ def divide(a: Array, b: Array) -> Array:
 def ceiling_divide(a: Array, b: Array) -> Array:
     _check_division(a, b)
     floor, rest = np.divmod(a, b)
-    return np.add(floor, rest != 0)
+    ceiling: Array = floor + (rest != 0)
+    return ceiling
 
 
 def remainder(a: Array, b: Array) -> Array:
@@ -57,12 +58,14 @@ def multiply_high(a: Array, b: Array) -> Array:
     low = 0xFFFFFFFF
     first = (a >> 32) * (b & low) + ((a & low) * (b & low) >> 32)
     second = (a & low) * (b >> 32) + (first & low)
-    return np.add((a >> 32) * (b >> 32), (first >> 32) + (second >> 32))
+    high: Array = (a >> 32) * (b >> 32) + (first >> 32) + (second >> 32)
+    return high
 
 
 def power(base: Array, exponent: Array) -> Array:
     # Given one exponent for all lanes, NumPy turns 0.5 into a square root, which differs at -inf and -0.0.
-    return np.power(*(array.copy() for array in np.broadcast_arrays(base, exponent)))
+    base, exponent = np.broadcast_arrays(base, exponent)
+    return np.power(base, exponent.copy())
 
 
 def _extreme(pick: np.ufunc, tie_bits: np.ufunc) -> Callable[[Array, Array], Array]:
@@ -80,12 +83,16 @@ minimum = _extreme(np.minimum, np.bitwise_or)
 maximum = _extreme(np.maximum, np.bitwise_and)
 
 
+def _masked(count: Array) -> Array:
+    return count & 8 * count.itemsize - 1
+
+
 def shift_left(a: Array, count: Array) -> Array:
-    return np.left_shift(a, count & 8 * a.itemsize - 1)
+    return np.left_shift(a, _masked(count))
 
 
 def shift_right(a: Array, count: Array) -> Array:
-    return np.right_shift(a, count & 8 * a.itemsize - 1)
+    return np.right_shift(a, _masked(count))
 
 
 def erf(x: Array) -> Array:
@@ -116,7 +123,11 @@ def fused_multiply_add(a: Array, b: Array, c: Array) -> Array:
 def select(batch: Batch, op: Op, condition: Array, a: Datum, b: Datum) -> Datum:
     if condition.size == 1:
         return a if condition.item() else b
-    return each_array(lambda x, y: x if x is y else np.where(condition, x, y), a, b)
+
+    def chosen(x: Array, y: Array) -> Array:
+        return x if x is y else np.where(condition, x, y)
+
+    return each_array(chosen, a, b)
 
 
 def cast(batch: Batch, op: Op, array: Array) -> Array:

@@ -125,7 +125,8 @@ def test_overflow_that_wraps_back_into_the_tensor_is_reported():
 
     execute(kernel, 2, x=ints(4), pitch=2**30)
     assert report(kernel, 2, x=ints(4), pitch=2**30) == (
-        "integer overflow reaches the address of a load, which goes to element 2 of `x`, in program (1, 0, 0) of `k`\n"
+        "integer overflow reaches the address of a load, which goes to element 2 of `x`, "
+        "in program (1, 0, 0) of `k`\n"
         "  --> src/k.rs:3:5\n"
         "   | third line\n"
         "note: this `mul` overflowed i32\n"
