@@ -15,7 +15,7 @@ from ..ir.nodes import Block, Number, Value
 from ..ir.opcodes import Opcode
 from ..ir.signature import Bindings
 from ..ir.types import MAX_ELEMENTS, DType, Shape, Type, is_power_of_two
-from .inference import Family, Inference, OpenType
+from .inference import Decisions, Family, Inference, OpenType
 from .items import Item
 from .limits import MAX_ERRORS, MAX_EXPRESSIONS, MAX_NESTING, MAX_OPS, MAX_RANK, too_deep
 from .namespaces import Namespace
@@ -143,9 +143,7 @@ def lowers(kind: type[Node]) -> Callable[[_R], _R]:
 
 
 class Context:
-    def __init__(
-        self, bindings: Bindings, stand_ins: frozenset[str], decisions: dict[Hashable, DType]
-    ) -> None:
+    def __init__(self, bindings: Bindings, stand_ins: frozenset[str], decisions: Decisions) -> None:
         """`stand_ins` names the bindings that `check` made up for consts that it was not given."""
         self.b: Builder = _BoundedBuilder(Block())
         self.parameters = self.b.block.args
@@ -179,7 +177,7 @@ class Context:
         if self.jumps:
             return RULES[Guarded](self, Guarded(node.span, node), scope)
         self.count(node.span)
-        if self._depth > 2 * MAX_NESTING or len(self.journals) > MAX_NESTING:
+        if self._depth > 3 * MAX_NESTING or len(self.journals) > MAX_NESTING:
             raise too_deep(node.span)
         outer, self.b.span = self.b.span, node.span
         self._depth += 1

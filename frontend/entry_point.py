@@ -1,8 +1,9 @@
-"""Reads the file that teenygrad gives its compiler: a prelude, one kernel, and an entry point that calls it."""
+"""Reads what teenygrad gives its compiler: a prelude, one kernel, and an entry point that calls it."""
 
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 from ..ir.codes import Code
 from ..ir.diagnostics import error
@@ -13,7 +14,6 @@ from .context import ConstArgument, Context, Scope
 from .instantiate import instantiate, run_checked
 from .items import Item
 from .module import read_module, signature_of, with_defaults
-from .namespaces import Namespace
 from .parser import header_of, parse
 from .values import TRITON, Helper
 
@@ -33,22 +33,18 @@ def read_entry_point(path: Path) -> Function:
 
     def read_bindings(cx: Context) -> Bindings:
         # The entry point names its ops type through the prelude, which is never parsed.
-        helper = cx.evaluate(callee, Scope(Namespace(root), {"LlvmTriton": TRITON}))
+        helper = cx.evaluate(callee, Scope(root, {"LlvmTriton": TRITON}))
         generics = header_of(kernel.item).generics
         if not isinstance(helper, Helper) or len(helper.generics) != len(generics):
             raise error(Code.MISSING_CONST, "the entry point must name every generic argument", callee.span)
-        return {
-            generic.name: _binding(given.value) if isinstance(given, ConstArgument) else str(given)
-            for generic, given in zip(generics, helper.generics, strict=True)
-        }
+        values: list[Any] = [
+            given.value if isinstance(given, ConstArgument) else str(given) for given in helper.generics
+        ]
+        return dict(zip((generic.name for generic in generics), values, strict=True))
 
     signature = signature_of(kernel, entry.name)
     bindings = run_checked(read_bindings, callee.span, {}) or {}
     return instantiate(kernel, signature, with_defaults(kernel, signature, bindings))
-
-
-def _binding(number: float) -> int:
-    return number if isinstance(number, int) else int(number)
 
 
 def _callee(entry: Item, kernel_name: str) -> syntax.Path:

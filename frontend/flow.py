@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
-from typing import NoReturn
+from functools import partial, reduce
+from typing import NamedTuple, NoReturn
 
 from ..ir.diagnostics import Span
 from ..ir.nodes import Block, Value
@@ -21,6 +21,7 @@ from .typecheck import require_same_form, require_same_type
 from .values import UNIT, Object, leaves, with_leaves
 
 Action = Callable[[], Object]
+_LONGEST_NESTED_CHAIN = 8
 
 
 @dataclass
@@ -86,6 +87,7 @@ def branch(
     for variable in variables:
         # The side that wrote it comes last, where the error points.
         states = [side.state_of(variable) for side in sorted(sides, key=lambda side: variable in side.writes)]
+        cx.reads |= variable.reads
         _check_meeting(cx, variable.name, *states)
         origins.append(states[1][1] or states[0][1])
         rows.append([side.state_of(variable)[0] for side in sides])
@@ -212,6 +214,38 @@ def run_to(cx: Context, target: Target, action: Action, span: Span) -> Object:
     return land(cx, target)
 
 
+class Case(NamedTuple):
+    test: Callable[[], Value]
+    action: Action
+    span: Span
+    """Where the action's value comes from."""
+
+
+def first_that_holds(cx: Context, cases: Sequence[Case], otherwise: Action, span: Span) -> Object:
+    """An `else if` chain, or the arms of a `match`."""
+    if not cases:
+        return otherwise()
+    if len(cases) <= _LONGEST_NESTED_CHAIN:
+        first, rest = cases[0], cases[1:]
+        condition, spans = first.test(), (first.span, rest[0].span if rest else span)
+        others = partial(first_that_holds, cx, rest, otherwise, span)
+        return unless_jumped(cx, partial(branch, cx, condition, first.action, others, spans), span)
+
+    # Each case jumps to the end instead, so that a long chain is no deeper than a short one.
+    end = new_target(cx, "the value of a run-time branch", span)
+
+    def attempt(case: Case) -> Object:
+        leaving = case._replace(action=lambda: jump(cx, end, case.action(), case.span))
+        return first_that_holds(cx, [leaving], lambda: UNIT, span)
+
+    def attempt_all() -> Object:
+        for case in cases:
+            unless_jumped(cx, partial(attempt, case), span)
+        return unless_jumped(cx, otherwise, span)
+
+    return run_to(cx, end, attempt_all, span)
+
+
 def build_loop(
     cx: Context,
     assigned: Sequence[Variable],
@@ -238,6 +272,7 @@ def build_loop(
 
     body = build_region(cx, Block(), iterate)
     for variable in body.writes:
+        cx.reads |= variable.reads
         _check_meeting(cx, variable.name, (variable.value, variable.origin), body.writes[variable])
     with b.inside(body.block):
         finals = {v: leaves(value, b) for v, (value, _) in body.writes.items() if value is not None}

@@ -27,7 +27,7 @@ class Generics:
             self.types[name], self._sources[name] = type_, span
 
     def learn(self, value: Object, declared: Ty, span: Span) -> None:
-        """Takes what an argument says of the generics in its parameter's type. `conform` finds the conflicts."""
+        """Takes what an argument says of the generics in its parameter's type. `conform` finds conflicts."""
         name = declared.name[1:]
         if declared.name.startswith("?"):
             if not isinstance(value, Loose):

@@ -94,6 +94,8 @@ class _Widener(Rewriter):
             return self._wide[old]
         if stretch := old.made_by(Opcode.BROADCAST):
             return self.b.broadcast(self._widened(stretch.operands[0]), old.shape)
+        if expansion := old.made_by(Opcode.EXPAND_DIMS):
+            return self.b.expand_dims(self._widened(expansion.operands[0]), expansion.attrs["axis"])
         # The f32 result of a sum or a dot joins the total without being rounded on the way.
         if (cast := old.made_by(Opcode.CAST)) and not cast.attrs and cast.operands[0].dtype is DType.F32:
             source = cast.operands[0]

@@ -13,6 +13,8 @@ from typing import Literal
 from ..ir.types import DType
 
 Family = Literal["integer", "float", "any"]
+Decisions = dict[Hashable, tuple[DType, bool]]
+"""The type at each place, and whether a use demanded it. If none did, it is only a better default."""
 
 
 @dataclass(eq=False, slots=True)
@@ -44,15 +46,14 @@ class OpenType:
 
 
 class Inference:
-    def __init__(self, decisions: dict[Hashable, DType]) -> None:
+    def __init__(self, decisions: Decisions) -> None:
         self._earlier = decisions
         self._opened: list[tuple[Hashable, OpenType]] = []
         self._guessed_wrong = False
 
     def open(self, place: Hashable, family: Family, default: DType) -> OpenType:
         """The type at a place in the inlined source."""
-        known = self._earlier.get(place)
-        opened = OpenType(family, known or default, is_decided=known is not None)
+        opened = OpenType(family, *self._earlier.get(place, (default, False)))
         self._opened.append((place, opened))
         return opened
 
@@ -70,19 +71,19 @@ class Inference:
         a, b = first.root, second.root
         if a is b:
             return True
+        # The more definite one stays.
         if b.is_decided or (not a.is_decided and a.family == "any"):
             a, b = b, a
         if not b.admits(a.dtype):
             return False
-        # Here `a` is the more definite. A different default for `b` settles both, to be built again.
-        if b.dtype is not a.dtype and b.is_built:
-            self._guessed_wrong = True
+        self._guessed_wrong |= b.is_built and b.dtype is not a.dtype
         a.is_built |= b.is_built
         b.merged_into = a
         return True
 
-    def revised_decisions(self) -> dict[Hashable, DType] | None:
+    def revised_decisions(self) -> Decisions | None:
         """What to lower again with. None if every guess held."""
         if not self._guessed_wrong:
             return None
-        return {place: opened.root.dtype for place, opened in self._opened} | self._earlier
+        found = {place: (opened.root.dtype, opened.root.is_decided) for place, opened in self._opened}
+        return self._earlier | found

@@ -7,8 +7,9 @@ import sys
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
+from ..ir.codes import Code
+from ..ir.diagnostics import Diagnostic, Span, error
 from ..ir.errors import CompileError
-from ..ir.diagnostics import Diagnostic, Span
 from ..ir.nodes import Function, Value
 from ..ir.rewrite import remove_dead_code
 from ..ir.signature import Bindings, Signature
@@ -18,7 +19,8 @@ from . import loops as loops  # Importing it registers its rules.
 from .calls import run_function
 from .context import Abandoned, AlreadyReported, ConstArgument, Context, Diverged, Scope
 from .half_sums import widen_half_sums
-from .limits import MAX_ERRORS, too_deep
+from .inference import Decisions
+from .limits import MAX_ERRORS, MAX_INFERENCE_ROUNDS, too_deep
 from .namespaces import Definition
 from .parser import body_of, header_of
 from .values import TRITON, Ty
@@ -33,8 +35,8 @@ def run_checked(
 
     None means that an error was held back, since a stand-in may have caused it.
     """
-    decisions: dict[Hashable, DType] | None = {}
-    while decisions is not None:
+    decisions: Decisions = {}
+    for _ in range(MAX_INFERENCE_ROUNDS):
         cx, result = Context(bindings, stand_ins, decisions), None
         try:
             result = action(cx)
@@ -42,10 +44,17 @@ def run_checked(
             cx.errors += failure.diagnostics
         except (AlreadyReported, Abandoned):
             pass
+        except Diverged:
+            raise error(Code.NOT_CONSTANT, "a constant's value is a loop that never ends", span) from None
         except RecursionError:
             # The limits are each within Python's stack, but not all of them at once.
             raise too_deep(span) from None
-        decisions = cx.inference.revised_decisions()
+        if (revised := cx.inference.revised_decisions()) is None:
+            break
+        decisions = revised
+    else:
+        message = f"the literals' types are not settled within the limit of {MAX_INFERENCE_ROUNDS} rounds"
+        raise error(Code.LIMIT, message, span, help="give them suffixes, as in `1.0_f32`")
     for check in cx.late_checks:
         try:
             check()
@@ -72,7 +81,7 @@ def lower_kernel(cx: Context, kernel: Definition, signature: Signature) -> Conte
     for const in signature.consts:
         scope.generics[const.name] = ConstArgument(int(cx.bindings[const.name]), DType(const.dtype))
     for param in signature.params:
-        dtype = DType(cx.bindings.get(param.dtype, param.dtype))
+        dtype = DType(str(cx.bindings.get(param.dtype, param.dtype)))
         cx.parameters.append(Value(pointer_to(dtype) if param.is_pointer else Type(dtype), name=param.name))
 
     cx.b.span, cx.calls = header.span, ((kernel.item, header.span),)

@@ -170,7 +170,7 @@ def imports_of(item: Item) -> Iterator[tuple[str, tuple[str, ...]]]:
 
 
 def where_bounds(item: Item) -> Iterator[tuple[str, str]]:
-    """The `(parameter, trait)` pairs of a function's `where` clause. Its other predicates only serve rustc."""
+    """The `(parameter, trait)` pairs of a function's `where` clause. The rest of it only serves rustc."""
     file, start = item.file, item.find("where")
     if start is None:
         return

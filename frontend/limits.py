@@ -8,7 +8,7 @@ from ..ir.errors import CompileError
 
 MAX_FILE_BYTES = 2**21
 MAX_FILES = 256
-MAX_NESTING = 64
+MAX_NESTING = 48
 """Of brackets, of branches and loops, and of helper calls. The passes recurse on the regions."""
 MAX_EXPRESSIONS = 100_000
 """In one kernel, once its helpers are inlined."""
@@ -16,6 +16,7 @@ MAX_OPS = 50_000
 MAX_AGGREGATE = 1024
 """Values in one tuple or array, nested ones included."""
 MAX_RANK = 8
+MAX_INFERENCE_ROUNDS = 8
 MAX_ERRORS = 20
 
 

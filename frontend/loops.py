@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from ..ir.builder import Builder
 from ..ir.codes import Code
@@ -12,7 +13,7 @@ from ..ir.opcodes import Opcode
 from ..ir.types import I64, DType
 from . import syntax
 from .context import Context, Exit, Scope, Target, lowers
-from .flow import branch, build_loop, jump, land, new_target, run_to, unless_jumped
+from .flow import Case, build_loop, first_that_holds, jump, land, new_target, run_to, unless_jumped
 from .patterns import destructure
 from .statements import assigned_variables, value_span
 from .typecheck import condition_of, conform
@@ -78,7 +79,8 @@ def _iteration(cx: Context, node: syntax.Loop, item: Object | None, after: Targe
         destructure(cx, node.pattern, item, inner, node.pattern)
 
     def body() -> Object:
-        return conform(cx, cx.evaluate(node.body, inner), Ty("tuple"), value_span(node.body))  # type: ignore[no-any-return]
+        conform(cx, cx.evaluate(node.body, inner), Ty("tuple"), value_span(node.body))
+        return UNIT
 
     return run_to(cx, end, body, node.span)
 
@@ -113,10 +115,8 @@ def _loop(cx: Context, node: syntax.Loop, scope: Scope) -> Object:
         return _finish(cx, after)
 
     def test_then_body(_: Value | None) -> Object:
-        goes_on, spans = condition(), (head.span, head.span)
-        return unless_jumped(
-            cx, lambda: branch(cx, goes_on, body, lambda: jump(cx, after, UNIT, head.span), spans), head.span
-        )
+        leave = partial(jump, cx, after, UNIT, head.span)
+        return first_that_holds(cx, [Case(condition, body, head.span)], leave, head.span)
 
     build_loop(cx, assigned, test_then_body)
     return land(cx, after)
@@ -128,7 +128,7 @@ def _for(cx: Context, node: syntax.Loop, source: Object, after: Target, scope: S
 
         def unrolled() -> Object:
             for element in source.elements:
-                unless_jumped(cx, lambda item=element: _iteration(cx, node, item, after, scope), node.span)  # type: ignore[misc]
+                unless_jumped(cx, partial(_iteration, cx, node, element, after, scope), node.span)
             return UNIT
 
         return run_to(cx, after, unrolled, node.span)

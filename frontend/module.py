@@ -68,7 +68,7 @@ class Module:
                 Code.MISSING_CONST,
                 f"`{name}` needs a value for {', '.join(f'`{const}`' for const in missing)}",
                 _generic_span(kernel, missing[0]),
-                help=f"give it with `-D {missing[0]}=..` or as a launch keyword, or write a default in the source",
+                help=f"give it as `-D {missing[0]}=..` or as a launch keyword, or write a default for it",
             )
         return instantiate(kernel, signature, given)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -89,9 +90,8 @@ def _constants_of(dtype: DType) -> dict[str, ConstArgument]:
     return {name: ConstArgument(number, dtype) for name, number in numbers.items()}
 
 
-def _members(owner: Meaning, is_generic: bool) -> dict[str, Meaning]:
-    if not isinstance(owner, Ty):
-        return {}
+@functools.lru_cache
+def _members(owner: Ty, is_generic: bool) -> dict[str, Meaning]:
     if owner == TRITON:
         return _TRITON_MEMBERS
     if owner.name in ENUMS:
@@ -117,8 +117,9 @@ _TRITON_MEMBERS: dict[str, Meaning] = {**{name: BuiltinUse(op) for name, op in O
 
 
 def resolve(cx: Context, path: syntax.Path, scope: Scope, what: str = "value") -> Meaning:
-    """Variables are not looked for. Generic arguments are applied to types, and left to the caller otherwise."""
-    first, *rest = path.segments
+    """Variables are not looked for. The generic arguments of all but types are left to the caller."""
+    first = path.segments[0]
+    rest: Sequence[syntax.Segment] = path.segments[1:]
     is_generic = path.base is not None or first.name in scope.generics
     meaning: Meaning
     if path.base:
@@ -130,7 +131,7 @@ def resolve(cx: Context, path: syntax.Path, scope: Scope, what: str = "value") -
     else:
         meaning, rest = _leading(cx, path.segments, scope, what)
     for segment in rest:
-        members = _members(meaning, is_generic)
+        members = _members(meaning, is_generic) if isinstance(meaning, Ty) else {}
         if segment.name not in members:
             owner = "T" if meaning == TRITON else meaning if isinstance(meaning, Ty) else first.name
             noun = "op" if meaning == TRITON and what != "type" else "item"
@@ -158,10 +159,10 @@ def _leading(
             continue
         imported = found.path if isinstance(found, External) else (name,)
         # Other crates are not read: a path into one means whichever built-in it ends with.
-        if builtin := _builtin_at(imported):
-            if name in ("min", "max") and module:
-                break
-            return _applied(cx, builtin, segment, scope), rest
+        whole = (*(earlier.name for earlier in segments[:index]), *imported)
+        for prefix in [(), *(() if index or found else scope.namespace.visible_globs())]:
+            if builtin := _builtin_at((*prefix, *whole)):
+                return _applied(cx, builtin, segment, scope), rest
         is_crate_path = imported[-1].islower() and (module is None or name in ("core", "std"))
         if not rest or not is_crate_path:
             break
@@ -172,8 +173,10 @@ def _leading(
 def _builtin_at(path: Sequence[str]) -> Meaning | None:
     start = next((index for index, name in enumerate(path) if name in _PRELUDE), len(path))
     meaning = _PRELUDE[path[start]] if start < len(path) else None
+    if isinstance(meaning, BuiltinUse) and start and path[start - 1] != "cmp":
+        return None
     for name in path[start + 1 :]:
-        meaning = meaning and _members(meaning, False).get(name)
+        meaning = _members(meaning, False).get(name) if isinstance(meaning, Ty) else None
     return meaning
 
 

@@ -87,6 +87,19 @@ class Namespace:
                 return found
         return None
 
+    def has_constant(self, name: str) -> bool:
+        """Whether the name is a constant by Rust's own rules of scope, and so cannot name a variable."""
+        for namespace in self._outward():
+            if found := namespace.member(name, {}):
+                is_item = isinstance(found, Definition) and found.item.keyword == "const"
+                return is_item or (isinstance(found, External) and name.isupper())
+            if namespace.name:
+                break
+        return False
+
+    def visible_globs(self) -> list[tuple[str, ...]]:
+        return [glob for outer in self._outward() for glob in outer.globs]
+
     def visible_names(self) -> list[str]:
         return [name for outer in self._outward() for name in (*outer.items, *outer.modules)]
 
@@ -103,7 +116,10 @@ class Namespace:
         if name in self.imports:
             return self._follow(self.imports[name], seen) or External(self.imports[name])
         for glob in self.globs:
-            module = self._follow(glob, seen)
+            try:
+                module = self._follow(glob, seen)
+            except CompileError:
+                continue  # A module that is missing or broken may be no kernel's concern.
             if isinstance(module, Namespace) and not module.failure and (found := module.member(name, seen)):
                 return found
         return None

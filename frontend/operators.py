@@ -74,15 +74,16 @@ def apply_binary(
     if not (_takes(code, x.dtype) and _takes(code, y.dtype)):
         raise refusal()
     shape = common_shape(cx, [(x.shape, left_node.span), (y.shape, right_node.span)], node.span)
-    if code in (Opcode.DIV, Opcode.REM) and isinstance(right_node, syntax.Literal):
-        if x.dtype.is_int and right_node.value == 0:
-            raise error(Code.BAD_VALUE, "this divides by zero", node.span)
+    by_zero = isinstance(right_node, syntax.Literal) and right_node.value == 0
+    if by_zero and code in (Opcode.DIV, Opcode.REM) and x.dtype.is_int:
+        raise error(Code.BAD_VALUE, "this divides by zero", node.span)
     if code is Opcode.DIV and x.dtype.is_float and not shape:
         code = Opcode.DIV_RN
     first, second = (value.build(b) if isinstance(value, Loose) else value for value in (x, y))
     result = b.apply(code, first, b.cast(second, first.dtype))
-    stays_loose = isinstance(x, Loose) and not x.type.root.is_decided and code not in COMPARISONS
-    return Loose(x.type, result) if stays_loose and isinstance(x, Loose) else result
+    if isinstance(x, Loose) and not x.type.root.is_decided and code not in COMPARISONS:
+        return Loose(x.type, result)
+    return result
 
 
 @lowers(syntax.Binary)

@@ -14,7 +14,6 @@ from ..ir.types import DType
 from . import syntax
 from .context import ConstArgument, Context, Scope
 from .flow import any_of
-from .namespaces import Definition
 from .typecheck import constant_of_value, require_same_type
 from .values import ENUMS, NONE, Group, Loose, Object, Variant, type_of
 
@@ -37,10 +36,8 @@ def is_binding(node: syntax.Node, scope: Scope) -> bool:
     """A bare name binds, unless it names a constant."""
     if not isinstance(node, syntax.Path) or node.name in ("", "_", "None"):
         return False
-    if isinstance(scope.generics.get(node.name), ConstArgument):
-        return False
-    found = None if node.name.islower() else scope.namespace.visible(node.name, {})
-    return not (isinstance(found, Definition) and found.item.keyword == "const")
+    is_generic = isinstance(scope.generics.get(node.name), ConstArgument)
+    return not is_generic and not scope.namespace.has_constant(node.name)
 
 
 def names_in(pattern: syntax.Node, scope: Scope) -> list[syntax.Binding | syntax.Path]:

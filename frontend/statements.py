@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import partial
 
 from ..ir.codes import Code
 from ..ir.diagnostics import Label, Span, error
@@ -12,7 +12,7 @@ from ..ir.nodes import Value
 from . import patterns, syntax
 from .context import AlreadyReported, Context, Exit, Scope, Variable, lowers
 from .expressions import position_in
-from .flow import any_of, branch, jump, new_target, run_to, unless_jumped
+from .flow import Case, first_that_holds, jump, new_target, run_to, unless_jumped
 from .names import resolve_type
 from .namespaces import Namespace
 from .operators import apply_binary
@@ -20,7 +20,7 @@ from .typecheck import condition_of, conform, mismatch, require_same_type
 from .values import UNIT, Group, Object, Ty
 
 _DEEPEST_SHARED_GUARD = 12
-"""Past this many regions, each statement after an early exit is guarded by itself, so that depth stays flat."""
+"""Past this many regions, each statement after an early exit is guarded by itself, to keep depth flat."""
 
 
 def value_span(node: syntax.Node) -> Span:
@@ -54,7 +54,7 @@ def _statements(cx: Context, node: syntax.Block, start: int, scope: Scope) -> Ob
         if cx.jumps:
             reads = cx.reads
             if index < len(node.statements) and len(cx.journals) < _DEEPEST_SHARED_GUARD:
-                return unless_jumped(cx, lambda at=index: _statements(cx, node, at, scope), node.span)  # type: ignore[misc]
+                return unless_jumped(cx, partial(_statements, cx, node, index, scope), node.span)
         cx.reads = reads
         statement = node.statements[index] if index < len(node.statements) else node.tail
         if statement is None:
@@ -179,84 +179,58 @@ def _store_variable(cx: Context, variable: Variable, span: Span, value: Object, 
         cx.unset -= {variable}
 
 
+def _condition(cx: Context, node: syntax.Node, scope: Scope) -> Value:
+    return condition_of(cx, cx.evaluate(node, scope), node.span)
+
+
 @lowers(syntax.If)
 def _if(cx: Context, node: syntax.If, scope: Scope) -> Object:
-    try:
-        condition = condition_of(cx, cx.evaluate(node.condition, scope), node.condition.span)
-    except CompileError as failure:
-        cx.report(failure)
-        raise AlreadyReported from None
+    chain = [node]
+    while isinstance(chain[-1].otherwise, syntax.If):
+        chain.append(chain[-1].otherwise)
+    last = chain[-1].otherwise
 
-    def then() -> Object:
-        value = cx.evaluate(node.then, scope)
-        if node.otherwise is None and value != UNIT:
-            raise mismatch(
-                Ty("tuple"), value, value_span(node.then), Label(node.span, "this `if` has no `else`")
-            )
+    def body(block: syntax.Node) -> Object:
+        value = cx.evaluate(block, scope)
+        if last is None and value != UNIT:
+            raise mismatch(Ty("tuple"), value, value_span(block), Label(node.span, "this `if` has no `else`"))
         return value
 
-    def otherwise() -> Object:
-        return cx.evaluate(node.otherwise, scope) if node.otherwise else UNIT
-
-    spans = value_span(node.then), value_span(node.otherwise or node)
-    return unless_jumped(cx, lambda: branch(cx, condition, then, otherwise, spans), node.span)
-
-
-class _Arm(NamedTuple):
-    node: syntax.Arm
-    matches: Value
-    bound: list[patterns.Bound]
+    cases = [
+        Case(partial(_condition, cx, link.condition, scope), partial(body, link.then), value_span(link.then))
+        for link in chain
+    ]
+    return first_that_holds(cx, cases, lambda: body(last) if last else UNIT, value_span(last or node))
 
 
 @lowers(syntax.Match)
 def _match(cx: Context, node: syntax.Match, scope: Scope) -> Object:
     subject = cx.evaluate(node.subject, scope)
-    arms, covers = [], []
+    cases: list[Case] = []
+    covers, last_unguarded = [], 0
     for arm in node.arms:
         bound: list[patterns.Bound] = []
         matches, cover = patterns.test(cx, arm.pattern, subject, scope, bound)
-        arms += [_Arm(arm, matches, bound)] if matches.constant is not False else []
         covers += [] if arm.guard else [cover]
+        if matches.constant is not False:
+            inner = scope.child()
+            patterns.bind(cx, bound, inner, arm.pattern)
+            last_unguarded = last_unguarded if arm.guard else len(cases)
+            test = partial(_arm_is_taken, cx, matches, arm.guard, inner)
+            cases.append(Case(test, partial(cx.evaluate, arm.body, inner), value_span(arm.body)))
     if missing := patterns.uncovered(cx, covers, subject, node):
         message = f"the patterns do not cover `{missing}`"
         raise error(Code.NOT_EXHAUSTIVE, message, node.subject.span, help="add an arm for it, or `_ => ..`")
     # The arms are exhaustive, so the last one without a guard takes whatever reaches it.
-    while arms[-1].node.guard:
-        arms.pop()
-    return unless_jumped(cx, lambda: _choose(cx, arms, scope), node.span)
+    last = cases[last_unguarded]
+    return first_that_holds(cx, cases[:last_unguarded], last.action, last.span)
 
 
-def _choose(cx: Context, arms: list[_Arm], scope: Scope) -> Object:
-    first = arms[0]
-    # Halving keeps a long `match` shallow. A guard may fail, so an arm that has one is tried alone.
-    count = max(
-        1, next((i for i, arm in enumerate(arms[: len(arms) // 2]) if arm.node.guard), len(arms) // 2)
-    )
-    spans = value_span(first.node.body), value_span(arms[min(count, len(arms) - 1)].node.body)
-
-    def rest() -> Object:
-        return _choose(cx, arms[count:], scope)
-
-    if count > 1:
-        matches = any_of(cx, (arm.matches for arm in arms[:count]))
-        return branch(cx, matches, lambda: _choose(cx, arms[:count], scope), rest, spans)
-    inner, guard = scope.child(), first.node.guard
-    patterns.bind(cx, first.bound, inner, first.node.pattern)
-    if len(arms) == 1:
-        return cx.evaluate(first.node.body, inner)
-    matches = first.matches
-    if guard:
-        passes = branch(
-            cx,
-            matches,
-            lambda: condition_of(cx, cx.evaluate(guard, inner), guard.span),
-            lambda: cx.b.mask(False),
-            spans,
-        )
-        matches = condition_of(cx, passes, guard.span)
-    return unless_jumped(
-        cx, lambda: branch(cx, matches, lambda: cx.evaluate(first.node.body, inner), rest, spans), spans[0]
-    )
+def _arm_is_taken(cx: Context, matches: Value, guard: syntax.Node | None, scope: Scope) -> Value:
+    if guard is None:
+        return matches
+    passes = Case(lambda: matches, partial(_condition, cx, guard, scope), guard.span)
+    return condition_of(cx, first_that_holds(cx, [passes], lambda: cx.b.mask(False), guard.span), guard.span)
 
 
 @lowers(syntax.Jump)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any
 
 from ..ir.codes import Code
@@ -50,9 +51,7 @@ def _is(child: Any, kind: str) -> bool:
 
 def _after(children: Children, kind: str) -> Any:
     """The child that follows the token of that kind, if there is one."""
-    return next(
-        (after for before, after in zip(children, children[1:], strict=False) if _is(before, kind)), None
-    )
+    return next((after for before, after in pairwise(children) if _is(before, kind)), None)
 
 
 def _label(children: Children) -> str:

@@ -46,11 +46,12 @@ def mismatch(expected: Ty, value: Object, span: Span, because: Label | None = No
         help = "wrap it in `Some(..)`"
     elif isinstance(value, Loose) and found.name == "{integer}" and wanted.dtype and wanted.dtype.is_float:
         help = "write a float literal, such as `1.0`"
-    elif isinstance(value, Value) and value.type.is_number and wanted.dtype and wanted.dtype.bits > 1:
-        if wanted.dtype is not value.dtype:
-            help = (
-                f"convert it with `.cast::<{wanted}>()`" if value.shape else f"convert it with `as {wanted}`"
-            )
+    elif (
+        isinstance(value, Value)
+        and value.type.is_number
+        and wanted.dtype not in (None, DType.BOOL, value.dtype)
+    ):
+        help = f"convert it with `.cast::<{wanted}>()`" if value.shape else f"convert it with `as {wanted}`"
     return error(
         Code.TYPE_MISMATCH,
         "mismatched types",

@@ -29,7 +29,7 @@ ENUMS = {
 
 
 class Ty(NamedTuple):
-    """A type as the source writes it, so without a shape. A name like `?E` is a generic yet to be inferred."""
+    """A type as the source writes it, without a shape. A name like `?E` is a generic yet to be inferred."""
 
     name: str
     arguments: tuple[Ty, ...] = ()
@@ -136,13 +136,12 @@ class View:
         return "block pointer" if self.offsets else "descriptor"
 
     def with_parts(self, parts: list[Value]) -> View:
-        if parts == self.parts:
-            return self
         base, rest, rank = parts[0], tuple(parts[1:]), len(self.block)
         return View(base, rest[:rank], rest[rank : 2 * rank], rest[2 * rank :], self.block, self.pad_nan)
 
     def with_handle(self, b: Builder) -> View:
-        if self.offsets or self.handle:
+        """The builder gives back the same descriptor, if one with these parts is in scope."""
+        if self.offsets:
             return self
         type_ = Type(self.base.dtype, self.block, Kind.DESCRIPTOR)
         return replace(self, handle=b.one(Opcode.DESCRIPTOR, self.parts, type_, pad_nan=self.pad_nan or None))

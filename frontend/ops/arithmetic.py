@@ -148,7 +148,8 @@ def swizzle2d(
 @declare(
     "inline_asm_elementwise<E: Dtype>(asm: &str, constraints: &str, is_pure: const bool, pack: const i32, "
     "operands: _ = ()) -> Tensor<E>",
-    "PTX on `pack` elements at a time, on the GPU only. `operands` is a tensor, or a tuple or array of tensors, "
+    "PTX on `pack` elements at a time, on the GPU only. `operands` is a tensor, or a tuple or array "
+    "of tensors, "
     "which broadcast to the result's shape. Only teenyc has them; without any the result is a scalar.",
 )
 def inline_asm(

@@ -21,9 +21,9 @@ def num_programs(c: Call, axis: str) -> Value:
 
 
 def _bound(c: Call, name: str, value: object) -> int:
-    if not isinstance(value, int) or not DType.I32.min <= value <= DType.I32.max:
+    if type(value) is not int or not DType.I32.min <= value <= DType.I32.max:
         raise c.error(Code.TYPE_MISMATCH, name, f"`{name}` must be an integer that fits in an `i32`")
-    return int(value)
+    return value
 
 
 @declare(
@@ -60,7 +60,8 @@ def full(c: Call, shape: Shape, value: Value) -> Value:
 @declare(
     "cast<Src: Dtype, Dst: Dtype>(x: Tensor<Src>, rounding: Option<FpDowncastRounding> = None, "
     "bitcast: const bool = false) -> Tensor<Dst>",
-    "Converts as Rust's `as` does: integers wrap, floats saturate, and NaN becomes 0. To `bool` it is `!= 0`. "
+    "Converts as Rust's `as` does: integers wrap, floats saturate, and NaN becomes 0. To `bool` it "
+    "is `!= 0`. "
     "`rounding` counts only when floats narrow. `bitcast` keeps the bits, between types of one width.",
 )
 def cast(c: Call, x: Value, rounding: str | None, bitcast: bool) -> Value:

@@ -62,7 +62,8 @@ def _pads_with_nan(c: Call, padding: str | None, dtype: DType) -> bool:
     f"boundary_check: const &[i32] = &[], padding: Option<PaddingOption> = None, {_CACHING}, "
     "volatile: const bool = false) -> Tensor<E>",
     "Reads through pointers or a block pointer. A lane that is masked, or outside a checked axis of a block "
-    "pointer, reads nothing and gives `other`, else the padding, else zero. `cache` may be `Ca`, `Cg` or `Cv`.",
+    "pointer, reads nothing and gives `other`, else the padding, else zero. `cache` may be `Ca`, "
+    "`Cg` or `Cv`.",
 )
 def load(
     c: Call,
@@ -85,7 +86,8 @@ def load(
 
 
 @declare(
-    f"store<E: Dtype>(ptr: Tensor<Pointer<E>>, value: Tensor<E>, {_MASK}, boundary_check: const &[i32] = &[], {_CACHING})",
+    f"store<E: Dtype>(ptr: Tensor<Pointer<E>>, value: Tensor<E>, {_MASK}, boundary_check: const "
+    f"&[i32] = &[], {_CACHING})",
     "Writes through pointers or a block pointer. `value` and `mask` broadcast to the pointers' shape. "
     "`cache` may be `Wb`, `Cg` or `Cs`.",
 )
@@ -127,9 +129,11 @@ def _one_for_each_axis(c: Call, block: Shape, **lists: tuple[object, ...]) -> No
 
 
 @declare(
-    "make_tensor_descriptor<E: Dtype>(base: Pointer<E>, shape: &[i32], strides: &[i32], block_shape: const &[i32], "
+    "make_tensor_descriptor<E: Dtype>(base: Pointer<E>, shape: &[i32], strides: &[i32], "
+    "block_shape: const &[i32], "
     "padding: Option<PaddingOption> = None) -> Descriptor<E>",
-    "A view with any base, shape and strides, read and written a block at a time. Its Rust type is `T::Pointer<E>`.",
+    "A view with any base, shape and strides, read and written a block at a time. Its Rust type is "
+    "`T::Pointer<E>`.",
 )
 def make_descriptor(
     c: Call, base: Value, shape: Values, strides: Values, block: Shape, padding: str | None
@@ -215,13 +219,16 @@ for _kind, _bound, _doc in [
     (Combine.XCHG, "Dtype", "Writes `value`"),
 ]:
     declare(
-        f"atomic_{_kind}<E: {_bound}>(ptr: Tensor<Pointer<E>>, value: Tensor<E>, {_MASK}, {_ORDERING}) -> Tensor<E>",
-        f"{_doc}, atomically, and gives what was there. Masked lanes give zero. The default is `AcqRel` and `Gpu`.",
+        f"atomic_{_kind}<E: {_bound}>(ptr: Tensor<Pointer<E>>, value: Tensor<E>, {_MASK}, "
+        f"{_ORDERING}) -> Tensor<E>",
+        f"{_doc}, atomically, and gives what was there. Masked lanes give zero. The default is "
+        "`AcqRel` and `Gpu`.",
     )(partial(_atomic, _kind))
 
 
 @declare(
-    f"atomic_cas<E: Dtype>(ptr: Tensor<Pointer<E>>, cmp: Tensor<E>, value: Tensor<E>, {_ORDERING}) -> Tensor<E>",
+    f"atomic_cas<E: Dtype>(ptr: Tensor<Pointer<E>>, cmp: Tensor<E>, value: Tensor<E>, {_ORDERING}) "
+    "-> Tensor<E>",
     "Writes `value` where memory has the bits of `cmp`, atomically, and gives what was there.",
 )
 def atomic_cas(

@@ -37,7 +37,8 @@ def _reduce(kind: Combine, c: Call, x: Value, axis: int | None, keep_dims: bool)
 
 for _name, (_kind, _bound, _doc) in _PLAIN.items():
     declare(
-        f"{_name}<E: {_bound}>(x: Tensor<E>, axis: const Option<i32> = None, keep_dims: const bool = false) -> Tensor<E>",
+        f"{_name}<E: {_bound}>(x: Tensor<E>, axis: const Option<i32> = None, keep_dims: const bool "
+        "= false) -> Tensor<E>",
         _doc + " With `None` it is over every axis.",
     )(partial(_reduce, _kind))
 
@@ -137,8 +138,10 @@ def _combining_region(c: Call, dtype: DType, combine: Callable[..., Object]) -> 
 
 
 @declare(
-    "reduce<E: Dtype, O: Dtype>(x: Tensor<E>, axis: const i32, combine: fn, keep_dims: const bool = false) -> Tensor<O>",
-    "Casts to `O`, and folds an axis with a function of two scalars. Elements meet in any order, so it must be "
+    "reduce<E: Dtype, O: Dtype>(x: Tensor<E>, axis: const i32, combine: fn, keep_dims: const bool = "
+    "false) -> Tensor<O>",
+    "Casts to `O`, and folds an axis with a function of two scalars. Elements meet in any order, so "
+    "it must be "
     "associative and commutative.",
 )
 def reduce(c: Call, x: Value, axis: int, combine: Callable[..., Object], keep_dims: bool) -> Value:
@@ -149,8 +152,10 @@ def reduce(c: Call, x: Value, axis: int, combine: Callable[..., Object], keep_di
 
 
 @declare(
-    "associative_scan<E: Dtype>(x: Tensor<E>, axis: const i32, combine: fn, reverse: const bool = false) -> Tensor<E>",
-    "The running result of an associative function, which gets what has accumulated and then the next element.",
+    "associative_scan<E: Dtype>(x: Tensor<E>, axis: const i32, combine: fn, reverse: const bool = "
+    "false) -> Tensor<E>",
+    "The running result of an associative function, which gets what has accumulated and then the "
+    "next element.",
 )
 def associative_scan(c: Call, x: Value, axis: int, combine: Callable[..., Object], reverse: bool) -> Value:
     c.numbers(x=x)

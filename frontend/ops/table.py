@@ -104,7 +104,7 @@ def declare(signature: str, doc: str, table: dict[str, Builtin] = OPS) -> Callab
 
 @dataclass
 class Call:
-    """One use of a built-in, whose arguments have the right types. Their shapes and values are yet to be checked."""
+    """One use of a built-in. Its arguments have the right types; shapes and values are yet to be checked."""
 
     cx: Context
     name: str
