@@ -1,3 +1,27 @@
-"""teenyc."""
+"""teenyc compiles GPU kernels written in teenygrad's Rust kernel language, and launches them."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .ir.errors import CompileError, KernelFault, LaunchError, TeenycError
+
+if TYPE_CHECKING:
+    from .library import load, loads
+    from .runtime.kernel import Kernel
 
 __version__ = "0.1.0"
+__all__ = ["CompileError", "Kernel", "KernelFault", "LaunchError", "TeenycError", "load", "loads"]
+
+_HOMES = {"load": ".library", "loads": ".library", "Kernel": ".runtime.kernel"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return globals().setdefault(name, getattr(importlib.import_module(_HOMES[name], __name__), name))
+
+
+def __dir__() -> list[str]:
+    return __all__

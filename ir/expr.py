@@ -65,6 +65,8 @@ STRICT_OPERATORS: dict[str, Callable[..., int]] = {
     "<": operator.lt,
     "<=": operator.le,
     "not": operator.not_,
+    "abs": abs,
+    "disjoint": lambda a_start, a_end, b_start, b_end: a_end <= b_start or b_end <= a_start,
     "i32": lambda a: (a + 2**31) % 2**32 - 2**31,
 }
 
@@ -208,6 +210,9 @@ def show(expr: Expr, context: int = 0) -> str:
         return f"grid.{'xyz'[operands[0]]}"
     if head in LEAVES:
         return f"{head}({operands[0]})"
+    if head == "disjoint":
+        pointers = dict.fromkeys(leaf[1] for leaf in leaves_of(expr) if leaf[0] == "address")
+        return f"disjoint({', '.join(pointers)})"
     if head not in _PRECEDENCE:
         return f"{head}({', '.join(map(show, operands))})"
     level = _PRECEDENCE[head]

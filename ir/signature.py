@@ -56,12 +56,6 @@ class Signature(NamedTuple):
     tune: tuple[tuple[str, tuple[bool | int, ...]], ...] = ()
     tune_key: tuple[str, ...] = ()
 
-    def to_json(self) -> dict[str, Any]:
-        records = {
-            name: [item._asdict() for item in getattr(self, name)] for name in ("params", "dtypes", "consts")
-        }
-        return self._asdict() | records
-
     @staticmethod
     def from_json(data: dict[str, Any]) -> Signature:
         fields: dict[str, Any] = {name: from_json(value) for name, value in data.items()}

@@ -1,0 +1,176 @@
+"""The disk cache. An entry is whole and checked, or it is not there: any failure costs only a recompile."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import importlib.util
+import itertools
+import json
+import os
+import shutil
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from . import __version__
+from .ir.errors import TeenycError
+from .ir.folders import cache_folder
+
+DEFAULT_LIMIT_MB = 1024
+_DIGEST_SIZE = hashlib.sha256().digest_size
+_COMPILER_PACKAGES = ("", ".ir", ".frontend", ".passes", ".backend")
+_TOOLCHAIN_SETTINGS = (
+    "TRITON_",
+    "DISABLE_",
+    "ENABLE_",
+    "LLVM_",
+    "MLIR_",
+    "NVPTX_",
+    "PTXAS_",
+    "ALLOW_LHS_TMEM",
+    "USE_IR_LOC",
+)
+
+
+class Entry(NamedTuple):
+    data: Any
+    blobs: Sequence[bytes] = ()
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:32]
+
+
+def _stamps(folder: str | Path) -> list[tuple[str, int, int]]:
+    stamps = []
+    for entry in os.scandir(folder):
+        if entry.is_file():
+            stamps.append((entry.name, entry.stat().st_size, entry.stat().st_mtime_ns))
+        elif entry.name == "analysis":
+            stamps += _stamps(entry.path)
+    return sorted(stamps)
+
+
+def _package_folder(name: str) -> Path | None:
+    spec = importlib.util.find_spec(name)
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+@functools.cache
+def _installation() -> str:
+    """Sizes and times stand in for contents: hashing Triton's library would take longer than a compile."""
+    folders = [_package_folder(f"{__package__}{name}") for name in _COMPILER_PACKAGES]
+    if triton := _package_folder("triton"):
+        folders += [
+            triton / part
+            for part in ("", "_C", "backends/nvidia", "backends/nvidia/bin", "backends/nvidia/lib")
+        ]
+    return digest(__version__, [_stamps(folder) for folder in folders if folder and folder.is_dir()])
+
+
+def key(*parts: Any) -> str:
+    """Covers the parts, this compiler, Triton, and the variables that Triton reads."""
+    settings = sorted(
+        item
+        for item in os.environ.items()
+        if item[0].startswith(_TOOLCHAIN_SETTINGS) and item[0] != "TRITON_CACHE_DIR"
+    )
+    return digest(_installation(), settings, parts)
+
+
+def entries_folder() -> Path:
+    return cache_folder() / "kernels"
+
+
+def limit_bytes() -> int:
+    setting = os.environ.get("TEENYC_CACHE_LIMIT_MB", str(DEFAULT_LIMIT_MB))
+    try:
+        return int(float(setting) * 2**20)
+    except (ValueError, OverflowError):
+        raise TeenycError(f"TEENYC_CACHE_LIMIT_MB must be a number of megabytes, not {setting!r}") from None
+
+
+def read(group: str) -> Iterator[Entry]:
+    """The sound entries that were written under a key."""
+    folder = entries_folder() / group
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError:
+        return
+    for name in names:
+        try:
+            contents = (folder / name).read_bytes()
+        except OSError:
+            continue
+        payload = contents[_DIGEST_SIZE:]
+        if contents[:_DIGEST_SIZE] != _checksum(group, payload):
+            continue
+        with contextlib.suppress(OSError):
+            os.utime(folder / name)
+        header, _, rest = payload.partition(b"\n")
+        data, sizes = json.loads(header)
+        ends = list(itertools.accumulate(sizes))
+        yield Entry(data, [rest[end - size : end] for size, end in zip(sizes, ends, strict=True)])
+
+
+def _checksum(group: str, payload: bytes) -> bytes:
+    return hashlib.sha256(group.encode() + payload).digest()
+
+
+def write(group: str, name: str, entry: Entry) -> None:
+    payload = b"".join(
+        [json.dumps([entry.data, [len(blob) for blob in entry.blobs]]).encode(), b"\n", *entry.blobs]
+    )
+    folder = entries_folder() / group
+    # The checksum, not the rename, is what makes a half-written file harmless.
+    partial = folder / f"{name}.{os.getpid()}.{threading.get_ident()}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(_checksum(group, payload) + payload)
+        partial.replace(folder / name)
+    except OSError:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+    else:
+        _keep_within_limit(len(payload) + _DIGEST_SIZE)
+
+
+def files() -> list[tuple[float, int, Path]]:
+    """When each was last used, its size and its path."""
+    found = []
+    for folder, _, names in os.walk(entries_folder()):
+        for path in (Path(folder, name) for name in names):
+            with contextlib.suppress(OSError):
+                status = path.stat()
+                found.append((status.st_mtime, status.st_size, path))
+    return found
+
+
+_room: dict[tuple[Path, int], int] = {}
+"""How much this process may write before it measures the folder again."""
+
+
+def _keep_within_limit(written: int) -> None:
+    limit = limit_bytes()
+    place = entries_folder(), limit
+    _room[place] = _room.get(place, 0) - written
+    if _room[place] >= 0:
+        return
+    found = sorted(files())
+    total = sum(size for _, size, _ in found)
+    for _, size, path in found:
+        if total <= limit:
+            break
+        total -= size
+        with contextlib.suppress(OSError):
+            path.unlink()
+            path.parent.rmdir()
+    # Other processes are writing too.
+    _room[place] = (limit - total) // 16
+
+
+def clear() -> None:
+    shutil.rmtree(entries_folder(), ignore_errors=True)

@@ -1,0 +1,235 @@
+"""From one instance's IR to its variants: for one launch, or as a ladder for any."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from .ir.analysis.indices import USER_GRID
+from .ir.analysis.structure import contains
+from .ir.codes import Code
+from .ir.diagnostics import Diagnostic, error
+from .ir.errors import CompileError
+from .ir.expr import Expr
+from .ir.nodes import Function
+from .ir.opcodes import LOOPS
+from .ir.options import Options
+from .ir.plans import Binary, Contract, Plan, Step, Variant
+from .ir.targets import CARDS, DEFAULT_ARCH
+from .ir.text import print_function
+from .passes.context import Context
+from .passes.contract import contract_of
+from .passes.facts import Fact, Facts, Judge, assume_nothing
+from .passes.pipeline import DEFAULT_STAGES, DEFAULT_WARPS, Planned, demands_of_strict, plan_function
+
+__all__ = ["Compiled", "Job", "Options", "Trace"]
+
+_ALWAYS_LIKELY = frozenset({Fact.APART, Fact.RANGE})
+_RUNGS = (
+    _ALWAYS_LIKELY | {Fact.ROW_MAJOR, Fact.ALIGNED, Fact.DIVISIBLE},
+    _ALWAYS_LIKELY | {Fact.COLUMN_MAJOR, Fact.ALIGNED, Fact.DIVISIBLE},
+    _ALWAYS_LIKELY | {Fact.ROW_MAJOR},
+)
+"""The kinds of fact that each group of a package's variants assumes. After them comes one that assumes none."""
+_MAX_SIZE_CLASSES = 6
+
+
+class Trace(NamedTuple):
+    """One stage of a compile, as text."""
+
+    stage: str
+    """`frontend`, the name of a pass, or one of the backend's stages."""
+    step: int | None
+    """For the backend's stages, which step of the plan. The others show all steps."""
+    text: str
+
+
+class Compiled(NamedTuple):
+    variant: Variant
+    refused: tuple[Expr, ...]
+    remarks: tuple[Diagnostic, ...]
+    warnings: tuple[Diagnostic, ...] = ()
+    trace: tuple[Trace, ...] = ()
+
+
+@dataclass(frozen=True)
+class Job:
+    """One instance of a kernel, and how to compile it."""
+
+    function: Function
+    options: Options = Options()  # noqa: RUF009 (it is frozen)
+    arch: int = DEFAULT_ARCH
+    num_warps: int | None = None
+    num_stages: int | None = None
+    as_ptx: bool = False
+    traced: bool = False
+
+    def contract(self) -> Contract:
+        contract = contract_of(self.function)
+        if self.options.descriptors != "strict":
+            return contract
+        demands, _ = demands_of_strict(self.function, self.arch)
+        return contract._replace(requirements=contract.requirements + tuple(dict.fromkeys(demands)))
+
+    def as_written(self) -> Compiled:
+        """The frontend's IR on the user's grid, which is what a kernel means. Only the CPU can run it."""
+        names = tuple(param.name for param in self.function.params)
+        step = Step(print_function(self.function), names, USER_GRID, DEFAULT_WARPS, DEFAULT_STAGES)
+        return Compiled(Variant(Plan((), (step,)), (), (self.function,)), (), ())
+
+    def plan(self, judge: Judge) -> Compiled:
+        """A variant with no binaries, as the CPU runs it. This does not import Triton."""
+        if self.arch not in CARDS:
+            known = ", ".join(f"sm_{arch}" for arch in CARDS)
+            raise error(
+                Code.UNSUPPORTED_ON_TARGET,
+                f"cannot compile for sm_{self.arch}",
+                help=f"the targets are {known}",
+            )
+        trace: list[Trace] = []
+
+        def observe(stage: str, functions: Sequence[Function]) -> None:
+            trace.append(Trace(stage, None, "\n".join(map(print_function, functions))))
+
+        if self.traced:
+            observe("frontend", [self.function])
+        context = Context(Facts(judge), self.options, self.arch)
+        planned: Planned = plan_function(
+            self.function, context, self.num_warps, self.num_stages, observe if self.traced else None
+        )
+        return Compiled(
+            Variant(planned.plan, (), planned.functions), planned.refused, planned.remarks, (), tuple(trace)
+        )
+
+    def compile(self, judge: Judge) -> Compiled:
+        """Falls back on a plainer plan if the backend fails, or the optimised one is too large for the card."""
+        try:
+            compiled = self._assemble(self.plan(judge))
+        except CompileError as failure:
+            if failure.diagnostics[0].code is not Code.BACKEND_FAILED:
+                raise
+            if self.options.optimize:
+                return self._without_optimising(judge, "the backend failed on the optimised kernel")
+            return self._flattened(judge, failure)
+        needed, limit = (
+            max(binary.shared_bytes for binary in compiled.variant.binaries),
+            CARDS[self.arch].shared_bytes,
+        )
+        if needed <= limit:
+            return compiled
+        if (
+            self.options.optimize
+            and (
+                plain := self._without_optimising(judge, "the optimised kernel needs too much shared memory")
+            ).warnings
+            == ()
+        ):
+            return plain
+        message = (
+            f"`{self.function.name}` needs {needed} bytes of shared memory, and sm_{self.arch} has {limit}"
+        )
+        warning = Diagnostic(
+            Code.DOES_NOT_FIT,
+            message,
+            self.function.span,
+            help="lower its block sizes or `num_stages`",
+            level="warning",
+        )
+        return compiled._replace(warnings=(warning,))
+
+    def _without_optimising(self, judge: Judge, reason: str) -> Compiled:
+        compiled = replace(self, options=self.options._replace(optimize=False)).compile(judge)
+        remark = Diagnostic(
+            None, f"{reason}, so it is compiled as written", self.function.span, level="remark"
+        )
+        return compiled._replace(remarks=(*compiled.remarks, remark))
+
+    def _flattened(self, judge: Judge, failure: CompileError) -> Compiled:
+        nest = next((op for op in self.function.walk() if op.code in LOOPS and contains(op, LOOPS)), None)
+        if nest is None or self.options.flatten_loops != "auto":
+            raise failure
+        compiled = replace(self, options=self.options._replace(flatten_loops="always")).compile(judge)
+        warning = Diagnostic(
+            Code.FLATTENED_ON_RETRY,
+            "the backend failed on this nest, so it was flattened",
+            nest.span,
+            level="warning",
+        )
+        return compiled._replace(warnings=(*compiled.warnings, warning))
+
+    def _assemble(self, planned: Compiled) -> Compiled:
+        from .backend.compiler import compile_function  # Importing Triton takes longer than all the passes.
+
+        plan, steps, binaries, trace = planned.variant.plan, [], [], list(planned.trace)
+        for index, (step, function) in enumerate(zip(plan.steps, planned.variant.functions, strict=True)):
+            # Unless the caller chose how many, the pipeline gets as many stages as fit.
+            for stages in range(step.num_stages, step.num_stages - 1 if self.num_stages else 0, -1):
+                texts: dict[str, str] = {}
+                listener = texts.__setitem__ if self.traced else None
+                binary: Binary = compile_function(
+                    function, self.arch, step.num_warps, stages, as_ptx=self.as_ptx, listener=listener
+                )
+                if binary.shared_bytes <= CARDS[self.arch].shared_bytes:
+                    break
+            steps.append(step._replace(num_stages=stages))
+            binaries.append(binary)
+            trace += [Trace(stage, index, text) for stage, text in texts.items()]
+        variant = Variant(plan._replace(steps=tuple(steps)), tuple(binaries), planned.variant.functions)
+        return planned._replace(variant=variant, trace=tuple(trace))
+
+    def ladder(self, *, short: bool = False) -> list[Judge]:
+        """A judge for each variant of a package, in the order in which a launch tries them.
+
+        A `short` ladder has one variant for ordinary tensors, and the one that assumes nothing.
+        """
+        quiet = replace(self, traced=False)
+        candidates = [
+            found for rung in _RUNGS[: 1 if short else None] for found in _size_classes(quiet, rung, short)
+        ]
+        candidates.append((assume_nothing, quiet.plan(assume_nothing).variant))
+        kept: list[tuple[Judge, Variant]] = []
+        for judge, variant in candidates:
+            guard = set(variant.plan.guard)
+            if any(set(earlier.plan.guard) <= guard for _, earlier in kept):
+                continue
+            # The same code behind a weaker guard makes the variant before it needless.
+            while (
+                kept and kept[-1][1].plan.steps == variant.plan.steps and guard <= set(kept[-1][1].plan.guard)
+            ):
+                kept.pop()
+            kept.append((judge, variant))
+        return [judge for judge, _ in kept]
+
+
+def _judge_by_kind(
+    likely: frozenset[Fact], unprofitable: frozenset[Expr], asked: list[Expr], kind: Fact, condition: Expr
+) -> bool:
+    if kind is not Fact.PROFIT:
+        return kind in likely
+    asked.append(condition)
+    return condition not in unprofitable
+
+
+def _size_classes(job: Job, likely: frozenset[Fact], smallest_only: bool) -> Iterator[tuple[Judge, Variant]]:
+    """Answers each question of the cost model both ways, yes first."""
+    if smallest_only:
+        judge: Callable[[Fact, Expr], bool] = lambda kind, condition: kind in likely  # noqa: E731
+        yield judge, job.plan(judge).variant
+        return
+    pending: list[tuple[frozenset[Expr], int]] = [(frozenset(), 0)]
+    for _ in range(_MAX_SIZE_CLASSES):
+        if not pending:
+            return
+        (unprofitable, settled), asked = pending.pop(), list[Expr]()
+        judge = functools.partial(_judge_by_kind, likely, unprofitable, asked)
+        variant = job.plan(judge).variant
+        questions = list(dict.fromkeys(asked))
+        pending += [
+            (unprofitable | {question}, index + 1)
+            for index, question in enumerate(questions)
+            if index >= settled
+        ]
+        yield judge, variant
+    yield from _size_classes(job, likely, True)

@@ -1,0 +1,227 @@
+"""`load` and `loads`: kernels that are compiled when first launched, through the disk cache.
+
+While the cache has what a launch needs, nothing here imports the compiler.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from . import cache
+from .ir.expr import Expr, Leaves, from_json, holds
+from .ir.options import Options
+from .ir.plans import Binary, Contract, Plan, Variant, to_json
+from .ir.signature import Signature
+from .ir.targets import DEFAULT_ARCH, nearest_target
+from .runtime.arguments import Config
+from .runtime.kernel import Kernel
+from .runtime.library import Library
+
+if TYPE_CHECKING:
+    from .driver import Job
+    from .frontend.module import Module
+    from .ir.nodes import Function
+
+_LARGEST_FILE_READ = 2**24
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    optimize: bool = True,
+    flatten_loops: str = "auto",
+    descriptors: str = "auto",
+    sanitize: bool = False,
+    deterministic: bool = False,
+) -> Library:
+    """The kernels of a Rust file. Each variant is compiled on first use, and cached."""
+    options = Options(optimize, flatten_loops, descriptors, sanitize, deterministic)
+    return _library(SourceFile.read(Path(path)), options)
+
+
+def loads(
+    text: str,
+    *,
+    optimize: bool = True,
+    flatten_loops: str = "auto",
+    descriptors: str = "auto",
+    sanitize: bool = False,
+    deterministic: bool = False,
+) -> Library:
+    """Like `load`, with the source as a string."""
+    return loads_with(text, Options(optimize, flatten_loops, descriptors, sanitize, deterministic))
+
+
+def loads_with(text: str, options: Options) -> Library:
+    if not isinstance(text, str):
+        raise TypeError(f"`loads` takes the source as a str, not {type(text).__name__}")
+    return _library(SourceFile(text, None), options)
+
+
+def _library(file: SourceFile, options: Options) -> Library:
+    options.check()
+
+    def kernel_names() -> list[str]:
+        file.module.require_kernels()
+        return file.module.kernels
+
+    names = file.remembered(("kernels",), kernel_names)
+    return Library(file.shown_as, names, lambda name: Kernel(SourceKernel(file, name, options)))
+
+
+def _read_text(path: Path) -> str | None:
+    try:
+        return path.read_text(encoding="utf-8-sig") if path.stat().st_size < _LARGEST_FILE_READ else None
+    except (OSError, ValueError):
+        return None
+
+
+class SourceFile:
+    """The text as it was when loaded. It is parsed only if the cache lacks something."""
+
+    def __init__(self, text: str, path: Path | None) -> None:
+        self.text, self.path = text, path and path.absolute()
+        self.shown_as = str(path) if path else "<string>"
+        self.key = cache.key(text, str(self.path))
+
+    @staticmethod
+    def read(path: Path) -> SourceFile:
+        text = _read_text(path)
+        if text is None:
+            from .frontend.module import read_module
+
+            text = read_module(path).source.text  # It says what is wrong with the file.
+        return SourceFile(text, path)
+
+    @cached_property
+    def module(self) -> Module:
+        from .frontend.module import Module
+        from .frontend.namespaces import make_source
+
+        return Module(
+            make_source(self.text, self.path.name if self.path else self.shown_as, self.shown_as), self.path
+        )
+
+    def entries(self, what: Sequence[Any]) -> Iterator[cache.Entry]:
+        """What was stored about this text, while the files of its modules were as they are now."""
+        for (modules, data), blobs in cache.read(cache.digest(self.key, *what)):
+            if all(cache.digest(_read_text(Path(path))) == digest for path, digest in modules):
+                yield cache.Entry(data, blobs)
+
+    def store(self, what: Sequence[Any], name: Any, entry: cache.Entry) -> None:
+        folder = self.path.parent if self.path else Path()
+        modules = [
+            (str(folder / source.name), cache.digest(source.text)) for source in self.module.sources[1:]
+        ]
+        cache.write(
+            cache.digest(self.key, *what), cache.digest(name), entry._replace(data=[modules, entry.data])
+        )
+
+    def remembered(self, what: Sequence[Any], compute: Callable[[], Any]) -> Any:
+        for entry in self.entries(what):
+            return entry.data
+        self.store(what, "", cache.Entry(data := compute()))
+        return data
+
+
+class _Candidate(NamedTuple):
+    variant: Variant
+    refused: tuple[Expr, ...]
+
+    def is_best_for(self, leaves: Leaves) -> bool:
+        """Whether compiling for this launch would give this variant again."""
+        return self.variant.plan.admits(leaves) and not any(holds(fact, leaves) for fact in self.refused)
+
+
+class SourceKernel:
+    def __init__(self, file: SourceFile, name: str, options: Options) -> None:
+        self.file, self.name, self.options, self.sanitize = file, name, options, options.sanitize
+        self.signature = Signature.from_json(
+            file.remembered(("signature", name), lambda: to_json(file.module.signature(name)))
+        )
+        self._functions: dict[Any, Function] = {}
+        self._contracts: dict[Any, Contract] = {}
+        self._candidates: dict[tuple[Config, int | None], list[_Candidate]] = {}
+        self._locks: dict[tuple[Config, int | None], threading.Lock] = {}
+
+    def _job(self, config: Config, arch: int = DEFAULT_ARCH) -> Job:
+        from .driver import Job
+
+        if config.bindings not in self._functions:
+            self._functions[config.bindings] = self.file.module.instantiate(self.name, dict(config.bindings))
+        target = nearest_target(arch)
+        return Job(
+            self._functions[config.bindings],
+            self.options,
+            target,
+            config.num_warps,
+            config.num_stages,
+            as_ptx=target != arch,
+        )
+
+    def contract(self, config: Config) -> Contract:
+        if config.bindings not in self._contracts:
+            what = ("contract", self.name, config.bindings, self.options.descriptors)
+            data = self.file.remembered(what, lambda: to_json(self._job(config).contract()))
+            self._contracts[config.bindings] = Contract.from_json(data)
+        return self._contracts[config.bindings]
+
+    def variants(self) -> list[Variant]:
+        return [candidate.variant for candidates in self._candidates.values() for candidate in candidates]
+
+    def variant(self, config: Config, leaves: Leaves, arch: int | None) -> Variant:
+        with self._locks.setdefault((config, arch), threading.Lock()):
+            candidates = self._candidates.setdefault((config, arch), [])
+            found = next((candidate for candidate in candidates if candidate.is_best_for(leaves)), None)
+            if found is None:
+                found = self._for_gpu(config, leaves, arch) if arch else self._for_cpu(config, leaves)
+                candidates.append(found)
+            return found.variant
+
+    def _for_cpu(self, config: Config, leaves: Leaves) -> _Candidate:
+        from .passes.facts import judge_by_launch
+
+        job = self._job(config)
+        compiled = job.as_written() if self.sanitize else job.plan(judge_by_launch(leaves))
+        return _Candidate(compiled.variant, compiled.refused)
+
+    def _for_gpu(self, config: Config, leaves: Leaves, arch: int) -> _Candidate:
+        # A set's order would differ from run to run.
+        what = (
+            "variants",
+            self.name,
+            config,
+            self.options._replace(disabled=frozenset()),
+            sorted(self.options.disabled),
+            arch,
+        )
+        for data, images in self.file.entries(what):
+            binaries = tuple(map(Binary.from_json, data["binaries"], images))
+            stored = _Candidate(Variant(Plan.from_json(data["plan"]), binaries), from_json(data["refused"]))
+            if stored.is_best_for(leaves):
+                return stored
+
+        from .ir.codes import Code
+        from .ir.render import render
+        from .passes.facts import judge_by_launch
+
+        compiled = self._job(config, arch).compile(judge_by_launch(leaves))
+        for warning in compiled.warnings:
+            if warning.code is not Code.DOES_NOT_FIT:  # The launch is about to say so, of the real card.
+                warnings.warn(render(warning), stacklevel=1)
+        plan, binaries, _ = compiled.variant
+        data = {
+            "plan": to_json(plan),
+            "binaries": [b.to_json() for b in binaries],
+            "refused": compiled.refused,
+        }
+        self.file.store(
+            what, (plan.guard, compiled.refused), cache.Entry(data, [binary.image for binary in binaries])
+        )
+        return _Candidate(compiled.variant, compiled.refused)

@@ -1,0 +1,182 @@
+"""When two accesses of one program touch different memory.
+
+Each answer is a condition on the launch: 1 if it always holds, 0 if nothing can be shown.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .. import expr
+from ..expr import Expr
+from ..nodes import Op, Value, descriptor_offsets, descriptor_parts, loop_body
+from ..opcodes import Opcode
+from .indices import Indices, Limit, lanes_of, varies_by_lane
+from .polynomial import Atom, Lane, Polynomial, Unknown
+from .structure import mask_of
+
+_ADDRESS_SPACE = 2**31 - 1
+"""Offsets that differ by less than this cannot wrap onto one another."""
+
+
+class Access(NamedTuple):
+    op: Op
+    roots: tuple[Value, ...]
+    """The parameters whose memory it may touch."""
+    offset: Polynomial | None
+    """In elements from its one root. None where the pointer cannot be followed that far."""
+    lanes: tuple[Lane, ...]
+    limits: tuple[Limit, ...]
+
+
+def describe(indices: Indices, op: Op) -> Access:
+    target = op.operands[0]
+    if target.type.is_descriptor and target.op is not None:
+        base, shape, strides = descriptor_parts(target.op)
+        offset, limits = indices.of(base), []
+        for axis, start in enumerate(descriptor_offsets(op)):
+            size = target.shape[axis]
+            index = indices.of(start) + Polynomial.of(Lane(axis, size) if size > 1 else 0)
+            offset += index * indices.of(strides[axis])
+            limits.append(Limit(index, indices.of(shape[axis]), start))
+    else:
+        base, offset, limits = target, indices.of(target), indices.limits(mask_of(op))
+    roots = indices.roots(target)
+    followed = roots == (indices.base(base),) and roots[0].type.is_pointer
+    return Access(op, roots, offset if followed else None, lanes_of(target), tuple(limits))
+
+
+def disjoint(a: Value, b: Value) -> Expr:
+    """Two pointer parameters reach no byte in common."""
+    a, b = sorted((a, b), key=lambda param: param.name)
+    return expr.apply("disjoint", *_byte_range(a), *_byte_range(b))
+
+
+def _byte_range(param: Value) -> tuple[Expr, Expr]:
+    name, width = param.name, param.dtype.bytes
+    start = expr.sub(expr.address(name), expr.mul(expr.before(name), width))
+    return start, expr.add(expr.address(name), expr.mul(expr.extent(name), width))
+
+
+def _magnitude(value: Expr) -> Expr:
+    return expr.apply("abs", value)
+
+
+class _Digit(NamedTuple):
+    """A term of an address: `weight` times something that takes at most `size` consecutive values."""
+
+    weight: Expr
+    size: Expr
+
+
+def _digits_are_unique(digits: Sequence[_Digit]) -> Expr:
+    """In some order, each weight exceeds all that the lesser digits can add up to."""
+    orders = itertools.permutations(digits) if len(digits) <= 3 else [digits[::-1]]
+    alternatives = []
+    for order in orders:
+        span: Expr = 0
+        conditions = []
+        for weight, count in order:
+            conditions.append(expr.apply("<", span, _magnitude(weight)))
+            span = expr.add(span, expr.mul(_magnitude(weight), expr.sub(count, 1)))
+        alternatives.append(expr.all_of(*conditions, expr.at_most(span, _ADDRESS_SPACE)))
+    return expr.any_of(*alternatives)
+
+
+def is_one_to_one(indices: Indices, access: Access, loop: Op | None = None) -> Expr:
+    """No two lanes touch one element; given a loop, no two pairs of a lane and an iteration do."""
+    offset = access.offset
+    if offset is None or (loop is not None and loop.code is not Opcode.FOR):
+        return 0
+    counts: dict[Atom, Expr] = {lane: lane.size for lane in access.lanes}
+    given: list[Expr] = []
+    if loop is not None:
+        inner = indices.loops_around(access.op)
+        for counted in inner[: inner.index(loop) + 1]:
+            index = loop_body(counted).args[0] if counted.code is Opcode.FOR else None
+            if index is None or (counted is not loop and Unknown(index) not in offset.atoms):
+                continue
+            if (bounds := indices.bounds(index)) is None:
+                return 0
+            counts[Unknown(index)] = expr.add(expr.sub(bounds.high, bounds.low), 1)
+            given.append(bounds.given)
+
+    def is_fixed(rest: Polynomial) -> bool:
+        unknowns = [atom for atom in rest.atoms if isinstance(atom, Unknown)]
+        changes = loop is not None and not all(indices.is_invariant(atom.value, loop) for atom in unknowns)
+        return not changes and not varies_by_lane(rest)
+
+    weights = {atom: offset.coefficient(atom).on_host() for atom in counts}
+    if not is_fixed(offset.without(counts)) or None in weights.values():
+        return 0
+    digits = {atom: _Digit(weight, counts[atom]) for atom, weight in weights.items() if weight is not None}
+
+    # Atoms that make up a masked index count as one digit, which the mask keeps short.
+    for limit in access.limits:
+        lanes = limit.position.lanes
+        members = [atom for atom in counts if atom in limit.position.atoms]
+        bound, values = limit.bound.on_host(), indices.range_of(limit.position)
+        if len(lanes) != 1 or bound is None or values is None or not is_fixed(limit.position.without(counts)):
+            continue
+        scale = offset.coefficient(lanes[0])
+        inner_weights = [limit.position.coefficient(atom).constant for atom in members]
+        if (
+            limit.position.coefficient(lanes[0]).constant == 1
+            and all(atom in digits and digits[atom].size == counts[atom] for atom in members)
+            and all(offset.coefficient(atom) == limit.position.coefficient(atom) * scale for atom in members)
+            and None not in inner_weights
+        ):
+            inner_digits = [
+                _Digit(w or 0, counts[atom]) for atom, w in zip(members, inner_weights, strict=True)
+            ]
+            given += [_digits_are_unique(inner_digits), values.given, expr.at_most(0, values.low)]
+            given.append(expr.at_most(values.high, _ADDRESS_SPACE))
+            spread = expr.add(*(expr.mul(_magnitude(w), expr.sub(n, 1)) for w, n in inner_digits), 1)
+            merged = _Digit(digits[lanes[0]].weight, expr.apply("min", bound, spread))
+            digits = {atom: digit for atom, digit in digits.items() if atom not in members} | {
+                lanes[0]: merged
+            }
+    return expr.all_of(*given, _digits_are_unique(list(digits.values())))
+
+
+def same_addresses(a: Access, b: Access) -> bool:
+    """Lane for lane, supposing that their roots start at one address."""
+    same_width = a.op.operands[0].dtype.bytes == b.op.operands[0].dtype.bytes
+    return a.offset is not None and a.offset == b.offset and a.lanes == b.lanes and same_width
+
+
+def meet_lane_for_lane(indices: Indices, a: Access, b: Access, loop: Op | None = None) -> Expr:
+    """They share an element only at the same lane and, given a loop, in the same iteration of it."""
+    if not same_addresses(a, b):
+        return 0
+    common = {(limit.position, limit.bound) for limit in b.limits}
+    # Whichever is nested deeper has all the loop indices that their one polynomial holds.
+    deeper = max(a, b, key=lambda access: len(indices.loops_around(access.op)))
+    limits = tuple(limit for limit in a.limits if (limit.position, limit.bound) in common)
+    return is_one_to_one(indices, deeper._replace(limits=limits), loop)
+
+
+def lie_apart(indices: Indices, a: Access, b: Access) -> Expr:
+    """Their blocks do not overlap, in one iteration of the loops around both, supposing one base address."""
+    if a.offset is None or b.offset is None or a.op.operands[0].dtype.bytes != b.op.operands[0].dtype.bytes:
+        return 0
+    gap = (b.offset.without(b.lanes) - a.offset.without(a.lanes)).on_host()
+    spans = [indices.range_of(offset - offset.without(offset.lanes)) for offset in (a.offset, b.offset)]
+    shared = set(indices.loops_around(a.op)) & set(indices.loops_around(b.op))
+    unknowns = [atom for atom in a.offset.atoms if isinstance(atom, Unknown)]
+    private = set(indices.loops_around(a.op)) - shared
+    if gap is None or spans[0] is None or spans[1] is None:
+        return 0
+    if any(atom.lanes or any(indices.is_inside(atom.value, loop) for loop in private) for atom in unknowns):
+        return 0
+    first, second = spans[0], spans[1]
+    low, high = expr.add(gap, second.low), expr.add(gap, second.high)
+    after = expr.all_of(
+        expr.apply("<", first.high, low), expr.at_most(expr.sub(high, first.low), _ADDRESS_SPACE)
+    )
+    ahead = expr.all_of(
+        expr.apply("<", high, first.low), expr.at_most(expr.sub(first.high, low), _ADDRESS_SPACE)
+    )
+    return expr.all_of(first.given, second.given, expr.any_of(after, ahead))

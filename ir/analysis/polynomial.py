@@ -1,0 +1,135 @@
+"""Polynomials with integer coefficients, in which addresses are written."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from .. import expr
+from ..expr import Expr
+from ..nodes import Value
+
+
+@dataclass(frozen=True)
+class Host:
+    """An integer that the host can work out before the launch."""
+
+    value: Expr
+
+
+@dataclass(frozen=True)
+class ProgramId:
+    axis: int
+
+
+@dataclass(frozen=True)
+class Lane:
+    """The position along one axis of a tensor."""
+
+    axis: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """A loop's index, or a value that is no polynomial. `lanes` are the ones that it differs along."""
+
+    value: Value
+    lanes: tuple[Lane, ...] = ()
+
+
+Atom = Host | ProgramId | Lane | Unknown
+Monomial = frozenset[tuple[Atom, int]]
+"""Each atom with its power."""
+
+
+class Polynomial:
+    """Terms keep the order in which they were built, so that what is derived from them is reproducible."""
+
+    def __init__(self, terms: Mapping[Monomial, int]) -> None:
+        self.terms = {monomial: factor for monomial, factor in terms.items() if factor}
+
+    @staticmethod
+    def of(value: Atom | int) -> Polynomial:
+        return Polynomial({frozenset(): value} if isinstance(value, int) else {frozenset({(value, 1)}): 1})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Polynomial) and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.terms.items()))
+
+    def __bool__(self) -> bool:
+        return bool(self.terms)
+
+    def __add__(self, other: Polynomial) -> Polynomial:
+        return Polynomial(
+            self.terms | {m: self.terms.get(m, 0) + factor for m, factor in other.terms.items()}
+        )
+
+    def __sub__(self, other: Polynomial) -> Polynomial:
+        return self + other * Polynomial.of(-1)
+
+    def __mul__(self, other: Polynomial) -> Polynomial:
+        terms: dict[Monomial, int] = {}
+        for left, a in self.terms.items():
+            for right, b in other.terms.items():
+                powers = dict(left)
+                for atom, power in right:
+                    powers[atom] = powers.get(atom, 0) + power
+                monomial = frozenset(powers.items())
+                terms[monomial] = terms.get(monomial, 0) + a * b
+        return Polynomial(terms)
+
+    @property
+    def atoms(self) -> set[Atom]:
+        return {atom for monomial in self.terms for atom, _ in monomial}
+
+    @property
+    def lanes(self) -> list[Lane]:
+        return sorted((atom for atom in self.atoms if isinstance(atom, Lane)), key=lambda lane: lane.axis)
+
+    @property
+    def constant(self) -> int | None:
+        return None if self.atoms else self.terms.get(frozenset(), 0)
+
+    def coefficient(self, atom: Atom) -> Polynomial:
+        """What multiplies the atom. If the polynomial is not linear in it, the result still holds it."""
+        return Polynomial(
+            {
+                frozenset(
+                    (a, power - (a == atom)) for a, power in monomial if (a, power) != (atom, 1)
+                ): factor
+                for monomial, factor in self.terms.items()
+                if any(a == atom for a, _ in monomial)
+            }
+        )
+
+    def without(self, atoms: Iterable[Atom]) -> Polynomial:
+        """With those atoms set to zero."""
+        zero = set(atoms)
+        return Polynomial({m: f for m, f in self.terms.items() if not any(atom in zero for atom, _ in m)})
+
+    def renamed(self, rename: Callable[[Atom], Atom]) -> Polynomial:
+        """`rename` must be one to one."""
+        return Polynomial({frozenset((rename(a), power) for a, power in m): f for m, f in self.terms.items()})
+
+    def on_host(self) -> Expr | None:
+        """The exact value, if the host knows every atom."""
+        if not all(isinstance(atom, Host) for atom in self.atoms):
+            return None
+        return expr.add(
+            *(
+                product(factor, (atom.value for atom in factors(monomial) if isinstance(atom, Host)))
+                for monomial, factor in self.terms.items()
+            )
+        )
+
+
+def factors(monomial: Monomial) -> list[Atom]:
+    return [atom for atom, power in monomial for _ in range(power)]
+
+
+def product(factor: int, others: Iterable[Expr]) -> Expr:
+    """Sorted, since a set's order changes from run to run."""
+    return expr.mul(*sorted(others, key=repr), factor)

@@ -1,0 +1,156 @@
+"""Who uses each value, what encloses each op, and which parameters each pointer may come from."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+
+from ..nodes import Function, Op, Value, loop_body, loop_carried
+from ..opcodes import ACCESSES, ATOMICS, CONTROL, LOOPS, Opcode
+from ..rewrite import slot_sources
+
+
+class Structure:
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.ops = list(function.walk())
+        self.parent: dict[Op, Op] = {}
+        self.owner: dict[Value, Op] = {}
+        """For a region's argument, the op that has the region."""
+        self.users: defaultdict[Value, list[Op]] = defaultdict(list)
+        """A value that a region yields is used by the op that has the region."""
+        for op in self.ops:
+            for operand in op.operands:
+                self.users[operand].append(op)
+            for region in op.regions:
+                self.parent.update(dict.fromkeys(region.ops, op))
+                self.owner.update(dict.fromkeys(region.args, op))
+                for value in region.yields:
+                    self.users[value].append(op)
+        self._roots: dict[Value, tuple[Value, ...]] = {}
+
+    def having(self, *codes: Opcode) -> list[Op]:
+        return [op for op in self.ops if op.code in codes]
+
+    @cached_property
+    def accesses(self) -> list[Op]:
+        return self.having(*ACCESSES)
+
+    @cached_property
+    def reads_atomic_results(self) -> bool:
+        return any(self.users[op.result] for op in self.having(*ATOMICS))
+
+    def ancestors(self, op: Op) -> Iterator[Op]:
+        """Innermost first."""
+        while op in self.parent:
+            op = self.parent[op]
+            yield op
+
+    def loops_around(self, op: Op) -> list[Op]:
+        return [outer for outer in self.ancestors(op) if outer.code in LOOPS]
+
+    def is_inside(self, value: Value, outer: Op) -> bool:
+        """Whether the value is defined within one of the op's regions."""
+        holder = value.op or self.owner.get(value)
+        return holder is not None and (
+            (value.op is None and holder is outer) or outer in self.ancestors(holder)
+        )
+
+    def sources(self, value: Value) -> list[Value]:
+        """The values that flow straight into this one."""
+        op = value.op or self.owner.get(value)
+        if op is None:
+            return []
+        if op.code not in CONTROL:
+            return op.operands
+        counted = op.code is Opcode.FOR
+        if counted and value is op.regions[0].args[0]:
+            return op.operands[:2]
+        carriers = (op.results, *(region.args[counted:] for region in op.regions))
+        return slot_sources(op, next(values.index(value) for values in carriers if value in values))
+
+    def upstream(self, values: Iterable[Value], through: Callable[[Value], bool] = bool) -> list[Value]:
+        """The values and all that flows into them, looking behind only those that `through` accepts."""
+        found = dict.fromkeys(values)
+        pending = list(found)
+        while pending:
+            value = pending.pop()
+            for source in self.sources(value) if through(value) else ():
+                if source not in found:
+                    found[source] = None
+                    pending.append(source)
+        return list(found)
+
+    def roots(self, pointer: Value) -> tuple[Value, ...]:
+        """The parameters whose memory a pointer or a descriptor may address."""
+        if pointer not in self._roots:
+            reached = set(self.upstream([pointer], lambda value: not value.type.is_number))
+            self._roots[pointer] = tuple(
+                p for p in self.function.params if p in reached and not p.type.is_number
+            )
+        return self._roots[pointer]
+
+    def upstream_within(self, value: Value, loop: Op) -> list[Value]:
+        reached = self.upstream([value], lambda source: self.is_inside(source, loop))
+        return [source for source in reached if self.is_inside(source, loop)]
+
+    def is_invariant(self, value: Value, loop: Op) -> bool:
+        """Whether pure ops compute the value from values defined outside the loop."""
+        return all(v.op and v.op.is_pure and not v.op.regions for v in self.upstream_within(value, loop))
+
+    def can_hoist(self, value: Value, loop: Op) -> bool:
+        """Whether it is invariant, and safe to compute even if the loop does not run."""
+        may_fault = any(v.op and v.op.can_fault for v in self.upstream_within(value, loop))
+        return not may_fault and self.is_invariant(value, loop)
+
+    def are_exclusive(self, a: Op, b: Op) -> bool:
+        """Whether they lie in opposite branches of one `if`."""
+        path_a, path_b = ([op, *self.ancestors(op)] for op in (a, b))
+        fork = next((outer for outer in path_a[1:] if outer in path_b[1:]), None)
+        if fork is None or fork.code is not Opcode.IF:
+            return False
+        in_then = [path[path.index(fork) - 1] in fork.regions[0].ops for path in (path_a, path_b)]
+        return in_then[0] != in_then[1]
+
+    def added_terms(self, loop: Op, slot: int) -> list[tuple[Op, Value]] | None:
+        """If the loop only adds to a carried value, and nothing in it sees the running total: the additions."""
+        total, final = loop_carried(loop)[slot], loop_body(loop).yields[slot]
+        additions: list[tuple[Op, Value]] = []
+        while len(self.users[total]) == 1:
+            if total is final:
+                return additions
+            (user,) = self.users[total]
+            if user.code is not Opcode.ADD or self.parent[user] is not loop:
+                break
+            additions.append((user, user.operands[user.operands[0] is total]))
+            total = user.result
+        return None
+
+
+def contains(op: Op, codes: Iterable[Opcode]) -> bool:
+    """Whether one of the op's regions holds such an op."""
+    wanted = set(codes)
+    return any(inner.code in wanted for region in op.regions for inner in region.walk())
+
+
+def mask_of(access: Op) -> Value | None:
+    if access.code is Opcode.LOAD:
+        return access.operands[1]
+    return access.operands[2] if access.code in (Opcode.STORE, Opcode.ATOMIC) else None
+
+
+def conjuncts(condition: Value) -> list[Value]:
+    """The parts of `a & b & c`, for a scalar or for masks of one shape."""
+    parts, pending = [], [condition]
+    while pending:
+        value = pending.pop()
+        if op := value.made_by(Opcode.AND):
+            pending += reversed(op.operands)
+        elif value.constant is not True:
+            parts.append(value)
+    return parts
+
+
+def largest_tile(ops: Iterable[Op]) -> int:
+    return max((result.type.size for op in ops for result in op.results), default=1)

@@ -1,0 +1,37 @@
+"""The GPUs that teenyc compiles for. An architecture is a number: 90 for sm_90."""
+
+from typing import NamedTuple
+
+
+class Card(NamedTuple):
+    shared_bytes: int
+    """The most that one program may use."""
+    sms: int
+    """Of a common card of the architecture, where no real one can be asked."""
+
+
+CARDS = {
+    75: Card(64 * 1024, 40),
+    80: Card(163 * 1024, 108),
+    86: Card(99 * 1024, 84),
+    87: Card(163 * 1024, 16),
+    89: Card(99 * 1024, 128),
+    90: Card(227 * 1024, 132),
+    100: Card(227 * 1024, 148),
+    103: Card(227 * 1024, 148),
+    120: Card(99 * 1024, 170),
+    121: Card(99 * 1024, 48),
+}
+DEFAULT_ARCH = 90
+"""Compiled for when there is no GPU. A launch on the CPU runs the plan that this one would get."""
+PORTABLE_ARCH = 80
+"""Its PTX runs on every later card. Triton's PTX for sm_90 and up runs on that architecture alone."""
+
+
+def nearest_target(arch: int) -> int:
+    """What to compile for, to run on a card: one that is newer than any we know gets portable PTX."""
+    return PORTABLE_ARCH if arch > PORTABLE_ARCH and arch not in CARDS else arch
+
+
+def has_tma(arch: int) -> bool:
+    return arch >= 90

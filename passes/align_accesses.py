@@ -1,0 +1,94 @@
+"""Tells Triton which addresses and lengths divide by 16 bytes, so that it can move whole vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..ir import expr
+from ..ir.analysis.dependence import describe
+from ..ir.analysis.indices import varies_by_lane
+from ..ir.analysis.structure import mask_of
+from ..ir.expr import Expr
+from ..ir.nodes import Op, Value
+from ..ir.opcodes import Hint, Opcode
+from ..ir.plans import ALIGNMENT
+from .context import Stage, StageRewriter
+from .divisibility import choices_for_multiple, vector_length
+from .facts import Fact
+
+
+def align_accesses(stage: Stage) -> Stage | None:
+    hints = _Hints(stage)
+    for op in stage.indices.having(Opcode.LOAD, Opcode.STORE, Opcode.ATOMIC):
+        hints.consider(op)
+    return hints.finish() if hints.aligned else None
+
+
+class _Hints(StageRewriter):
+    def __init__(self, stage: Stage) -> None:
+        super().__init__(stage)
+        self.aligned: set[Value] = set()
+        self.multiples: dict[Expr, int] = {}
+
+    def consider(self, op: Op) -> None:
+        pointers = op.operands[0]
+        access, vector = describe(self.indices, op), vector_length(pointers.dtype)
+        offset = access.offset
+        if not access.lanes:
+            return
+        if offset is None or varies_by_lane(offset.without(access.lanes)):
+            # Triton may follow what we cannot, so it gets whatever is true of the sizes involved.
+            sources = self.indices.upstream([pointers, *filter(None, [mask_of(op)])])
+            for size in (
+                self.indices.host(p) for p in self.stage.function.params if p in sources and p.type.is_int
+            ):
+                if size is not None:
+                    self._divides(size, vector)
+        else:
+            lane = next(
+                (lane for lane in reversed(access.lanes) if offset.coefficient(lane).constant == 1), None
+            )
+            if lane is None:
+                return
+            vector = min(vector, lane.size)
+            limits = [limit for limit in access.limits if lane in limit.position.atoms]
+            indices = [offset, *(limit.bound for limit in limits), *(limit.position for limit in limits)]
+            terms = [
+                term for index in indices for term in choices_for_multiple(index.without([lane]), vector)
+            ]
+            # A vector's worth of lanes in each thread is slower than one lane, unless it moves as a vector.
+            if [] in terms or not all(self._one_divides(term, vector) for term in sorted(terms, key=len)):
+                self.context.decline(op.span, "its rows or its mask may not start and end on 16 bytes")
+                return
+        for root in access.roots:
+            if self.context.is_scratch(root) or self.context.assume(
+                Fact.ALIGNED, expr.divides(ALIGNMENT, expr.address(root.name))
+            ):
+                self.aligned.add(root)
+                self.context.remark(op.span, f"`{root.name}` is aligned to 16 bytes")
+
+    def _one_divides(self, sizes: list[Expr], vector: int) -> bool:
+        known = any(self.multiples.get(size, 1) >= vector for size in sizes)
+        return known or any(self._divides(size, vector) for size in reversed(sizes))
+
+    def _divides(self, size: Expr, vector: int) -> bool:
+        if not self.context.assume(Fact.DIVISIBLE, expr.divides(vector, size)):
+            return False
+        self.multiples[size] = max(vector, self.multiples.get(size, 1))
+        return True
+
+    def _hint(self, old: Value, new: Value) -> None:
+        size = self.indices.host(old) if old.type.is_int else None
+        multiple = ALIGNMENT if old in self.aligned else 1 if size is None else self.multiples.get(size, 1)
+        if multiple > 1 and new.constant is None:
+            self.b.emit(Opcode.HINT, [new], kind=Hint.MULTIPLE_OF, values=(multiple,))
+
+    def prologue(self) -> None:
+        for param in self.stage.function.params:
+            self._hint(param, param)
+
+    def rewrite(self, op: Op) -> Sequence[Value]:
+        results = self.copy(op)
+        for old, new in zip(op.results, results, strict=True):
+            self._hint(old, new)
+        return results

@@ -1,0 +1,174 @@
+"""The order of the passes, and the plan that they leave."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..ir.diagnostics import Diagnostic
+from ..ir.expr import Expr
+from ..ir.nodes import Block, Function
+from ..ir.opcodes import Opcode
+from ..ir.options import Options
+from ..ir.plans import Plan, Requirement, Step
+from ..ir.text import print_function
+from ..ir.verify import verify
+from .align_accesses import align_accesses
+from .check_bounds import check_bounds
+from .choose_tma import choose_tma, strict_requirements
+from .context import Context, Pass, Stage
+from .count_loops import count_loops
+from .facts import Fact, Facts
+from .flatten_loops import flatten_loops
+from .lower_descriptors import lower_descriptors
+from .order_memory import order_memory
+from .pad_dots import pad_dots
+from .select_branches import select_branches
+from .unit_strides import unit_strides
+from .unsigned_division import unsigned_division
+
+DEFAULT_WARPS, DEFAULT_STAGES = 4, 3
+
+# These give the analyses loops and indices that they can read.
+CANONICALISE: list[Pass] = [select_branches, count_loops]
+OPTIMISE: list[Pass] = []
+LEGALISE: list[Pass] = [
+    choose_tma,
+    order_memory,  # While a descriptor still shows its shape.
+    lower_descriptors,
+]
+# Programs are merged only once they hold their barriers, since no analysis can tell afterwards that the
+# merged axis is independent.
+OPTIMISE_LEGAL: list[Pass] = []
+FINISH: list[Pass] = [
+    pad_dots,
+    align_accesses,
+    unsigned_division,
+    flatten_loops,  # Last, since it hides the loop indices.
+]
+
+PASSES: dict[str, Pass] = {
+    each.__name__: each
+    for each in (*CANONICALISE, unit_strides, *OPTIMISE, *LEGALISE, *OPTIMISE_LEGAL, *FINISH, check_bounds)
+}
+OPTIONAL_PASSES = tuple(
+    name
+    for name, each in PASSES.items()
+    if each not in (order_memory, lower_descriptors, pad_dots, check_bounds)
+)
+
+Observer = Callable[[str, Sequence[Function]], None]
+"""Gets each pass's name, and the steps as it left them."""
+
+
+class Planned(NamedTuple):
+    plan: Plan
+    functions: tuple[Function, ...]
+    refused: tuple[Expr, ...]
+    remarks: tuple[Diagnostic, ...]
+
+
+def passes_for(options: Options) -> list[Pass]:
+    early, late = (OPTIMISE, OPTIMISE_LEGAL) if options.optimize else ([], [])
+    if options.sanitize:
+        chosen = [*CANONICALISE, unit_strides, order_memory, lower_descriptors, check_bounds, *FINISH]
+    elif options.descriptors == "strict":
+        chosen = [*CANONICALISE, choose_tma, unit_strides, *early, *LEGALISE[1:], *late, *FINISH]
+    else:
+        chosen = [*CANONICALISE, unit_strides, *early, *LEGALISE, *late, *FINISH]
+    return [each for each in chosen if each.__name__ not in options.disabled]
+
+
+def run_passes(
+    stage: Stage, passes: Sequence[Pass], observer: Observer | None = None
+) -> tuple[list[Stage], list[str]]:
+    """The steps that the passes leave, and the names of those that changed something."""
+    context, stages, fired = stage.context, [stage], []
+    context.names.update(param.name for param in stage.function.params)
+    for each in passes:
+        context.current_pass = each.__name__
+        following: list[Stage] = []
+        for old in stages:
+            assumed = len(context.facts.guard)
+            new = each(old)
+            if (
+                new is None and each is not order_memory
+            ):  # Which relies on its facts most when it adds nothing.
+                del context.facts.guard[assumed:]
+            if new is not None and each.__name__ not in fired:
+                fired.append(each.__name__)
+            following += [old] if new is None else [new] if isinstance(new, Stage) else new
+        stages = following
+        if observer:
+            observer(each.__name__, [stage.function for stage in stages])
+    for stage in stages:
+        verify(stage.function)
+    return stages, fired
+
+
+def demands_of_strict(function: Function, arch: int) -> tuple[list[Requirement], list[Expr]]:
+    """What `descriptors="strict"` requires of a launch, and the facts that a plan may then take for granted."""
+    context = Context(Facts(lambda kind, condition: True), arch=arch)
+    (stage,), _ = run_passes(Stage(function, context), CANONICALISE)
+    rules = strict_requirements(stage)
+    counted = [
+        Requirement(fact, "a loop's counter may overflow, so TMA cannot be shown legal")
+        for fact in context.facts.guard
+    ]
+    for rule in rules:
+        context.assume(Fact.RANGE, rule.condition)
+    return (counted + rules, context.facts.guard) if stage.indices.having(Opcode.DESCRIPTOR) else ([], [])
+
+
+def plan_function(
+    function: Function,
+    context: Context,
+    num_warps: int | None,
+    num_stages: int | None,
+    observer: Observer | None = None,
+) -> Planned:
+    guard = context.facts.guard
+    if context.options.descriptors == "strict":
+        guard += demands_of_strict(function, context.arch)[1]
+    granted = len(guard)
+    stage = Stage(function, context, num_warps=num_warps, num_stages=num_stages)
+    stages, fired = run_passes(stage, passes_for(context.options), observer)
+    if context.has_host:
+        stages = [
+            replace(stage, function=_as_step(stage, index, len(stages))) for index, stage in enumerate(stages)
+        ]
+    steps = tuple(
+        Step(
+            print_function(stage.function),
+            tuple(param.name for param in stage.function.params),
+            stage.grid,
+            stage.num_warps or DEFAULT_WARPS,
+            stage.num_stages or DEFAULT_STAGES,
+        )
+        for stage in stages
+    )
+    used = {name for step in steps for name in step.arguments}
+    plan = Plan(
+        tuple(guard[granted:]),
+        steps,
+        tuple(value for value in context.computed if value.name in used),
+        tuple(context.scratch),
+        tuple(descriptor for descriptor in context.descriptors if descriptor.name in used),
+        tuple(fired),
+        tuple(context.fault_sites),
+    )
+    return Planned(
+        plan,
+        tuple(stage.function for stage in stages),
+        tuple(context.facts.refused),
+        tuple(dict.fromkeys(context.remarks)),
+    )
+
+
+def _as_step(stage: Stage, index: int, count: int) -> Function:
+    """With a name of its own for profilers to show, and without the parameters that it does not use."""
+    function = stage.function
+    params = [param for param in function.params if stage.indices.users[param]]
+    name = function.name if count == 1 else f"{function.name}_step{index + 1}"
+    return Function(name, Block(params, function.body.ops), function.span)

@@ -1,0 +1,274 @@
+"""Checks one call's arguments against a kernel's signature."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..ir import expr
+from ..ir.errors import LaunchError
+from ..ir.plans import GRID_LIMITS, Contract, Grid
+from ..ir.signature import FLOAT_DTYPES, Bindings, Signature, integer_range, python_name
+from .arrays import CPU, Array, describe
+
+LAUNCH_KEYWORDS = ("num_warps", "num_stages", "stream")
+WARP_COUNTS = (1, 2, 4, 8, 16, 32)
+MAX_STAGES = 16
+
+
+class Config(NamedTuple):
+    """What picks an instance. None leaves the choice to the compiler."""
+
+    bindings: tuple[tuple[str, bool | int | str], ...]
+    num_warps: int | None = None
+    num_stages: int | None = None
+
+    def __str__(self) -> str:
+        settings = [*self.bindings, ("num_warps", self.num_warps), ("num_stages", self.num_stages)]
+        return ", ".join(f"{name}={value}" for name, value in settings if value is not None) or "no consts"
+
+
+class Call(NamedTuple):
+    """A call whose arguments fit the signature."""
+
+    config: Config
+    grid: Grid
+    arrays: dict[str, Array]
+    scalars: dict[str, bool | int | float]
+    dtypes: dict[str, str]
+    """Of every parameter, with dtype parameters resolved."""
+    device: int
+    stream: int | None
+    live_floats: tuple[str, ...]
+
+    def leaves(self, sms: int) -> dict[expr.Expr, int]:
+        """What guards, grids and sizes are evaluated on."""
+        leaves = {expr.grid(axis): size for axis, size in enumerate(self.grid)} | {expr.SM_COUNT: sms}
+        leaves |= {expr.arg(name): value for name, value in self.scalars.items() if isinstance(value, int)}
+        for name, array in self.arrays.items():
+            leaves |= {expr.address(name): array.address, expr.extent(name): array.extent}
+            leaves[expr.before(name)] = array.before
+        return leaves
+
+
+def spellings(signature: Signature) -> dict[str, str]:
+    """The keyword that Python callers use for each parameter and const."""
+    names = [param.name for param in signature.params] + [const.name for const in signature.consts]
+    taken, result = set(LAUNCH_KEYWORDS), {}
+    for name in names:
+        spelled = python_name(name)
+        while spelled in taken or (spelled != name and spelled in names):
+            spelled += "_"
+        taken.add(spelled)
+        result[name] = spelled
+    return result
+
+
+def live_floats(signature: Signature) -> tuple[str, ...]:
+    """The scalars that a prepared launch takes afresh on each call. The others are built into it."""
+    return tuple(p.name for p in signature.params if not p.is_pointer and p.dtype in ("f32", "f64"))
+
+
+def name_arguments(signature: Signature, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments by their keywords, with the consts' defaults. A const may still be missing."""
+    spelled = spellings(signature)
+    params = [spelled[param.name] for param in signature.params]
+    if len(args) > len(params):
+        raise LaunchError(
+            f"`{signature.name}` takes {len(params)} arguments ({', '.join(params)}), not {len(args)}"
+            + ("; consts are passed by keyword" if signature.consts else "")
+        )
+    named = dict(zip(params, args, strict=False))
+    for keyword, value in keywords.items():
+        if keyword in named:
+            raise LaunchError(f"`{signature.name}` got `{keyword}` twice")
+        if keyword not in (known := [*spelled.values(), *LAUNCH_KEYWORDS]):
+            from ..ir.diagnostics import did_you_mean
+
+            hint = did_you_mean(keyword, known) or f"it has {', '.join(known)}"
+            raise LaunchError(f"`{signature.name}` has no parameter or const `{keyword}`; {hint}")
+        named[keyword] = value
+    if missing := [name for name in params if name not in named]:
+        raise LaunchError(
+            f"`{signature.name}` takes {len(params)} arguments, and is missing {', '.join(missing)}"
+        )
+    return {
+        spelled[const.name]: const.default for const in signature.consts if const.default is not None
+    } | named
+
+
+def check_call(signature: Signature, grid: Any, named: Mapping[str, Any]) -> Call:
+    """`named` is from `name_arguments`. A grid of None stands for the one in the source."""
+    spelled = spellings(signature)
+    stream = stream_handle(named.get("stream"))
+    arrays = {
+        p.name: describe(p.name, named[spelled[p.name]], stream) for p in signature.params if p.is_pointer
+    }
+    bindings = _infer_dtypes(signature, arrays)
+    dtypes = {param.name: str(bindings.get(param.dtype, param.dtype)) for param in signature.params}
+    scalars = {
+        param.name: _scalar(param.name, dtypes[param.name], named[spelled[param.name]])
+        for param in signature.params
+        if not param.is_pointer
+    }
+    if missing := [const.name for const in signature.consts if spelled[const.name] not in named]:
+        raise LaunchError(
+            f"`{signature.name}` needs a value for {', '.join(missing)}: pass consts by keyword"
+        )
+    consts = {
+        const.name: _integer(const.name, const.dtype, named[spelled[const.name]])
+        for const in signature.consts
+    }
+    config = Config(
+        tuple((bindings | consts).items()),
+        _setting("num_warps", named, signature.num_warps, WARP_COUNTS),
+        _setting("num_stages", named, signature.num_stages, range(1, MAX_STAGES + 1)),
+    )
+    if grid is None:
+        grid = _source_grid(signature, scalars | consts)
+    elif callable(grid):
+        grid = grid({keyword: named[keyword] for keyword in spelled.values()})
+    return Call(
+        config,
+        _checked_grid(grid),
+        arrays,
+        scalars,
+        dtypes,
+        _common_device(arrays),
+        stream,
+        live_floats(signature),
+    )
+
+
+def check_contract(contract: Contract, call: Call, leaves: expr.Leaves) -> None:
+    for name in contract.written:
+        if not call.arrays[name].writable:
+            raise LaunchError(f"`{name}` is read-only, and the kernel writes to it")
+    for condition, message in contract.requirements:
+        if not expr.holds(condition, leaves):
+            involved = dict.fromkeys(expr.leaves_of(condition))
+            values = ", ".join(
+                f"{expr.show(leaf)} = {leaves[leaf]:{'#x' if leaf[0] == 'address' else 'd'}}"
+                for leaf in involved
+                if leaf[0] != "before"
+            )
+            raise LaunchError(f"{message} ({values})")
+
+
+def stream_handle(stream: Any) -> int | None:
+    if stream is None or type(stream) is int:
+        return stream
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    for attribute in ("cuda_stream", "ptr"):  # torch's name for it, and CuPy's
+        if hasattr(stream, attribute):
+            return int(getattr(stream, attribute))
+    raise LaunchError(f"`stream` takes a CUDA stream or its handle, not {type(stream).__name__}")
+
+
+def _infer_dtypes(signature: Signature, arrays: Mapping[str, Array]) -> Bindings:
+    generics = {generic.name: generic for generic in signature.dtypes}
+    found: dict[str, tuple[str, str]] = {}
+    for param in signature.params:
+        dtype = arrays[param.name].dtype if param.is_pointer else None
+        if dtype is None:
+            continue
+        if param.dtype not in generics:
+            if dtype != param.dtype:
+                raise LaunchError(f"`{param.name}` points to {param.dtype}, but was given {dtype}")
+            continue
+        if dtype not in (allowed := generics[param.dtype].allowed):
+            raise LaunchError(
+                f"`{param.name}` was given {dtype}, but `{param.dtype}` is one of {', '.join(allowed)}"
+            )
+        expected, witness = found.setdefault(param.dtype, (dtype, param.name))
+        if dtype != expected:
+            raise LaunchError(
+                f"`{param.name}` was given {dtype} and `{witness}` {expected}, but both point to `{param.dtype}`"
+            )
+    return {name: found[name][0] if name in found else generic.default for name, generic in generics.items()}
+
+
+def _integer(name: str, dtype: str, value: Any) -> bool | int:
+    is_bool = type(value).__name__ == "bool"  # NumPy's too
+    if dtype == "bool" and is_bool:
+        return bool(value)
+    if dtype == "bool" or is_bool or not isinstance(value, numbers.Integral):
+        raise LaunchError(f"`{name}` is {dtype}, but was given {type(value).__name__}")
+    if int(value) not in integer_range(dtype):
+        raise LaunchError(f"`{name}` is {dtype}, and {value} does not fit")
+    return int(value)
+
+
+def _scalar(name: str, dtype: str, value: Any) -> bool | int | float:
+    if dtype not in FLOAT_DTYPES:
+        return _integer(name, dtype, value)
+    if not isinstance(value, numbers.Real) and type(value).__name__ != "bfloat16":
+        raise LaunchError(f"`{name}` is {dtype}, but was given {type(value).__name__}")
+    try:
+        number = float(value)
+        if dtype == "bf16":
+            from ..ir.scalars import round_float
+            from ..ir.types import DType
+
+            rounded = round_float(number, DType.BF16)
+        else:
+            code = {"f16": "<e", "f32": "<f", "f64": "<d"}[dtype]
+            (rounded,) = struct.unpack(code, struct.pack(code, number))
+        if math.isinf(rounded) == math.isinf(number):
+            return rounded
+    except OverflowError:
+        pass
+    raise LaunchError(f"`{name}` is {dtype}, and {value} does not fit")
+
+
+def _setting(name: str, named: Mapping[str, Any], default: int | None, allowed: Sequence[int]) -> int | None:
+    value = default if named.get(name) is None else _integer(name, "i32", named[name])
+    if value is not None and value not in allowed:
+        choices = f"from 1 to {allowed[-1]}" if isinstance(allowed, range) else f"one of {allowed}"
+        raise LaunchError(f"`{name}` is {choices}, not {value}")
+    return value
+
+
+def _source_grid(signature: Signature, values: Mapping[str, Any]) -> list[int]:
+    if not signature.grid:
+        raise LaunchError(
+            f"`{signature.name}` needs a grid: call `{signature.name}[grid](...)`, "
+            "or give the kernel `#[launch(grid = [...])]`"
+        )
+    leaves = {expr.arg(name): value for name, value in values.items()}
+    try:
+        return [expr.evaluate(size, leaves) for size in signature.grid]
+    except expr.Undefined as undefined:
+        raise LaunchError(f"the grid of `{signature.name}` is undefined: {undefined}") from None
+
+
+def _checked_grid(grid: Any) -> Grid:
+    try:
+        sizes = [operator.index(size) for size in (grid if isinstance(grid, tuple | list) else [grid])]
+    except TypeError:
+        sizes = []
+    if not 1 <= len(sizes) <= 3:
+        raise LaunchError(f"a grid is one to three integers, not {grid!r}")
+    for axis, size, limit in zip("XYZ", sizes, GRID_LIMITS, strict=False):
+        if not 0 <= size <= limit:
+            raise LaunchError(f"grid axis {axis} has size {size}, outside the limits of 0 and {limit}")
+    x, y, z = [*sizes, 1, 1][:3]
+    return x, y, z
+
+
+def _common_device(arrays: Mapping[str, Array]) -> int:
+    places = {
+        array.device: name for name, array in reversed(list(arrays.items())) if array.device is not None
+    }
+    if len(places) > 1:
+        where = [
+            f"`{name}` is on {'the CPU' if device == CPU else f'cuda:{device}'}"
+            for device, name in places.items()
+        ]
+        raise LaunchError(f"the tensors are on different devices: {' and '.join(reversed(where))}")
+    return next(iter(places), CPU)

@@ -1,0 +1,144 @@
+"""The few CUDA driver calls that a launch needs, through ctypes."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
+from typing import Any
+
+from ..ir.errors import KernelFault, LaunchError
+from ..ir.plans import Binary
+
+LEGACY_STREAM = 1
+_EVENT_WITHOUT_TIMING = 2
+_DEVICE_FAULTS = frozenset({700, 710, 714, 715, 716, 717, 718, 719})
+_SM_COUNT, _MAJOR, _MINOR, _SHARED_OPT_IN = 16, 75, 76, 97
+_FUNCTION_MAX_DYNAMIC_SHARED = 8
+_POINTER_DEVICE = 9
+
+
+@functools.cache
+def driver() -> ctypes.CDLL:
+    try:
+        library = ctypes.CDLL("libcuda.so.1")
+    except OSError as missing:
+        raise LaunchError(f"cannot load the CUDA driver: {missing}") from None
+    if status := library.cuInit(0):
+        raise LaunchError(f"cannot start the CUDA driver: error {status}")
+    return library
+
+
+def check(status: int, action: str) -> None:
+    if status:
+        text = ctypes.c_char_p()
+        driver().cuGetErrorString(status, byref(text))
+        reason = f"{(text.value or b'unknown error').decode()} (CUDA error {status})"
+        if status in _DEVICE_FAULTS:
+            raise KernelFault(f"a kernel faulted before {action}: {reason}. `sanitize=True` finds where.")
+        raise LaunchError(f"{action} failed: {reason}")
+
+
+def call(name: str, *args: Any) -> None:
+    check(getattr(driver(), name)(*args), name)
+
+
+def _query(name: str, *args: Any) -> int:
+    result = c_int()
+    call(name, byref(result), *args)
+    return result.value
+
+
+@functools.cache
+def driver_version() -> int:
+    return _query("cuDriverGetVersion")
+
+
+def ordinal_of(address: int) -> int:
+    return _query("cuPointerGetAttribute", _POINTER_DEVICE, c_uint64(address))
+
+
+def present_arch() -> int | None:
+    """The first GPU's architecture, if there is one."""
+    try:
+        return device(0).arch
+    except LaunchError:
+        return None
+
+
+class Device:
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
+        self._handle = _query("cuDeviceGet", ordinal)
+        self.arch = 10 * self._attribute(_MAJOR) + self._attribute(_MINOR)
+        self.sms = self._attribute(_SM_COUNT)
+        self.shared_bytes = self._attribute(_SHARED_OPT_IN)
+        name = ctypes.create_string_buffer(256)
+        call("cuDeviceGetName", name, len(name), self._handle)
+        self.name = name.value.decode()
+        self._functions: dict[bytes, c_void_p] = {}
+
+    def _attribute(self, number: int) -> int:
+        return _query("cuDeviceGetAttribute", number, self._handle)
+
+    @functools.cached_property
+    def _context(self) -> c_void_p:
+        context = c_void_p()
+        call("cuDevicePrimaryCtxRetain", byref(context), self._handle)
+        return context
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        call("cuCtxPushCurrent_v2", self._context)
+        try:
+            yield
+        finally:
+            call("cuCtxPopCurrent_v2", byref(c_void_p()))
+
+    def function(self, binary: Binary) -> c_void_p:
+        """Loads the binary, once. It stays loaded, since a captured graph may hold on to it."""
+        if binary.image not in self._functions:
+            module, function = c_void_p(), c_void_p()
+            with self.current():
+                call("cuModuleLoadData", byref(module), binary.image)
+                call("cuModuleGetFunction", byref(function), module, binary.symbol.encode())
+                if binary.shared_bytes > 48 * 1024:
+                    call("cuFuncSetAttribute", function, _FUNCTION_MAX_DYNAMIC_SHARED, binary.shared_bytes)
+            self._functions[binary.image] = function
+        return self._functions[binary.image]
+
+    def order_streams(self, first: int, then: int) -> None:
+        """Makes later work on `then` wait for the work now queued on `first`."""
+        event = c_void_p()
+        with self.current():
+            call("cuEventCreate", byref(event), _EVENT_WITHOUT_TIMING)
+            call("cuEventRecord", event, c_void_p(first))
+            call("cuStreamWaitEvent", c_void_p(then), event, 0)
+            call("cuEventDestroy_v2", event)
+
+
+device = functools.cache(Device)
+
+
+def allocate(size: int, stream: int) -> int:
+    address = c_uint64()
+    call("cuMemAllocAsync", byref(address), c_size_t(size), c_void_p(stream))
+    return address.value
+
+
+def free(address: int, stream: int) -> None:
+    call("cuMemFreeAsync", c_uint64(address), c_void_p(stream))
+
+
+def clear(address: int, size: int, stream: int) -> None:
+    call("cuMemsetD8Async", c_uint64(address), 0, c_size_t(size), c_void_p(stream))
+
+
+def read(address: int, size: int, stream: int) -> bytes:
+    """Waits for the stream."""
+    host = ctypes.create_string_buffer(size)
+    call("cuMemcpyDtoHAsync_v2", host, c_uint64(address), c_size_t(size), c_void_p(stream))
+    call("cuStreamSynchronize", c_void_p(stream))
+    return host.raw
