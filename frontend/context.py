@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -206,7 +207,8 @@ class Context:
     def check_shape(self, shape: Shape, span: Span) -> Shape:
         for size in shape:
             if not is_power_of_two(size):
-                label = f"the shape is {show_shape(shape)}"
+                culprits = [name for name, value in self.bindings.items() if name in self.reads and value == size]
+                label = f"the shape is {show_shape(shape)}" + "".join(f", and `{c}` is {size}" for c in culprits[:1])
                 help = "use the next power of two, and mask the lanes past the end" if size > 0 else ""
                 raise error(Code.BAD_SIZE, f"size {size} is not a power of two", span, label=label, help=help)
         if len(shape) > MAX_RANK or Type(DType.BOOL, shape).size > MAX_ELEMENTS:
@@ -240,11 +242,12 @@ class Context:
             group = diagnostic.code.number[:3] if diagnostic.code else ""
             if group == "E04" and self.reads & self.stand_ins:
                 continue
+            said = set(re.findall(r"\w+", f"{diagnostic.message} {diagnostic.label}"))
             shown = [
                 f"{name} = {str(value).lower()}"
                 for name, value in self.bindings.items()
-                if name in self.reads - self.stand_ins and group in ("E03", "E04")
-                if isinstance(value, str) == (group == "E03")
+                if name in self.reads - self.stand_ins
+                and (group == "E03" and value in said if isinstance(value, str) else group == "E04")
             ]
             calls = [Label(span, f"in this use of `{item.name}`") for item, span in self.calls[:0:-1][:8]]
             self.errors.append(

@@ -63,6 +63,9 @@ def _grammar_tokens(file: TokenFile, extent: range) -> Iterator[tuple[int, Token
                 yield first, nested
                 index = nested.item.extent.stop
                 continue
+        if (tokens[index - 1].kind, token.kind) == ("..", "{") and tokens[file.after(first)].kind not in "{)":
+            message = "ranges without an end are not supported in kernels"
+            raise error(Code.UNSUPPORTED, message, tokens[index - 1].span, help="use `loop` and a counter")
         if not is_enabled:
             yield index, Token("DISABLED", "#", tokens[index].start, file)
         if first >= extent.stop:
@@ -128,7 +131,7 @@ def _unsupported(file: TokenFile, index: int, token: Token, expected: set[str]) 
         feature = "`while let` and `let` chains are"
     elif token.kind == "else" and ";" in expected and before.kind != "}":
         feature = "`let ... else` is"
-    elif token.kind == "{" and before.kind == "NAME" and before.text[0].isupper() and "(" in expected:
+    elif token.kind == "{" and before.kind == "NAME" and before.text[0].isupper() and ";" in expected:
         feature, span, help = "structs are", before.span, "use a tuple"
     elif two_before.kind == "." and before.kind == "NAME":
         feature, span = "named fields are", before.span
@@ -153,6 +156,8 @@ def _unexpected(file: TokenFile, index: int, expected: set[str]) -> CompileError
         wanted = "an expression" if "if" in expected else "a type" if "fn" in expected else "a pattern"
     elif "fn" in expected and "NAME" in expected:
         wanted = "a type"
+    elif ":" in expected and "@" in expected:
+        wanted = "`:`" if token.kind == "NAME" else ""
     elif "+" in expected and "as" in expected:
         wanted = "an operator or the end of the expression"
     else:

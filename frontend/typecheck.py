@@ -140,7 +140,10 @@ def require_same_type(
 ) -> None:
     if not unify(cx, first, second):
         because = Label(first_span, f"this is `{type_of(first)}`") if first_span else None
-        raise mismatch(type_of(first), second, span, because)
+        expected = type_of(first)
+        if expected.name == "Tensor" and isinstance(second, Value | Loose) and not second.shape:
+            expected = expected.arguments[0]
+        raise mismatch(expected, second, span, because)
 
 
 def _form(value: Object) -> str:

@@ -1,0 +1,3 @@
+#[kernel]
+fn k<T: Triton>() {}
+/* outer /* inner */ still open //~ E0101
