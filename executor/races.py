@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -28,12 +29,18 @@ class _Log:
     """One kind of access to some cells. Two programs a cell are enough: one differs from any third."""
 
     def __init__(self, cells: int, stamp_type: type, event_mask: int) -> None:
-        # Pages of zeros that nothing touches take no memory.
-        self.latest: Array = np.zeros(cells, stamp_type)
-        self.other: Array = np.zeros(cells, stamp_type)
+        self.cells, self.stamp_type = cells, stamp_type
         self.event_mask = event_mask
         self.is_shared = False
         self.low, self.high = cells, 0
+
+    @cached_property
+    def latest(self) -> Array:
+        return np.zeros(self.cells, self.stamp_type)
+
+    @cached_property
+    def other(self) -> Array:
+        return np.zeros(self.cells, self.stamp_type)
 
     def meets(self, reach: range) -> bool:
         return reach.start < self.high and self.low < reach.stop

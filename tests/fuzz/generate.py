@@ -1,0 +1,32 @@
+"""Turns a seed into a valid kernel. Nothing here, or in what it imports, uses teenyc."""
+
+import random
+
+from tests.fuzz import matmuls, nests, strips
+from tests.fuzz.kernel import Kernel
+from tests.fuzz.machine import Invalid
+
+# Seeds take these in turn, so even a short run has every family, and half of it holds a nest.
+_OPTIMISED = [
+    *(strips.write_strips, strips.write_elementwise, matmuls.write_matmul, strips.write_strips),
+    *(strips.write_atomics, strips.write_elementwise, matmuls.write_jobs, strips.write_strips),
+    strips.write_windows,
+]
+
+
+def generate(seed):
+    """The kernel, and the machine that has run it."""
+    rng = random.Random(seed)
+    write = _OPTIMISED[seed // 2 % len(_OPTIMISED)] if seed % 2 else nests.write_nest
+    while True:
+        kernel = Kernel(rng)
+        try:
+            write(kernel)
+            machine = kernel.evaluate()
+        except Invalid:
+            continue
+        kernel.features.add(f"family: {write.__name__.removeprefix('write_')}")
+        has_effect = any(machine.memory[pool].tolist() != pool.initial for pool in kernel.pools)
+        # A nest whose inner loop never runs is worth a test now and then.
+        if (has_effect and (write is not nests.write_nest or machine.deepest > 1)) or rng.random() < 0.1:
+            return kernel, machine

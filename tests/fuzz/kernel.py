@@ -1,0 +1,118 @@
+"""A generated kernel with its launch, and the calls that write one."""
+
+import itertools
+from contextlib import contextmanager, suppress
+
+from tests.fuzz.expressions import literal, variable
+from tests.fuzz.machine import INTEGERS, Machine, Pool, View, fit, limits
+from tests.fuzz.statements import For, If, Jumped, Simple, While, block_lines, run_block
+
+CANARIES = 32
+
+
+class Kernel:
+    def __init__(self, rng):
+        self.rng = rng
+        self.grid = (1, 1, 1)
+        self.views, self.scalars, self.body = [], {}, []
+        self.features = set()
+        self._block, self._numbers = self.body, itertools.count()
+
+    @property
+    def pools(self):
+        return list(dict.fromkeys(view.pool for view in self.views))
+
+    def source(self):
+        params = [f"{view.name}: T::Pointer<{view.dtype}>" for view in self.views]
+        params += [f"{name}: i32" for name in self.scalars]
+        header = f"pub fn generated<T: Triton>({', '.join(params)}) {{"
+        return "\n".join(["#[kernel]", header, *block_lines(self.body), "}\n"])
+
+    def launch_comment(self):
+        views = [
+            f"// {view.name} = pool {self.pools.index(view.pool)}[{view.start}..{view.start + view.size}]\n"
+            for view in self.views
+        ]
+        return f"// grid {self.grid}, {self.scalars}\n" + "".join(views)
+
+    def evaluate(self):
+        """The machine after the launch. Raises Invalid."""
+        machine = Machine(self.pools, self.grid)
+        for machine.program, ids in enumerate(itertools.product(*map(range, self.grid[::-1]))):
+            machine.ids, machine.variables, machine.depth = ids[::-1], dict(self.scalars), 0
+            with suppress(Jumped):
+                run_block(self.body, machine)
+        return machine
+
+    def chance(self, probability):
+        return self.rng.random() < probability
+
+    def number(self, dtype):
+        if dtype in INTEGERS and self.chance(0.3):
+            low, high = limits(dtype)
+            return self.rng.choice([low, high, self.rng.randint(low, high), self.rng.randint(low, high)])
+        return fit(self.rng.randint(-4, 6), dtype)
+
+    def array(self, name, dtype, size, values=None):
+        """A pointer argument in a pool of its own, which is most often aligned."""
+        size, start = max(size, 1), CANARIES + self.chance(0.12)
+        numbers = [self.number(dtype) for _ in range(61)] if values is None else values
+        inside = self.rng.choices(numbers, k=size)
+        self.views.append(View(name, Pool(dtype, [77] * start + inside + [77] * CANARIES), start, size))
+        return self.views[-1]
+
+    def overlapping(self, name, other, size, shift):
+        """A pointer argument that starts `shift` elements into another."""
+        view = View(name, other.pool, other.start + shift, max(size, 1))
+        view.pool.initial += [77] * (view.start + view.size + CANARIES - len(view.pool.initial))
+        self.features.add("overlapping buffers" if shift else "in place")
+        self.views.append(view)
+        return view
+
+    def scalar(self, name, value):
+        self.scalars[name] = value
+        return variable(name, "i32")
+
+    def fresh(self, stem):
+        return f"{stem}{next(self._numbers)}"
+
+    def add(self, statement):
+        self._block.append(statement)
+        return statement
+
+    def let(self, stem, value, mutable=False):
+        name, value = self.fresh(stem), literal(value)
+        self.add(Simple(f"let {'mut ' * mutable}{name} = ", name, value))
+        return variable(name, value.dtype, value.shape)
+
+    def assign(self, target, value, symbol=""):
+        """`target = value`, or `target += value` for the symbol "+"."""
+        value = literal(value, target.dtype)
+        if symbol:
+            total = target + value if symbol == "+" else target - value
+            total.form = "{1}"
+            value = total
+        assert (value.dtype, value.shape) == (target.dtype, target.shape)
+        self.add(Simple(f"{target} {symbol}= ", str(target), value))
+
+    def do(self, effect):
+        self.add(Simple("let _ = " if effect.form.startswith("T::atomic") else "", "_", effect))
+
+    @contextmanager
+    def inside(self, statement, block=0):
+        outer, self._block = self._block, statement.blocks[block]
+        yield statement
+        self._block = outer
+
+    def if_(self, condition):
+        return self.inside(self.add(If(condition)))
+
+    def while_(self, condition):
+        return self.inside(self.add(While(condition)))
+
+    @contextmanager
+    def for_(self, start, end, adapters=()):
+        with self.inside(
+            self.add(For(self.fresh("i"), literal(start), literal(end), adapters=adapters))
+        ) as loop:
+            yield variable(loop.index, "i32")

@@ -1,0 +1,62 @@
+import ast
+from pathlib import Path
+
+import pytest
+
+from tests.devices import launch_on_cpu
+from tests.fuzz.compare import check
+from tests.fuzz.generate import generate
+
+SEEDS = range(54)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_generated_kernels_agree(launch, seed):
+    if launch is not launch_on_cpu and seed >= 18:
+        pytest.skip("one round of the families is enough on the GPU, where compiling is slow")
+    failure = check(seed, launch).failure
+    assert not failure, failure
+
+
+def test_the_quick_run_has_every_shape_of_nest():
+    features = [generate(seed)[0].features for seed in SEEDS]
+    assert 2 * sum("nest" in found for found in features) >= len(SEEDS)
+    assert set().union(*features) >= {
+        *(
+            "perfect nest",
+            "imperfect nest",
+            "sibling inner loops",
+            "three or more levels",
+            "loop kinds mixed",
+        ),
+        *("inner loop under an if", "inner bound from an outer index", "inner bound from a load"),
+        *("break in a nest", "continue in a nest", "labelled break in a nest", "return in a nest"),
+    }
+
+
+def test_a_seed_gives_the_same_kernel_each_time():
+    assert generate(7)[0].source() == generate(7)[0].source() != generate(8)[0].source()
+
+
+def test_a_stray_write_is_reported_and_the_kernel_minimised():
+    def launch_and_hit_a_canary(kernel, grid, *args):
+        launch_on_cpu(kernel, grid, *args)
+        args[0].base[0] += 1
+
+    failure = check(0, launch_and_hit_a_canary, minimises=True).failure
+    assert "// wrong values\n// 1 in pool 0" in failure
+    assert failure.endswith("{\n}\n")
+
+
+def test_only_the_comparison_imports_teenyc():
+    def imports_teenyc(path):
+        nodes = [
+            node
+            for node in ast.walk(ast.parse(path.read_text()))
+            if isinstance(node, ast.Import | ast.ImportFrom)
+        ]
+        return any("teenyc" in ast.unparse(node) for node in nodes)
+
+    assert [path.name for path in Path(__file__).parent.glob("*.py") if imports_teenyc(path)] == [
+        "compare.py"
+    ]
