@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from ..ir.codes import Code
@@ -15,7 +16,7 @@ from .context import ConstArgument, Context, Scope, lowers
 from .expressions import const_argument, group, value_of
 from .flow import new_target, run_to, unless_jumped
 from .generics import Generics
-from .names import BuiltinUse, SomeConstructor, require_count, resolve, resolve_type
+from .names import SomeConstructor, require_count, resolve, resolve_type, with_generics
 from .ops import METHODS, OPS
 from .ops.table import Builtin, Call, Parameter
 from .parser import body_of, header_of
@@ -23,34 +24,36 @@ from .patterns import destructure
 from .statements import value_span
 from .structure_methods import STRUCTURE_METHODS, call_structure_method
 from .typecheck import conform, constant_of_value, mismatch
-from .values import ANY, NONE, TRITON, Group, Helper, Loose, Object, Ty, Variant, View, type_of
+from .values import ANY, NONE, TRITON, Group, Helper, Intrinsic, Loose, Object, Ty, Variant, View, type_of
 
 Argument = tuple[Object, Span]
 
 
 @lowers(syntax.Call)
 def _call(cx: Context, node: syntax.Call, scope: Scope) -> Object:
-    path = node.callee
-    callee: Object | BuiltinUse | SomeConstructor
+    path, name_span = node.callee, node.callee.span
+    callee: Object | SomeConstructor
     if isinstance(path, syntax.Path) and not scope.variable(path.name):
-        meaning = resolve(cx, path, scope, "function")
-        callee = (
-            meaning
-            if isinstance(meaning, BuiltinUse | SomeConstructor)
-            else value_of(cx, meaning, path, scope)
-        )
+        meaning, name_span = resolve(cx, path, scope, "function"), path.segments[-1].span
+        callee = meaning if isinstance(meaning, SomeConstructor) else value_of(cx, meaning, path, scope)
     else:
         callee = cx.evaluate(path, scope)
     arguments = [(cx.evaluate(argument, scope), argument.span) for argument in node.arguments]
     if isinstance(callee, SomeConstructor):
         require_count("Some", "argument", 1, len(arguments), node.span)
         return group("Option", [arguments[0][0]], node.span)
+    if not isinstance(callee, Helper | Intrinsic):
+        raise error(Code.TYPE_MISMATCH, f"expected a function, found `{type_of(callee)}`", path.span)
+    return unless_jumped(cx, partial(_call_function, cx, callee, arguments, node.span, name_span), node.span)
+
+
+def _call_function(
+    cx: Context, callee: Helper | Intrinsic, arguments: Sequence[Argument], span: Span, name_span: Span
+) -> Object:
     if isinstance(callee, Helper):
-        return unless_jumped(cx, lambda: call_helper(cx, callee, arguments, node.span), node.span)
-    if isinstance(callee, BuiltinUse) and isinstance(path, syntax.Path):
-        return _call_builtin(cx, callee, path.segments[-1], arguments, node, scope)
-    assert not isinstance(callee, BuiltinUse)
-    raise error(Code.TYPE_MISMATCH, f"expected a function, found `{type_of(callee)}`", path.span)
+        return _call_helper(cx, callee, arguments, span)
+    _check_argument_count(callee.builtin, len(arguments), 0, name_span)
+    return _call_builtin(cx, callee, arguments, span)
 
 
 @lowers(syntax.MethodCall)
@@ -71,10 +74,12 @@ def _method_call(cx: Context, node: syntax.MethodCall, scope: Scope) -> Object:
             node.method.span,
             help=help,
         )
-    return _call_builtin(cx, BuiltinUse(METHODS[name]), node.method, arguments, node, scope)
+    method = with_generics(cx, Intrinsic(METHODS[name], ANY), node.method, scope)
+    _check_argument_count(method.builtin, len(arguments), 1, node.method.span)
+    return unless_jumped(cx, partial(_call_builtin, cx, method, arguments, node.span), node.span)
 
 
-def call_helper(cx: Context, helper: Helper, arguments: Sequence[Argument], span: Span) -> Object:
+def _call_helper(cx: Context, helper: Helper, arguments: Sequence[Argument], span: Span) -> Object:
     item, namespace = helper.definition
     header = header_of(item)
     require_count(item.name, "argument", len(header.parameters), len(arguments), span)
@@ -83,11 +88,7 @@ def call_helper(cx: Context, helper: Helper, arguments: Sequence[Argument], span
         if isinstance(given, ConstArgument):
             scope.generics[generic.name] = given
         elif generic.const_type:
-            if not generic.default:
-                help = f"name it in the call: `{item.name}::<..>(..)`"
-                raise error(Code.MISSING_CONST, f"cannot infer the const `{generic.name}`", span, help=help)
-            type_ = resolve_type(cx, generic.const_type, scope)
-            scope.generics[generic.name] = const_argument(cx, generic.default, type_, scope)
+            scope.generics[generic.name] = _unnamed_const(cx, header, generic, arguments, scope, span)
         elif "Triton" in generic.bounds:
             scope.generics[generic.name] = TRITON
         else:
@@ -111,6 +112,25 @@ def call_helper(cx: Context, helper: Helper, arguments: Sequence[Argument], span
     return generics.reopen(result, result_type)
 
 
+def _unnamed_const(
+    cx: Context,
+    header: syntax.Header,
+    generic: syntax.Generic,
+    arguments: Sequence[Argument],
+    scope: Scope,
+    span: Span,
+) -> ConstArgument:
+    """A const generic that the call does not give: the length of an array argument, or else its default."""
+    for parameter, (value, _) in zip(header.parameters, arguments, strict=True):
+        match parameter.type, value:
+            case syntax.Repeat(length=syntax.Path(name=generic.name)), Group(elements=elements):
+                return ConstArgument(len(elements), DType.U64)
+    if not generic.default or not generic.const_type:
+        help = f"name it in the call: `{header.name}::<..>(..)`"
+        raise error(Code.MISSING_CONST, f"cannot infer the const `{generic.name}`", span, help=help)
+    return const_argument(cx, generic.default, resolve_type(cx, generic.const_type, scope), scope)
+
+
 def run_function(
     cx: Context, header: syntax.Header, body: syntax.Block, values: Sequence[Object], result: Ty, scope: Scope
 ) -> Object:
@@ -123,51 +143,29 @@ def run_function(
     return run_to(cx, scope.returns, lambda: conform(cx, cx.evaluate(body, scope), result, at, because), at)
 
 
-def _call_builtin(
-    cx: Context,
-    use: BuiltinUse,
-    segment: syntax.Segment,
-    arguments: list[Argument],
-    node: syntax.Call | syntax.MethodCall,
-    scope: Scope,
-) -> Object:
-    builtin, generics = use.builtin, Generics(cx, node.span)
-    parameters, receivers = builtin.parameters, int(isinstance(node, syntax.MethodCall))
-    if not builtin.required <= len(arguments) <= len(parameters):
-        expected = builtin.required if len(arguments) < builtin.required else len(parameters)
-        notes = f"it is `{builtin.signature}`"
-        require_count(
-            builtin.name, "argument", expected - receivers, len(arguments) - receivers, segment.span, notes
-        )
-    names = list(builtin.generics)
-    if receivers or use.owner:
-        if use.owner and names:
-            generics.bind(names[0], use.owner, segment.span)
-        names = names[1:]
-    if segment.arguments:
-        # `load` and `store` have the length of `boundary_check` as a last generic, which says nothing new.
-        written = segment.arguments[:1] if builtin.name in ("load", "store") else segment.arguments
-        require_count(builtin.name, "generic argument", len(names), len(written), segment.span)
-        for name, argument in zip(names, written, strict=True):
-            generics.bind(name, resolve_type(cx, argument, scope), argument.span)
-    return unless_jumped(cx, lambda: _apply(cx, builtin, generics, arguments, node), node.span)
+def _check_argument_count(builtin: Builtin, count: int, receivers: int, span: Span) -> None:
+    nearest = min(max(count, builtin.required), len(builtin.parameters))
+    note = f"it is `{builtin.signature}`"
+    require_count(builtin.name, "argument", nearest - receivers, count - receivers, span, note)
 
 
-def _apply(
-    cx: Context, builtin: Builtin, generics: Generics, arguments: list[Argument], node: syntax.Node
-) -> Object:
+def _call_builtin(cx: Context, callee: Intrinsic, arguments: Sequence[Argument], call_span: Span) -> Object:
+    builtin, generics = callee.builtin, Generics(cx, call_span)
+    written = [(callee.owner, call_span), *callee.generics] if callee.owner else callee.generics
+    for name, (type_, span) in zip(builtin.generics, written, strict=False):
+        generics.bind(name, type_, span)
     given = list(zip(builtin.parameters, arguments, strict=False))
     for parameter, (value, span) in given:
         generics.learn(value, parameter.type, span)
     default = DType.F32
     for name, bound in builtin.generics.items():
-        type_ = generics.complete(name, node, default)
+        type_ = generics.complete(name, call_span, default)
         generics.check_bounds(name, [bound], builtin.name)
         if type_.dtype and builtin.name in ("dot", "reduce"):
             default = DOT_ACCUMULATORS.get(type_.dtype, type_.dtype) if builtin.name == "dot" else type_.dtype
 
     call = Call(
-        cx, builtin.name, node.span, {parameter.name: span for parameter, (_, span) in given}, generics.types
+        cx, builtin.name, call_span, {parameter.name: span for parameter, (_, span) in given}, generics.types
     )
     values = [
         _native(call, parameter, generics.conform(value, parameter.type, span), span)
@@ -189,8 +187,8 @@ def _native(call: Call, parameter: Parameter, value: Object, span: Span) -> Any:
             return tuple([_native(call, parameter, element, span) for element in value.elements])
         case Variant() if parameter.type != ANY:
             return value.name
-        case Helper() if parameter.type != ANY:
-            return lambda *values: call_helper(call.cx, value, [(v, span) for v in values], span)
+        case Helper() | Intrinsic() if parameter.type != ANY:
+            return lambda *values: _call_function(call.cx, value, [(v, span) for v in values], span, span)
         case Loose() if parameter.is_const:
             return _native(call, parameter, value.build(call.b), span)
         case Value() if parameter.is_const:

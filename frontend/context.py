@@ -207,8 +207,12 @@ class Context:
     def check_shape(self, shape: Shape, span: Span) -> Shape:
         for size in shape:
             if not is_power_of_two(size):
-                culprits = [name for name, value in self.bindings.items() if name in self.reads and value == size]
-                label = f"the shape is {show_shape(shape)}" + "".join(f", and `{c}` is {size}" for c in culprits[:1])
+                culprits = [
+                    name for name, value in self.bindings.items() if name in self.reads and value == size
+                ]
+                label = f"the shape is {show_shape(shape)}" + "".join(
+                    f", and `{c}` is {size}" for c in culprits[:1]
+                )
                 help = "use the next power of two, and mask the lanes past the end" if size > 0 else ""
                 raise error(Code.BAD_SIZE, f"size {size} is not a power of two", span, label=label, help=help)
         if len(shape) > MAX_RANK or Type(DType.BOOL, shape).size > MAX_ELEMENTS:

@@ -17,7 +17,7 @@ from .names import Meaning, require_count, resolve, resolve_type
 from .namespaces import Definition
 from .parser import constant_of, header_of
 from .typecheck import conform, constant_of_value, require_same_type
-from .values import Group, Helper, Loose, Object, Steps, Ty, Variant, count_values, type_of
+from .values import Group, Helper, Intrinsic, Loose, Object, Steps, Ty, Variant, count_values, type_of
 
 
 def _check_range(node: syntax.Literal, dtype: DType) -> None:
@@ -75,16 +75,13 @@ def value_of(cx: Context, meaning: Meaning, node: syntax.Path, scope: Scope) -> 
         return _constant_item(cx, meaning, node.span)
     if isinstance(meaning, ConstArgument):
         return cx.b.const(meaning.value, Type(meaning.dtype))
-    if isinstance(meaning, Variant | Group):
+    if isinstance(meaning, Variant | Group | Intrinsic):
         return meaning
     if last.name == "_":
         raise error(Code.SYNTAX, "`_` has no value", node.span)
     if isinstance(meaning, Ty):
         raise error(Code.TYPE_MISMATCH, f"expected a value, found the type `{last.name}`", node.span)
-    help = "call it, or wrap it in a `fn` to pass it"
-    raise error(
-        Code.UNSUPPORTED, f"the built-in `{last.name}` cannot be used as a value", node.span, help=help
-    )
+    raise error(Code.UNSUPPORTED, "`Some` must be called where it is named", node.span)
 
 
 def _helper(cx: Context, definition: Definition, segment: syntax.Segment, scope: Scope) -> Helper:
@@ -94,7 +91,7 @@ def _helper(cx: Context, definition: Definition, segment: syntax.Segment, scope:
     require_count(segment.name, "generic argument", len(generics), len(segment.arguments), segment.span)
     arguments: list[Ty | ConstArgument] = []
     for generic, argument in zip(generics, segment.arguments, strict=True):
-        if generic.const_type:
+        if generic.const_type and not (isinstance(argument, syntax.Path) and argument.name == "_"):
             type_ = resolve_type(cx, generic.const_type, Scope(definition.namespace))
             arguments.append(const_argument(cx, argument, type_, scope))
         else:

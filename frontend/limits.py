@@ -12,7 +12,7 @@ MAX_NESTING = 48
 """Of brackets, of branches and loops, and of helper calls. The passes recurse on the regions."""
 MAX_EXPRESSIONS = 100_000
 """In one kernel, once its helpers are inlined."""
-MAX_OPS = 50_000
+MAX_OPS = 20_000
 MAX_AGGREGATE = 1024
 """Values in one tuple or array, nested ones included."""
 MAX_RANK = 8

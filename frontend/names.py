@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
 
 from ..ir.codes import Code
 from ..ir.diagnostics import Span, did_you_mean, error
@@ -17,22 +17,15 @@ from .context import ConstArgument, Context, Scope
 from .literals import DTYPES
 from .namespaces import Definition, External, Namespace
 from .ops import METHODS, OPS, STATIC_METHODS
-from .ops.table import Builtin
 from .parser import header_of
-from .values import ANY, ENUMS, NONE, TRITON, Group, Ty, Variant, scalar_type
-
-
-class BuiltinUse(NamedTuple):
-    builtin: Builtin
-    owner: Ty | None = None
-    """The `f32` of `f32::max`."""
+from .values import ANY, ENUMS, NONE, TRITON, Group, Intrinsic, Ty, Variant, scalar_type
 
 
 class SomeConstructor:
     pass
 
 
-Meaning = Definition | Ty | ConstArgument | Variant | Group | BuiltinUse | SomeConstructor
+Meaning = Definition | Ty | ConstArgument | Variant | Group | Intrinsic | SomeConstructor
 
 _MATH_CONSTANTS = {
     "PI": math.pi,
@@ -67,8 +60,8 @@ _PRELUDE: dict[str, Meaning] = {
     "str": Ty("&str"),
     "Some": SomeConstructor(),
     "None": NONE,
-    "min": BuiltinUse(METHODS["min"]),
-    "max": BuiltinUse(METHODS["max"]),
+    "min": Intrinsic(METHODS["min"]),
+    "max": Intrinsic(METHODS["max"]),
 }
 
 
@@ -105,7 +98,7 @@ def _members(owner: Ty, is_generic: bool) -> dict[str, Meaning]:
     if not owner.dtype:
         return {}
     return {
-        **{name: BuiltinUse(method, owner) for name, method in (METHODS | STATIC_METHODS).items()},
+        **{name: Intrinsic(method, owner) for name, method in (METHODS | STATIC_METHODS).items()},
         **_constants_of(owner.dtype),
         # teenygrad's `Num::BITS` is a u8, where Rust's own `i32::BITS` is a u32.
         "BITS": ConstArgument(owner.dtype.bits, DType.U8 if is_generic else DType.U32),
@@ -113,11 +106,11 @@ def _members(owner: Ty, is_generic: bool) -> dict[str, Meaning]:
     }
 
 
-_TRITON_MEMBERS: dict[str, Meaning] = {**{name: BuiltinUse(op) for name, op in OPS.items()}, **_TRITON_TYPES}
+_TRITON_MEMBERS: dict[str, Meaning] = {**{name: Intrinsic(op) for name, op in OPS.items()}, **_TRITON_TYPES}
 
 
 def resolve(cx: Context, path: syntax.Path, scope: Scope, what: str = "value") -> Meaning:
-    """Variables are not looked for. The generic arguments of all but types are left to the caller."""
+    """Variables are not looked for. A helper's generic arguments are left to the caller."""
     first = path.segments[0]
     rest: Sequence[syntax.Segment] = path.segments[1:]
     is_generic = path.base is not None or first.name in scope.generics
@@ -173,7 +166,7 @@ def _leading(
 def _builtin_at(path: Sequence[str]) -> Meaning | None:
     start = next((index for index, name in enumerate(path) if name in _PRELUDE), len(path))
     meaning = _PRELUDE[path[start]] if start < len(path) else None
-    if isinstance(meaning, BuiltinUse) and start and path[start - 1] != "cmp":
+    if isinstance(meaning, Intrinsic) and start and path[start - 1] != "cmp":
         return None
     for name in path[start + 1 :]:
         meaning = _members(meaning, False).get(name) if isinstance(meaning, Ty) else None
@@ -210,6 +203,8 @@ def _applied(cx: Context, meaning: Meaning, segment: syntax.Segment, scope: Scop
             message = f"{meaning.item.keyword}s of your own are not supported in kernels"
             raise error(Code.UNSUPPORTED, message, segment.span, help="use tuples and integer consts")
         return _aliased(cx, meaning, segment, scope) if meaning.item.keyword == "type" else meaning
+    if isinstance(meaning, Intrinsic):
+        return with_generics(cx, meaning, segment, scope)
     if not isinstance(meaning, Ty):
         return meaning
     if meaning == Ty("Option") and not segment.arguments:
@@ -225,6 +220,16 @@ def _applied(cx: Context, meaning: Meaning, segment: syntax.Segment, scope: Scop
             Code.TYPE_MISMATCH, f"a `{meaning.name}` cannot hold `{inner}`", segment.arguments[0].span
         )
     return Ty(meaning.name, (inner,))
+
+
+def with_generics(cx: Context, callee: Intrinsic, segment: syntax.Segment, scope: Scope) -> Intrinsic:
+    # `load` and `store` have the length of `boundary_check` as a last generic, which says nothing new.
+    written = segment.arguments[:1] if callee.builtin.name in ("load", "store") else segment.arguments
+    if not written:
+        return callee
+    expected = len(callee.builtin.generics) - bool(callee.owner)
+    require_count(callee.builtin.name, "generic argument", expected, len(written), segment.span)
+    return replace(callee, generics=tuple((resolve_type(cx, node, scope), node.span) for node in written))
 
 
 def require_count(callee: str, noun: str, expected: int, found: int, span: Span, *notes: str) -> None:

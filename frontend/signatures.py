@@ -9,6 +9,7 @@ from . import syntax
 from .attributes import with_attributes
 from .context import Context, Scope
 from .expressions import const_argument
+from .literals import DTYPES
 from .names import resolve_type
 from .namespaces import Definition
 from .parser import header_of
@@ -31,6 +32,8 @@ def read_signature(cx: Context, kernel: Definition, name: str) -> Signature:
 
     dtypes, consts = [], []
     for generic in header.generics:
+        if generic.name in DTYPES:
+            raise error(Code.DUPLICATE_NAME, f"`{generic.name}` is the name of a type", generic.span)
         if generic.const_type:
             consts.append(_const_parameter(cx, generic, generic.const_type, Scope(kernel.namespace)))
         elif "Triton" in generic.bounds or (generic.name == "T" and not generic.bounds):

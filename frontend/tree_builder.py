@@ -116,7 +116,10 @@ class TreeBuilder:
         return _named(_span(children), "fn")
 
     def impl_type(self, children: Children) -> Node:
-        return _named(_span(children), "_")
+        return _named(children[0].span, "_")
+
+    def disabled(self, children: Children) -> Any:
+        return children[0]
 
     def path(self, children: Children) -> Node:
         first, last = children[0], children[-1]
@@ -150,9 +153,8 @@ class TreeBuilder:
 
     def block(self, children: Children) -> Node:
         statements = _nodes(children)
-        has_tail = isinstance(children[-2], Node) and not isinstance(
-            children[-2], syntax.Let | syntax.Discard
-        )
+        last = next(child for child in reversed(children[:-1]) if not _is(child, "DISABLED"))
+        has_tail = isinstance(last, Node) and not isinstance(last, syntax.Let | syntax.Discard)
         tail = statements.pop() if has_tail else None
         items = [child.item for child in children if isinstance(child, NestedItem) and child.item.is_enabled]
         return syntax.Block(_span(children), statements, tail, items)

@@ -17,6 +17,7 @@ from .values import (
     ANY,
     Group,
     Helper,
+    Intrinsic,
     Loose,
     Object,
     Steps,
@@ -161,6 +162,8 @@ def _form(value: Object) -> str:
             return f"`{value.enum}::{value.name}`"
         case Helper():
             return f"the function `{value.definition.item.name}`"
+        case Intrinsic():
+            return f"the built-in `{value.builtin.name}`"
         case Steps():
             adapters = "".join(".step_by(..)" if step else ".rev()" for step in value.adapters)
             return f"`(a..{'=' * value.is_inclusive}b){adapters}`"

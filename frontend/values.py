@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..ir.builder import Builder
+from ..ir.diagnostics import Span
 from ..ir.nodes import Value
 from ..ir.opcodes import Opcode
 from ..ir.types import DType, Kind, Shape, Type
@@ -14,6 +15,9 @@ from . import syntax
 from .inference import OpenType
 from .literals import number_for
 from .namespaces import Definition
+
+if TYPE_CHECKING:
+    from .ops.table import Builtin
 
 ENUMS = {
     "Axis": ("X", "Y", "Z"),
@@ -105,6 +109,15 @@ class Helper:
     generics: tuple[Any, ...]
 
 
+@dataclass(frozen=True, slots=True)
+class Intrinsic:
+    """An op or a method that was named. `owner` is the `f32` of `f32::max`."""
+
+    builtin: Builtin
+    owner: Ty | None = None
+    generics: tuple[tuple[Ty, Span], ...] = ()
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Steps:
     """A range, with the iterator methods that were applied to it: a step, or None for `rev`."""
@@ -147,7 +160,7 @@ class View:
         return replace(self, handle=b.one(Opcode.DESCRIPTOR, self.parts, type_, pad_nan=self.pad_nan or None))
 
 
-Object = Value | Loose | Group | Variant | Helper | Steps | View | str
+Object = Value | Loose | Group | Variant | Helper | Intrinsic | Steps | View | str
 
 
 def element_type(value: Value) -> Ty:

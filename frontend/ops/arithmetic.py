@@ -1,4 +1,4 @@
-"""Elementwise arithmetic"""
+"""Elementwise arithmetic."""
 
 from __future__ import annotations
 
@@ -119,13 +119,21 @@ def sigmoid(c: Call, x: Value) -> Value:
     return b.cast(b.apply(Opcode.DIV, 1, b.add(1, decay)), x.dtype)
 
 
+def ignoring_nan(code: Opcode, b: Builder, x: Value, y: Value) -> Value:
+    """MAX or MIN, which gives the other operand where one is NaN."""
+    if not x.dtype.is_float:
+        return b.apply(code, x, y)
+    beats = b.apply(Opcode.GT if code is Opcode.MAX else Opcode.LT, y, x)
+    return b.select(b.apply(Opcode.OR, beats, b.apply(Opcode.NE, x, x)), y, x)
+
+
 @declare(
     "clamp<E: Num>(x: Tensor<E>, lo: Tensor<E>, hi: Tensor<E>) -> Tensor<E>",
-    "`minimum(maximum(x, lo), hi)`, so NaN stays NaN.",
+    "`x.max(lo).min(hi)`, which ignores NaN: where `x` is NaN it gives `lo`.",
 )
 def clamp(c: Call, x: Value, lo: Value, hi: Value) -> Value:
-    c.common_shape(**dict(zip(c.spans, (x, lo, hi), strict=True)))
-    return c.b.apply(Opcode.MIN, c.b.apply(Opcode.MAX, x, lo), hi)
+    c.common_shape(x=x, lo=lo, hi=hi)
+    return ignoring_nan(Opcode.MIN, c.b, hi, ignoring_nan(Opcode.MAX, c.b, lo, x))
 
 
 @declare(

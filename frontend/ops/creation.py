@@ -1,4 +1,4 @@
-"""Programs, new tensors and conversions"""
+"""Programs, new tensors and conversions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Hints and debugging"""
+"""Hints and debugging."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Memory and atomics"""
+"""Memory and atomics."""
 
 from __future__ import annotations
 

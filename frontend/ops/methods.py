@@ -15,7 +15,7 @@ from ...ir.scalars import FLOAT_FORMATS, convert
 from ...ir.types import DType
 from ..typecheck import conform
 from ..values import Object, Ty, scalar_type
-from .arithmetic import COMPARISONS, absolute, clamp, in_f32
+from .arithmetic import COMPARISONS, absolute, ignoring_nan, in_f32
 from .memory import offset_pointers
 from .table import METHODS, STATIC_METHODS, Call, declare
 
@@ -80,9 +80,11 @@ for _name, _bound, _others, _code, _doc in [
     _method(_name, _bound, _others, _doc)(partial(_apply, _code))
 
 declare("abs<E: Num>(self: Tensor<E>) -> Tensor<E>", "`T::abs`.", METHODS)(absolute)
-declare("clamp<E: Num>(self: Tensor<E>, lo: Tensor<E>, hi: Tensor<E>) -> Tensor<E>", "`T::clamp`.", METHODS)(
-    clamp
-)
+
+
+@_method("clamp", "Num", "lo hi", "Holds it between the two. Unlike in `T::clamp`, NaN stays NaN.")
+def _clamp(b: Builder, x: Value, lo: Value, hi: Value) -> Value:
+    return b.apply(Opcode.MIN, b.apply(Opcode.MAX, x, lo), hi)
 
 
 @_method("is_nan", "Float", "", "Whether it is NaN.", "bool")
@@ -100,20 +102,11 @@ def _is_infinite(b: Builder, x: Value) -> Value:
     return b.apply(Opcode.EQ, b.apply(Opcode.ABS, x), math.inf)
 
 
-def _ignoring_nan(code: Opcode, b: Builder, x: Value, y: Value) -> Value:
-    if not x.dtype.is_float:
-        return b.apply(code, x, y)
-    takes_other = b.apply(
-        Opcode.OR, b.apply(Opcode.GT if code is Opcode.MAX else Opcode.LT, y, x), _is_nan(b, x)
-    )
-    return b.select(takes_other, y, x)
-
-
 _method("max", "Num", "other", "The larger. Unlike `T::maximum`, it ignores a NaN.")(
-    partial(_ignoring_nan, Opcode.MAX)
+    partial(ignoring_nan, Opcode.MAX)
 )
 _method("min", "Num", "other", "The smaller. Unlike `T::minimum`, it ignores a NaN.")(
-    partial(_ignoring_nan, Opcode.MIN)
+    partial(ignoring_nan, Opcode.MIN)
 )
 
 
@@ -196,12 +189,45 @@ def _is_power_of_two(b: Builder, x: Value) -> Value:
     return b.all_of(b.apply(Opcode.GT, x, 0), b.apply(Opcode.EQ, b.apply(Opcode.AND, x, b.sub(x, 1)), 0))
 
 
+def _filled_below(b: Builder, x: Value) -> Value:
+    """With every bit set below the highest that is."""
+    for bit in range(x.dtype.bits.bit_length() - 1):
+        x = b.apply(Opcode.OR, x, b.apply(Opcode.SHR, x, 1 << bit))
+    return x
+
+
 @_method("next_power_of_two", "Int", "", "The smallest power of two that is at least `self`.")
 def _next_power_of_two(b: Builder, x: Value) -> Value:
-    ones = b.sub(b.apply(Opcode.MAX, x, 1), 1)
-    for bit in range(x.dtype.bits.bit_length() - 1):
-        ones = b.apply(Opcode.OR, ones, b.apply(Opcode.SHR, ones, 1 << bit))
-    return b.add(ones, 1)
+    return b.add(_filled_below(b, b.sub(b.apply(Opcode.MAX, x, 1), 1)), 1)
+
+
+@_method("next_multiple_of", "Int", "other", "Rounds up to a multiple of `other`.")
+def _next_multiple_of(b: Builder, x: Value, y: Value) -> Value:
+    return b.mul(b.apply(Opcode.CDIV, x, y), y)
+
+
+@_method("count_ones", "Int", "", "How many bits are set.", "u32")
+def _count_ones(b: Builder, x: Value) -> Value:
+    x = b.cast(x, DType.integer(x.dtype.bits, signed=False))
+    for width in (1 << bit for bit in range(x.dtype.bits.bit_length() - 1)):
+        low_halves = x.dtype.max // ((1 << width) + 1)
+        x = b.add(*(b.apply(Opcode.AND, part, low_halves) for part in (x, b.apply(Opcode.SHR, x, width))))
+    return b.cast(x, DType.U32)
+
+
+@_method("leading_zeros", "Int", "", "How many bits are clear above the highest that is set.", "u32")
+def _leading_zeros(b: Builder, x: Value) -> Value:
+    return b.sub(x.dtype.bits, _count_ones(b, _filled_below(b, x)))
+
+
+@_method("trailing_zeros", "Int", "", "How many bits are clear below the lowest that is set.", "u32")
+def _trailing_zeros(b: Builder, x: Value) -> Value:
+    return _count_ones(b, b.apply(Opcode.AND, b.apply(Opcode.NOT, x), b.sub(x, 1)))
+
+
+@_method("ilog2", "Int", "", "The logarithm to base 2 of a positive number, rounded down.", "u32")
+def _ilog2(b: Builder, x: Value) -> Value:
+    return b.sub(_count_ones(b, _filled_below(b, x)), 1)
 
 
 def _power(b: Builder, x: Value, exponent: Value) -> Value:

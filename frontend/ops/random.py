@@ -1,4 +1,4 @@
-"""Random numbers"""
+"""Random numbers."""
 
 from __future__ import annotations
 

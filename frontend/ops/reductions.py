@@ -1,4 +1,4 @@
-"""Reductions and scans"""
+"""Reductions and scans."""
 
 from __future__ import annotations
 

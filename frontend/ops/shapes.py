@@ -1,4 +1,4 @@
-"""Shapes and orders"""
+"""Shapes and orders."""
 
 from __future__ import annotations
 

@@ -63,8 +63,12 @@ def test_json_has_rustc_fields_and_byte_offsets():
     assert "\n" not in line
     assert (data["level"], data["code"]["code"], data["rendered"]) == ("error", "E0201", render(diagnostic))
     assert source.encode()[span["byte_start"] : span["byte_end"]] == b"oot"
-    assert source.split("\n")[span["line_start"] - 1][span["column_start"] - 1 : span["column_end"] - 1] == "oot"
-    assert [(child["level"], child["message"]) for child in data["children"]] == [("help", "did you mean `out`?")]
+    assert (
+        source.split("\n")[span["line_start"] - 1][span["column_start"] - 1 : span["column_end"] - 1] == "oot"
+    )
+    assert [(child["level"], child["message"]) for child in data["children"]] == [
+        ("help", "did you mean `out`?")
+    ]
 
 
 def test_colour_adds_only_escapes():

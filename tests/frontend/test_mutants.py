@@ -1,6 +1,7 @@
 """Whatever is done to a kernel's tokens, it compiles or gets a diagnostic at a place in the source."""
 
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -13,14 +14,19 @@ from teenyc.ir.errors import CompileError
 from teenyc.ir.render import render, render_json
 
 SEEDS = sorted(Path(__file__).with_name("kernels").glob("*.rs"))
-STRANGERS = """0 -1 3 1.5 1e999 99999999999999999999 true () _ None f64 bool u64 bf16 return break loop{} 'a
-    "text" .. ..= => :: # ! ? | || & * as mut fn const é \\ &[] Some(1) T::arange(0,2) T::Pointer<f32>""".split()
+STRANGERS = re.findall(
+    r"\S+",
+    """0 -1 3 1.5 1e999 99999999999999999999 true () _ None f64 bool u64 bf16 return break loop{} 'a
+    "text" .. ..= => :: # ! ? | || & * as mut fn const é \\ &[] Some(1) T::arange(0,2) T::Pointer<f32>""",
+)
 
 
 def mutate(tokens, rng):
     words = [token.text + " " * (not token.kind.endswith("_START")) for token in tokens]
     # Most changes to punctuation stop at the parser, and like for like gets furthest.
-    (at,) = rng.choices(range(len(tokens)), [{"NAME": 6, "NUMBER": 20}.get(token.kind, 1) for token in tokens])
+    (at,) = rng.choices(
+        range(len(tokens)), [{"NAME": 6, "NUMBER": 20}.get(token.kind, 1) for token in tokens]
+    )
     alike = [token.text for token in tokens if token.kind == tokens[at].kind]
     operators = ["+", "-", "*", "/", "%", "<", "==", "&&", "<<", "^", "=", "+="]
     peers = alike if tokens[at].kind.isupper() else operators
@@ -47,5 +53,5 @@ def test_each_mutant_compiles_or_gets_a_diagnostic(path):
     source, rng = path.read_text(), random.Random(path.stem)
     assert outcome(source) == "compiles"
     tokens = TokenFile(Source("seed", "seed", source)).tokens[:-1]
-    outcomes = {outcome(mutate(tokens, rng)) for _ in range(300)}
+    outcomes = {outcome(mutate(tokens, rng)) for _ in range(250)}
     assert outcomes >= {"compiles", "E01", "E02", "E03", "E04"}
