@@ -21,8 +21,16 @@ from .ir.targets import CARDS, DEFAULT_ARCH
 from .ir.text import print_function
 from .passes.context import Context
 from .passes.contract import contract_of
+from .passes.device_guard import DeviceFacts, guarded
 from .passes.facts import Fact, Facts, Judge, assume_nothing
-from .passes.pipeline import DEFAULT_STAGES, DEFAULT_WARPS, Planned, demands_of_strict, plan_function
+from .passes.pipeline import (
+    DEFAULT_STAGES,
+    DEFAULT_WARPS,
+    NEED_A_HOST,
+    Planned,
+    demands_of_strict,
+    plan_function,
+)
 
 __all__ = ["Compiled", "Job", "Options", "Trace"]
 
@@ -65,6 +73,7 @@ class Job:
     num_stages: int | None = None
     as_ptx: bool = False
     traced: bool = False
+    has_host: bool = True
 
     def contract(self) -> Contract:
         contract = contract_of(self.function)
@@ -95,7 +104,7 @@ class Job:
 
         if self.traced:
             observe("frontend", [self.function])
-        context = Context(Facts(judge), self.options, self.arch)
+        context = Context(Facts(judge), self.options, self.arch, self.has_host)
         planned: Planned = plan_function(
             self.function, context, self.num_warps, self.num_stages, observe if self.traced else None
         )
@@ -233,3 +242,32 @@ def _size_classes(job: Job, likely: frozenset[Fact], smallest_only: bool) -> Ite
         ]
         yield judge, variant
     yield from _size_classes(job, likely, True)
+
+
+def compile_for_foreign_host(
+    function: Function, arch: int, ptx_version: int | None, traced: bool = False
+) -> Compiled:
+    """PTX for a host that checks no facts, and launches the source's own signature and grid with 4 warps."""
+    from .backend.compiler import compile_function
+
+    facts = DeviceFacts(function)
+    job = Job(function, Options(disabled=NEED_A_HOST), arch, DEFAULT_WARPS, traced=traced, has_host=False)
+    fast, general = job.compile(facts.judge), job.plan(assume_nothing)
+    (step,), (fast_function,), (fast_binary,) = (
+        fast.variant.plan.steps,
+        fast.variant.functions,
+        fast.variant.binaries,
+    )
+    whole = guarded(facts.testable(fast.variant.plan.guard), fast_function, general.variant.functions[0])
+    texts: dict[str, str] = {}
+    # Left alone, the general branch would set the registers, and so how many fast programs share an SM.
+    registers = min(255, -(-max(fast_binary.registers, 32) // 8) * 8 + 8 * (fast_binary.registers > 32))
+    binary = compile_function(
+        whole, arch, DEFAULT_WARPS, step.num_stages, as_ptx=True, ptx_version=ptx_version,
+        max_registers=registers, listener=texts.__setitem__ if traced else None,
+    )  # fmt: skip
+    trace = [each for each in fast.trace if each.step is None] + [
+        Trace(stage, 0, text) for stage, text in texts.items()
+    ]
+    plan = Plan((), (step._replace(ir=print_function(whole)),), passes=fast.variant.plan.passes)
+    return fast._replace(variant=Variant(plan, (binary,), (whole,)), trace=tuple(trace))

@@ -35,12 +35,13 @@ def compile_function(
     *,
     as_ptx: bool = False,
     ptx_version: int | None = None,
+    max_registers: int | None = None,
     listener: Listener | None = None,
 ) -> Binary:
     """With `as_ptx`, the image is PTX text, and registers and spills are unknown and given as 0."""
     verify(function)
     try:
-        toolchain = Toolchain(arch, num_warps, num_stages, ptx_version)
+        toolchain = Toolchain(arch, num_warps, num_stages, ptx_version, max_registers)
         ptx = _lower(function, toolchain, listener)
     except RuntimeError as failure:
         raise _failed(function, arch, "Triton", str(failure)) from None

@@ -31,9 +31,16 @@ def disassembler() -> str:
 class Toolchain:
     """Triton's stages for one target. Running them ourselves spares `triton.compile`'s hash of its own library."""
 
-    def __init__(self, arch: int, num_warps: int, num_stages: int, ptx_version: int | None) -> None:
+    def __init__(
+        self, arch: int, num_warps: int, num_stages: int, ptx_version: int | None, max_registers: int | None
+    ) -> None:
         backend = CUDABackend(GPUTarget("cuda", arch, 32))
-        settings = {"num_warps": num_warps, "num_stages": num_stages, "ptx_version": ptx_version}
+        settings = {
+            "num_warps": num_warps,
+            "num_stages": num_stages,
+            "ptx_version": ptx_version,
+            "maxnreg": max_registers,
+        }
         # Library functions keep subnormals, as the CPU does.
         options = backend.parse_options(
             settings | {"arch": f"sm{arch}", "enable_fp_fusion": True, "enable_reflect_ftz": False}

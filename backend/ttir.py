@@ -174,6 +174,16 @@ class _Emitter:
             return self.builder.create_broadcast(source.handle, list(op.result.shape))
         return self.builder.create_splat(self.math.type_of(op.result.type), source.handle)
 
+    def gather(self, op: Op, source: Tile, index: Tile) -> Handle:
+        builder, axis, shape = self.builder, op.attrs["axis"], index.type.shape
+        if shape[axis] <= source.type.shape[axis] or len(shape) == 1:
+            return builder.create_gather(source.handle, index.handle, axis)
+        # Triton 3.6 fails on more indices than elements, so the source is repeated to their number.
+        before, (size, *after) = source.type.shape[:axis], source.type.shape[axis:]
+        spaced = builder.create_expand_dims(source.handle, axis)
+        repeated = builder.create_broadcast(spaced, [*before, shape[axis] // size, size, *after])
+        return builder.create_gather(builder.create_reshape(repeated, list(shape), False), index.handle, axis)
+
     def histogram(self, op: Op, values: Tile, mask: Tile) -> Handle:
         bins = op.result.type.size
         counted = self.math.apply(
@@ -303,7 +313,7 @@ EMITTERS: dict[Opcode, Callable[..., Any]] = {
     Opcode.TRANSPOSE: lambda e, op, x: e.builder.create_trans(x.handle, list(op.attrs["order"])),
     Opcode.JOIN: lambda e, op, a, b: e.builder.create_join(a.handle, b.handle),
     Opcode.SPLIT: lambda e, op, x: list(e.builder.create_split(x.handle)),
-    Opcode.GATHER: lambda e, op, x, index: e.builder.create_gather(x.handle, index.handle, op.attrs["axis"]),
+    Opcode.GATHER: _Emitter.gather,
     Opcode.HISTOGRAM: _Emitter.histogram,
     Opcode.REDUCE: _Emitter.reduce,
     Opcode.FOLD: _Emitter.fold_or_scan,

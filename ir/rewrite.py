@@ -26,14 +26,19 @@ class Rewriter:
         """The rewritten function, less dead code. It shares its parameters with the input."""
         self.b.block.args = list(function.params)
         self.b.span = function.span
+        self.source = function
         self.prologue()
-        self.inline(function.body, self.mapped(function.params))
+        self.build()
         result = Function(function.name, self.b.block, function.span)
         remove_dead_code(result)
         return result
 
     def prologue(self) -> None:
         """Builds whatever comes before the first op."""
+
+    def build(self) -> None:
+        """Builds the body. A pass that does more than rewrite each op in turn overrides this."""
+        self.rewrite_all(self.source.body.ops)
 
     def inline(self, block: Block, args: Sequence[Value] = ()) -> list[Value]:
         """Rewrites the block's ops at the current position, and returns what it yields."""

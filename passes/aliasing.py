@@ -13,7 +13,7 @@ from .context import Stage
 
 
 def _buffers_apart(stage: Stage, a: Value, b: Value, if_same_base: Expr) -> Expr:
-    if a is b:
+    if a.name == b.name:
         return if_same_base
     if stage.context.is_scratch(a) or stage.context.is_scratch(b):
         return 1
@@ -51,18 +51,20 @@ def apart_across_iterations(stage: Stage, a: Access, b: Access, loop: Op) -> Exp
     return apart(stage, a, b, meet_lane_for_lane(stage.indices, a, b, loop))
 
 
-def share_no_buffer(stage: Stage, first: Iterable[Op], second: Iterable[Op]) -> Expr:
+def share_no_buffer(
+    stage: Stage, first: Iterable[Op], second: Iterable[Op], second_stage: Stage | None = None
+) -> Expr:
     """No access among the first ops has a buffer in common with one among the second, unless both only read."""
 
-    def buffers(ops: Iterable[Op]) -> dict[Value, bool]:
+    def buffers(owner: Stage, ops: Iterable[Op]) -> dict[Value, bool]:
         written: dict[Value, bool] = {}
         for op in ops:
-            for root in stage.indices.roots(op.operands[0]):
+            for root in owner.indices.roots(op.operands[0]):
                 written[root] = written.get(root, False) or op.code in WRITES
         return written
 
-    others = buffers(second)
-    pairs = [(p, q) for p, writes in buffers(first).items() for q in others if writes or others[q]]
+    others = buffers(second_stage or stage, second)
+    pairs = [(p, q) for p, writes in buffers(stage, first).items() for q in others if writes or others[q]]
     return expr.all_of(*(_buffers_apart(stage, p, q, 0) for p, q in pairs))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..ir import expr
 from ..ir.analysis.dependence import describe
-from ..ir.analysis.indices import varies_by_lane
+from ..ir.analysis.polynomial import Unknown
 from ..ir.analysis.structure import mask_of
 from ..ir.expr import Expr
 from ..ir.nodes import Op, Value
@@ -36,20 +36,23 @@ class _Hints(StageRewriter):
         offset = access.offset
         if not access.lanes:
             return
-        if offset is None or varies_by_lane(offset.without(access.lanes)):
+        unknown = {
+            lane
+            for atom in (offset.atoms if offset else ())
+            if isinstance(atom, Unknown)
+            for lane in atom.lanes
+        }
+        lanes = [lane for lane in reversed(access.lanes) if lane not in unknown]
+        lane = next((lane for lane in lanes if offset and offset.coefficient(lane).constant == 1), None)
+        if offset is None or (lane is None and access.lanes[-1] in unknown):
             # Triton may follow what we cannot, so it gets whatever is true of the sizes involved.
             sources = self.indices.upstream([pointers, *filter(None, [mask_of(op)])])
-            for size in (
-                self.indices.host(p) for p in self.stage.function.params if p in sources and p.type.is_int
-            ):
-                if size is not None:
+            for param in self.stage.function.params:
+                if param.type.is_int and param in sources and (size := self.indices.host(param)) is not None:
                     self._divides(size, vector)
+        elif lane is None:
+            return
         else:
-            lane = next(
-                (lane for lane in reversed(access.lanes) if offset.coefficient(lane).constant == 1), None
-            )
-            if lane is None:
-                return
             vector = min(vector, lane.size)
             limits = [limit for limit in access.limits if lane in limit.position.atoms]
             indices = [offset, *(limit.bound for limit in limits), *(limit.position for limit in limits)]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 
 from ..ir import expr
+from ..ir.analysis.intervals import Intervals
 from ..ir.expr import Expr
 
 
@@ -43,11 +44,13 @@ def judge_by_launch(leaves: expr.Leaves) -> Judge:
 class Facts:
     def __init__(self, judge: Judge) -> None:
         self._judge = judge
+        self.intervals = Intervals()
         self.guard: list[Expr] = []
         self.refused: list[Expr] = []
         """A launch for which one of these holds may deserve a better plan."""
 
     def assume(self, kind: Fact, condition: Expr) -> bool:
+        condition = self.intervals.simplify(condition)
         parts = condition[1:] if isinstance(condition, tuple) and condition[0] == "and" else (condition,)
         new = [part for part in parts if not self.are_known(part)]
         if not new:

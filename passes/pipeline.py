@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..ir.analysis.intervals import Intervals
 from ..ir.diagnostics import Diagnostic
 from ..ir.expr import Expr
 from ..ir.nodes import Block, Function
@@ -17,14 +18,28 @@ from ..ir.verify import verify
 from .align_accesses import align_accesses
 from .check_bounds import check_bounds
 from .choose_tma import choose_tma, strict_requirements
+from .combine_atomics import combine_atomics
 from .context import Context, Pass, Stage
 from .count_loops import count_loops
+from .defer_sums import defer_sums
+from .drop_idle_programs import drop_idle_programs
 from .facts import Fact, Facts
 from .flatten_loops import flatten_loops
+from .flip_descriptors import flip_descriptors
+from .lay_out_operands import lay_out_operands
 from .lower_descriptors import lower_descriptors
+from .merge_programs import merge_programs
+from .narrow_dots import narrow_dots
 from .order_memory import order_memory
 from .pad_dots import pad_dots
+from .persist import persist
+from .pick_resources import pick_resources
+from .place_descriptors import place_descriptors
+from .relax_atomics import relax_atomics
+from .resize_strips import resize_strips
 from .select_branches import select_branches
+from .split_jobs import split_jobs
+from .split_loops import split_loops
 from .unit_strides import unit_strides
 from .unsigned_division import unsigned_division
 
@@ -32,7 +47,17 @@ DEFAULT_WARPS, DEFAULT_STAGES = 4, 3
 
 # These give the analyses loops and indices that they can read.
 CANONICALISE: list[Pass] = [select_branches, count_loops]
-OPTIMISE: list[Pass] = []
+OPTIMISE: list[Pass] = [
+    relax_atomics,
+    split_jobs,
+    drop_idle_programs,
+    lay_out_operands,  # Once the grid tells how often each element is loaded.
+    flip_descriptors,
+    narrow_dots,
+    defer_sums,  # Which leaves loops that are elementwise.
+    resize_strips,
+    split_loops,
+]
 LEGALISE: list[Pass] = [
     choose_tma,
     order_memory,  # While a descriptor still shows its shape.
@@ -40,7 +65,7 @@ LEGALISE: list[Pass] = [
 ]
 # Programs are merged only once they hold their barriers, since no analysis can tell afterwards that the
 # merged axis is independent.
-OPTIMISE_LEGAL: list[Pass] = []
+OPTIMISE_LEGAL: list[Pass] = [merge_programs, combine_atomics, persist, place_descriptors, pick_resources]
 FINISH: list[Pass] = [
     pad_dots,
     align_accesses,
@@ -52,6 +77,19 @@ PASSES: dict[str, Pass] = {
     each.__name__: each
     for each in (*CANONICALISE, unit_strides, *OPTIMISE, *LEGALISE, *OPTIMISE_LEGAL, *FINISH, check_bounds)
 }
+NEED_A_HOST = frozenset(
+    each.__name__
+    for each in (
+        split_jobs,
+        drop_idle_programs,
+        lay_out_operands,
+        resize_strips,
+        split_loops,
+        merge_programs,
+        persist,
+    )
+)
+"""They change the grid or the parameters."""
 OPTIONAL_PASSES = tuple(
     name
     for name, each in PASSES.items()
@@ -85,6 +123,7 @@ def run_passes(
 ) -> tuple[list[Stage], list[str]]:
     """The steps that the passes leave, and the names of those that changed something."""
     context, stages, fired = stage.context, [stage], []
+    context.facts.intervals = Intervals(stage.function.params)
     context.names.update(param.name for param in stage.function.params)
     for each in passes:
         context.current_pass = each.__name__

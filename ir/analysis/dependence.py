@@ -113,12 +113,22 @@ def is_one_to_one(indices: Indices, access: Access, loop: Op | None = None) -> E
         return 0
     digits = {atom: _Digit(weight, counts[atom]) for atom, weight in weights.items() if weight is not None}
 
+    unmasked = expr.all_of(*given, _digits_are_unique(list(digits.values())))
+    if len(digits) < 2:
+        return unmasked
+
     # Atoms that make up a masked index count as one digit, which the mask keeps short.
     for limit in access.limits:
         lanes = limit.position.lanes
         members = [atom for atom in counts if atom in limit.position.atoms]
         bound, values = limit.bound.on_host(), indices.range_of(limit.position)
-        if len(lanes) != 1 or bound is None or values is None or not is_fixed(limit.position.without(counts)):
+        if (
+            len(members) == len(counts)
+            or len(lanes) != 1
+            or bound is None
+            or values is None
+            or not is_fixed(limit.position.without(counts))
+        ):
             continue
         scale = offset.coefficient(lanes[0])
         inner_weights = [limit.position.coefficient(atom).constant for atom in members]
@@ -138,7 +148,7 @@ def is_one_to_one(indices: Indices, access: Access, loop: Op | None = None) -> E
             digits = {atom: digit for atom, digit in digits.items() if atom not in members} | {
                 lanes[0]: merged
             }
-    return expr.all_of(*given, _digits_are_unique(list(digits.values())))
+    return expr.any_of(unmasked, expr.all_of(*given, _digits_are_unique(list(digits.values()))))
 
 
 def same_addresses(a: Access, b: Access) -> bool:

@@ -94,6 +94,10 @@ class Indices(Structure):
             return Polynomial.of(known if isinstance(known, int) else Host(known))
         return Polynomial.of(Unknown(value, lanes_of(value)))
 
+    def is_polynomial(self, value: Value) -> bool:
+        """Whether `of` looks through the op that gives the value."""
+        return value in self._polynomials
+
     def base(self, pointer: Value) -> Value:
         """The parameter that the pointer is an offset from, or else the last pointer that cannot be followed."""
         return self._bases.get(pointer, pointer)

@@ -1,0 +1,67 @@
+"""What a compiled package holds, and what its writer and its readers agree on. docs/deploying.md has the format."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+from .plans import Contract, Variant
+from .signature import Bindings, Signature
+from .targets import PORTABLE_ARCH
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+PTX = "ptx"
+"""The target whose images the driver compiles for whatever card is present. The others are `sm_NN`."""
+
+# sm_87 is Jetson's, which runs no desktop cubin.
+_ALSO_RUNS = {86: (80,), 89: (86, 80)}
+
+
+class Instance(NamedTuple):
+    bindings: Bindings
+    num_warps: int | None
+    """None where the choice was the compiler's."""
+    num_stages: int | None
+    contract: Contract
+    targets: dict[str, tuple[Variant, ...]]
+    """For each target, the variants in the order in which a launch tries them."""
+
+
+class PackedKernel(NamedTuple):
+    signature: Signature
+    instances: tuple[Instance, ...]
+    winners: tuple[dict[str, Any], ...] = ()
+    """Tuning results, as JSON."""
+
+
+class Package(NamedTuple):
+    source: str
+    """The name of the source file, without its folder."""
+    compiler: str
+    rebuild: str
+    kernels: tuple[PackedKernel, ...]
+
+
+def target_for(arch: int, built: Collection[str]) -> str | None:
+    """Which of the built targets a card runs."""
+    wanted = [f"sm_{each}" for each in (arch, *_ALSO_RUNS.get(arch, ()))] + [PTX] * (arch >= PORTABLE_ARCH)
+    return next((target for target in wanted if target in built), None)
+
+
+def describe_settings(bindings: Bindings, num_warps: int | None, num_stages: int | None) -> str:
+    """As `-D` would spell them."""
+    settings = [*bindings.items(), ("num_warps", num_warps), ("num_stages", num_stages)]
+    return ", ".join(f"{name}={str(value).lower()}" for name, value in settings if value is not None)
+
+
+def file_checksum(contents: bytes) -> str:
+    return hashlib.sha256(contents).hexdigest()
+
+
+def manifest_checksum(manifest: Mapping[str, Any]) -> str:
+    """Of the values and not the text, so that a formatter may rewrite the file."""
+    rest = {key: value for key, value in manifest.items() if key != "checksum"}
+    return file_checksum(json.dumps(rest, sort_keys=True, separators=(",", ":")).encode())

@@ -1,0 +1,93 @@
+"""The sizes at which each rewrite pays. Every threshold that the passes use is here.
+
+A pass asks one of a few fixed questions of the launch, so that a kernel has few variants. What can vary
+without new code, such as how many pieces a loop is cut into, is worked out at each launch instead.
+"""
+
+from __future__ import annotations
+
+from ..ir import expr
+from ..ir.analysis.dependence import describe
+from ..ir.analysis.polynomial import ProgramId
+from ..ir.expr import Expr
+from .context import Stage
+
+FULL_BLOCK = 1024
+"""Elements that give each of 128 threads two 16-byte loads of f32: enough to saturate memory."""
+SMALL_BLOCK = 128
+"""One element for each thread."""
+SUMMING_BLOCK = 8192
+"""Atomics on one address take turns, so a block that ends in one should be as large as registers allow."""
+LONG_LOOP = 768
+"""Elements from which a loop is worth a FULL_BLOCK an iteration."""
+SHORT_LOOP = 64
+COLUMN_ROWS = 64
+"""Rows an iteration, where programs read columns and are about to be merged."""
+COLUMN_COUNTS = (64, 8)
+"""How many columns to merge: two cache lines of f32, or failing that one sector."""
+MOST_PARTIAL_SUMS = 256
+LARGE_ACCUMULATOR = 128 * 128
+"""A `dot` this large takes 8 warps, and with its pipeline it has an SM to itself."""
+PERSISTENT_ACCUMULATOR = 128 * 128
+SPARE_SHARED_BYTES = 2048
+"""For barriers, and whatever else Triton keeps beside the tiles."""
+COPY_TILE = 64
+
+
+def fills_card(programs: Expr, per_sm: float) -> Expr:
+    return expr.at_most(expr.mul(expr.SM_COUNT, int(4 * per_sm)), expr.mul(programs, 4))
+
+
+def is_long(length: Expr) -> Expr:
+    return expr.at_most(LONG_LOOP, length)
+
+
+def worth_merging(grid: tuple[Expr, ...], axis: int, count: int, *, columns: bool) -> Expr:
+    """Enough programs must be left for the card, and not too many of their lanes may lie past the grid."""
+    left = expr.mul(*(expr.cdiv(size, count) if a == axis else size for a, size in enumerate(grid)))
+    if columns:
+        return expr.all_of(expr.at_most(count // 2, grid[axis]), fills_card(left, 0.5))
+    return expr.all_of(expr.at_most(count, grid[axis]), fills_card(left, 4))
+
+
+def warps_for(tile: int) -> int:
+    """For a kernel with no `dot`: at most 32 elements a thread, and no thread without one."""
+    return min(16, tile // 1024) if tile >= SUMMING_BLOCK else max(1, min(4, tile // 32))
+
+
+def pieces_wanted(programs: Expr, *, columns: bool, sums: bool) -> Expr:
+    """Many short programs even out the last wave, but each one that sums pays for a reduction."""
+    per_sm = (4 if columns else 16) if sums else 64
+    merged = expr.cdiv(programs, COLUMN_COUNTS[0]) if columns else programs
+    return expr.cdiv(expr.mul(expr.SM_COUNT, per_sm), merged)
+
+
+def worth_more_launches(programs: Expr, length: Expr, *, columns: bool) -> Expr:
+    """Whether a loop that sums is slow enough to be worth a second step, which costs about 3 µs."""
+    starved = expr.apply("<", programs, expr.mul(expr.SM_COUNT, COLUMN_COUNTS[0] if columns else 2))
+    return expr.all_of(starved, expr.at_most(2048 if columns else 16 * FULL_BLOCK, length))
+
+
+def worth_copying(elements: Expr, elements_loaded: Expr) -> Expr:
+    """A transposed copy moves each element twice, and costs a launch."""
+    return expr.all_of(expr.at_most(2**19, elements), expr.at_most(expr.mul(elements, 4), elements_loaded))
+
+
+def column_axis(stage: Stage) -> int | None:
+    """The grid axis along which programs take neighbouring elements, if each one's own lanes are strided."""
+    accesses = [describe(stage.indices, op) for op in stage.indices.accesses]
+    accesses = [a for a in accesses if a.lanes and not any(map(stage.context.is_scratch, a.roots))]
+    largest = max((access.op.operands[0].type.size for access in accesses), default=0)
+    offsets = [access.offset for access in accesses if access.op.operands[0].type.size == largest]
+    for axis in range(3):
+        columns = [
+            offset
+            for offset in offsets
+            if offset is not None
+            and offset.coefficient(ProgramId(axis)).constant == 1
+            and offset.lanes
+            and all(offset.coefficient(lane).constant != 1 for lane in offset.lanes)
+        ]
+        if 2 * len(columns) >= len(offsets) > 0:
+            return axis
+    return None

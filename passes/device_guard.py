@@ -1,0 +1,185 @@
+"""One function for a host that checks no facts: it tests the fast variant's guard on the device.
+
+if guard { fast variant } else { the variant that assumes nothing }
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+from ..ir import expr
+from ..ir.analysis.dependence import describe
+from ..ir.analysis.indices import Indices
+from ..ir.analysis.intervals import Intervals, within
+from ..ir.expr import Expr
+from ..ir.nodes import Function, Op, Value, descriptor_parts
+from ..ir.opcodes import Opcode
+from ..ir.rewrite import Rewriter
+from ..ir.types import DType, Type
+from .context import Context, Stage
+from .count_loops import count_loops
+from .facts import Fact, Facts
+from .select_branches import select_branches
+
+_OPCODES = {
+    "+": Opcode.ADD,
+    "-": Opcode.SUB,
+    "*": Opcode.MUL,
+    "/": Opcode.DIV,
+    "%": Opcode.REM,
+    "cdiv": Opcode.CDIV,
+    "min": Opcode.MIN,
+    "max": Opcode.MAX,
+    "abs": Opcode.ABS,
+    "==": Opcode.EQ,
+    "!=": Opcode.NE,
+    "<": Opcode.LT,
+    "<=": Opcode.LE,
+}
+_SAFELY_IN_I64 = 2.0**62
+_LIKELY = (Fact.ROW_MAJOR, Fact.ALIGNED, Fact.DIVISIBLE, Fact.APART, Fact.RANGE)
+
+
+class DeviceFacts:
+    """What the device can test. It knows no buffer's extent, so how far the kernel reaches stands in for it."""
+
+    def __init__(self, function: Function) -> None:
+        stage = Stage(function, Context(Facts(lambda kind, condition: True)))
+        for each in (select_branches, count_loops):
+            stage = each(stage) or stage
+        self._reach: dict[Expr, Expr] = {}
+        self._given: dict[Expr, Expr] = {}
+        for param in (param for param in function.params if param.type.is_pointer):
+            accesses = [op for op in stage.indices.accesses if param in stage.indices.roots(op.operands[0])]
+            reaches = [found for op in accesses if (found := _reach(stage.indices, op))]
+            if len(reaches) == len(accesses):
+                extents = dict.fromkeys(extent for extent, _ in reaches)
+                self._reach[expr.extent(param.name)] = reduce(
+                    lambda a, b: expr.apply("max", a, b), extents, 0
+                )
+                self._reach[expr.before(param.name)] = 0
+                self._given[expr.extent(param.name)] = expr.all_of(
+                    *stage.context.facts.guard, *(given for _, given in reaches)
+                )
+
+    def judge(self, kind: Fact, condition: Expr) -> bool:
+        sizes = [leaf for leaf in expr.leaves_of(condition) if leaf[0] in ("extent", "before", "device")]
+        return kind in _LIKELY and all(leaf in self._reach for leaf in sizes)
+
+    def testable(self, guard: Sequence[Expr]) -> Expr:
+        given = [self._given[leaf] for fact in guard for leaf in expr.leaves_of(fact) if leaf in self._given]
+        return expr.all_of(*given, *(expr.substitute(fact, self._reach) for fact in guard))
+
+
+def _reach(indices: Indices, op: Op) -> tuple[Expr, Expr] | None:
+    """A number of elements that the access stays within, from its argument upward, and when that is so."""
+    access = describe(indices, op)
+    if access.offset is None:
+        return None
+    rest = access.offset
+    extent: Expr = 1
+    given: list[Expr] = []
+    if (descriptor := op.operands[0].op) and op.operands[0].type.is_descriptor:
+        base, shape, strides = descriptor_parts(descriptor)
+        rest, terms = (
+            indices.of(base),
+            [(indices.host(n), indices.host(s)) for n, s in zip(shape, strides, strict=True)],
+        )
+    else:
+        terms = []
+        for position, bound, _ in access.limits:
+            values = indices.range_of(position)
+            if len(position.lanes) == 1 and values is not None:
+                scale = rest.coefficient(position.lanes[0])
+                remainder = rest - scale * position
+                if scale and not remainder.atoms & set(position.lanes):
+                    rest = remainder
+                    terms.append((bound.on_host(), scale.on_host()))
+                    given += [
+                        values.given,
+                        expr.at_most(0, values.low),
+                        expr.at_most(values.high, DType.I32.max),
+                    ]
+    bounds = indices.range_of(rest)
+    for size, stride in terms:
+        if size is None or stride is None:
+            return None
+        extent = expr.add(extent, expr.mul(expr.sub(size, 1), stride))
+        given.append(expr.at_most(0, stride))
+    if bounds is None:
+        return None
+    extent = expr.add(extent, bounds.high)
+    return extent, expr.all_of(
+        *given, bounds.given, expr.at_most(0, bounds.low), expr.at_most(extent, DType.I32.max)
+    )
+
+
+def guarded(guard: Expr, fast: Function, general: Function) -> Function:
+    """The two functions share their parameters."""
+    return _Guarded(guard, fast).run(general)
+
+
+class _Guarded(Rewriter):
+    def __init__(self, guard: Expr, fast: Function) -> None:
+        super().__init__()
+        self.fast, self.intervals = fast, Intervals(fast.params)
+        self.guard = self.intervals.simplify(guard)
+        self.defined: list[Value] = []
+        self.computed: dict[Expr, Value] = {}
+
+    def build(self) -> None:
+        holds = self.b.cast(self._value(self.guard), DType.BOOL)
+        self.b.if_(
+            self.b.all_of(holds, *self.defined),
+            lambda: self.inline(self.fast.body, self.fast.params),
+            lambda: self.inline(self.source.body, self.source.params),
+        )
+
+    def _value(self, value: Expr) -> Value:
+        if value not in self.computed:
+            self.computed[value] = self._compute(value)
+        return self.computed[value]
+
+    def _compute(self, value: Expr) -> Value:
+        b = self.b
+        if isinstance(value, int):
+            return b.const(value, Type(self._narrowest(value)))
+        head, *operands = value
+        if head == "grid":
+            return b.one(Opcode.NUM_PROGRAMS, axis=operands[0])
+        if head in ("arg", "address"):
+            param = next(param for param in self.fast.params if param.name == operands[0])
+            return param if head == "arg" else b.apply(Opcode.ADDRESS, param)
+        if head in ("and", "or", "not"):
+            conditions = [b.cast(self._value(operand), DType.BOOL) for operand in operands]
+            code = Opcode(head)
+            return (
+                b.apply(code, *conditions)
+                if head == "not"
+                else reduce(lambda x, y: b.apply(code, x, y), conditions)
+            )
+        if head == "disjoint":
+            return self._value(
+                expr.any_of(expr.at_most(operands[1], operands[2]), expr.at_most(operands[3], operands[0]))
+            )
+        if head == "i32":
+            return b.cast(self._value(operands[0]), DType.I32)
+        # Every program pays for the guard, and a 64-bit division is a hundred instructions.
+        dtype = self._narrowest(value, *operands)
+        values = [b.cast(self._value(operand), dtype) for operand in operands]
+        if head == "if":
+            return b.select(b.cast(values[0], DType.BOOL), *values[1:])
+        if head in ("/", "%", "cdiv") and self.intervals.of(operands[1])[0] < 1:
+            self.defined.append(is_positive := b.less(0, values[1]))
+            values[1] = b.select(is_positive, values[1], 1)
+        if head in ("+", "-", "*", "abs") and not within(
+            self.intervals.of(value), (DType.I64.min, DType.I64.max)
+        ):
+            estimate = b.apply(_OPCODES[head], *(b.cast(each, DType.F32) for each in values))
+            self.defined.append(b.less(b.apply(Opcode.ABS, estimate), _SAFELY_IN_I64))
+        return b.apply(_OPCODES[head], *values)
+
+    def _narrowest(self, *values: Expr) -> DType:
+        fits = all(within(self.intervals.of(value), (DType.I32.min, DType.I32.max)) for value in values)
+        return DType.I32 if fits else DType.I64

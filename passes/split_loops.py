@@ -1,0 +1,257 @@
+"""Shares a long loop's iterations among more programs, along a grid axis that the kernel does not use.
+
+The iterations must not meet in memory, and may carry only sums. If the kernel just adds those sums to
+memory atomically, each piece adds its own. Otherwise the pieces leave their sums in scratch memory, and
+a further step adds them up in a fixed order and does the rest of the kernel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from ..ir import expr
+from ..ir.analysis.dependence import describe
+from ..ir.analysis.structure import contains, largest_tile
+from ..ir.expr import Expr
+from ..ir.nodes import Op, Value
+from ..ir.opcodes import ACCESSES, LOOPS, WRITES, Combine, Opcode
+from ..ir.plans import GRID_LIMITS, Scratch
+from ..ir.rewrite import has_effect
+from ..ir.types import I32, DType, Type, pointer_to
+from . import cost_model
+from .aliasing import apart_across_iterations, programs_communicate, share_no_buffer
+from .combine_atomics import is_combinable
+from .context import Declined, Stage, StageRewriter
+from .cost_model import MOST_PARTIAL_SUMS
+from .defer_sums import is_linear
+from .facts import Fact
+
+
+class _Split(NamedTuple):
+    loop: Op
+    before: list[Op]
+    after: list[Op]
+    axis: int
+    pieces: Expr
+    trips_each: Expr
+    finishes: bool
+    """Whether each piece can do the rest of the kernel by itself."""
+
+
+def split_loops(stage: Stage) -> list[Stage] | None:
+    loop = next((op for op in stage.function.body.ops if op.code in LOOPS or contains(op, LOOPS)), None)
+    if loop is None:
+        return None
+    context, assumed = stage.context, len(stage.context.facts.guard)
+    try:
+        split = _plan(stage, loop)
+    except Declined as declined:
+        del context.facts.guard[assumed:]
+        context.decline(loop.span, str(declined))
+        return None
+    rest = "" if split.finishes else ", and a further step does the rest"
+    context.remark(
+        loop.span, f"its iterations are shared among programs along grid axis {'XYZ'[split.axis]}{rest}"
+    )
+    if split.finishes:
+        return [_Pieces(stage, split, []).finish()]
+
+    partials = [_scratch(stage, "partial_sums", result.dtype, MOST_PARTIAL_SUMS) for result in loop.results]
+    stages = [_Pieces(stage, split, partials).finish()]
+    # Were the rest split too, each of its pieces would add up all the partial sums again.
+    has_more_loops = any(op.code in LOOPS for op in split.after)
+    totals = [_scratch(stage, "sums", result.dtype, 1) for result in loop.results] if has_more_loops else []
+    if totals:
+        stages.append(_Totals(stage, split, partials, totals).finish())
+    remainder = _Remainder(stage, split, partials, totals).finish()
+    return stages + (split_loops(remainder) or [remainder])
+
+
+def _scratch(stage: Stage, stem: str, dtype: DType, per_program: int) -> Scratch:
+    stage.context.scratch.append(
+        Scratch(stage.context.fresh_name(stem), str(dtype), expr.mul(stage.programs, per_program))
+    )
+    return stage.context.scratch[-1]
+
+
+def _accesses(ops: Sequence[Op]) -> list[Op]:
+    return [inner for op in ops for inner in op.walk() if inner.code in ACCESSES]
+
+
+def _acts(op: Op) -> bool:
+    return any(has_effect(inner) and inner.code is not Opcode.HINT for inner in op.walk())
+
+
+def _plan(stage: Stage, loop: Op) -> _Split:
+    indices, context, ops = stage.indices, stage.context, stage.function.body.ops
+    before, after = ops[: ops.index(loop)], ops[ops.index(loop) + 1 :]
+    bounds = [known for bound in loop.operands[:2] if (known := indices.host(bound)) is not None]
+    if loop.code is not Opcode.FOR or len(bounds) < 2 or loop.operands[0].type != I32:
+        raise Declined("it is not a counted loop that every program runs alike")
+    if programs_communicate(stage):
+        raise Declined("programs synchronise with one another")
+    if contains(loop, [Opcode.DOT]):
+        raise Declined("a loop around a `dot` is left whole for its pipeline")
+    if any(
+        indices.added_terms(loop, slot) is None or init.constant != 0
+        for slot, init in enumerate(loop.operands[2:])
+    ):
+        raise Declined("it carries a value that is not a sum from zero")
+    if any(_acts(op) and op.results and any(indices.users[r] for r in op.results) for op in before):
+        raise Declined("it depends on earlier code that cannot be run twice")
+    used_axes = {op.attrs["axis"] for op in indices.having(Opcode.PROGRAM_ID)}
+    axis = next((axis for axis in (2, 1) if axis not in used_axes), None)
+    if axis is None:
+        raise Declined("the kernel uses the whole grid")
+
+    finishes = _only_adds_sums(loop, after)
+    if not finishes and not all(_is_only_totalled(stage, result) for result in loop.results):
+        raise Declined("its sums are used lane by lane")
+    trips, columns = expr.sub(bounds[1], bounds[0]), cost_model.column_axis(stage) is not None
+    length = expr.mul(trips, largest_tile(loop.walk()))
+    if finishes:
+        pays = context.pays(cost_model.is_long(length))
+    else:
+        pays = context.pays(cost_model.worth_more_launches(stage.programs, length, columns=columns))
+    if not pays:
+        raise Declined("the grid is large enough for the loop's length")
+
+    inside = [describe(indices, op) for op in _accesses([loop])]
+    first = _accesses(before)
+    apart = [apart_across_iterations(stage, a, b, loop) for i, a in enumerate(inside) for b in inside[i:]]
+    apart.append(share_no_buffer(stage, first, _accesses([loop])))
+    apart.append(_reads_miss_writes(stage, first))
+    if finishes:
+        apart.append(share_no_buffer(stage, _accesses([*before, loop]), _accesses(after)))
+        apart.append(_reads_miss_writes(stage, _accesses(after)))
+    if not context.assume(Fact.APART, *apart):
+        raise Declined("its iterations may touch the same memory as one another, or as the code around them")
+    fits = [
+        expr.at_most(1, trips),
+        expr.at_most(trips, 2**30),
+        expr.at_most(expr.apply("abs", bounds[0]), 2**29),
+    ]
+    if not finishes:
+        fits.append(expr.at_most(stage.programs, 2**20))
+    if not context.assume(Fact.RANGE, expr.equal(stage.grid[axis], 1), *fits):
+        raise Declined("it may be empty, or the grid has no axis to spare")
+
+    wanted = cost_model.pieces_wanted(stage.programs, columns=columns, sums=bool(loop.results))
+    most = GRID_LIMITS[axis] if finishes or not loop.results else MOST_PARTIAL_SUMS
+    trips_each = expr.cdiv(trips, expr.apply("min", wanted, most))
+    return _Split(loop, before, after, axis, expr.cdiv(trips, trips_each), trips_each, finishes)
+
+
+def _reads_miss_writes(stage: Stage, accesses: list[Op]) -> Expr:
+    writes = [op for op in accesses if op.code in WRITES]
+    return share_no_buffer(stage, writes, [op for op in accesses if op.code not in WRITES])
+
+
+def _only_adds_sums(loop: Op, after: list[Op]) -> bool:
+    """Whether all that follows the loop is atomic additions of its sums."""
+    linear, tainted = set(loop.results), set(loop.results)
+    for op in after:
+        if _acts(op):
+            if (
+                not is_combinable(op)
+                or op.operands[1] not in linear
+                or tainted & {op.operands[0], op.operands[2]}
+            ):
+                return False
+        elif op.regions or tainted.intersection(op.operands):
+            tainted.update(op.results)
+            if (is_linear(op) or op.code is Opcode.ADD) and linear.issuperset(op.operands):
+                linear.update(op.results)
+    return True
+
+
+def _is_only_totalled(stage: Stage, result: Value) -> bool:
+    users = stage.indices.users[result]
+    totalled = result.type.rank == 1 and all(op.code is Opcode.REDUCE and is_linear(op) for op in users)
+    return result.dtype.bits >= 32 and (result.type.size == 1 or totalled)
+
+
+class _Step(StageRewriter):
+    def __init__(self, stage: Stage, split: _Split, grid: Sequence[Expr] | None = None) -> None:
+        super().__init__(stage, grid)
+        self.split = split
+
+    def place(self, scratch: Scratch, per_program: int) -> Value:
+        """Where the part of the buffer starts that belongs to this program of the original grid."""
+        b, number = self.b, self.b.const(0)
+        for axis in (2, 1, 0):
+            if axis != self.split.axis:
+                number = b.add(b.mul(number, b.one(Opcode.NUM_PROGRAMS, axis=axis)), self.program_id(axis))
+        buffer = self.param(scratch.name, pointer_to(DType(scratch.dtype)))
+        return b.apply(Opcode.ADDPTR, buffer, b.mul(number, per_program))
+
+    def total(self, partials: Scratch) -> Value:
+        b, lanes = self.b, self.b.arange(MOST_PARTIAL_SUMS)
+        pointers = b.apply(Opcode.ADDPTR, self.place(partials, MOST_PARTIAL_SUMS), lanes)
+        mask = b.less(lanes, self.from_host(self.split.pieces, "pieces"))
+        zeros = b.const(0, Type(pointers.dtype, lanes.shape))
+        return b.reduce(b.one(Opcode.LOAD, [pointers, mask, zeros]), Combine.ADD, 0)
+
+
+class _Pieces(_Step):
+    def __init__(self, stage: Stage, split: _Split, partials: list[Scratch]) -> None:
+        super().__init__(
+            stage, split, [split.pieces if a == split.axis else n for a, n in enumerate(stage.grid)]
+        )
+        self.partials = partials
+
+    def build(self) -> None:
+        b, split = self.b, self.split
+        piece = self.program_id(split.axis)
+        for op in split.before:
+            if _acts(op):
+                b.if_(b.apply(Opcode.EQ, piece, 0), partial(self._copy_alone, op))
+            else:
+                self.rewrite_all([op])
+        b.span = split.loop.span
+        start, end, *inits = self.mapped(split.loop.operands)
+        trips = self.from_host(split.trips_each, "trips_each")
+        start = b.add(start, b.mul(piece, trips))
+        sums = self.copy(split.loop, [start, b.apply(Opcode.MIN, b.add(start, trips), end), *inits])
+        if split.finishes:
+            self.values.update(zip(split.loop.results, sums, strict=True))
+            self.rewrite_all(split.after)
+        for partials, value in zip(self.partials, sums, strict=False):
+            pointer = b.apply(Opcode.ADDPTR, self.place(partials, MOST_PARTIAL_SUMS), piece)
+            b.emit(Opcode.STORE, [pointer, b.reduce_all(value, Combine.ADD), b.mask(True)])
+
+    def _copy_alone(self, op: Op) -> list[Value]:
+        self.rewrite_all([op])
+        return []
+
+
+class _Totals(_Step):
+    def __init__(self, stage: Stage, split: _Split, partials: list[Scratch], totals: list[Scratch]) -> None:
+        super().__init__(stage, split)
+        self.buffers = list(zip(partials, totals, strict=True))
+
+    def build(self) -> None:
+        for partials, totals in self.buffers:
+            self.b.emit(Opcode.STORE, [self.place(totals, 1), self.total(partials), self.b.mask(True)])
+
+
+class _Remainder(_Step):
+    def __init__(self, stage: Stage, split: _Split, partials: list[Scratch], totals: list[Scratch]) -> None:
+        super().__init__(stage, split)
+        self.partials, self.totals = partials, totals
+
+    def build(self) -> None:
+        b, loop = self.b, self.split.loop
+        self.rewrite_all(op for op in self.split.before if not _acts(op))
+        b.span = loop.span
+        for slot, result in enumerate(loop.results):
+            if self.totals:
+                zero = b.const(0, Type(result.dtype))
+                total = b.one(Opcode.LOAD, [self.place(self.totals[slot], 1), b.mask(True), zero])
+            else:
+                total = self.total(self.partials[slot])
+            # A wider sum is only ever added up, so its total can stand in a vector of one.
+            self.values[result] = b.broadcast(total, (1,) * result.type.rank)
+        self.rewrite_all(self.split.after)
