@@ -9,12 +9,13 @@ from .ir.errors import CompileError, KernelFault, LaunchError, TeenycError
 
 if TYPE_CHECKING:
     from .library import load, loads
+    from .op import Op
     from .runtime.kernel import Kernel
 
 __version__ = "0.1.0"
-__all__ = ["CompileError", "Kernel", "KernelFault", "LaunchError", "TeenycError", "load", "loads"]
+__all__ = ["CompileError", "Kernel", "KernelFault", "LaunchError", "Op", "TeenycError", "load", "loads"]
 
-_HOMES = {"load": ".library", "loads": ".library", "Kernel": ".runtime.kernel"}
+_HOMES = {"load": ".library", "loads": ".library", "Kernel": ".runtime.kernel", "Op": ".op"}
 
 
 def __getattr__(name: str) -> Any:

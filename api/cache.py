@@ -21,7 +21,7 @@ from .ir.folders import cache_folder
 
 DEFAULT_LIMIT_MB = 1024
 _DIGEST_SIZE = hashlib.sha256().digest_size
-_COMPILER_PACKAGES = ("", ".ir", ".frontend", ".passes", ".backend")
+_COMPILER_PACKAGES = ("ir", "frontend", "passes", "backend")
 _TOOLCHAIN_SETTINGS = (
     "TRITON_",
     "DISABLE_",
@@ -44,14 +44,9 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:32]
 
 
-def _stamps(folder: str | Path) -> list[tuple[str, int, int]]:
-    stamps = []
-    for entry in os.scandir(folder):
-        if entry.is_file():
-            stamps.append((entry.name, entry.stat().st_size, entry.stat().st_mtime_ns))
-        elif entry.name == "analysis":
-            stamps += _stamps(entry.path)
-    return sorted(stamps)
+def _stamps(folder: Path) -> list[tuple[str, int, int]]:
+    files = [(entry.name, entry.stat()) for entry in os.scandir(folder) if entry.is_file()]
+    return sorted((name, status.st_size, status.st_mtime_ns) for name, status in files)
 
 
 def _package_folder(name: str) -> Path | None:
@@ -62,13 +57,16 @@ def _package_folder(name: str) -> Path | None:
 @functools.cache
 def _installation() -> str:
     """Sizes and times stand in for contents: hashing Triton's library would take longer than a compile."""
-    folders = [_package_folder(f"{__package__}{name}") for name in _COMPILER_PACKAGES]
+    folders = [Path(__file__).parent]
+    for name in _COMPILER_PACKAGES:
+        if package := _package_folder(f"{__package__}.{name}"):
+            folders += [package, *sorted(init.parent for init in package.glob("*/__init__.py"))]
     if triton := _package_folder("triton"):
         folders += [
             triton / part
             for part in ("", "_C", "backends/nvidia", "backends/nvidia/bin", "backends/nvidia/lib")
         ]
-    return digest(__version__, [_stamps(folder) for folder in folders if folder and folder.is_dir()])
+    return digest(__version__, [_stamps(folder) for folder in folders if folder.is_dir()])
 
 
 def key(*parts: Any) -> str:

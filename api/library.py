@@ -8,8 +8,7 @@ from __future__ import annotations
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,18 +16,15 @@ from . import cache
 from .ir.expr import Expr, Leaves, from_json, holds
 from .ir.options import Options
 from .ir.plans import Binary, Contract, Plan, Variant, to_json
-from .ir.signature import Signature
 from .ir.targets import DEFAULT_ARCH, nearest_target
-from .runtime.arguments import Config
+from .runtime.arguments import Config, spellings
 from .runtime.kernel import Kernel
-from .runtime.library import Library
+from .runtime.library import Library, attribute_names
+from .source_file import SourceFile
 
 if TYPE_CHECKING:
     from .driver import Job
-    from .frontend.module import Module
     from .ir.nodes import Function
-
-_LARGEST_FILE_READ = 2**24
 
 
 def load(
@@ -66,68 +62,12 @@ def loads_with(text: str, options: Options) -> Library:
 
 def _library(file: SourceFile, options: Options) -> Library:
     options.check()
-
-    def kernel_names() -> list[str]:
-        file.module.require_kernels()
-        return file.module.kernels
-
-    names = file.remembered(("kernels",), kernel_names)
-    return Library(file.shown_as, names, lambda name: Kernel(SourceKernel(file, name, options)))
-
-
-def _read_text(path: Path) -> str | None:
-    try:
-        return path.read_text(encoding="utf-8-sig") if path.stat().st_size < _LARGEST_FILE_READ else None
-    except (OSError, ValueError):
-        return None
-
-
-class SourceFile:
-    """The text as it was when loaded. It is parsed only if the cache lacks something."""
-
-    def __init__(self, text: str, path: Path | None) -> None:
-        self.text, self.path = text, path and path.absolute()
-        self.shown_as = str(path) if path else "<string>"
-        self.key = cache.key(text, str(self.path))
-
-    @staticmethod
-    def read(path: Path) -> SourceFile:
-        text = _read_text(path)
-        if text is None:
-            from .frontend.module import read_module
-
-            text = read_module(path).source.text  # It says what is wrong with the file.
-        return SourceFile(text, path)
-
-    @cached_property
-    def module(self) -> Module:
-        from .frontend.module import Module
-        from .frontend.namespaces import make_source
-
-        return Module(
-            make_source(self.text, self.path.name if self.path else self.shown_as, self.shown_as), self.path
-        )
-
-    def entries(self, what: Sequence[Any]) -> Iterator[cache.Entry]:
-        """What was stored about this text, while the files of its modules were as they are now."""
-        for (modules, data), blobs in cache.read(cache.digest(self.key, *what)):
-            if all(cache.digest(_read_text(Path(path))) == digest for path, digest in modules):
-                yield cache.Entry(data, blobs)
-
-    def store(self, what: Sequence[Any], name: Any, entry: cache.Entry) -> None:
-        folder = self.path.parent if self.path else Path()
-        modules = [
-            (str(folder / source.name), cache.digest(source.text)) for source in self.module.sources[1:]
-        ]
-        cache.write(
-            cache.digest(self.key, *what), cache.digest(name), entry._replace(data=[modules, entry.data])
-        )
-
-    def remembered(self, what: Sequence[Any], compute: Callable[[], Any]) -> Any:
-        for entry in self.entries(what):
-            return entry.data
-        self.store(what, "", cache.Entry(data := compute()))
-        return data
+    library = Library(file.shown_as, file.kernels, lambda name: SourceKernel(file, name, options).open())
+    # torch.compile can look a kernel up, but could not follow its opening.
+    for attribute, name in attribute_names(file.kernels).items():
+        if file.has_sound_signature(name):
+            getattr(library, attribute)
+    return library
 
 
 class _Candidate(NamedTuple):
@@ -142,13 +82,32 @@ class _Candidate(NamedTuple):
 class SourceKernel:
     def __init__(self, file: SourceFile, name: str, options: Options) -> None:
         self.file, self.name, self.options, self.sanitize = file, name, options, options.sanitize
-        self.signature = Signature.from_json(
-            file.remembered(("signature", name), lambda: to_json(file.module.signature(name)))
-        )
+        self.signature = file.signature(name)
+        # A set's order would differ from run to run.
+        self.options_key = (options._replace(disabled=frozenset()), sorted(options.disabled))
         self._functions: dict[Any, Function] = {}
         self._contracts: dict[Any, Contract] = {}
         self._candidates: dict[tuple[Config, int | None], list[_Candidate]] = {}
         self._locks: dict[tuple[Config, int | None], threading.Lock] = {}
+
+    def open(self) -> Kernel:
+        return self._tuned(None, None, {}) if self.signature.tune else Kernel(self, None, self._tuned)
+
+    def _tuned(
+        self,
+        configs: Iterable[Mapping[str, int]] | None,
+        key: Iterable[str] | None,
+        choices: Mapping[str, Any],
+    ) -> Kernel:
+        """Candidates or a key that are not given come from the source."""
+        from .tuner import Tuner, candidates_of, key_of
+
+        signature, spelled = self.signature, spellings(self.signature)
+        if configs is None and not choices:
+            choices = {spelled.get(name, name): values for name, values in signature.tune}
+        candidates = candidates_of(signature, configs, choices)
+        tuner = Tuner(self, candidates, signature.tune_key if key is None else key_of(signature, key))
+        return Kernel(self, tuner, self._tuned)
 
     def _job(self, config: Config, arch: int = DEFAULT_ARCH) -> Job:
         from .driver import Job
@@ -192,15 +151,7 @@ class SourceKernel:
         return _Candidate(compiled.variant, compiled.refused)
 
     def _for_gpu(self, config: Config, leaves: Leaves, arch: int) -> _Candidate:
-        # A set's order would differ from run to run.
-        what = (
-            "variants",
-            self.name,
-            config,
-            self.options._replace(disabled=frozenset()),
-            sorted(self.options.disabled),
-            arch,
-        )
+        what = ("variants", self.name, config, self.options_key, arch)
         for data, images in self.file.entries(what):
             binaries = tuple(map(Binary.from_json, data["binaries"], images))
             stored = _Candidate(Variant(Plan.from_json(data["plan"]), binaries), from_json(data["refused"]))

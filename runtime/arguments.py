@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 import operator
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..ir import expr
@@ -18,6 +19,9 @@ from .arrays import CPU, Array, describe
 LAUNCH_KEYWORDS = ("num_warps", "num_stages", "stream")
 WARP_COUNTS = (1, 2, 4, 8, 16, 32)
 MAX_STAGES = 16
+
+Settings = Mapping[str, bool | int | str]
+"""Values for some of a kernel's dtype parameters and consts, `num_warps` and `num_stages`, by their source names."""
 
 
 class Config(NamedTuple):
@@ -45,6 +49,10 @@ class Call(NamedTuple):
     stream: int | None
     live_floats: tuple[str, ...]
 
+    def live_values(self) -> list[int | float]:
+        """What a prepared launch takes after its stream."""
+        return [array.address for array in self.arrays.values()] + [self.scalars[n] for n in self.live_floats]
+
     def leaves(self, sms: int) -> dict[expr.Expr, int]:
         """What guards, grids and sizes are evaluated on."""
         leaves = {expr.grid(axis): size for axis, size in enumerate(self.grid)} | {expr.SM_COUNT: sms}
@@ -55,6 +63,68 @@ class Call(NamedTuple):
         return leaves
 
 
+class Request(NamedTuple):
+    """Checked arguments, for which tuning may still have settings to choose."""
+
+    signature: Signature
+    named: Mapping[str, Any]
+    grid: Any
+    """As the caller gave it. None stands for the one in the source."""
+    fixed: Settings
+    arrays: dict[str, Array]
+    scalars: dict[str, bool | int | float]
+    dtypes: dict[str, str]
+    device: int
+    stream: int | None
+
+    def call(self, chosen: Settings) -> Call:
+        signature, grid = self.signature, self.grid
+        config = config_of(signature, {**chosen, **self.fixed})
+        if grid is None:
+            grid = _source_grid(signature, self.scalars | dict(config.bindings))
+        elif callable(grid):
+            given = {name: value for name, value in self.named.items() if name not in LAUNCH_KEYWORDS}
+            grid = grid(given | const_keywords(signature, config))
+        return Call(
+            config,
+            checked_grid(grid),
+            self.arrays,
+            self.scalars,
+            self.dtypes,
+            self.device,
+            self.stream,
+            live_floats(signature),
+        )
+
+    def values_of(self, names: Collection[str]) -> dict[str, int]:
+        """Of those integer parameters and fixed consts."""
+        known = {**self.scalars, **self.fixed}
+        return {name: int(known[name]) for name in names if name in known}
+
+
+def config_of(signature: Signature, settings: Settings) -> Config:
+    """What the settings leave out comes from the source."""
+    bindings = {generic.name: settings.get(generic.name, generic.default) for generic in signature.dtypes}
+    for const in signature.consts:
+        if (value := settings.get(const.name, const.default)) is not None:
+            bindings[const.name] = value
+    if missing := [const.name for const in signature.consts if const.name not in bindings]:
+        raise LaunchError(
+            f"`{signature.name}` needs a value for {', '.join(missing)}: pass consts by keyword"
+        )
+    return Config(
+        tuple(bindings.items()),
+        int(settings.get("num_warps", 0)) or signature.num_warps,
+        int(settings.get("num_stages", 0)) or signature.num_stages,
+    )
+
+
+def const_keywords(signature: Signature, config: Config) -> dict[str, bool | int | str]:
+    spelled, bindings = spellings(signature), dict(config.bindings)
+    return {spelled[const.name]: bindings[const.name] for const in signature.consts}
+
+
+@functools.lru_cache(maxsize=1024)
 def spellings(signature: Signature) -> dict[str, str]:
     """The keyword that Python callers use for each parameter and const."""
     names = [param.name for param in signature.params] + [const.name for const in signature.consts]
@@ -74,7 +144,7 @@ def live_floats(signature: Signature) -> tuple[str, ...]:
 
 
 def name_arguments(signature: Signature, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments by their keywords, with the consts' defaults. A const may still be missing."""
+    """The arguments by their keywords. Consts may be missing."""
     spelled = spellings(signature)
     params = [spelled[param.name] for param in signature.params]
     if len(args) > len(params):
@@ -82,11 +152,11 @@ def name_arguments(signature: Signature, args: Sequence[Any], keywords: Mapping[
             f"`{signature.name}` takes {len(params)} arguments ({', '.join(params)}), not {len(args)}"
             + ("; consts are passed by keyword" if signature.consts else "")
         )
-    named = dict(zip(params, args, strict=False))
+    named, known = dict(zip(params, args, strict=False)), [*spelled.values(), *LAUNCH_KEYWORDS]
     for keyword, value in keywords.items():
         if keyword in named:
             raise LaunchError(f"`{signature.name}` got `{keyword}` twice")
-        if keyword not in (known := [*spelled.values(), *LAUNCH_KEYWORDS]):
+        if keyword not in known:
             from ..ir.diagnostics import did_you_mean
 
             hint = did_you_mean(keyword, known) or f"it has {', '.join(known)}"
@@ -96,52 +166,55 @@ def name_arguments(signature: Signature, args: Sequence[Any], keywords: Mapping[
         raise LaunchError(
             f"`{signature.name}` takes {len(params)} arguments, and is missing {', '.join(missing)}"
         )
-    return {
-        spelled[const.name]: const.default for const in signature.consts if const.default is not None
-    } | named
+    return named
 
 
-def check_call(signature: Signature, grid: Any, named: Mapping[str, Any]) -> Call:
-    """`named` is from `name_arguments`. A grid of None stands for the one in the source."""
+def check_request(
+    signature: Signature, grid: Any, named: Mapping[str, Any], tuned: Collection[str]
+) -> Request:
+    """`named` is from `name_arguments`."""
     spelled = spellings(signature)
     stream = stream_handle(named.get("stream"))
     arrays = {
         p.name: describe(p.name, named[spelled[p.name]], stream) for p in signature.params if p.is_pointer
     }
-    bindings = _infer_dtypes(signature, arrays)
-    dtypes = {param.name: str(bindings.get(param.dtype, param.dtype)) for param in signature.params}
+    fixed = fixed_settings(signature, {name: array.dtype for name, array in arrays.items()}, named, tuned)
+    dtypes = {param.name: str(fixed.get(param.dtype, param.dtype)) for param in signature.params}
     scalars = {
         param.name: _scalar(param.name, dtypes[param.name], named[spelled[param.name]])
         for param in signature.params
         if not param.is_pointer
     }
-    if missing := [const.name for const in signature.consts if spelled[const.name] not in named]:
-        raise LaunchError(
-            f"`{signature.name}` needs a value for {', '.join(missing)}: pass consts by keyword"
-        )
-    consts = {
+    return Request(signature, named, grid, fixed, arrays, scalars, dtypes, _common_device(arrays), stream)
+
+
+def fixed_settings(
+    signature: Signature, pointees: Mapping[str, str | None], named: Mapping[str, Any], tuned: Collection[str]
+) -> Settings:
+    """The dtypes, the settings that the caller named, and the defaults of the consts that are not tuned."""
+    defaults = {c.name: c.default for c in signature.consts if c.default is not None and c.name not in tuned}
+    return _infer_dtypes(signature, pointees) | defaults | checked_settings(signature, named)
+
+
+def checked_settings(signature: Signature, named: Mapping[str, Any]) -> Bindings:
+    """The consts, `num_warps` and `num_stages` among some keywords."""
+    spelled = spellings(signature)
+    settings: Bindings = {
         const.name: _integer(const.name, const.dtype, named[spelled[const.name]])
         for const in signature.consts
+        if spelled[const.name] in named
     }
-    config = Config(
-        tuple((bindings | consts).items()),
-        _setting("num_warps", named, signature.num_warps, WARP_COUNTS),
-        _setting("num_stages", named, signature.num_stages, range(1, MAX_STAGES + 1)),
-    )
-    if grid is None:
-        grid = _source_grid(signature, scalars | consts)
-    elif callable(grid):
-        grid = grid({keyword: named[keyword] for keyword in spelled.values()})
-    return Call(
-        config,
-        _checked_grid(grid),
-        arrays,
-        scalars,
-        dtypes,
-        _common_device(arrays),
-        stream,
-        live_floats(signature),
-    )
+    for name, allowed in (("num_warps", WARP_COUNTS), ("num_stages", range(1, MAX_STAGES + 1))):
+        if named.get(name) is not None:
+            value = settings[name] = _integer(name, "i32", named[name])
+            if value not in allowed:
+                choices = f"from 1 to {MAX_STAGES}" if name == "num_stages" else f"one of {allowed}"
+                raise LaunchError(f"`{name}` is {choices}, not {value}")
+    return settings
+
+
+def show_settings(settings: Settings) -> str:
+    return ", ".join(f"{name}={value}" for name, value in settings.items())
 
 
 def check_contract(contract: Contract, call: Call, leaves: expr.Leaves) -> None:
@@ -170,11 +243,11 @@ def stream_handle(stream: Any) -> int | None:
     raise LaunchError(f"`stream` takes a CUDA stream or its handle, not {type(stream).__name__}")
 
 
-def _infer_dtypes(signature: Signature, arrays: Mapping[str, Array]) -> Bindings:
+def _infer_dtypes(signature: Signature, pointees: Mapping[str, str | None]) -> Bindings:
     generics = {generic.name: generic for generic in signature.dtypes}
     found: dict[str, tuple[str, str]] = {}
     for param in signature.params:
-        dtype = arrays[param.name].dtype if param.is_pointer else None
+        dtype = pointees.get(param.name)
         if dtype is None:
             continue
         if param.dtype not in generics:
@@ -193,13 +266,18 @@ def _infer_dtypes(signature: Signature, arrays: Mapping[str, Array]) -> Bindings
     return {name: found[name][0] if name in found else generic.default for name, generic in generics.items()}
 
 
+_integer_range = functools.cache(integer_range)
+
+
 def _integer(name: str, dtype: str, value: Any) -> bool | int:
+    if type(value) is int and dtype != "bool" and value in _integer_range(dtype):
+        return value
     is_bool = type(value).__name__ == "bool"  # NumPy's too
     if dtype == "bool" and is_bool:
         return bool(value)
     if dtype == "bool" or is_bool or not isinstance(value, numbers.Integral):
         raise LaunchError(f"`{name}` is {dtype}, but was given {type(value).__name__}")
-    if int(value) not in integer_range(dtype):
+    if int(value) not in _integer_range(dtype):
         raise LaunchError(f"`{name}` is {dtype}, and {value} does not fit")
     return int(value)
 
@@ -226,14 +304,6 @@ def _scalar(name: str, dtype: str, value: Any) -> bool | int | float:
     raise LaunchError(f"`{name}` is {dtype}, and {value} does not fit")
 
 
-def _setting(name: str, named: Mapping[str, Any], default: int | None, allowed: Sequence[int]) -> int | None:
-    value = default if named.get(name) is None else _integer(name, "i32", named[name])
-    if value is not None and value not in allowed:
-        choices = f"from 1 to {allowed[-1]}" if isinstance(allowed, range) else f"one of {allowed}"
-        raise LaunchError(f"`{name}` is {choices}, not {value}")
-    return value
-
-
 def _source_grid(signature: Signature, values: Mapping[str, Any]) -> list[int]:
     if not signature.grid:
         raise LaunchError(
@@ -247,7 +317,7 @@ def _source_grid(signature: Signature, values: Mapping[str, Any]) -> list[int]:
         raise LaunchError(f"the grid of `{signature.name}` is undefined: {undefined}") from None
 
 
-def _checked_grid(grid: Any) -> Grid:
+def checked_grid(grid: Any) -> Grid:
     try:
         sizes = [operator.index(size) for size in (grid if isinstance(grid, tuple | list) else [grid])]
     except TypeError:

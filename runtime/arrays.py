@@ -41,10 +41,29 @@ def is_torch_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def is_fake_tensor(value: object) -> bool:
+    """Whether it is one of the tensors without memory on which torch traces a function."""
+    torch = sys.modules.get("torch")
+    if torch is None or type(value) is torch.Tensor or not isinstance(value, torch.Tensor):
+        return False
+    return bool(torch._subclasses.fake_tensor.is_fake(value))
+
+
 def describe(name: str, value: Any, stream: int | None = None) -> Array:
     """`stream` is the one that the caller asked for, if any."""
     if value is None:
         return NULL
+    array = _read(name, value, stream)
+    if array.address % (width := DTYPE_BYTES[str(array.dtype)]):
+        raise _misaligned(name, width)
+    return array
+
+
+def _misaligned(name: str, width: int) -> LaunchError:
+    return LaunchError(f"`{name}` is not aligned to its {width}-byte elements")
+
+
+def _read(name: str, value: Any, stream: int | None) -> Array:
     if is_torch_tensor(value):
         return _from_torch(name, value)
     if (interface := getattr(value, "__cuda_array_interface__", None)) is not None:
@@ -77,7 +96,7 @@ def _reach(shape: Sequence[int], strides: Sequence[int] | None) -> tuple[int, in
 
 def _from_torch(name: str, tensor: Any) -> Array:
     dtype = dtype_named(name, str(tensor.dtype))
-    if tensor.device.type not in ("cpu", "cuda"):
+    if not (tensor.is_cuda or tensor.is_cpu):
         raise LaunchError(f"`{name}` is on {tensor.device}: kernels run on CUDA and CPU tensors")
     if tensor.is_neg():
         raise LaunchError(f"`{name}` is a lazily negated view: call `.resolve_neg()` on it")
@@ -100,8 +119,8 @@ def _from_interface(name: str, value: Any, interface: dict[str, Any], device: in
     dtype = dtype_named(name, spelling)
     address, read_only = interface["data"]
     width, strides = DTYPE_BYTES[dtype], interface.get("strides")
-    if address % width or any(stride % width for stride in strides or ()):
-        raise LaunchError(f"`{name}` is not aligned to its {width}-byte elements")
+    if any(stride % width for stride in strides or ()):
+        raise _misaligned(name, width)
     before, extent = _reach(interface["shape"], strides and [stride // width for stride in strides])
     return Array(address, dtype, before, extent, device, not read_only, interface.get("stream"), value)
 

@@ -15,7 +15,8 @@ from ..ir.plans import Binary
 LEGACY_STREAM = 1
 _EVENT_WITHOUT_TIMING = 2
 _DEVICE_FAULTS = frozenset({700, 710, 714, 715, 716, 717, 718, 719})
-_SM_COUNT, _MAJOR, _MINOR, _SHARED_OPT_IN = 16, 75, 76, 97
+_SM_COUNT, _L2_BYTES, _MAJOR, _MINOR, _SHARED_OPT_IN = 16, 38, 75, 76, 97
+_RELAXED_CAPTURE = 2
 _FUNCTION_MAX_DYNAMIC_SHARED = 8
 _POINTER_DEVICE = 9
 
@@ -75,6 +76,7 @@ class Device:
         self.arch = 10 * self._attribute(_MAJOR) + self._attribute(_MINOR)
         self.sms = self._attribute(_SM_COUNT)
         self.shared_bytes = self._attribute(_SHARED_OPT_IN)
+        self.l2_bytes = self._attribute(_L2_BYTES)
         name = ctypes.create_string_buffer(256)
         call("cuDeviceGetName", name, len(name), self._handle)
         self.name = name.value.decode()
@@ -89,6 +91,11 @@ class Device:
         call("cuDevicePrimaryCtxRetain", byref(context), self._handle)
         return context
 
+    def is_current(self) -> bool:
+        context = c_void_p()
+        driver().cuCtxGetCurrent(byref(context))
+        return context.value == self._context.value
+
     @contextmanager
     def current(self) -> Iterator[None]:
         call("cuCtxPushCurrent_v2", self._context)
@@ -101,7 +108,7 @@ class Device:
         """Loads the binary, once. It stays loaded, since a captured graph may hold on to it."""
         if binary.image not in self._functions:
             module, function = c_void_p(), c_void_p()
-            with self.current():
+            with self.current(), _even_during_capture():
                 call("cuModuleLoadData", byref(module), binary.image)
                 call("cuModuleGetFunction", byref(function), module, binary.symbol.encode())
                 if binary.shared_bytes > 48 * 1024:
@@ -122,6 +129,23 @@ class Device:
 device = functools.cache(Device)
 
 
+@contextmanager
+def _even_during_capture() -> Iterator[None]:
+    """Lets this thread make calls that a graph capture would otherwise take for a mistake."""
+    mode = c_int(_RELAXED_CAPTURE)
+    call("cuThreadExchangeStreamCaptureMode", byref(mode))
+    try:
+        yield
+    finally:
+        call("cuThreadExchangeStreamCaptureMode", byref(mode))
+
+
+def is_capturing(stream: int) -> bool:
+    state = c_int()
+    call("cuStreamIsCapturing", c_void_p(stream), byref(state))
+    return state.value != 0
+
+
 def allocate(size: int, stream: int) -> int:
     address = c_uint64()
     call("cuMemAllocAsync", byref(address), c_size_t(size), c_void_p(stream))
@@ -136,9 +160,28 @@ def clear(address: int, size: int, stream: int) -> None:
     call("cuMemsetD8Async", c_uint64(address), 0, c_size_t(size), c_void_p(stream))
 
 
-def read(address: int, size: int, stream: int) -> bytes:
-    """Waits for the stream."""
-    host = ctypes.create_string_buffer(size)
-    call("cuMemcpyDtoHAsync_v2", host, c_uint64(address), c_size_t(size), c_void_p(stream))
+def copy(destination: int, source: int, size: int, stream: int) -> None:
+    call("cuMemcpyDtoDAsync_v2", c_uint64(destination), c_uint64(source), c_size_t(size), c_void_p(stream))
+
+
+def read(destination: int, source: int, size: int, stream: int) -> None:
+    """Copies to the host, and waits for the stream."""
+    call("cuMemcpyDtoHAsync_v2", c_void_p(destination), c_uint64(source), c_size_t(size), c_void_p(stream))
     call("cuStreamSynchronize", c_void_p(stream))
-    return host.raw
+
+
+def record_event(stream: int) -> c_void_p:
+    event = c_void_p()
+    call("cuEventCreate", byref(event), 0)
+    call("cuEventRecord", event, c_void_p(stream))
+    return event
+
+
+def seconds_between(start: c_void_p, end: c_void_p) -> float:
+    """Waits for the events, and destroys them."""
+    milliseconds = ctypes.c_float()
+    call("cuEventSynchronize", end)
+    call("cuEventElapsedTime", byref(milliseconds), start, end)
+    for event in (start, end):
+        call("cuEventDestroy_v2", event)
+    return milliseconds.value / 1000

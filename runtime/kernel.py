@@ -3,18 +3,31 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
-from collections.abc import Callable, Hashable, Mapping
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import MethodType
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from ..ir.errors import TeenycError
 from ..ir.expr import Leaves
 from ..ir.plans import Contract, Variant
 from ..ir.signature import Signature
 from ..ir.targets import CARDS, DEFAULT_ARCH
 from . import cuda, fast_path, on_gpu
-from .arguments import Call, Config, check_call, check_contract, name_arguments, spellings
-from .arrays import CPU, is_torch_tensor
+from .arguments import (
+    Call,
+    Config,
+    Request,
+    Settings,
+    check_contract,
+    check_request,
+    name_arguments,
+    spellings,
+)
+from .arrays import CPU, is_fake_tensor, is_torch_tensor
+from .fast_path import SOURCE_GRID
 
 
 class Code(Protocol):
@@ -32,24 +45,89 @@ class Code(Protocol):
         """Those at hand so far."""
 
 
-_SOURCE_GRID = object()
+class Choice(NamedTuple):
+    settings: Settings
+    is_final: bool = True
+    """False for a stand-in, which a later launch should not repeat unasked."""
+
+
+class Chooser(Protocol):
+    """Supplies the settings that the caller of a tuned kernel leaves out."""
+
+    candidates: Sequence[Settings]
+
+    def choose(self, request: Request) -> Choice:
+        """One of the candidates. What the request fixes overrides it."""
+
+
+class Resolved(NamedTuple):
+    """A call that may run, and what runs it."""
+
+    variant: Variant
+    contract: Contract
+    leaves: Leaves
+
+
+def resolve(code: Code, call: Call) -> Resolved | None:
+    """None if the grid is empty."""
+    device = None if call.device == CPU else cuda.device(call.device)
+    leaves = call.leaves(device.sms if device else CARDS[DEFAULT_ARCH].sms)
+    contract = code.contract(call.config)
+    if 0 in call.grid:
+        return None
+    check_contract(contract, call, leaves)
+    return Resolved(code.variant(call.config, leaves, device.arch if device else None), contract, leaves)
+
+
+KERNELS: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
+"""By token, which is how a traced graph names one."""
+_serial_numbers = itertools.count()
 
 
 class Kernel:
     """Launch it with `kernel[grid](*args, **consts)`, or without `[grid]` if its source gives one."""
 
-    def __init__(self, code: Code) -> None:
-        self._code = code
+    def __init__(
+        self, code: Code, chooser: Chooser | None = None, tuned_copy: Callable[..., Kernel] | None = None
+    ) -> None:
+        self._code, self._chooser, self._tuned_copy = code, chooser, tuned_copy
         self._signature = code.signature
-        self._memory: dict[Hashable, fast_path.Remembered] = {}
+        self._candidates = chooser.candidates if chooser else [{}]
+        self._tuned = {name for candidate in self._candidates for name in candidate}
+        self._memory = fast_path.Memory(code.signature)
+        self._token = f"{code.signature.name}#{next(_serial_numbers)}"
+        KERNELS[self._token] = self
         self.__name__ = code.signature.name
         self.__doc__ = code.signature.doc
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
-        return MethodType(self._entry_point, _SOURCE_GRID if grid is None else grid)
+        if "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            from .traced import launch_traced
+
+            return functools.partial(launch_traced, self._token, grid)
+        return MethodType(self._entry_point, SOURCE_GRID if grid is None else grid)
 
     def __call__(self, /, *args: Any, **keywords: Any) -> None:
-        self._entry_point(_SOURCE_GRID, *args, **keywords)
+        self[None](*args, **keywords)
+
+    def tune(
+        self,
+        /,
+        *,
+        configs: Iterable[Mapping[str, int]] | None = None,
+        key: Iterable[str] | None = None,
+        **choices: Iterable[int],
+    ) -> Kernel:
+        """A kernel that is launched without the tuned consts, and finds the fastest for each card and key.
+
+        The candidates are each of `configs` with every combination of `choices`.
+        """
+        if self._tuned_copy is None:
+            raise TeenycError(
+                f"`{self.__name__}` comes from a package, which cannot compile candidates: "
+                "tune it through `teenyc.load`, then build it with `teenyc compile --tuned`"
+            )
+        return self._tuned_copy(configs, key, choices)
 
     def __repr__(self) -> str:
         return f"<teenyc kernel {self.__name__}({', '.join(spellings(self._signature).values())})>"
@@ -59,7 +137,7 @@ class Kernel:
 
     @functools.cached_property
     def _entry_point(self) -> Callable[..., None]:
-        return fast_path.entry_point(self._signature, self._memory, self._full_path)  # type: ignore[no-any-return]
+        return fast_path.entry_point(self._memory, self._full_path)
 
     def _full_path(
         self,
@@ -72,50 +150,38 @@ class Kernel:
         given = {name: value for name, value in named.items() if value is not fast_path.ABSENT}
         args = [*given.values()][: len(self._signature.params)] + list(extra) if extra else []
         named = name_arguments(self._signature, args, given | dict(unknown))
-        self._run(check_call(self._signature, None if grid is _SOURCE_GRID else grid, named), key)
+        own_grid = None if grid is SOURCE_GRID else grid
+        if any(map(is_fake_tensor, named.values())):
+            from .traced import launch_traced
 
-    def _run(self, call: Call, key: Hashable = None) -> None:
-        """Launches a checked call. Given the entry point's `key`, it remembers how."""
-        device = None if call.device == CPU else cuda.device(call.device)
-        leaves = call.leaves(device.sms if device else CARDS[DEFAULT_ARCH].sms)
-        contract = self._code.contract(call.config)
-        if 0 in call.grid:
+            launch_traced(self._token, own_grid, **named)
             return
-        check_contract(contract, call, leaves)
-        variant = self._code.variant(call.config, leaves, device.arch if device else None)
+
+        request = check_request(self._signature, own_grid, named, self._tuned)
+        choice = self._chooser.choose(request) if self._chooser else Choice({})
+        call = request.call(choice.settings)
+        if (resolved := resolve(self._code, call)) is None:
+            return
         tensors = {name: array.owner for name, array in call.arrays.items() if is_torch_tensor(array.owner)}
-        if written := [tensors[name] for name in contract.written if name in tensors]:
-            sys.modules["torch"]._C._increment_version(written)
-        if device is None:
+        if call.device == CPU:
             from .on_cpu import run_on_cpu  # NumPy and the executor stay off a GPU launch's imports.
 
-            run_on_cpu(variant, call, leaves, self._code.sanitize)
+            _bump_versions(tensors, resolved.contract)
+            run_on_cpu(resolved.variant, call, resolved.leaves, self._code.sanitize)
             return
 
-        launches = on_gpu.prepare(variant, call, leaves, device)
-        addresses = [array.address for array in call.arrays.values()]
-        floats = [call.scalars[name] for name in call.live_floats]
-        launches[1](_stream_for(call, bool(tensors)), *addresses, *floats)
-        only_torch = all(name in tensors or array.dtype is None for name, array in call.arrays.items())
-        if key is not None and only_torch:
-            if len(self._memory) >= fast_path.MAX_REMEMBERED:
-                self._memory.clear()
-            entry = self._memory.get(key) or self._memory.setdefault(
-                key, fast_path.remember(call, contract.written)
-            )
-            entry.launches[entry.placement(*addresses)] = launches
+        device = cuda.device(call.device)
+        launches = on_gpu.prepare(resolved.variant, call, resolved.leaves, device)
+        stream = on_gpu.stream_for(call.arrays, call.stream, device)
+        _bump_versions(tensors, resolved.contract)
+        launches[1](stream, *call.live_values())
+        if call.stream is None:  # The caller does not know which stream to wait for.
+            for other in on_gpu.other_streams(call.arrays, stream):
+                device.order_streams(stream, other)
+        if choice.is_final and all(name in tensors or not array.dtype for name, array in call.arrays.items()):
+            self._memory.remember(key, grid, call, resolved.contract.written, launches)
 
 
-def _stream_for(call: Call, has_torch_tensors: bool) -> int:
-    """The stream to launch on, made to wait for whatever other streams still owe the arrays."""
-    producers = list(dict.fromkeys(array.stream for array in call.arrays.values() if array.stream))
-    if call.stream is not None:
-        stream = call.stream
-    elif has_torch_tensors:
-        stream = sys.modules["torch"]._C._cuda_getCurrentRawStream(call.device)
-    else:
-        stream = producers[0] if producers else 0
-    for producer in producers:
-        if producer != (stream or cuda.LEGACY_STREAM):
-            cuda.device(call.device).order_streams(producer, stream)
-    return stream
+def _bump_versions(tensors: Mapping[str, Any], contract: Contract) -> None:
+    if written := [tensors[name] for name in contract.written if name in tensors]:
+        sys.modules["torch"]._C._increment_version(written)

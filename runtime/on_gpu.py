@@ -7,9 +7,9 @@ import math
 import struct
 import sys
 import threading
-from collections.abc import Callable
-from ctypes import c_void_p
-from typing import Any
+from collections.abc import Callable, Mapping
+from ctypes import byref, c_void_p
+from typing import Any, NamedTuple
 
 from ..ir.errors import KernelFault, LaunchError
 from ..ir.expr import Leaves, evaluate
@@ -17,7 +17,7 @@ from ..ir.plans import FAULT_RECORD, SCRATCH_ALIGNMENT, Binary, Variant
 from ..ir.signature import DTYPE_BYTES
 from . import cuda, tensor_maps
 from .arguments import Call
-from .arrays import is_torch_tensor
+from .arrays import Array, is_torch_tensor
 
 Launch = Callable[..., None]
 """Takes the stream, each pointer's address, then each of the call's live floats."""
@@ -36,7 +36,8 @@ def _scalar_bytes(dtype: str, value: Any) -> bytes:
     return int(value).to_bytes(_SLOT, "little", signed=value < 0)
 
 
-def _check_fit(binary: Binary, call: Call, device: cuda.Device) -> None:
+def check_fit(variant: Variant, call: Call, device: cuda.Device) -> None:
+    binary = max(variant.binaries, key=lambda binary: binary.shared_bytes)
     if binary.shared_bytes > device.shared_bytes:
         sizes = [
             f"{name}={value}" for name, value in call.config.bindings if type(value) is int and value >= 16
@@ -45,6 +46,40 @@ def _check_fit(binary: Binary, call: Call, device: cuda.Device) -> None:
             f"`{binary.symbol}` needs {binary.shared_bytes} bytes of shared memory, and {device.name} has "
             f"{device.shared_bytes}: lower one of {', '.join([*sizes, 'num_stages'])}"
         )
+
+
+class Allocator(NamedTuple):
+    """Both kinds hand a freed block out again only to later work on the same stream."""
+
+    allocate: Callable[[int, int], int]
+    """Takes the size and the stream."""
+    free: Callable[[int, int], None]
+    """Takes the address and the stream."""
+
+
+def allocator_for(arrays: Mapping[str, Array]) -> Allocator:
+    if not any(is_torch_tensor(array.owner) for array in arrays.values()):
+        return Allocator(cuda.allocate, cuda.free)
+    torch = sys.modules["torch"]._C
+    delete = torch._cuda_cudaCachingAllocator_raw_delete
+    return Allocator(torch._cuda_cudaCachingAllocator_raw_alloc, lambda address, stream: delete(address))
+
+
+def stream_for(arrays: Mapping[str, Array], requested: int | None, device: cuda.Device) -> int:
+    """The stream to launch on, made to wait for whatever other streams still owe the arrays."""
+    if requested is not None:
+        stream = requested
+    elif any(is_torch_tensor(array.owner) for array in arrays.values()):
+        stream = sys.modules["torch"]._C._cuda_getCurrentRawStream(device.ordinal)
+    else:
+        stream = next((array.stream for array in arrays.values() if array.stream), 0)
+    for other in other_streams(arrays, stream):
+        device.order_streams(other, stream)
+    return stream
+
+
+def other_streams(arrays: Mapping[str, Array], stream: int) -> set[int]:
+    return {array.stream for array in arrays.values() if array.stream} - {stream or cuda.LEGACY_STREAM}
 
 
 class _Arguments:
@@ -76,7 +111,7 @@ class _Launcher:
         plan = self.plan = variant.plan
         self.device = device
         self.lock = threading.Lock()
-        self.uses_torch = any(is_torch_tensor(array.owner) for array in call.arrays.values())
+        self.allocate, self.free = allocator_for(call.arrays)
         fixed = [
             (name, call.dtypes[name], v) for name, v in call.scalars.items() if name not in call.live_floats
         ]
@@ -96,7 +131,6 @@ class _Launcher:
         self.later_streams: list[ctypes.c_uint64] = []
         self._kept: list[Any] = []
         for index, (step, binary) in enumerate(zip(plan.steps, variant.binaries, strict=True)):
-            _check_fit(binary, call, device)
             grid = [evaluate(size, leaves) for size in step.grid]
             if 0 in grid:
                 continue
@@ -111,7 +145,7 @@ class _Launcher:
             _CONFIG.pack_into(config, 0, *grid, binary.threads, 1, 1, binary.shared_bytes, 0, 0, 0)
             if self.steps:
                 self.later_streams.append(ctypes.c_uint64.from_buffer(config, _CONFIG_STREAM))
-            self.steps.append((config, device.function(binary), pointers))
+            self.steps.append((byref(config), device.function(binary), byref(pointers)))
         self.cu_launch = cuda.driver().cuLaunchKernelEx
 
     def _reserve(self, name: str, size: int) -> None:
@@ -132,11 +166,12 @@ class _Launcher:
     def single_step(self) -> Launch:
         """The common case, with nothing looked up at launch that could be looked up now."""
         ((config, function, pointers),) = self.steps
-        pack, lock, cu_launch, encoders = self.arguments.pack, self.lock, self.cu_launch, self.encoders
+        memory, pack, lock = self.arguments.memory, self.arguments.pack, self.lock
+        cu_launch, encoders = self.cu_launch, self.encoders
 
         def launch(*values: Any) -> None:
             with lock:
-                pack(config, _CONFIG_STREAM, *values)
+                pack(memory, _CONFIG_STREAM, *values)
                 for point_at, base in encoders:
                     if point_at(base.value):
                         break
@@ -149,44 +184,45 @@ class _Launcher:
         return launch
 
     def any_plan(self, stream: int, *values: Any) -> None:
-        with self.device.current():
-            scratch = self._allocate(stream) if self.scratch_bytes else 0
-            try:
-                if self.plan.fault_sites:
-                    cuda.clear(scratch, _SLOT * len(FAULT_RECORD), stream)
-                with self.lock:
-                    self._launch_steps(stream, values, scratch)
-                if self.plan.fault_sites:
-                    self._raise_recorded_fault(cuda.read(scratch, _SLOT * len(FAULT_RECORD), stream))
-            finally:
-                if scratch:
-                    self._free(scratch, stream)
+        if self.device.is_current():
+            self._with_scratch(stream, values)
+        else:
+            with self.device.current():
+                self._with_scratch(stream, values)
+
+    def _with_scratch(self, stream: int, values: tuple[Any, ...]) -> None:
+        scratch = self.allocate(self.scratch_bytes, stream) if self.scratch_bytes else 0
+        try:
+            if self.plan.fault_sites:
+                self._launch_checked(stream, values, scratch)
+            else:
+                self._launch_steps(stream, values, scratch)
+        finally:
+            if scratch:
+                self.free(scratch, stream)
 
     def _launch_steps(self, stream: int, values: tuple[Any, ...], scratch: int) -> None:
-        self.arguments.pack(self.arguments.memory, _CONFIG_STREAM, stream, *values)
-        for slot in self.later_streams:
-            slot.value = stream
-        for slot, offset in self.scratch_slots:
-            slot.value = scratch + offset
-        for point_at, base in self.encoders:
-            cuda.check(point_at(base.value), "encoding a descriptor")
-        for config, function, pointers in self.steps:
-            cuda.check(self.cu_launch(config, function, pointers, None), "the launch")
+        with self.lock:
+            self.arguments.pack(self.arguments.memory, _CONFIG_STREAM, stream, *values)
+            for slot in self.later_streams:
+                slot.value = stream
+            for slot, offset in self.scratch_slots:
+                slot.value = scratch + offset
+            for point_at, base in self.encoders:
+                if status := point_at(base.value):
+                    cuda.check(status, "encoding a descriptor")
+            for config, function, pointers in self.steps:
+                if status := self.cu_launch(config, function, pointers, None):
+                    cuda.check(status, "the launch")
 
-    def _allocate(self, stream: int) -> int:
-        if not self.uses_torch:
-            return cuda.allocate(self.scratch_bytes, stream)
-        return int(sys.modules["torch"]._C._cuda_cudaCachingAllocator_raw_alloc(self.scratch_bytes, stream))
-
-    def _free(self, scratch: int, stream: int) -> None:
-        # Both allocators hand the block out again only to later work on the same stream.
-        if self.uses_torch:
-            sys.modules["torch"]._C._cuda_cudaCachingAllocator_raw_delete(scratch)
-        else:
-            cuda.free(scratch, stream)
-
-    def _raise_recorded_fault(self, record: bytes) -> None:
-        site, element, *program = struct.unpack(f"<{len(FAULT_RECORD)}q", record)
+    def _launch_checked(self, stream: int, values: tuple[Any, ...], scratch: int) -> None:
+        if cuda.is_capturing(stream):
+            raise LaunchError("`sanitize=True` waits for each launch, which a CUDA graph cannot capture")
+        record = (ctypes.c_int64 * len(FAULT_RECORD))()
+        cuda.clear(scratch, ctypes.sizeof(record), stream)
+        self._launch_steps(stream, values, scratch)
+        cuda.read(ctypes.addressof(record), scratch, ctypes.sizeof(record), stream)
+        site, element, *program = record
         if site:
             message = self.plan.fault_sites[site - 1].replace("{element}", str(element), 1)
             raise KernelFault(message.replace("{program}", str(tuple(program)), 1))
@@ -194,6 +230,7 @@ class _Launcher:
 
 def prepare(variant: Variant, call: Call, leaves: Leaves, device: cuda.Device) -> tuple[Launch, Launch]:
     """Two forms of the launch: one for when the device is already current, and one that makes it so."""
+    check_fit(variant, call, device)
     launcher = _Launcher(variant, call, leaves, device)
     is_simple = len(launcher.steps) == 1 and not launcher.scratch_bytes
     return launcher.single_step() if is_simple else launcher.any_plan, launcher.any_plan

@@ -1,0 +1,237 @@
+"""`Op`: host functions that launch kernels, as one differentiable torch function."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+try:
+    import torch
+except ModuleNotFoundError as missing:
+    raise ModuleNotFoundError(
+        "`teenyc.Op` needs PyTorch: pip install 'teenyc[torch]'", name="torch"
+    ) from missing
+
+_NEEDS_GRAD = "needs_grad"
+_TENSOR_TYPES = (torch.Tensor, torch.Tensor | None)
+
+
+class Op:
+    """A torch function that works under autograd, `torch.compile` and CUDA graphs.
+
+    `forward` has type annotations, and returns new tensors: the `outputs`, then the `intermediates`.
+    `backward` names what it needs: `grad_NAME` for an output, any of forward's parameters and results, and
+    `needs_grad`. It returns a gradient for each of forward's tensor parameters.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        forward: Callable[..., Any],
+        backward: Callable[..., Any] | None = None,
+        *,
+        outputs: Sequence[str] = ("output",),
+        intermediates: Sequence[str] = (),
+    ) -> None:
+        if name.count("::") != 1:
+            raise ValueError(f"an Op's name has the form `namespace::name`, not {name!r}")
+        self._name, self._forward, self._outputs = name, forward, len(outputs)
+        self._signature = inspect.signature(forward, eval_str=True)
+        self._arity = len(self._signature.parameters)
+        self._returns_tuple = self._signature.return_annotation is not torch.Tensor
+        derivative = _Derivative(name, self._signature, backward, outputs, intermediates)
+        self._function = _function_of(name, forward, derivative)
+
+        defined = torch.library.custom_op(name, forward, mutates_args=())
+        defined.register_fake(forward)
+        defined.register_autograd(derivative.through_operator, setup_context=derivative.save)
+        self.operator = _operator_named(name)
+        """What `torch.compile` records. It returns the intermediates too."""
+        self.__doc__ = forward.__doc__
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        if torch.compiler.is_compiling():
+            results = self.operator(*args, **keywords)
+        else:
+            if keywords or len(args) != self._arity:
+                bound = self._signature.bind(*args, **keywords)
+                bound.apply_defaults()
+                args = bound.args
+            is_recorded = torch.is_grad_enabled() and torch._C._any_requires_grad(*args)
+            results = self._function.apply(*args) if is_recorded else self._forward(*args)
+        if not self._returns_tuple:
+            return results
+        return results[0] if self._outputs == 1 else tuple(results[: self._outputs])
+
+    def __repr__(self) -> str:
+        return f"<teenyc Op {self._name}>"
+
+
+def _operator_named(name: str) -> Any:
+    namespace, _, local_name = name.partition("::")
+    return getattr(getattr(torch.ops, namespace), local_name).default
+
+
+def _function_of(name: str, run: Callable[..., Any], derivative: _Derivative) -> Any:
+    """Eager calls go around the dispatcher, which would cost several launches' worth of time."""
+
+    def forward(ctx: Any, *args: Any) -> Any:
+        results = run(*args)
+        derivative.save(ctx, args, results)
+        return results
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(derivative.directly)}
+    return type(name.partition("::")[2], (torch.autograd.Function,), methods)
+
+
+class _Derivative:
+    """Saves what `backward` names, and calls it."""
+
+    def __init__(
+        self,
+        name: str,
+        signature: inspect.Signature,
+        backward: Callable[..., Any] | None,
+        outputs: Sequence[str],
+        intermediates: Sequence[str],
+    ) -> None:
+        _check_forward(name, signature, len(outputs), len(outputs) + len(intermediates))
+        self._name, self._backward = name, backward
+        self._grads = [f"grad_{output}" for output in outputs]
+        inputs = [(param.name, param.annotation) for param in signature.parameters.values()]
+        values = inputs + [(result, torch.Tensor) for result in (*outputs, *intermediates)]
+        types = dict(values) | dict.fromkeys(self._grads, torch.Tensor) | {_NEEDS_GRAD: list[bool]}
+        if len(types) != len(values) + len(outputs) + 1:
+            raise ValueError(
+                f"`{name}`: parameters, outputs, their gradients and intermediates need distinct names"
+            )
+        self._wanted = list(inspect.signature(backward).parameters) if backward else []
+        if unknown := [wanted for wanted in self._wanted if wanted not in types]:
+            raise ValueError(
+                f"the backward of `{name}` asks for `{unknown[0]}`; it can have {', '.join(types)}"
+            )
+
+        self._inputs = {index: each for index, (each, kind) in enumerate(inputs) if kind in _TENSOR_TYPES}
+        kept = [(index, each, kind) for index, (each, kind) in enumerate(values) if each in self._wanted]
+        self._tensors = {each: index for index, each, kind in kept if kind in _TENSOR_TYPES}
+        self._settings = {each: index for index, each, kind in kept if kind not in _TENSOR_TYPES}
+        if backward:
+            self._operator = self._define_operator(types)
+
+    def _define_operator(self, types: Mapping[str, Any]) -> Any:
+        def run(*args: Any) -> list[torch.Tensor]:
+            named = dict(zip(names, args, strict=True))
+            return _unaliased([grad for grad in self._gradients(named) if grad is not None], args)
+
+        names = list(dict.fromkeys([*self._wanted, _NEEDS_GRAD]))
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        run.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+            [inspect.Parameter(each, kind, annotation=types[each]) for each in names],
+            return_annotation=list[torch.Tensor],
+        )
+        torch.library.custom_op(f"{self._name}_backward", run, mutates_args=()).register_fake(run)
+        return _operator_named(f"{self._name}_backward")
+
+    def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        results = (output,) if isinstance(output, torch.Tensor) else output
+        values = (*inputs, *results)
+        ctx.set_materialize_grads(False)  # An intermediate would get a gradient of zeros.
+        ctx.save_for_backward(*[values[index] for index in self._tensors.values()])
+        ctx.settings = {name: values[index] for name, index in self._settings.items()}
+        if len(self._grads) > 1:
+            ctx.forms = [(result.shape, result.dtype, result.device) for result in results]
+
+    def directly(self, ctx: Any, *grads: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        return self._differentiate(ctx, grads, self._gradients)
+
+    def through_operator(self, ctx: Any, *grads: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        def gradients(named: Mapping[str, Any]) -> list[torch.Tensor | None]:
+            computed = iter(self._operator(**{name: named[name] for name in (*self._wanted, _NEEDS_GRAD)}))
+            return [next(computed) if is_needed else None for is_needed in named[_NEEDS_GRAD]]
+
+        return self._differentiate(ctx, grads, gradients)
+
+    def _differentiate(
+        self,
+        ctx: Any,
+        grads: Sequence[torch.Tensor | None],
+        gradients: Callable[[Mapping[str, Any]], Sequence[torch.Tensor | None]],
+    ) -> tuple[torch.Tensor | None, ...]:
+        if self._backward is None:
+            raise RuntimeError(f"`{self._name}` has no backward, so it cannot be differentiated")
+        needs = ctx.needs_input_grad  # The dispatcher leaves out trailing arguments that have their defaults.
+        named: dict[str, Any] = dict(zip(self._grads, grads, strict=False))
+        if all(grad is None for grad in named.values()):
+            return (None,) * len(needs)
+        for index, name in enumerate(self._grads):
+            if named[name] is None:
+                shape, dtype, device = ctx.forms[index]
+                named[name] = torch.zeros(shape, dtype=dtype, device=device)
+        named.update(zip(self._tensors, ctx.saved_tensors, strict=True), **ctx.settings)
+        named[_NEEDS_GRAD] = [index < len(needs) and needs[index] for index in self._inputs]
+        if torch.is_grad_enabled():
+            run = functools.partial(gradients, named)
+            found = _LastDerivative.apply(self._name, run, *named.values())  # type: ignore[no-untyped-call]
+        else:
+            found = gradients(named)
+        return tuple(map(dict(zip(self._inputs, found, strict=True)).get, range(len(needs))))
+
+    def _gradients(self, named: Mapping[str, Any]) -> list[torch.Tensor | None]:
+        """One for each tensor parameter, and None exactly where none is needed."""
+        assert self._backward
+        returned = self._backward(**{name: named[name] for name in self._wanted})
+        grads = returned if isinstance(returned, tuple | list) else (returned,)
+        if len(grads) != len(self._inputs):
+            raise RuntimeError(
+                f"the backward of `{self._name}` returned {len(grads)} gradients, "
+                f"not one for each of {', '.join(self._inputs.values())}"
+            )
+        results = []
+        for name, grad, is_needed in zip(self._inputs.values(), grads, named[_NEEDS_GRAD], strict=True):
+            if is_needed and grad is None:
+                raise RuntimeError(
+                    f"the backward of `{self._name}` returned None for `{name}`, which needs a gradient"
+                )
+            results.append(grad if is_needed else None)
+        return results
+
+
+class _LastDerivative(torch.autograd.Function):
+    """Gradients that depend on the tensors they came from, so that differentiating them cannot pass silently."""
+
+    @staticmethod
+    def forward(ctx: Any, name: str, run: Callable[[], Sequence[Any]], *sources: Any) -> tuple[Any, ...]:
+        ctx.op_name = name
+        return tuple(run())
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        raise RuntimeError(f"`{ctx.op_name}` has no second derivative: its backward cannot be differentiated")
+
+
+def _check_forward(name: str, signature: inspect.Signature, outputs: int, results: int) -> None:
+    if any(param.kind is not param.POSITIONAL_OR_KEYWORD for param in signature.parameters.values()):
+        raise ValueError(f"the forward of `{name}` may have only plain parameters, with no `*` or `/`")
+    for param in signature.parameters.values():
+        if param.annotation not in _TENSOR_TYPES and "Tensor" in str(param.annotation):
+            raise ValueError(f"`{param.name}` of `{name}` is a list of tensors: pass each by itself")
+    returned = signature.return_annotation
+    kinds = typing.get_args(returned) if typing.get_origin(returned) is tuple else (returned,)
+    if not outputs or kinds != (torch.Tensor,) * results or (results == 1 and returned is not torch.Tensor):
+        raise ValueError(
+            f"the forward of `{name}` must be annotated to return a Tensor, or a tuple of several: "
+            f"one for each name in `outputs` and `intermediates`, which makes {results}"
+        )
+
+
+def _unaliased(results: Sequence[torch.Tensor], args: Sequence[Any]) -> list[torch.Tensor]:
+    """An operator's results may share memory with neither its arguments nor each other."""
+    seen = [arg for arg in args if isinstance(arg, torch.Tensor)]
+    first = len(seen)
+    for result in results:
+        is_shared = any(torch._C._is_alias_of(result, other) for other in seen)  # type: ignore[attr-defined]
+        seen.append(result.clone() if is_shared else result)
+    return seen[first:]

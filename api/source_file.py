@@ -1,0 +1,109 @@
+"""A source file as it was when loaded, and what the cache knows of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from . import cache
+from .ir.errors import CompileError, TeenycError
+from .ir.plans import to_json
+from .ir.signature import Signature
+
+if TYPE_CHECKING:
+    from .frontend.module import Module
+
+_LARGEST_FILE_READ = 2**24
+
+
+def _read_text(path: Path) -> str | None:
+    try:
+        if path.stat().st_size < _LARGEST_FILE_READ:
+            return path.read_bytes().decode("utf-8-sig").replace("\r\n", "\n")
+    except (OSError, ValueError):
+        pass
+    return None
+
+
+class SourceFile:
+    """It is parsed only if the cache lacks something."""
+
+    def __init__(self, text: str, path: Path | None) -> None:
+        self.text, self.path = text, path and path.absolute()
+        self.shown_as = str(path) if path else "<string>"
+        self._folder = self.path.parent if self.path else Path()
+        outline = self._outline()
+        self._signatures: dict[str, Any] = outline["signatures"]
+        self.kernels = list(self._signatures)
+        self.identity = cache.digest(text, outline["modules"])
+        """Of the text and its modules' texts, wherever they lie."""
+
+    @staticmethod
+    def read(path: Path) -> SourceFile:
+        text = _read_text(path)
+        if text is None:
+            from .frontend.module import read_module
+
+            text = read_module(path).source.text  # It says what is wrong with the file.
+        return SourceFile(text, path)
+
+    @cached_property
+    def _parsed(self) -> Module:
+        from .frontend.module import Module
+        from .frontend.namespaces import make_source
+
+        name = self.path.name if self.path else self.shown_as
+        return Module(make_source(self.text, name, self.shown_as), self.path)
+
+    @cached_property
+    def module(self) -> Module:
+        if cache.digest(self.text, self._modules()) != self.identity:
+            raise TeenycError(f"a module of `{self.shown_as}` has changed since it was loaded: load it again")
+        return self._parsed
+
+    def _modules(self) -> list[list[str]]:
+        return [[source.name, cache.digest(source.text)] for source in self._parsed.sources[1:]]
+
+    def _outline(self) -> dict[str, Any]:
+        group = cache.key("outline", self.text, str(self.path))
+        for outline, _ in cache.read(group):
+            if all(
+                cache.digest(_read_text(self._folder / name)) == seen for name, seen in outline["modules"]
+            ):
+                return dict(outline)
+        self._parsed.require_kernels()
+        signatures = {}
+        for name in self._parsed.kernels:
+            try:
+                signatures[name] = to_json(self._parsed.signature(name))
+            except CompileError:  # Which matters only to whoever asks for this kernel.
+                signatures[name] = None
+        outline = {"modules": self._modules(), "signatures": signatures}
+        cache.write(group, cache.digest(outline["modules"]), cache.Entry(outline))
+        return dict(outline)
+
+    def has_sound_signature(self, kernel: str) -> bool:
+        return self._signatures.get(kernel) is not None
+
+    def signature(self, kernel: str) -> Signature:
+        if self.has_sound_signature(kernel):
+            return Signature.from_json(self._signatures[kernel])
+        return self.module.signature(kernel)
+
+    def _group(self, what: Sequence[Any]) -> str:
+        # A cubin's line table and a fault's message hold the path.
+        return cache.key(self.identity, str(self.path), self.shown_as, *what)
+
+    def entries(self, what: Sequence[Any]) -> Iterator[cache.Entry]:
+        return cache.read(self._group(what))
+
+    def store(self, what: Sequence[Any], name: Any, entry: cache.Entry) -> None:
+        cache.write(self._group(what), cache.digest(name), entry)
+
+    def remembered(self, what: Sequence[Any], compute: Callable[[], Any]) -> Any:
+        for entry in self.entries(what):
+            return entry.data
+        self.store(what, "", cache.Entry(data := compute()))
+        return data

@@ -1,0 +1,166 @@
+"""A launch while torch traces: one call of the operator `teenyc::launch`, which says what it writes."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ..ir.errors import LaunchError, TeenycError
+from .arguments import config_of, fixed_settings, name_arguments, spellings
+from .arrays import dtype_named
+from .kernel import KERNELS, Kernel
+
+_in_graphs: dict[str, Kernel] = {}
+"""Keeps a kernel alive for the graphs that name it."""
+
+
+def launch_traced(token: str, grid: Any, /, *args: Any, **keywords: Any) -> None:
+    """Dynamo reads this function itself, so that a grid function may be any that it can follow."""
+    grids = [] if grid is None else [grid]
+    if callable(grid):
+        given = {**dict(zip(_parameter_names(token), args)), **keywords}  # noqa: B905
+        grids = []
+        for consts in _const_alternatives(token):
+            named = {**dict(consts), **given}
+            grids.append(grid(named) if all(name in named for name in _const_names(token)) else 0)
+    _record(token, grids, args, keywords)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _parameter_names(token: str) -> tuple[str, ...]:
+    signature = KERNELS[token]._signature
+    return tuple(spellings(signature)[param.name] for param in signature.params)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _const_names(token: str) -> tuple[str, ...]:
+    signature = KERNELS[token]._signature
+    return tuple(spellings(signature)[const.name] for const in signature.consts)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _const_alternatives(token: str) -> tuple[tuple[tuple[str, Any], ...], ...]:
+    """The consts that tuning may choose, with the defaults. Each gets a grid, since the choice comes later."""
+    kernel = KERNELS[token]
+    spelled, consts = spellings(kernel._signature), kernel._signature.consts
+    alternatives = (
+        tuple((spelled[c.name], value) for c in consts if (value := each.get(c.name, c.default)) is not None)
+        for each in kernel._candidates
+    )
+    return tuple(dict.fromkeys(alternatives))
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _record(token: str, grids: Sequence[Any], args: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+    """Runs as plain Python, on fake tensors and symbolic sizes."""
+    kernel = _in_graphs[token] = KERNELS[token]
+    named = name_arguments(kernel._signature, args, keywords)
+    if named.get("stream") is not None:
+        raise LaunchError("a traced launch runs on torch's current stream, and takes no `stream`")
+    params = _parameter_names(token)
+    tensors = {name: value for name, value in named.items() if isinstance(value, torch.Tensor)}
+    sizes = {name: named[name] for name in params if isinstance(named[name], torch.SymInt)}
+    constants = {
+        name: _concrete(name, value)
+        for name, value in named.items()
+        if name not in tensors and name not in sizes
+    }
+    if lacking := [
+        name
+        for name, param in zip(params, kernel._signature.params, strict=True)
+        if not param.is_pointer and name in tensors
+    ]:
+        raise LaunchError(f"`{lacking[0]}` takes a number, but was given a tensor")
+
+    # Functionalisation keeps two views of one tensor together only if it takes both to be written.
+    bases = [_base(tensors[name]) for name in _written(kernel, tensors, constants) if name in tensors]
+    written = {name: t for name, t in tensors.items() if any(_base(t) is base for base in bases)}
+    read = {name: tensor for name, tensor in tensors.items() if name not in written}
+    axes = [list(grid) if isinstance(grid, tuple | list) else [grid] for grid in grids]
+    recipe = [token, constants, [*read, *written, *sizes], [len(grid) for grid in axes]]
+    torch.ops.teenyc.launch(
+        json.dumps(recipe),
+        list(read.values()),
+        list(written.values()),
+        [*sizes.values(), *(size for grid in axes for size in grid)],
+    )
+
+
+def _base(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def _concrete(name: str, value: Any) -> Any:
+    """The graph is specialised to it."""
+    kinds: dict[Any, Any] = {torch.SymBool: bool, torch.SymInt: int, torch.SymFloat: float}
+    for symbolic, plain in kinds.items():
+        if isinstance(value, symbolic | plain):
+            return plain(value)
+    if value is not None:
+        raise LaunchError(f"a traced launch takes tensors and Python numbers, and `{name}` is neither")
+    return None
+
+
+def _written(kernel: Kernel, tensors: Mapping[str, torch.Tensor], constants: Mapping[str, Any]) -> set[str]:
+    """By any candidate that can be compiled."""
+    signature, spelled = kernel._signature, spellings(kernel._signature)
+    pointees = {
+        name: dtype_named(name, str(tensors[keyword].dtype))
+        for name, keyword in spelled.items()
+        if keyword in tensors
+    }
+    fixed = fixed_settings(signature, pointees, constants, kernel._tuned)
+    contracts, failures = [], []
+    for candidate in kernel._candidates:
+        try:
+            contracts.append(kernel._code.contract(config_of(signature, {**candidate, **fixed})))
+        except TeenycError as failure:
+            failures.append(failure)
+    if not contracts:
+        raise failures[0]
+    return {spelled[name] for contract in contracts for name in contract.written}
+
+
+@functools.lru_cache(maxsize=4096)
+def _launcher(recipe: str) -> Callable[[Sequence[Any]], None]:
+    """Takes the operator's tensors, then its integers."""
+    token, constants, names, ranks = json.loads(recipe)
+    if token not in _in_graphs:
+        raise LaunchError(f"this graph launches `{token}`, which was traced in another process")
+    kernel, start, grids = _in_graphs[token], len(names), []
+    for rank in ranks:
+        grids.append(slice(start, start := start + rank))
+    alternatives = [
+        {name: value for name, value in consts if name not in constants}
+        for consts in _const_alternatives(token)
+    ]
+
+    def launch(values: Sequence[Any]) -> None:
+        def grid_of_candidate(named: Mapping[str, Any]) -> Any:
+            matches = (where for consts, where in by_detail if consts.items() <= named.items())
+            return values[next(matches)]
+
+        grid = grid_of_candidate if len(grids) > 1 else values[grids[0]] if grids else None
+        kernel[grid](**dict(zip(names, values, strict=False)), **constants)
+
+    # One that leaves a const open has no grid, and would match any value of it.
+    by_detail = sorted(zip(alternatives, grids, strict=False), key=lambda pair: -len(pair[0]))
+    return launch
+
+
+def _launch(recipe: str, read: list[torch.Tensor], written: list[torch.Tensor], sizes: list[int]) -> None:
+    _launcher(recipe)((*read, *written, *sizes))
+
+
+_library = torch.library.Library("teenyc", "FRAGMENT")  # type: ignore[no-untyped-call]
+_library.define(  # type: ignore[no-untyped-call]
+    "launch(str recipe, Tensor[] read, Tensor(a!)[] written, SymInt[] sizes) -> ()",
+    # The kernel was handed the strides that it saw while tracing.
+    tags=(torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag),
+)
+_library.impl("launch", _launch, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+torch.library.register_fake("teenyc::launch", lambda recipe, read, written, sizes: None, lib=_library)

@@ -1,0 +1,165 @@
+"""`teenyc.Op`, against the same functions in plain torch."""
+
+import weakref
+
+import pytest
+
+import teenyc
+from tests.runtime.samples import DEVICES, kernels
+
+torch = pytest.importorskip("torch")
+Tensor = torch.Tensor
+
+
+@pytest.fixture(autouse=True)
+def fresh_dynamo():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="module")
+def scaled():
+    library = kernels()
+
+    def launch(x, alpha, bias=None):
+        y = x.new_empty(x.shape)
+        library.scale(x.contiguous(), bias, y, x.numel(), alpha, BIAS=bias is not None)
+        return y
+
+    return launch
+
+
+@pytest.fixture(scope="module")
+def affine(scaled):
+    def forward(x: Tensor, bias: Tensor | None = None, alpha: float = 2.0) -> Tensor:
+        return scaled(x, alpha, bias)
+
+    def backward(grad_output, alpha, needs_grad):
+        return scaled(grad_output, alpha) if needs_grad[0] else None, grad_output
+
+    return teenyc.Op("test::affine", forward, backward)
+
+
+@pytest.fixture(scope="module")
+def square_and_half(scaled):
+    def forward(x: Tensor, shape: list[int]) -> tuple[Tensor, Tensor, Tensor]:
+        return (x * x).reshape(shape).clone(), scaled(x, 0.5), scaled(x, 2.0)
+
+    def backward(twice, grad_half, grad_square):
+        return scaled(grad_half, 0.5, grad_square.reshape(twice.shape) * twice)
+
+    return teenyc.Op("test::pair", forward, backward, outputs=("square", "half"), intermediates=("twice",))
+
+
+def in_mode(mode, function):
+    return (
+        function if mode == "eager" else torch.compile(function, backend=mode, fullgraph=True, dynamic=True)
+    )
+
+
+@pytest.mark.parametrize("mode", ["eager", "aot_eager"])
+@pytest.mark.parametrize("device", DEVICES)
+def test_values_and_gradients(affine, mode, device):
+    run = in_mode(mode, lambda x, bias: affine(x.sin(), bias, alpha=3.0) * affine(x))
+    for size in (70, 33, 0):
+        x, bias = (torch.randn(size, device=device, requires_grad=True) for _ in range(2))
+        actual, expected = run(x, bias), (3 * x.sin() + bias) * (2 * x)
+        torch.testing.assert_close(actual, expected)
+        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), (x, bias)) for y in (actual, expected)))
+
+
+@pytest.mark.parametrize("mode", ["eager", "aot_eager"])
+def test_several_outputs_an_intermediate_and_an_unused_output(square_and_half, mode):
+    x = torch.randn(6, requires_grad=True)
+    square, half = in_mode(mode, lambda x: square_and_half(x, [2, 3]))(x)
+    torch.testing.assert_close((square, half), ((x * x).reshape(2, 3), x / 2))
+    torch.testing.assert_close(torch.autograd.grad(square.sum(), x, retain_graph=True)[0], 2 * x)
+    torch.testing.assert_close(torch.autograd.grad(square.sum() + half.sum(), x)[0], 2 * x + 0.5)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_opcheck(affine, square_and_half, device):
+    x, bias = (torch.randn(6, device=device, requires_grad=True) for _ in range(2))
+    for op, args in ((affine, (x,)), (affine, (x.detach(), bias, 0.5)), (square_and_half, (x, [3, 2]))):
+        assert set(torch.library.opcheck(op.operator, args).values()) == {"SUCCESS"}
+
+
+def test_only_what_backward_names_is_kept(affine):
+    x = torch.randn(4, requires_grad=True) + 1
+    y, storage = affine(x), weakref.ref(x.untyped_storage())
+    del x
+    assert y.grad_fn is not None and storage() is None
+
+
+def test_a_saved_tensor_that_was_overwritten_is_noticed(scaled):
+    def forward(x: Tensor) -> Tensor:
+        return scaled(x, 1.0).exp()
+
+    exp = teenyc.Op("test::exp", forward, lambda grad_output, output: grad_output * output)
+    y = exp(torch.zeros(3, requires_grad=True)).add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+@pytest.mark.parametrize("through_operator", [False, True])
+def test_a_second_derivative_is_refused(square_and_half, through_operator):
+    x = torch.randn(4, requires_grad=True)
+    square = (square_and_half.operator if through_operator else square_and_half)(x, [4])[0]
+    (grad,) = torch.autograd.grad(square.sum(), x, create_graph=True)
+    torch.testing.assert_close(grad, 2 * x)
+    with pytest.raises(RuntimeError, match="`test::pair` has no second derivative"):
+        torch.autograd.grad((grad + x).sum(), x)
+
+
+def test_an_op_without_a_backward(scaled):
+    def forward(x: Tensor) -> Tensor:
+        return scaled(x, 2.0)
+
+    double = teenyc.Op("test::double", forward)
+    assert in_mode("aot_eager", double)(torch.ones(3)).tolist() == [2, 2, 2]
+    with pytest.raises(RuntimeError, match="`test::double` has no backward"):
+        double(torch.ones(3, requires_grad=True)).sum().backward()
+
+
+def test_mistakes_in_the_description_are_named():
+    def forward(x: Tensor, w: Tensor) -> Tensor:
+        return x * w
+
+    with pytest.raises(ValueError, match="namespace::name"):
+        teenyc.Op("plain", forward)
+    with pytest.raises(
+        ValueError, match="asks for `grad`; it can have x, w, output, grad_output, needs_grad"
+    ):
+        teenyc.Op("test::bad", forward, lambda grad: None)
+    with pytest.raises(ValueError, match="makes 2"):
+        teenyc.Op("test::bad", forward, intermediates=["kept"])
+    with pytest.raises(ValueError, match="distinct names"):
+        teenyc.Op("test::bad", forward, outputs=["x"])
+    x = torch.ones(2, requires_grad=True)
+    for backward, message in (
+        (lambda x: x, "not one for each of x, w"),
+        (lambda x: (x, None), "None for `w`"),
+    ):
+        with pytest.raises(RuntimeError, match=message):
+            teenyc.Op("test::bad", forward, backward)(x, x).sum().backward()
+
+
+@pytest.mark.gpu
+def test_forward_and_backward_in_a_cuda_graph(affine):
+    x, graph, side = (
+        torch.randn(100, device="cuda", requires_grad=True),
+        torch.cuda.CUDAGraph(),
+        torch.cuda.Stream(),
+    )
+
+    def step():
+        return torch.autograd.grad(affine(x).square().sum(), x)[0]
+
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        step()
+    with torch.cuda.graph(graph, stream=side):
+        grad = step()
+    x.detach().normal_()
+    graph.replay()
+    torch.testing.assert_close(grad, 8 * x.detach())
