@@ -50,7 +50,8 @@ def disagreement(kernel, machine, options, launch, fired):
         loaded = loads_with(kernel.source(), options).generated
         launch(loaded, kernel.grid, *arrays, *kernel.scalars.values())
     except Exception as error:
-        return f"{type(error).__name__}\n{traceback.format_exc(limit=-4)}"
+        codes = "".join(f" {diagnostic.code.number}" for diagnostic in getattr(error, "diagnostics", ()))
+        return f"{type(error).__name__}{codes}\n{traceback.format_exc(limit=-4)}"
     passes = [name for variant in loaded._variants() for name in variant.plan.passes]
     fired.update(passes)
     for number, (pool, array) in enumerate(pools.items()):
@@ -92,7 +93,7 @@ def check(seed, launch, settings=tuple(SETTINGS), minimises=False):
 
         if problem := attempt(machine):
             if minimises:
-                kind = problem.splitlines()[0]
+                kind = problem.splitlines(keepends=True)[0]
                 minimise(kernel, lambda machine, kind=kind: attempt(machine).startswith(kind))
                 problem = attempt(kernel.evaluate()) or problem
             comments = "".join(f"// {line}\n" for line in [f"seed {seed}, {options}", *problem.splitlines()])
