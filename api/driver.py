@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -194,9 +194,8 @@ class Job:
         A `short` ladder has one variant for ordinary tensors, and the one that assumes nothing.
         """
         quiet = replace(self, traced=False)
-        candidates = [
-            found for rung in _RUNGS[: 1 if short else None] for found in _size_classes(quiet, rung, short)
-        ]
+        rungs, most = (_RUNGS[:1], 0) if short else (_RUNGS, _MAX_SIZE_CLASSES)
+        candidates = [found for rung in rungs for found in _size_classes(quiet, rung, most)]
         candidates.append((assume_nothing, quiet.plan(assume_nothing).variant))
         kept: list[tuple[Judge, Variant]] = []
         for judge, variant in candidates:
@@ -216,32 +215,29 @@ def _judge_by_kind(
     likely: frozenset[Fact], unprofitable: frozenset[Expr], asked: list[Expr], kind: Fact, condition: Expr
 ) -> bool:
     if kind is not Fact.PROFIT:
-        return kind in likely
+        return kind in likely or kind is Fact.LARGE
     asked.append(condition)
     return condition not in unprofitable
 
 
-def _size_classes(job: Job, likely: frozenset[Fact], smallest_only: bool) -> Iterator[tuple[Judge, Variant]]:
-    """Answers each question of the cost model both ways, yes first."""
-    if smallest_only:
-        judge: Callable[[Fact, Expr], bool] = lambda kind, condition: kind in likely  # noqa: E731
-        yield judge, job.plan(judge).variant
-        return
+def _size_classes(job: Job, likely: frozenset[Fact], most: int) -> Iterator[tuple[Judge, Variant]]:
+    """Answers each question of the cost model both ways, yes first, and ends by answering all with no."""
     pending: list[tuple[frozenset[Expr], int]] = [(frozenset(), 0)]
-    for _ in range(_MAX_SIZE_CLASSES):
+    for _ in range(most):
         if not pending:
-            return
+            break
         (unprofitable, settled), asked = pending.pop(), list[Expr]()
-        judge = functools.partial(_judge_by_kind, likely, unprofitable, asked)
+        judge: Judge = functools.partial(_judge_by_kind, likely, unprofitable, asked)
         variant = job.plan(judge).variant
-        questions = list(dict.fromkeys(asked))
-        pending += [
-            (unprofitable | {question}, index + 1)
-            for index, question in enumerate(questions)
-            if index >= settled
-        ]
+        questions = list(enumerate(dict.fromkeys(asked)))[settled:]
+        pending += [(unprofitable | {question}, index + 1) for index, question in questions]
         yield judge, variant
-    yield from _size_classes(job, likely, True)
+    judge = functools.partial(_judge_all_small, likely)
+    yield judge, job.plan(judge).variant
+
+
+def _judge_all_small(likely: frozenset[Fact], kind: Fact, condition: Expr) -> bool:
+    return kind in likely
 
 
 def compile_for_foreign_host(

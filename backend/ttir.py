@@ -125,8 +125,6 @@ class _Emitter:
         )
         if "stages" in op.attrs:
             made.set_attr("tt.num_stages", self.builder.get_int32_attr(op.attrs["stages"]))
-        if op.attrs.get("fuse"):
-            made.set_attr("tt.flatten", self.builder.get_unit_attr())
         self._fill(op.regions[0], made.get_body(0))
         return self._results(made, op)
 

@@ -93,7 +93,7 @@ class Opcode(StrEnum):
     IF = auto()  # condition; two regions
     FOR = (
         auto()
-    )  # start, end, initial... {stages?, fuse?}; the step is 1; the region gets (index, carried...)
+    )  # start, end, initial... {stages?, independent?}; step 1; the region gets (index, carried...)
     WHILE = auto()  # initial...; both regions get the carried values, and the first yields the condition
 
 

@@ -405,7 +405,7 @@ _ATTRIBUTES: dict[Opcode, dict[str, Any]] = {
     Opcode.ASSERT: {"message": str},
     Opcode.PRINT: {"prefix": str, "hex": bool},
     Opcode.INLINE_ASM: {"asm": str, "constraints": str, "pure": bool, "pack": int},
-    Opcode.FOR: {"stages?": int, "fuse?": bool},
+    Opcode.FOR: {"stages?": int, "independent?": bool},
 }
 
 

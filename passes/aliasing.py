@@ -46,7 +46,7 @@ def apart_within_iteration(
 
 
 def apart_across_iterations(stage: Stage, a: Access, b: Access, loop: Op) -> Expr:
-    if commute(stage, a.op, b.op):
+    if loop.attrs.get("independent") or commute(stage, a.op, b.op):
         return 1
     return apart(stage, a, b, meet_lane_for_lane(stage.indices, a, b, loop))
 

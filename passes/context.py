@@ -34,13 +34,15 @@ class Context:
     fault_sites: list[str] = field(default_factory=list)
     remarks: list[Diagnostic] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
+    loop_lengths: dict[Expr, Expr] = field(default_factory=dict)
+    """By trip count, the elements that a strip-mined loop covers, so that passes ask one question of it."""
     current_pass: str = ""
 
     def assume(self, kind: Fact, *conditions: Expr) -> bool:
         return self.facts.assume(kind, expr.all_of(*conditions))
 
-    def pays(self, *conditions: Expr) -> bool:
-        return self.options.eager or self.assume(Fact.PROFIT, *conditions)
+    def pays(self, condition: Expr, kind: Fact = Fact.PROFIT) -> bool:
+        return self.options.eager or self.assume(kind, condition)
 
     def remark(self, span: Span | None, message: str, outcome: Literal["", "declined: "] = "") -> None:
         self.remarks.append(

@@ -6,7 +6,7 @@ if guard { fast variant } else { the variant that assumes nothing }
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 
 from ..ir import expr
 from ..ir.analysis.dependence import describe
@@ -54,10 +54,8 @@ class DeviceFacts:
             accesses = [op for op in stage.indices.accesses if param in stage.indices.roots(op.operands[0])]
             reaches = [found for op in accesses if (found := _reach(stage.indices, op))]
             if len(reaches) == len(accesses):
-                extents = dict.fromkeys(extent for extent, _ in reaches)
-                self._reach[expr.extent(param.name)] = reduce(
-                    lambda a, b: expr.apply("max", a, b), extents, 0
-                )
+                extents = list(dict.fromkeys(extent for extent, _ in reaches)) or [0]
+                self._reach[expr.extent(param.name)] = reduce(partial(expr.apply, "max"), extents)
                 self._reach[expr.before(param.name)] = 0
                 self._given[expr.extent(param.name)] = expr.all_of(
                     *stage.context.facts.guard, *(given for _, given in reaches)

@@ -28,6 +28,8 @@ class Fact(Enum):
     """Sizes are positive, and too small to overflow."""
     PROFIT = auto()
     """A rewrite is right either way, and pays at these sizes."""
+    LARGE = auto()
+    """Like PROFIT, but a launch for which it fails is too small to deserve a variant in a package."""
 
 
 Judge = Callable[[Fact, Expr], bool]

@@ -161,4 +161,6 @@ class _Fusion(StageRewriter):
         ]
         state = [b.sub(start, 1), first, *carried, *map(self.placeholder, made), *running]
         total = b.mul(b.sub(stop, start), b.sub(end, first))
-        return b.for_(b.const(0), total, state, step, **inner.attrs | outer.attrs)[2 : 2 + sizes[0]]
+        return b.for_(
+            b.const(0), total, state, step, stages=inner.attrs.get("stages", outer.attrs.get("stages"))
+        )[2 : 2 + sizes[0]]

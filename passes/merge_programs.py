@@ -68,14 +68,16 @@ def _choose_count(stage: Stage, axis: int, varying: set[Value], *, columns: bool
     if columns:
         counts = [count for count in cost_model.COLUMN_COUNTS if count * tile <= cost_model.SUMMING_BLOCK]
     else:
-        blocks = [cost_model.FULL_BLOCK, cost_model.SMALL_BLOCK]
+        blocks = [cost_model.FULL_BLOCK]
         if any(is_combinable(op) and op.operands[0] not in varying for op in stage.indices.accesses):
-            blocks[1:] = []
             blocks.insert(0, cost_model.SUMMING_BLOCK)
+        elif 4 * tile <= cost_model.SMALL_BLOCK:
+            blocks.append(cost_model.SMALL_BLOCK)
         counts = [block // tile for block in blocks if block > tile]
     if not counts:
         raise Declined("each program fills a block already")
     for count in counts[-1:] if stage.context.options.eager else counts:
-        if stage.context.pays(cost_model.worth_merging(stage.grid, axis, count, columns=columns)):
+        worth = cost_model.worth_merging(stage.grid, axis, count, columns=columns)
+        if stage.context.pays(worth, Fact.LARGE if count == counts[-1] else Fact.PROFIT):
             return count
     raise Declined("the grid is too small to gain by it")

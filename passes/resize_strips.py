@@ -120,7 +120,8 @@ def _recognise(stage: Stage, loop: Op) -> _Strip:
     _require_positions(stage, loop, ordered + body.ops, terms, shape[0])
 
     length = expr.mul(expr.sub(end, start), shape[0])
-    return _Strip(shape[0], ordered, length, _positions_used(stage, loop, terms, length))
+    used = stage.context.loop_lengths[expr.sub(end, start)] = _positions_used(stage, loop, terms, length)
+    return _Strip(shape[0], ordered, length, used)
 
 
 def _require_positions(stage: Stage, loop: Op, ops: list[Op], terms: list[Value], width: int) -> None:
@@ -155,11 +156,8 @@ def _positions_used(stage: Stage, loop: Op, terms: list[Value], length: Expr) ->
             and not any(op.can_fault for op in body.ops)
             and all(_is_zero_unless(term, candidate) for term in terms)
         ):
-            return (
-                expr.apply("min", length, bound.low)
-                if stage.context.assume(Fact.RANGE, bound.given)
-                else length
-            )
+            ends_first = stage.context.assume(Fact.RANGE, bound.given, expr.at_most(bound.low, length))
+            return bound.low if ends_first else length
     return length
 
 
@@ -205,7 +203,7 @@ class _Resizing(StageRewriter):
         def iteration(index: Value, *carried: Value) -> list[Value]:
             position = b.add(b.arange(width), b.mul(index, width))
             # The source's own mask is enough where it stops short of the positions that we add.
-            invents = width > strip.width and not self._stops_short(strip)
+            invents = width > strip.width and strip.used == strip.length
             live = b.less(position, length) if invents else b.mask(True)
             lanes = _Lanes(self, position, live, totals)
             lanes.values.update(zip(body.args, [self[op.operands[0]], *carried], strict=True))
@@ -215,14 +213,9 @@ class _Resizing(StageRewriter):
         start, end = self.mapped(op.operands[:2])
         length = b.mul(b.sub(end, start), strip.width)
         trips = self.from_host(expr.cdiv(strip.used, width), "strips")
-        return b.for_(
-            b.const(0), trips, [b.const(0, r.type.with_shape((width,))) for r in op.results], iteration
-        )
-
-    def _stops_short(self, strip: _Strip) -> bool:
-        if isinstance(strip.used, int) or strip.used == strip.length:
-            return False
-        return self.context.assume(Fact.RANGE, expr.at_most(strip.used[2], strip.length))
+        self.context.loop_lengths[expr.cdiv(strip.used, width)] = strip.used
+        zeros = [b.const(0, result.type.with_shape((width,))) for result in op.results]
+        return b.for_(b.const(0), trips, zeros, iteration, independent=True)
 
 
 class _Lanes(Rewriter):

@@ -8,6 +8,7 @@ a further step adds them up in a fixed order and does the rest of the kernel.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -110,7 +111,7 @@ def _plan(stage: Stage, loop: Op) -> _Split:
     if not finishes and not all(_is_only_totalled(stage, result) for result in loop.results):
         raise Declined("its sums are used lane by lane")
     trips, columns = expr.sub(bounds[1], bounds[0]), cost_model.column_axis(stage) is not None
-    length = expr.mul(trips, largest_tile(loop.walk()))
+    length = context.loop_lengths.get(trips, expr.mul(trips, largest_tile(loop.walk())))
     if finishes:
         pays = context.pays(cost_model.is_long(length))
     else:
@@ -214,7 +215,8 @@ class _Pieces(_Step):
         start, end, *inits = self.mapped(split.loop.operands)
         trips = self.from_host(split.trips_each, "trips_each")
         start = b.add(start, b.mul(piece, trips))
-        sums = self.copy(split.loop, [start, b.apply(Opcode.MIN, b.add(start, trips), end), *inits])
+        loop = replace(split.loop, attrs=split.loop.attrs | {"independent": True})
+        sums = self.copy(loop, [start, b.apply(Opcode.MIN, b.add(start, trips), end), *inits])
         if split.finishes:
             self.values.update(zip(split.loop.results, sums, strict=True))
             self.rewrite_all(split.after)

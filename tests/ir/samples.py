@@ -8,7 +8,7 @@ kernel "sum of rows"(%x: ptr<f32>, %n: i32, %d: desc<f16>[8x8]) {  @ rows.rs:1:1
   %0: i32 = const value=0  @ rows.rs:2:5-6
   %"\u00e9 1": f32 = const value=-1.52587890625e-05  @ "my dir/a:b.rs":3:9-14
   %small: bool = lt %0, %n
-  %total: f32 = for %0, %n, %"\u00e9 1" stages=2 fuse=true (%i: i32, %total.1: f32) {  @ rows.rs:4:5-8:6
+  %total: f32 = for %0, %n, %"\u00e9 1" stages=2 independent=true (%i: i32, %total.1: f32) {  @ rows.rs:4:5-8:6
     %total.2: f32 = if %small {
       assert %small message="a \"b\"\n// c @ d"
       %v: f32 = load %x, %small, %total.1 cache=cg volatile=true
