@@ -8,6 +8,7 @@ from itertools import accumulate
 
 from ..ir.codes import Code
 from ..ir.diagnostics import Label, Source, Span, error
+from .limits import MAX_TOKENS, too_many_tokens
 
 KEYWORDS = frozenset(
     """as async await break const continue dyn else enum extern false fn for if impl in let loop match mod
@@ -61,7 +62,7 @@ def join(first: Span, last: Span) -> Span:
 
 
 class TokenFile:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, most_tokens: int = MAX_TOKENS) -> None:
         self.source = source
         self.tokens: list[Token] = []
         self.docs: dict[int, list[str]] = {}
@@ -69,7 +70,7 @@ class TokenFile:
         self.closer: dict[int, int] = {}
         """The index of each opening bracket's partner."""
         self._line_starts = [0, *accumulate(len(line) + 1 for line in source.text.split("\n"))]
-        self._split()
+        self._split(most_tokens)
         self._pair_brackets()
         self.tokens.append(Token("END", "", len(source.text.rstrip()), self))
 
@@ -96,7 +97,7 @@ class TokenFile:
             index = self.after(index)
         return [part for part in (*parts, range(start, extent.stop)) if part]
 
-    def _split(self) -> None:
+    def _split(self, most_tokens: int) -> None:
         text, position = self.source.text, 0
         while match := _TOKEN.match(text, position):
             kind = str(match.lastgroup)
@@ -122,6 +123,8 @@ class TokenFile:
                 kind, position = "STRING", end + len(closing)
                 word = text[start:position]
             self.tokens.append(Token(kind, word, start, self))
+            if len(self.tokens) > most_tokens:
+                raise too_many_tokens(self.tokens[-1].span)
 
     def _add_doc(self, lines: list[str]) -> None:
         self.docs.setdefault(len(self.tokens), []).extend(line.removeprefix(" ").rstrip() for line in lines)

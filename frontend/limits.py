@@ -8,6 +8,8 @@ from ..ir.errors import CompileError
 
 MAX_FILE_BYTES = 2**21
 MAX_FILES = 256
+MAX_TOKENS = 200_000
+"""In a file and its module files together."""
 MAX_NESTING = 48
 """Of brackets, of branches and loops, and of helper calls. The passes recurse on the regions."""
 MAX_EXPRESSIONS = 100_000
@@ -18,6 +20,11 @@ MAX_AGGREGATE = 1024
 MAX_RANK = 8
 MAX_INFERENCE_ROUNDS = 8
 MAX_ERRORS = 20
+
+
+def too_many_tokens(span: Span) -> CompileError:
+    message = f"the file, with its module files, is past the limit of {MAX_TOKENS} tokens"
+    return error(Code.LIMIT, message, span)
 
 
 def too_deep(span: Span | None) -> CompileError:

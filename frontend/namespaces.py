@@ -12,7 +12,7 @@ from ..ir.diagnostics import Label, Source, error
 from ..ir.errors import CompileError
 from .items import Item, imports_of, scan_items
 from .lexer import TokenFile
-from .limits import MAX_FILE_BYTES, MAX_FILES, MAX_NESTING, too_deep
+from .limits import MAX_FILE_BYTES, MAX_FILES, MAX_NESTING, MAX_TOKENS, too_deep
 
 
 class Definition(NamedTuple):
@@ -168,12 +168,14 @@ class Crate:
         self.sources = [source]
         self.root = Namespace(None)
         self.kernels: list[Definition] = []
+        self._tokens_left = MAX_TOKENS
         self._folder = path.parent if path else None
         self._by_path = {os.path.realpath(path): self.root} if path else {}
         self._add_file(self.root, source, [path.parent, path.parent / path.stem] if path else [])
 
     def _add_file(self, namespace: Namespace, source: Source, folders: list[Path]) -> None:
-        file = TokenFile(source)
+        file = TokenFile(source, self._tokens_left)
+        self._tokens_left -= len(file.tokens)
         self._add_items(namespace, file, range(len(file.tokens) - 1), folders)
 
     def _add_items(self, namespace: Namespace, file: TokenFile, extent: range, folders: list[Path]) -> None:
@@ -192,7 +194,9 @@ class Crate:
             try:
                 namespace.modules[item.name] = self._load(module, item, folders)
             except CompileError as failure:
-                module.failure = failure
+                module.failure = CompileError(
+                    *failure.diagnostics
+                )  # Without the frames that hold its tokens.
 
     def _load(self, module: Namespace, item: Item, folders: list[Path]) -> Namespace:
         name, span = item.name, item.name_token.span

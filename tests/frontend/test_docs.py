@@ -98,7 +98,7 @@ def test_the_error_codes_are_current():
 def test_the_language_page_states_the_limits():
     stated = (DOCS / "language.md").read_text().partition("## Limits")[2]
     numbers = [MAX_ELEMENTS, limits.MAX_RANK, limits.MAX_FILES, limits.MAX_NESTING, limits.MAX_EXPRESSIONS]
-    for number in (*numbers, limits.MAX_OPS, limits.MAX_AGGREGATE, limits.MAX_ERRORS):
+    for number in (*numbers, limits.MAX_TOKENS, limits.MAX_OPS, limits.MAX_AGGREGATE, limits.MAX_ERRORS):
         assert f"| {number:,} |" in stated
     assert f"| {limits.MAX_FILE_BYTES >> 20} MiB |" in stated
 

@@ -28,6 +28,7 @@ TOO_MUCH = {
     "inlined ops": (in_kernel("f30(n);", DOUBLING.replace("BODY", "T::randint(1, x, 64)")), "operations"),
     "tuples": (in_kernel("let a = n;" + "let a = (a, a);" * 50), "values"),
     "arrays": (in_kernel("[0; 2_000_000_000];"), "values"),
+    "tokens": (in_kernel("n;" * limits.MAX_TOKENS), "tokens"),
     "file": ("// " + "x" * limits.MAX_FILE_BYTES, "MiB"),
 }
 
