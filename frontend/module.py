@@ -27,6 +27,7 @@ class Module:
         crate = Crate(source, path)
         self.source = source
         self.sources = crate.sources
+        self.probed = crate.probed
         self.root = crate.root
         self._definitions: dict[str, Definition] = {}
         self._signatures: dict[str, Signature] = {}

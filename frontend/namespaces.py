@@ -166,6 +166,8 @@ class Crate:
 
     def __init__(self, source: Source, path: Path | None) -> None:
         self.sources = [source]
+        self.probed: list[Path] = []
+        """Every path where a module's file was looked for, found or not."""
         self.root = Namespace(None)
         self.kernels: list[Definition] = []
         self._tokens_left = MAX_TOKENS
@@ -203,6 +205,7 @@ class Crate:
         if attribute := item.attribute("path"):
             raise error(Code.UNSUPPORTED, "`#[path]` is not supported", attribute.span)
         candidates = [folder / file for folder in folders for file in (f"{name}.rs", f"{name}/mod.rs")]
+        self.probed += candidates
         path = next(filter(os.path.isfile, candidates), None)
         if path is None:
             help = (

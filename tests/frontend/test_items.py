@@ -83,6 +83,7 @@ def test_module_files_are_found_beside_the_kernel_and_listed(tmp_path):
         "util/deep.rs",
         "broken.rs",
     ]
+    assert {tmp_path / "util.rs", tmp_path / "absent/mod.rs"} <= set(read_module(path).probed)
     out = np.zeros(1, np.int32)
     teenyc.load(path).k[1](out, 21)
     assert out.tolist() == [42]
