@@ -1,0 +1,198 @@
+"""Opens what `teenyc compile` writes. An import reads the manifest, and a launch only the files that it runs."""
+
+from __future__ import annotations
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from ..ir.errors import LaunchError
+from ..ir.expr import Leaves, from_json, holds
+from ..ir.packages import (
+    FORMAT_VERSION,
+    MANIFEST,
+    Instance,
+    Package,
+    PackedKernel,
+    file_checksum,
+    manifest_checksum,
+    target_for,
+)
+from ..ir.plans import Binary, Contract, Plan, Variant
+from ..ir.signature import Signature
+from ..ir.targets import CARDS, DEFAULT_ARCH
+from .arguments import Config
+from .kernel import Kernel
+from .library import attribute_names
+from .winners import Pretuned, Winner
+
+_Json = dict[str, Any]
+
+
+def open_package(namespace: dict[str, Any]) -> None:
+    """Gives a package's `__init__` its kernels. Every package ever built calls this, by this name."""
+    manifest = Manifest(Path(namespace["__file__"]).absolute().parent)
+    names = attribute_names(manifest.kernels)
+
+    def kernel(attribute: str) -> Kernel:
+        if attribute not in names:
+            known = ", ".join(names)
+            raise AttributeError(f"`{namespace['__name__']}` has no kernel `{attribute}`; it has {known}")
+        entry = manifest.kernels[names[attribute]]
+        code, winners = PackageCode(manifest, entry), [Winner.from_json(data) for data in entry["winners"]]
+        opened = Kernel(code, Pretuned(code.signature, winners) if winners else None)
+        return namespace.setdefault(attribute, opened)  # type: ignore[no-any-return]
+
+    for attribute in names:  # `importlib.reload` keeps the old ones.
+        if isinstance(namespace.get(attribute), Kernel):
+            del namespace[attribute]
+    namespace.update(__getattr__=kernel, __dir__=lambda: list(names), __all__=list(names))
+
+
+class Manifest:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._data: _Json = {}
+        try:
+            self._data = dict(json.loads(self._read(MANIFEST)))
+        except (ValueError, TypeError, RecursionError):
+            raise self._damaged(f"{MANIFEST} is not a JSON object") from None
+        version = self._data.get("format_version")
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise self.error(
+                f"has format version {version}, and this teenyc reads up to {FORMAT_VERSION}",
+                "upgrade teenyc, or rebuild it with",
+            )
+        if self._data.get("checksum") != manifest_checksum(self._data):
+            raise self._damaged(f"{MANIFEST} does not match its checksum")
+        self.kernels: dict[str, _Json] = {
+            entry["signature"]["name"]: entry for entry in self._data["kernels"]
+        }
+
+    def error(self, problem: str, remedy: str = "rebuild it with", flags: str = "") -> LaunchError:
+        command = f"{self._data.get('rebuild', 'teenyc compile')} {flags}".rstrip()
+        return LaunchError(f"the package `{self.folder}` {problem}; {remedy} `{command}`")
+
+    def _damaged(self, reason: str) -> LaunchError:
+        return self.error(f"is damaged: {reason}")
+
+    def _read(self, name: str) -> bytes:
+        try:
+            return (self.folder / name).read_bytes()
+        except OSError as failure:
+            raise self._damaged(f"cannot read {name}: {failure.strerror}") from None
+
+    def _checked(self, name: str) -> bytes:
+        contents = self._read(name)
+        if file_checksum(contents) != self._data["files"][name]:
+            raise self.error(
+                f"is damaged, or was replaced after its import: {name} does not match its checksum"
+            )
+        return contents
+
+    def variant(self, data: _Json) -> Variant:
+        plan = Plan.from_json(data["plan"])
+        steps = tuple(step._replace(ir=self._checked(step.ir).decode()) for step in plan.steps)
+        binaries = tuple(
+            Binary.from_json(binary, self._checked(binary["image"])) for binary in data["binaries"]
+        )
+        return Variant(plan._replace(steps=steps), binaries)
+
+    def read_all(self) -> Package:
+        def instance(data: _Json) -> Instance:
+            targets = {name: tuple(map(self.variant, ladder)) for name, ladder in data["targets"].items()}
+            contract = Contract.from_json(data["contract"])
+            return Instance(data["bindings"], data["num_warps"], data["num_stages"], contract, targets)
+
+        kernels = tuple(
+            PackedKernel(
+                Signature.from_json(entry["signature"]),
+                tuple(map(instance, entry["instances"])),
+                tuple(entry["winners"]),
+            )
+            for entry in self.kernels.values()
+        )
+        return Package(self._data["source"], self._data["compiler"], self._data["rebuild"], kernels)
+
+
+class PackageCode:
+    """One kernel's variants, as a `Kernel` asks for them."""
+
+    sanitize = False
+
+    def __init__(self, manifest: Manifest, entry: _Json) -> None:
+        self.signature = Signature.from_json(entry["signature"])
+        self._manifest = manifest
+        self._instances: list[_Json] = entry["instances"]
+        self._contracts: dict[Config, Contract] = {}
+        self._variants: dict[int, Variant] = {}
+
+    def contract(self, config: Config) -> Contract:
+        if config not in self._contracts:
+            self._contracts[config] = Contract.from_json(self._instance(config)["contract"])
+        return self._contracts[config]
+
+    def variant(self, config: Config, leaves: Leaves, arch: int | None) -> Variant:
+        targets = self._instance(config)["targets"]
+        if arch is None:
+            target = f"sm_{DEFAULT_ARCH}" if f"sm_{DEFAULT_ARCH}" in targets else next(iter(targets))
+        elif (target := target_for(arch, targets)) is None:
+            raise self._manifest.error(
+                f"has no code of `{self.signature.name}` for sm_{arch}, only for {', '.join(targets)}",
+                flags=f"--arch sm_{arch}",
+            )
+        *guarded, last = targets[target]
+        # A card may run code that was compiled for one with more shared memory.
+        room = CARDS[arch].shared_bytes if arch in CARDS else math.inf
+        chosen = next(
+            (
+                data
+                for data in guarded
+                if all(binary["shared_bytes"] <= room for binary in data["binaries"])
+                and all(holds(fact, leaves) for fact in from_json(data["plan"]["guard"]))
+            ),
+            last,
+        )
+        if id(chosen) not in self._variants:
+            self._variants[id(chosen)] = self._manifest.variant(chosen)
+        return self._variants[id(chosen)]
+
+    def variants(self) -> list[Variant]:
+        return list(self._variants.values())
+
+    def _instance(self, config: Config) -> _Json:
+        bindings, settings = (
+            dict(config.bindings),
+            {"num_warps": config.num_warps, "num_stages": config.num_stages},
+        )
+        same_consts = [data for data in self._instances if data["bindings"] == bindings]
+        exact = [data for data in same_consts if all(data[name] == value for name, value in settings.items())]
+        close = [
+            data
+            for data in same_consts
+            if all(value is None or value in _values_of(name, data) for name, value in settings.items())
+        ]
+        if exact or close:
+            return (exact or close)[0]
+        built = [
+            Config(tuple(d["bindings"].items()), d["num_warps"], d["num_stages"]) for d in self._instances
+        ]
+        flags = []
+        for name, value in bindings.items():
+            values = list(dict.fromkeys(data["bindings"][name] for data in self._instances))
+            if value not in values:
+                flags.append(f"-D {name}={','.join(str(each).lower() for each in [*values, value])}")
+        flags += [f"--{name.replace('_', '-')} {value}" for name, value in settings.items() if value]
+        raise self._manifest.error(
+            f"has no `{self.signature.name}` with {config}, only with {' or with '.join(map(str, built))}",
+            flags=" ".join(flags),
+        )
+
+
+def _values_of(setting: str, instance: _Json) -> set[int]:
+    """The `num_warps` or `num_stages` that the instance was built with, whoever chose them."""
+    if instance[setting]:
+        return {instance[setting]}
+    ladders = instance["targets"].values()
+    return {step[setting] for ladder in ladders for variant in ladder for step in variant["plan"]["steps"]}

@@ -1,0 +1,210 @@
+"""Compiles instances to ladders of variants, for `compile` and `report`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import re
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from ..driver import Compiled, Job
+from ..ir.diagnostics import Diagnostic
+from ..ir.nodes import Function
+from ..ir.options import Options
+from ..ir.packages import PTX, Instance, describe_settings
+from ..ir.plans import Contract
+from ..ir.signature import Bindings, Signature
+from ..ir.targets import DEFAULT_ARCH, PORTABLE_ARCH, nearest_target
+from ..passes.race_warning import race_warnings
+from ..runtime.cuda import present_arch
+from .console import Console, diagnostics_of
+from .output import writing
+from .selection import Define, SourceFile, instances_of
+from .workers import Outcome, Task, run_groups
+
+_MOST_SHARES = 4
+_DUMP_NAME = re.compile(r"\d\d-[\w-]+\.(ast|ir|ttir|ttgir|llir|ptx|sass)")
+
+
+class Request(NamedTuple):
+    """One instance to compile."""
+
+    file: SourceFile
+    kernel: str
+    bindings: Bindings
+    num_warps: int | None
+    num_stages: int | None
+    dump_folder: Path | None = None
+
+    def __str__(self) -> str:
+        settings = describe_settings(self.bindings, self.num_warps, self.num_stages)
+        return f"{self.kernel}<{settings}>" if settings else self.kernel
+
+
+def plain_requests(
+    file: SourceFile, signature: Signature, defines: Sequence[Define], args: argparse.Namespace
+) -> list[Request]:
+    """The instances that `-D` asks for."""
+    warps, stages = args.num_warps or signature.num_warps, args.num_stages or signature.num_stages
+    return [Request(file, signature.name, each, warps, stages) for each in instances_of(signature, defines)]
+
+
+class Settings(NamedTuple):
+    options: Options
+    archs: tuple[int, ...]
+    workers: int
+    portable: bool = False
+    """Whether to add PTX for other cards."""
+    assemble: bool = True
+    """False stops at the plans, and needs no Triton."""
+    traced: bool = False
+
+    @staticmethod
+    def from_arguments(args: argparse.Namespace) -> Settings:
+        options = Options(args.optimize != 0, args.flatten_loops, args.descriptors, False, args.deterministic)
+        return Settings(options, tuple(sorted(set(args.arch))) or (default_arch(),), args.jobs)
+
+
+class Built(NamedTuple):
+    request: Request
+    contract: Contract
+    ladders: dict[str, list[Compiled]]
+    warnings: Sequence[Diagnostic] = ()
+    """Those that are about the source, and not about one variant."""
+
+    def packed(self) -> Instance:
+        request = self.request
+        targets = {target: tuple(each.variant for each in ladder) for target, ladder in self.ladders.items()}
+        return Instance(request.bindings, request.num_warps, request.num_stages, self.contract, targets)
+
+    def remarks(self) -> Iterator[Diagnostic]:
+        """Each once, with the variants that it is about."""
+        where: dict[Diagnostic, dict[str, list[str]]] = {}
+        for target, ladder in self.ladders.items():
+            for number, compiled in enumerate(ladder if target != PTX else (), 1):
+                for remark in compiled.remarks:
+                    where.setdefault(remark, {}).setdefault(target, []).append(str(number))
+        for remark, targets in where.items():
+            places = "; ".join(
+                f"{target} variant {', '.join(numbers)}" for target, numbers in targets.items()
+            )
+            yield replace(remark, notes=(*remark.notes, f"in `{self.request}`, {places}"))
+
+
+def default_arch() -> int:
+    return nearest_target(present_arch() or DEFAULT_ARCH)
+
+
+class _Share(NamedTuple):
+    """What one worker made of one ladder."""
+
+    contract: Contract
+    variants: dict[int, Compiled]
+
+
+def build(
+    requests: Sequence[Request], settings: Settings, console: Console
+) -> Generator[Built | None, None, None]:
+    """Each request's result in order, or None if it failed. Errors and warnings are reported on the way."""
+    targets = {f"sm_{arch}": arch for arch in settings.archs}
+    if settings.portable and settings.options.descriptors != "strict":
+        targets[PTX] = PORTABLE_ARCH
+    # With cores to spare, several workers share a ladder.
+    shares = max(1, min(_MOST_SHARES, settings.workers // (len(requests) * len(targets) or 1)))
+
+    def groups() -> Iterator[tuple[tuple[Request, Sequence[Diagnostic]], list[Task]]]:
+        for request in requests:
+            try:
+                function = request.file.module.instantiate(request.kernel, request.bindings)
+                warnings = race_warnings(function)
+            except Exception as failure:
+                yield (request, diagnostics_of(failure)), []
+                continue
+            if settings.assemble:  # Once here, and not in every worker.
+                importlib.import_module("..backend.compiler", __package__)
+            tasks = [
+                Task(
+                    partial(
+                        _compile_share, request, function, settings, target, arch, slice(start, None, shares)
+                    ),
+                    f"`{request}` for {target}",
+                    function.span,
+                )
+                for target, arch in targets.items()
+                for start in range(shares)
+            ]
+            yield (request, warnings), tasks
+
+    if requests:
+        console.progress(0, len(requests), requests[0].kernel)
+    for done, ((request, early), outcomes) in enumerate(run_groups(groups(), settings.workers), 1):
+        console.report(*early)
+        by_target = {target: outcomes[i * shares :][:shares] for i, target in enumerate(targets)}
+        built = _collect(request, by_target, console) if outcomes else None
+        yield built and built._replace(warnings=early)
+        if done < len(requests):
+            console.progress(done, len(requests), requests[done].kernel)
+
+
+def _collect(request: Request, by_target: dict[str, list[Outcome]], console: Console) -> Built | None:
+    ladders = {}
+    for target, outcomes in by_target.items():
+        if all(outcome.value for outcome in outcomes):
+            variants = {index: each for outcome in outcomes for index, each in outcome.value.variants.items()}
+            ladders[target] = [variants[index] for index in sorted(variants)]
+        if target != PTX:
+            warnings = [warning for compiled in ladders.get(target, ()) for warning in compiled.warnings]
+            for diagnostic in (*(each for outcome in outcomes for each in outcome.diagnostics), *warnings):
+                console.report(replace(diagnostic, notes=(*diagnostic.notes, f"in `{request}`")))
+    if any(target not in ladders for target in by_target if target != PTX):
+        return None
+    if PTX in by_target and PTX not in ladders:
+        cause = next(outcome.diagnostics[0] for outcome in by_target[PTX] if not outcome.value)
+        message = f"`{request.kernel}` gets no PTX, so it runs only on {', '.join(ladders)}"
+        console.report(Diagnostic(None, message, cause.span, notes=(cause.message,), level="warning"))
+    return Built(request, next(iter(by_target.values()))[0].value.contract, ladders)
+
+
+def _compile_share(
+    request: Request, function: Function, settings: Settings, target: str, arch: int, share: slice
+) -> _Share:
+    dumps = request.dump_folder if target != PTX else None
+    job = Job(
+        function,
+        settings.options,
+        arch,
+        request.num_warps,
+        request.num_stages,
+        as_ptx=target == PTX,
+        traced=settings.traced or dumps is not None,
+    )
+    contract, variants = job.contract(), {}
+    for index, judge in list(enumerate(job.ladder(short=target == PTX)))[share]:
+        folder = dumps and dumps / f"{target}.{index + 1}"
+        if folder and settings.assemble:  # If the backend crashes, what led up to it is there.
+            _dump(folder, request, job.plan(judge))
+        compiled = job.compile(judge) if settings.assemble else job.plan(judge)
+        if folder:
+            _dump(folder, request, compiled)
+        trace = compiled.trace if settings.traced else ()
+        variants[index] = compiled._replace(variant=compiled.variant._replace(functions=()), trace=trace)
+    return _Share(contract, variants)
+
+
+def _dump(folder: Path, request: Request, compiled: Compiled) -> None:
+    named = [("source.ast", request.file.module.show_ast(request.kernel))]
+    has_steps = len(compiled.variant.plan.steps) > 1
+    for stage, step, text in compiled.trace:
+        name = f"{stage}.ir" if step is None else f"{f'step{step + 1}-' * has_steps}{stage}.{stage}"
+        named.append((name, text))
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        for stale in folder.iterdir():
+            if _DUMP_NAME.fullmatch(stale.name):
+                stale.unlink()
+        for number, (name, text) in enumerate(named):
+            (folder / f"{number:02}-{name}").write_text(text, encoding="utf-8", errors="backslashreplace")

@@ -1,0 +1,58 @@
+"""`teenyc check`. Editors run it on every save, so it imports nothing of the backend."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import io
+
+from ..frontend.module import Module
+from ..ir.diagnostics import Diagnostic
+from ..ir.errors import CompileError
+from ..ir.signature import Bindings
+from ..passes.race_warning import race_warnings
+from .console import Console, counted, diagnostics_of
+from .selection import instances_of, select
+
+_STAND_IN_SIZE = 32
+
+
+def run(args: argparse.Namespace, console: Console) -> None:
+    files, defines = select(args.paths, args.kernels, args.defines, console)
+    kernels = [(file, name) for file in files for name in file.kernels]
+    left: dict[str, None] = {}
+    for done, (file, name) in enumerate(kernels):
+        console.progress(done, len(kernels), name)
+        try:
+            instances = instances_of(file.module.signature(name), defines)
+            for bindings in instances:
+                with console.reporting():
+                    left |= dict.fromkeys(_check(file.module, name, bindings, console))
+        except Exception as failure:
+            console.report(*diagnostics_of(failure))
+    if left:
+        message = (
+            f"the shapes and values that depend on {', '.join(f'`{name}`' for name in left)} are not checked"
+        )
+        console.report(Diagnostic(None, message, help="give the consts with `-D`", level="note"))
+    if kernels:
+        found = f"{counted(console.errors, 'error')}, {counted(console.warnings, 'warning')}"
+        console.say(f"checked {counted(len(kernels), 'kernel')} in {counted(len(files), 'file')}: {found}")
+
+
+def _check(module: Module, name: str, bindings: Bindings, console: Console) -> list[str]:
+    """Returns the consts that had no value."""
+    missing = [const for const in module.signature(name).consts if const.name not in bindings]
+    if not missing:
+        console.report(*race_warnings(module.instantiate(name, bindings)))
+        return []
+    module.check(name, bindings)
+    for flag in (True, False) if any(const.dtype == "bool" for const in missing) else (True,):
+        stand_ins = {const.name: flag if const.dtype == "bool" else _STAND_IN_SIZE for const in missing}
+        try:
+            with contextlib.redirect_stderr(io.StringIO()):  # `static_print` would show the stand-ins.
+                function = module.instantiate(name, bindings | stand_ins)
+        except CompileError:
+            continue
+        console.report(*race_warnings(function))
+    return [const.name for const in missing]

@@ -1,0 +1,74 @@
+"""`teenyc opt`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from ..ir.codes import Code
+from ..ir.diagnostics import Source, did_you_mean, error
+from ..ir.expr import Expr
+from ..ir.options import Options
+from ..ir.plans import Plan, Step
+from ..ir.targets import DEFAULT_ARCH
+from ..ir.text import parse_functions, print_function
+from ..passes.context import Context, Pass, Stage
+from ..passes.facts import Fact, Facts, assume_nothing
+from ..passes.pipeline import DEFAULT_STAGES, DEFAULT_WARPS, PASSES, run_passes
+from .console import Console
+from .describe import plan_lines
+
+_MAX_BYTES = 2**24
+
+
+def run(args: argparse.Namespace, console: Console) -> None:
+    passes = [_pass_named(name.strip()) for name in args.passes.split(",") if name.strip()]
+    source = _read(args.file)
+    # A pass that is asked for by name does not ask whether it pays.
+    options = Options(flatten_loops="always", eager=True)
+    parts = []
+    for function in parse_functions(source.text, source):
+        facts = Facts(_is_likely if args.assume else assume_nothing)
+        context = Context(facts, options, args.arch or DEFAULT_ARCH)
+        stages, _ = run_passes(Stage(function, context), passes)
+        if args.remarks:
+            console.report(*dict.fromkeys(context.remarks))
+        steps = [Step(print_function(s.function), (), s.grid, DEFAULT_WARPS, DEFAULT_STAGES) for s in stages]
+        made = tuple(context.computed), tuple(context.scratch), tuple(context.descriptors)
+        plan = Plan(tuple(facts.guard), tuple(steps), *made)
+        # A name in IR text may hold a line break.
+        comments = ["// " + line.replace("\n", "\\n") + "\n" for line in plan_lines(plan)][not plan.guard :]
+        parts.append("".join(comments) + "\n".join(step.ir for step in steps))
+    console.write("\n".join(parts))
+
+
+def _is_likely(kind: Fact, condition: Expr) -> bool:
+    return kind not in (Fact.COLUMN_MAJOR, Fact.INCIDENTAL)
+
+
+def _pass_named(name: str) -> Pass:
+    if (found := PASSES.get(name.replace("-", "_"))) is None:
+        notes = [f"the passes are {', '.join(PASSES)}"]
+        raise error(
+            Code.UNKNOWN_PASS,
+            f"there is no pass named `{name}`",
+            notes=notes,
+            help=did_you_mean(name, PASSES),
+        )
+    return found
+
+
+def _read(path: Path) -> Source:
+    from_stdin = str(path) == "-"
+    shown = "<stdin>" if from_stdin else str(path)
+    try:
+        with sys.stdin.buffer if from_stdin else path.open("rb") as stream:
+            data = stream.read(_MAX_BYTES + 1)
+        if len(data) > _MAX_BYTES:
+            raise error(Code.LIMIT, f"`{shown}` is larger than the limit of {_MAX_BYTES >> 20} MiB")
+        return Source(path.name, shown, data.decode("utf-8-sig").replace("\r\n", "\n"))
+    except OSError as failure:
+        raise error(Code.UNREADABLE, f"cannot read `{shown}`: {failure.strerror}") from None
+    except UnicodeDecodeError:
+        raise error(Code.UNREADABLE, f"`{shown}` is a binary file, or not UTF-8") from None

@@ -1,0 +1,76 @@
+"""Answers the rustc-style call that teenygrad makes to the program in `TEENYC_PATH`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import sys
+from pathlib import Path
+
+from ..driver import compile_for_foreign_host
+from ..frontend.entry_point import read_entry_point
+from ..ir.codes import Code
+from ..ir.diagnostics import error
+from ..ir.plans import Binary
+from .building import default_arch
+from .console import Console
+from .output import write_file
+from .workers import Task, run_groups
+
+_SCRATCH_ALIGNMENT = 128
+"""Of the descriptors that a program builds there."""
+
+
+def run(args: argparse.Namespace, console: Console) -> None:
+    arch, ptx_version = _arch(args.codegen), _ptx_version()
+    function = read_entry_point(args.file)
+
+    def compile_entry() -> object:
+        compiled = compile_for_foreign_host(function, arch, ptx_version, traced=True)
+        return compiled.variant.binaries[0], compiled.trace, compiled.warnings
+
+    [(_, [outcome])] = run_groups([(None, [Task(compile_entry, f"`{function.name}`", function.span)])], 1)
+    console.report(*outcome.diagnostics)
+    if outcome.value is None:
+        return
+    binary, trace, warnings = outcome.value
+    console.report(*warnings)
+    if re.search(r"mlir=(debug|trace)", os.environ.get("RUSTC_LOG", "")):
+        for stage, _, text in trace:
+            print(f"// {stage}\n{text}", file=sys.stderr)
+    output: Path = args.output
+    write_file(output.with_suffix(".mlir"), next(text for stage, _, text in trace if stage == "ttir"))
+    write_file(output, binary.image.decode().rstrip("\n") + "\n" + _metadata(binary))
+
+
+def _arch(codegen_options: list[str]) -> int:
+    cpu = dict(option.partition("=")[::2] for option in codegen_options).get("target-cpu")
+    if cpu is None:
+        return default_arch()
+    if not (match := re.fullmatch(r"sm_(\d{2,3})[af]?", cpu)):
+        raise error(
+            Code.UNSUPPORTED_ON_TARGET, f"cannot compile for `{cpu}`", help="a target looks like `sm_90`"
+        )
+    return int(match[1])
+
+
+def _ptx_version() -> int | None:
+    setting = os.environ.get("TEENYC_PTX_VERSION")
+    if setting and not re.fullmatch(r"[1-9][0-9]{1,2}", setting):
+        raise error(Code.BAD_DEFINE, f"TEENYC_PTX_VERSION is `{setting}`", help="write 82 for PTX 8.2")
+    return int(setting) if setting else None
+
+
+def _metadata(binary: Binary) -> str:
+    values = {
+        "name": binary.symbol,
+        "num_warps": binary.threads // 32,
+        "num_ctas": 1,
+        "shared": binary.shared_bytes,
+        "global_scratch_size": binary.scratch_bytes,
+        "global_scratch_align": _SCRATCH_ALIGNMENT if binary.scratch_bytes else 1,
+        "profile_scratch_size": 0,
+        "profile_scratch_align": 1,
+    }
+    return "".join(f"// meta:{key}={value}\n" for key, value in values.items())

@@ -1,0 +1,129 @@
+"""Runs each task in a forked process, so that a crash inside Triton costs only that task."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import re
+import signal
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from ..ir.codes import Code
+from ..ir.diagnostics import Diagnostic, Span
+from .console import diagnostics_of
+
+_Key = TypeVar("_Key")
+_FORK = multiprocessing.get_context("fork")
+_COMPLAINT = re.compile(r"error|assert|fatal", re.IGNORECASE)
+_MOST_COMPLAINTS = 4
+_WIDEST_COMPLAINT = 300
+
+
+class Task(NamedTuple):
+    run: Callable[[], Any]
+    subject: str
+    """What it compiles, for messages."""
+    span: Span | None
+
+
+class Outcome(NamedTuple):
+    value: Any
+    """None if the task failed."""
+    diagnostics: tuple[Diagnostic, ...]
+
+
+def run_groups(
+    groups: Iterable[tuple[_Key, Sequence[Task]]], limit: int
+) -> Iterator[tuple[_Key, list[Outcome]]]:
+    """Gives each group's outcomes, in the order of the groups. It takes a group only once there is room."""
+    pending: deque[tuple[_Key, list[_Worker]]] = deque()
+    running: dict[Connection, _Worker] = {}
+
+    def wait_for_one() -> None:
+        for connection in wait(running):
+            assert isinstance(connection, Connection)
+            running[connection].finish()
+            del running[connection]
+
+    def finished() -> Iterator[tuple[_Key, list[Outcome]]]:
+        while pending and not any(worker.connection in running for worker in pending[0][1]):
+            key, workers = pending.popleft()
+            yield key, [worker.outcome for worker in workers]
+
+    with tempfile.TemporaryDirectory(prefix="teenyc-", ignore_cleanup_errors=True) as folder:
+        try:
+            for key, tasks in groups:
+                workers = []
+                for task in tasks:
+                    if len(running) >= limit:
+                        wait_for_one()
+                    workers.append(worker := _Worker(task, folder))
+                    running[worker.connection] = worker
+                pending.append((key, workers))
+                yield from finished()
+            while running:
+                wait_for_one()
+                yield from finished()
+        finally:
+            for worker in running.values():
+                worker.process.kill()
+                worker.process.join()
+
+
+class _Worker:
+    outcome: Outcome
+
+    def __init__(self, task: Task, folder: str) -> None:
+        self._task, self._folder = task, folder
+        log, self._log_path = tempfile.mkstemp(dir=folder)
+        self.connection, sender = _FORK.Pipe(duplex=False)
+        self.process = _FORK.Process(target=self._work, args=(log, sender))
+        self.process.start()
+        sender.close()
+        os.close(log)
+
+    def _work(self, log: int, sender: Connection) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        # MLIR and LLVM write straight to the descriptors.
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        self.connection.close()
+        tempfile.tempdir = self._folder
+        try:
+            outcome = Outcome(self._task.run(), ())
+        except Exception as failure:
+            outcome = Outcome(None, diagnostics_of(failure, self._task.span))
+        sender.send(outcome)
+
+    def finish(self) -> None:
+        with self.connection:
+            try:
+                sent = self.connection.recv()
+            except (EOFError, OSError):
+                sent = None
+        self.process.join()
+        value, diagnostics = sent or (None, (self._crash(),))
+        if complaints := self._complaints():
+            message = f"Triton complained while it compiled {self._task.subject}"
+            diagnostics += (Diagnostic(None, message, self._task.span, notes=complaints, level="warning"),)
+        self.outcome = Outcome(value, diagnostics)
+
+    def _crash(self) -> Diagnostic:
+        status = self.process.exitcode or 0
+        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        return Diagnostic(
+            Code.BACKEND_FAILED, f"the backend crashed on {self._task.subject}: {cause}", self._task.span
+        )
+
+    def _complaints(self) -> tuple[str, ...]:
+        lines = Path(self._log_path).read_text(encoding="utf-8", errors="replace").splitlines()
+        # The indented lines are IR, which MLIR prints whole when a pass fails.
+        found = (
+            line[:_WIDEST_COMPLAINT] for line in lines if _COMPLAINT.search(line) and not line[0].isspace()
+        )
+        return tuple(dict.fromkeys(found))[:_MOST_COMPLAINTS]
