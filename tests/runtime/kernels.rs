@@ -72,7 +72,7 @@ pub fn product<T: Triton, const TILE: i32 = 32, const DEPTH: i32 = 32>(
     for step in 0..T::cdiv(k, DEPTH) {
         let left = T::load_tensor_descriptor(a_tiles, &[row, step * DEPTH]);
         let right = T::load_tensor_descriptor(b_tiles, &[column, step * DEPTH]);
-        sum = T::dot::<f16, f32>(left, T::trans(right, &[1, 0]), Some(sum), None, None);
+        sum = T::dot::<f16, f32>(left, T::trans(right, &[1, 0]), Some(sum), InputPrecision::IEEE, None);
     }
     T::store_tensor_descriptor(c_tiles, &[row, column], sum);
 }

@@ -1,0 +1,56 @@
+"""The GPU launcher without a GPU, in processes that load mock_cuda.c as their driver."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.runtime.samples import SOURCE, run_python
+
+pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(scope="module")
+def mocked(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    command = [
+        "gcc",
+        "-shared",
+        "-fPIC",
+        "-Wall",
+        "-Werror",
+        HERE / "mock_cuda.c",
+        "-o",
+        folder / "libcuda.so.1",
+    ]
+    subprocess.run(command, check=True)
+    return {"LD_LIBRARY_PATH": folder, "MOCK_CUDA_LOG": folder / "log", "TEENYC_CACHE_DIR": folder}
+
+
+def test_the_launcher(mocked):
+    script = (
+        "import pytest, sys; sys.exit(pytest.main(['-q', '--tb=short', '-pno:cacheprovider', sys.argv[1]]))"
+    )
+    assert " passed" in run_python(script, HERE / "on_mock_driver.py", **mocked)
+
+
+def test_a_warm_launch_imports_no_compiler(mocked):
+    script = """
+        import ctypes, sys, teenyc
+
+        class Array:
+            memory = (ctypes.c_float * 64)()
+            __cuda_array_interface__ = {"data": (ctypes.addressof(memory), False), "shape": (64,), "typestr": "<f4"}
+
+        library = teenyc.load(sys.argv[1])
+        library.scale(Array(), None, Array(), 64, 2.0)
+        library.add_up(Array(), Array(), 64)
+        heavy = ("triton", "lark", "numpy", "ml_dtypes", "torch", "teenyc.frontend", "teenyc.passes", "teenyc.ir.nodes")
+        print(*(name for name in heavy if name in sys.modules))
+    """
+    assert "triton" in run_python(script, SOURCE, **mocked)
+    mocked["MOCK_CUDA_LOG"].write_text("")
+    assert run_python(script, SOURCE, **mocked) == "\n"
+    assert mocked["MOCK_CUDA_LOG"].read_text().count('"launch"') == 2
