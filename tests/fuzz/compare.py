@@ -3,12 +3,15 @@
 import random
 import traceback
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
 from teenyc.driver import Options
+from teenyc.executor.run import run
 from teenyc.library import loads_with
 from teenyc.passes.pipeline import OPTIONAL_PASSES
+from teenyc.runtime import on_cpu
 from tests.edges import DTYPES, as_python
 from tests.fuzz.generate import generate
 from tests.fuzz.machine import Invalid
@@ -48,7 +51,9 @@ def disagreement(kernel, machine, options, launch, fired):
     arrays = [pools[view.pool][view.start : view.start + view.size] for view in kernel.views]
     try:
         loaded = loads_with(kernel.source(), options).generated
-        launch(loaded, kernel.grid, *arrays, *kernel.scalars.values())
+        # The CPU runs programs in lockstep, which could hide a race that a pass has made.
+        with mock.patch.object(on_cpu, "run", lambda *args, sanitize: run(*args, sanitize=True)):
+            launch(loaded, kernel.grid, *arrays, *kernel.scalars.values())
     except Exception as error:
         codes = "".join(f" {diagnostic.code.number}" for diagnostic in getattr(error, "diagnostics", ()))
         return f"{type(error).__name__}{codes}\n{traceback.format_exc(limit=-4)}"

@@ -10,7 +10,7 @@ from tests.fuzz.machine import Invalid
 _OPTIMISED = [
     *(strips.write_strips, strips.write_elementwise, matmuls.write_matmul, strips.write_strips),
     *(strips.write_atomics, strips.write_elementwise, matmuls.write_jobs, strips.write_strips),
-    strips.write_windows,
+    *(strips.write_windows, matmuls.write_tiles, strips.write_strips),
 ]
 
 

@@ -1,7 +1,8 @@
-"""Tiled matrix products through descriptors."""
+"""Tiled matrix products and copies, through descriptors."""
 
 from tests.fuzz import expressions as e
-from tests.fuzz.strips import covering, leave_early, twist
+from tests.fuzz.arithmetic import mixed
+from tests.fuzz.strips import covering, extras, leave_early, twist
 
 
 class Matrices:
@@ -11,10 +12,10 @@ class Matrices:
             [("f32", "f32")] * 4 + [("f16", "f32"), ("bf16", "f32"), ("i8", "i32")]
         )
         self.precision = k.rng.choice(["TF32", "TF32", "IEEE"])
-        self.block = {name: 32 if self.dtype == "i8" else k.rng.choice([16, 32]) for name in extents}
+        self.block = {name: 32 if self.dtype == "i8" else k.rng.choice([16, 16, 32, 64]) for name in extents}
         is_ragged = k.chance(0.35)
         self.extent = {
-            name: k.rng.randint(1, 5) * 16 - (k.rng.randrange(16) if is_ragged else 0) for name in extents
+            name: k.rng.randint(1, 6) * 16 - (k.rng.randrange(16) if is_ragged else 0) for name in extents
         }
         self.size = {name: k.scalar(name, value) for name, value in self.extent.items()}
 
@@ -58,7 +59,8 @@ class Matrices:
             k.assign(acc, e.dot(a, b, acc, self.precision))
 
         if k.chance(0.75):
-            with k.for_(0, self.tile_count(inner)) as index:
+            first, adapters = int(twist(k, "product skips a block")), ("rev",) * k.chance(0.1)
+            with k.for_(first, self.tile_count(inner), adapters) as index:
                 step(index)
         else:
             index = k.let("i", 0, mutable=True)
@@ -102,6 +104,32 @@ def write_matmul(k):
         k.grid = (covering(k, m.tiles("M")), covering(k, m.tiles("N")), 1)
         row, column = pid, e.program_id(1)
     m.product(a, b, c, "K", {"M": k.let("row", row), "N": k.let("column", column)})
+
+
+def write_tiles(k):
+    """Moves a matrix tile by tile, perhaps transposed or onto itself."""
+    m = Matrices(k, *"MN")
+    source_view, source = m.matrix("source", "MN", m.dtype)
+    axes = k.rng.choice(["MN", "MN", "NM"])
+    _, (target, _) = m.matrix("target", axes, m.dtype, source_view if k.chance(0.3) else None)
+    pid, across = k.let("pid", e.program_id()), m.tile_count("N")
+
+    def move(tile_of):
+        lag = k.rng.choice([1, -1]) if twist(k, "a tile feeds another", 0.2) else 0
+        tile = m.tile(source, axes, tile_of | {"N": tile_of["N"] + lag})
+        k.do(
+            e.store_block(
+                target, *m.place(axes, tile_of), mixed(k, tile, extras(k, pid), k.rng.randint(0, 1))
+            )
+        )
+
+    if k.chance(0.5):
+        k.grid = (covering(k, m.tiles("M") * m.tiles("N")), 1, 1)
+        move({"M": pid / across, "N": pid % across})
+    else:
+        k.grid = (covering(k, m.tiles("M")), 1, 1)
+        with k.for_(0, across) as column:
+            move({"M": pid, "N": column})
 
 
 def write_jobs(k):

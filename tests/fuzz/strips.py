@@ -1,6 +1,6 @@
 """The elementwise, strip-mined and atomic kernels that the optimiser rewrites, and near misses of them."""
 
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from tests.fuzz import expressions as e
 from tests.fuzz.arithmetic import converted, mixed
@@ -26,8 +26,9 @@ def covering(k, needed):
 
 
 def output(k, name, source, size):
-    if k.chance(0.3):
-        shift = k.rng.choice([0, 0, 0, 1, -1, 16, source.size // 2, source.size - 1, source.size])
+    # A lone program cannot race, so any overlap is valid there.
+    if k.chance(0.7 if k.grid == (1, 1, 1) else 0.3):
+        shift = k.rng.choice([0, 0, 0, 1, -1, 16, -16, source.size // 2, source.size - 1, source.size])
         return k.overlapping(name, source, size, shift)
     return k.array(name, source.dtype, size)
 
@@ -51,8 +52,8 @@ def write_elementwise(k):
     count = max(0, blocks * width - rng.choice([0, 0, rng.randrange(width + 1)]))
     stride = rng.choice([0, 2, 3]) if twist(k, "strided elements") else 1
     x, z = k.array("x", dtype, count * stride), k.array("z", rng.choice([dtype, "i32"]), count + 1)
-    y, n = output(k, "y", x, count), k.scalar("n", count)
     k.grid = (covering(k, blocks), 1, 1)
+    y, n = output(k, "y", x, count), k.scalar("n", count)
     pid = e.program_id()
     if twist(k, "two grid axes"):
         k.grid = (columns := rng.randint(1, 5), -(-k.grid[0] // columns), 1)
@@ -117,7 +118,7 @@ def write_strips(k):
     """Each program walks a row, a column, or a column of one image."""
     rng = k.rng
     dtype = rng.choice([*SUMMABLE, "i8", "u16"])
-    width, lines = rng.choice([1, 4, 16, 32, 128]), rng.choice([1, 2, 3, 8, 13, 16, 20])
+    width, lines = rng.choice([1, 4, 16, 32, 128]), rng.choice([1, 1, 2, 3, 8, 13, 16, 20])
     length = rng.choice([0, width, 4 * width, *(rng.randint(1, 9 * width) for _ in range(6))])
     layout = rng.choice(["rows", "columns", "columns", "images"])
     images = rng.randint(2, 3) if layout == "images" else 1
@@ -134,11 +135,25 @@ def write_strips(k):
     line = k.let("line", pid % c) if layout == "images" else pid
     shift = k.let("shift", e.load(bias, e.arange(1) + line))
 
+    end = k.let("end", n - pid % 3) if twist(k, "lengths differ by program", 0.07) else n
+
+    def place(index):
+        offsets = index + pid * n if layout == "rows" else index * c + line
+        return offsets + pid / c * n * c if layout == "images" else offsets
+
+    def disturb(name, index, value):
+        """Stores into the line that the loop reads."""
+        if twist(k, name, 0.07):
+            k.do(e.store(x, place(index), value, (index >= 0) & (index < n)))
+
     def strip(first):
         index = k.let("index", lanes + first)
-        offsets = index + pid * n if layout == "rows" else index * c + line
-        offsets = k.let("offsets", offsets + pid / c * n * c if layout == "images" else offsets)
-        mask = k.let("mask", index < n)
+        offsets, mask = k.let("offsets", place(index)), index < end
+        if twist(k, "another mask"):
+            mask = rng.choice(
+                [index < end - 1, mask & (index > 0), mask & e.equal(lanes % 2, 0), index < end / 2]
+            )
+        mask = k.let("mask", mask)
         fill = 1 if twist(k, "padding that counts") else rng.choice([None, 0])
         return offsets, mask, k.let("v", e.load(x, offsets, mask, fill)), extras(k, pid, lanes, index, first)
 
@@ -148,7 +163,10 @@ def write_strips(k):
     totals = output(k, "totals", bias, images * lines + 5)
     slot = e.arange(1) + pid
     acc = k.let("acc", e.full(rng.choice([(width,), (1,)]), rng.choice([0, 0, 0, 2]), dtype), mutable=True)
-    with strip_loop(k, n, width) as (first, counter):
+    disturb("a store before the loop", lanes + rng.choice([0, width]), shift + 1)
+    with strip_loop(k, end, width) as (first, counter), ExitStack() as branch:
+        if twist(k, "a strip is skipped", 0.07):
+            branch.enter_context(k.if_(e.binary("!=", first, rng.choice([width, pid * width]))))
         offsets, mask, loaded, others = strip(first)
         term = rng.choice([loaded, loaded, loaded * loaded, mixed(k, loaded, [shift, *others], 1)])
         term = e.where(mask, term, 0) if k.chance(0.3) else term
@@ -175,9 +193,18 @@ def write_strips(k):
                     mask,
                 )
             )
+        disturb("a strip feeds another", lanes + first + rng.choice([1, -1, width, -width]), loaded + 1)
+        if twist(k, "strips share a target", 0.06):
+            k.do(e.store(k.array("last", dtype, k.grid[0] * width), lanes + pid * width, loaded, mask))
         if twist(k, "break in a strip loop", 0.05):
             with k.if_(first > n / 2):
                 k.add(Jump("break"))
+    disturb("a store after the loop", lanes + rng.choice([0, width]), shift - 1)
+    if twist(k, "lanes read after the loop"):
+        reread = e.load(
+            rng.choice([view for view in k.views if view.size == x.size]), place(lanes), lanes < n
+        )
+        k.do(e.store(k.array("kept", dtype, k.grid[0] * width), lanes + pid * width, reread + acc))
     if carry in ("sum", "max", "no sum"):
         kind = "max" if (carry == "max") != twist(k, "another reduction after the loop") else "sum"
         total = k.let("total", acc if acc.shape == (1,) else e.reduce(kind, acc, keep=True))

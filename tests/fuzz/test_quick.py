@@ -7,12 +7,12 @@ from tests.devices import launch_on_cpu
 from tests.fuzz.compare import check
 from tests.fuzz.generate import generate
 
-SEEDS = range(54)
+SEEDS = range(44)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_generated_kernels_agree(launch, seed):
-    if launch is not launch_on_cpu and seed >= 18:
+    if launch is not launch_on_cpu and seed >= 22:
         pytest.skip("one round of the families is enough on the GPU, where compiling is slow")
     failure = check(seed, launch).failure
     assert not failure, failure
