@@ -1,0 +1,114 @@
+"""Links generated C against a mock of the driver, and records what it launches."""
+
+import ctypes
+import shutil
+from ctypes import POINTER, c_int, c_uint, c_uint64, c_void_p
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from teenyc.ir.plans import Binary, Step
+from tests.tools.command import run_program
+
+STRICT = ["-Wall", "-Wextra", "-Werror"]
+_MOCK = Path(__file__).with_suffix(".c")
+_HOOK = ctypes.CFUNCTYPE(None, c_void_p, POINTER(c_uint), c_uint, c_void_p, POINTER(c_void_p))
+
+
+def compiler(name="gcc"):
+    return shutil.which(name) or pytest.skip(f"needs {name}")
+
+
+def build_mock(folder):
+    run_program(compiler(), "-shared", "-fPIC", _MOCK, "-o", folder / "libcuda.so.1")
+    return folder / "libcuda.so.1"
+
+
+class Map(NamedTuple):
+    """A tensor map as the driver was told it: innermost axis first, and pitches in bytes."""
+
+    base: int
+    may_overread: bool
+    data_type: int
+    swizzle: int
+    fill: int
+    sizes: list[int]
+    pitches: list[int]
+    box: list[int]
+
+
+class Launch(NamedTuple):
+    step: Step
+    binary: Binary
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    shared: int
+    stream: int | None
+    arguments: list
+    """Each a Map, or the 64 bits of its slot."""
+
+
+class Program:
+    """`variants` are those that the C file holds."""
+
+    def __init__(self, source, variants, folder):
+        objects = folder / "generated.o", folder / "mock.o"
+        run_program(compiler(), *STRICT, "-fPIC", "-c", source, "-o", objects[0])
+        run_program(compiler(), "-fPIC", "-c", _MOCK, "-o", objects[1])
+        # -Bsymbolic keeps it to the mock where a real driver is loaded too.
+        run_program(
+            compiler(),
+            "-shared",
+            "-Wl,-Bsymbolic",
+            "-Wl,--no-undefined",
+            *objects,
+            "-o",
+            folder / "program.so",
+        )
+        self._path, self._copies = folder / "program.so", 0
+        self._steps = [pair for each in variants for pair in zip(each.plan.steps, each.binaries, strict=True)]
+        self._hook = _HOOK(self._record)
+
+    def start(self):
+        """As in a new process."""
+        self._copies += 1
+        self.library = ctypes.CDLL(shutil.copy(self._path, f"{self._path}.{self._copies}"))
+        c_void_p.in_dll(self.library, "on_launch").value = ctypes.cast(self._hook, c_void_p).value
+        self.launches = []
+        return self
+
+    def __getitem__(self, name):
+        return c_int.in_dll(self.library, name).value
+
+    def __setitem__(self, name, value):
+        c_int.in_dll(self.library, name).value = value
+
+    def call(self, name, *arguments):
+        """A plain integer goes as 64 bits."""
+        return getattr(self.library, name)(*(c_uint64(a) if isinstance(a, int) else a for a in arguments))
+
+    def text(self, name):
+        function = getattr(self.library, name)
+        function.restype = ctypes.c_char_p
+        return function().decode()
+
+    def _record(self, image, sizes, shared, stream, pointers):
+        found = ctypes.cast(image, POINTER(ctypes.c_char))
+        step, binary = next(
+            (step, binary)
+            for step, binary in self._steps
+            if all(found[at] == binary.image[at : at + 1] for at in range(len(binary.image)))
+        )
+        maps, arguments = {layout.name for layout in binary.tensor_maps}, []
+        for index, name in enumerate([*step.arguments, "", ""]):
+            words = ctypes.cast(pointers[index], POINTER(c_uint64))
+            if name in maps:
+                rank = words[2]
+                axes = words[6 : 6 + rank], words[10 : 9 + rank], words[12 : 12 + rank]
+                arguments.append(Map(words[0], bool(words[1]), *words[3:6], *axes))
+            else:
+                arguments.append(words[0])
+        self.launches.append(
+            Launch(step, binary, tuple(sizes[:3]), tuple(sizes[3:6]), shared, stream, arguments)
+        )
