@@ -18,10 +18,14 @@ def generate(seed):
     """The kernel, and the machine that has run it."""
     rng = random.Random(seed)
     write = _OPTIMISED[seed // 2 % len(_OPTIMISED)] if seed % 2 else nests.write_nest
+    # A near miss tests a pass's rule only if nothing else in the kernel makes the pass decline.
+    most_twists = rng.choice([1, 1, 2, 99])
     while True:
         kernel = Kernel(rng)
         try:
             write(kernel)
+            if kernel.twists > most_twists:
+                continue
             machine = kernel.evaluate()
         except Invalid:
             continue

@@ -15,7 +15,7 @@ class Kernel:
         self.rng = rng
         self.grid = (1, 1, 1)
         self.views, self.scalars, self.body = [], {}, []
-        self.features = set()
+        self.features, self.twists = set(), 0
         self._block, self._numbers = self.body, itertools.count()
 
     @property

@@ -162,5 +162,8 @@ def write_jobs(k):
                     )
                 columns = k.let("columns", e.arange(m.block["N"]) + tile_of["N"] * m.block["N"])
                 k.do(e.store(sums, columns, acc, columns < m.size["N"]))
+    if m.tiles("N") == 1 and twist(k, "a job's output is read afterwards", 0.4):
+        _, (echo, axes) = m.matrix("echo", "MK", m.wide)
+        k.do(e.store_block(echo, *m.place(axes, tile_of), m.tile(first, axes, tile_of)))
     if twist(k, "every program has an effect", 0.15):
         k.do(e.atomic("add", k.array("visits", "i32", 1), e.arange(1), e.literal(1)))

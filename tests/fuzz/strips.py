@@ -14,13 +14,15 @@ def twist(k, name, probability=0.1):
     """Decides on one departure from the plain form, and counts it."""
     if k.chance(probability):
         k.features.add(name)
+        k.twists += 1
         return True
     return False
 
 
 def covering(k, needed):
     """A number of programs: enough, too few or too many."""
-    if twist(k, "partial grid", 0.15):
+    if k.chance(0.15):
+        k.features.add("partial grid")
         return k.rng.randint(1, max(1, needed - 1))
     return max(1, needed) + (k.rng.randint(1, 5) if twist(k, "oversized grid", 0.15) else 0)
 
@@ -41,7 +43,7 @@ def leave_early(k, pid, limit):
 
 def extras(k, pid, *others):
     """Values that a rewrite of the grid or of the lanes could get wrong."""
-    values = [value for value in (pid, *others) if k.chance(0.12)]
+    values = [value for value in (pid, *others) if twist(k, "an index used as a value")]
     return values + [e.num_programs()] * twist(k, "reads num_programs")
 
 
@@ -143,7 +145,7 @@ def write_strips(k):
 
     def disturb(name, index, value):
         """Stores into the line that the loop reads."""
-        if twist(k, name, 0.07):
+        if twist(k, name, 0.15):
             k.do(e.store(x, place(index), value, (index >= 0) & (index < n)))
 
     def strip(first):
@@ -162,7 +164,11 @@ def write_strips(k):
     k.features.add(f"strips carry: {carry}")
     totals = output(k, "totals", bias, images * lines + 5)
     slot = e.arange(1) + pid
-    acc = k.let("acc", e.full(rng.choice([(width,), (1,)]), rng.choice([0, 0, 0, 2]), dtype), mutable=True)
+    acc = k.let(
+        "acc",
+        e.full(rng.choice([(width,), (1,)]), 2 * twist(k, "carried value starts from two"), dtype),
+        mutable=True,
+    )
     disturb("a store before the loop", lanes + rng.choice([0, width]), shift + 1)
     with strip_loop(k, end, width) as (first, counter), ExitStack() as branch:
         if twist(k, "a strip is skipped", 0.07):
@@ -194,7 +200,7 @@ def write_strips(k):
                 )
             )
         disturb("a strip feeds another", lanes + first + rng.choice([1, -1, width, -width]), loaded + 1)
-        if twist(k, "strips share a target", 0.06):
+        if twist(k, "strips share a target", 0.1):
             k.do(e.store(k.array("last", dtype, k.grid[0] * width), lanes + pid * width, loaded, mask))
         if twist(k, "break in a strip loop", 0.05):
             with k.if_(first > n / 2):
