@@ -16,6 +16,7 @@ from ..ir.nodes import Function
 from ..ir.opcodes import Opcode
 from ..ir.plans import Binary, TensorMap
 from ..ir.verify import verify
+from .hide_constants import hide_constants
 from .triton_api import Toolchain, disassembler, ir, passes
 from .ttir import build_module, symbol_of
 
@@ -81,7 +82,7 @@ def compile_function(
 
 
 def _lower(function: Function, toolchain: Toolchain, listener: Listener | None) -> str:
-    module = build_module(function, toolchain.context)
+    module = build_module(hide_constants(function), toolchain.context)
     if not module.verify():
         raise RuntimeError("the TTIR does not verify")
     stages = toolchain.stages
@@ -91,7 +92,8 @@ def _lower(function: Function, toolchain: Toolchain, listener: Listener | None) 
         module = stages[name](module, toolchain.metadata)
         if listener:
             listener(name, module if isinstance(module, str) else module.str())
-    return str(module)
+    # File names reach its comments, and ptxas takes only ASCII.
+    return str(module).encode("ascii", "backslashreplace").decode()
 
 
 def _simplify_without_combining(module: Any, metadata: dict[str, Any]) -> Any:

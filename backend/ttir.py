@@ -9,7 +9,7 @@ from typing import Any
 
 from ..ir.nodes import Block, Function, Op, Value
 from ..ir.opcodes import Combine, Hint, Opcode
-from ..ir.types import I64, DType, Type
+from ..ir.types import I32, I64, DType, Type
 from . import atomics
 from .arithmetic import FLOAT_RULES, INTEGER_RULES, Arithmetic, Handle, Tile
 from .triton_api import cache_arguments, ir
@@ -57,7 +57,8 @@ class _Emitter:
 
     def _locate(self, node: Op | Function) -> None:
         if node.span:
-            self.builder.set_loc(node.span.source.name, node.span.line, node.span.column)
+            name = re.sub(r"[\r\n]", " ", node.span.source.name)  # It ends up in a PTX comment.
+            self.builder.set_loc(name, node.span.line, node.span.column)
 
     def _emit_ops(self, block: Block) -> list[Handle]:
         outer, self.block = self.block, block
@@ -237,6 +238,11 @@ class _Emitter:
         return self.builder.create_descriptor_load(descriptor.handle, [x.handle for x in offsets], *caching)
 
     def descriptor_store(self, op: Op, descriptor: Tile, values: Tile, *offsets: Tile) -> None:
+        if op.attrs.get("ordered"):
+            # Triton waits only until the last store has read its source. The barrier that it puts before
+            # this one then makes every thread's wait count.
+            wait = "cp.async.bulk.wait_group 0; mov.b32 $0, 0;"
+            self.builder.create_inline_asm(wait, "=r", [], [self.math.type_of(I32)], False, 1)
         self.builder.create_descriptor_store(descriptor.handle, values.handle, [x.handle for x in offsets])
 
     def hint(self, op: Op, subject: Tile) -> None:

@@ -144,6 +144,15 @@ class Builder:
             return value
         if (constant := value.constant) is not None:
             return self.const(convert(constant, dtype), Type(dtype, value.shape))
+        widening = value.made_by(Opcode.CAST)
+        if (
+            widening
+            and widening.operands[0].dtype is dtype
+            and dtype.is_int
+            and value.dtype.is_int
+            and value.dtype.bits >= dtype.bits
+        ):
+            return widening.operands[0]
         if (scalar := splatted(value)) is not None and value.shape:
             return self.broadcast(self.cast(scalar, dtype), value.shape)
         return self.one(Opcode.CAST, [value], Type(dtype, value.shape))

@@ -81,7 +81,7 @@ class Opcode(StrEnum):
     DESCRIPTOR = auto()  # base, shape..., strides... {pad_nan?}: any strided view
     TMA_DESCRIPTOR = auto()  # the same, bound by the hardware's rules, as a descriptor parameter is
     DESCRIPTOR_LOAD = auto()  # descriptor, i32 offsets...
-    DESCRIPTOR_STORE = auto()  # descriptor, values, i32 offsets...
+    DESCRIPTOR_STORE = auto()  # descriptor, values, i32 offsets... {ordered?: after earlier TMA stores}
 
     HINT = auto()  # value {kind, values}: a promise about the value, from here on
     ASSUME = auto()  # condition

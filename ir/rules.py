@@ -401,6 +401,7 @@ _ATTRIBUTES: dict[Opcode, dict[str, Any]] = {
     Opcode.ATOMIC_CAS: _ORDERING,
     Opcode.DESCRIPTOR: {"pad_nan?": bool},
     Opcode.TMA_DESCRIPTOR: {"pad_nan?": bool},
+    Opcode.DESCRIPTOR_STORE: {"ordered?": bool},
     Opcode.HINT: {"kind": tuple(Hint), "values": tuple},
     Opcode.ASSERT: {"message": str},
     Opcode.PRINT: {"prefix": str, "hex": bool},

@@ -163,6 +163,8 @@ def _needs_no_order(stage: Stage, op: Op) -> Expr:
     for other_position, other_op in enumerate(indices.accesses):
         if op.code not in WRITES and other_op.code not in WRITES:
             continue
+        if op.code is other_op.code and op.operands[0] is other_op.operands[0]:
+            continue  # One TMA store can wait for another.
         other = describe(indices, other_op)
         first = op if position < other_position else other_op
         if other_op is not op and first.code in WRITES and not indices.are_exclusive(op, other_op):

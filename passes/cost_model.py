@@ -10,7 +10,9 @@ from ..ir import expr
 from ..ir.analysis.dependence import describe
 from ..ir.analysis.polynomial import ProgramId
 from ..ir.expr import Expr
+from ..ir.nodes import Op
 from .context import Stage
+from .dot_operands import uses_plain_multipliers
 
 FULL_BLOCK = 1024
 """Elements that give each of 128 threads two 16-byte loads of f32: enough to saturate memory."""
@@ -26,9 +28,9 @@ COLUMN_ROWS = 64
 COLUMN_COUNTS = (64, 8)
 """How many columns to merge: two cache lines of f32, or failing that one sector."""
 MOST_PARTIAL_SUMS = 256
+"""Both how many pieces may leave a partial sum, and how many elements it may have."""
 LARGE_ACCUMULATOR = 128 * 128
-"""A `dot` this large takes 8 warps, and with its pipeline it has an SM to itself."""
-PERSISTENT_ACCUMULATOR = 128 * 128
+"""A `dot` this large takes 8 warps."""
 SPARE_SHARED_BYTES = 2048
 """For barriers, and whatever else Triton keeps beside the tiles."""
 COPY_TILE = 64
@@ -48,6 +50,14 @@ def worth_merging(grid: tuple[Expr, ...], axis: int, count: int, *, columns: boo
     if columns:
         return expr.all_of(expr.at_most(count // 2, grid[axis]), fills_card(left, 0.5))
     return expr.all_of(expr.at_most(count, grid[axis]), fills_card(left, 4))
+
+
+def has_sm_to_itself(stage: Stage, dot: Op) -> bool:
+    return (
+        dot.result.type.size >= LARGE_ACCUMULATOR
+        and (stage.num_warps or 8) >= 8
+        and not uses_plain_multipliers(dot)
+    )
 
 
 def warps_for(tile: int) -> int:

@@ -17,10 +17,8 @@ from ..ir.nodes import Function, Op, Value, descriptor_parts
 from ..ir.opcodes import Opcode
 from ..ir.rewrite import Rewriter
 from ..ir.types import DType, Type
-from .context import Context, Stage
-from .count_loops import count_loops
-from .facts import Fact, Facts
-from .select_branches import select_branches
+from .facts import Fact
+from .pipeline import canonical
 
 _OPCODES = {
     "+": Opcode.ADD,
@@ -45,9 +43,7 @@ class DeviceFacts:
     """What the device can test. It knows no buffer's extent, so how far the kernel reaches stands in for it."""
 
     def __init__(self, function: Function) -> None:
-        stage = Stage(function, Context(Facts(lambda kind, condition: True)))
-        for each in (select_branches, count_loops):
-            stage = each(stage) or stage
+        stage = canonical(function)
         self._reach: dict[Expr, Expr] = {}
         self._given: dict[Expr, Expr] = {}
         for param in (param for param in function.params if param.type.is_pointer):

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..ir.nodes import Op
-from ..ir.opcodes import Opcode
+from ..ir.opcodes import Opcode, Precision
+from ..ir.types import DType
 from .context import Stage
 
 
@@ -28,6 +29,11 @@ def loaded_operand(stage: Stage, dot: Op, side: int) -> Operand | None:
         return None
     descriptor = load.operands[0].made_by(Opcode.DESCRIPTOR, Opcode.TMA_DESCRIPTOR)
     return Operand(load, descriptor, inner_axis) if descriptor else None
+
+
+def uses_plain_multipliers(dot: Op) -> bool:
+    """Whether it is an f32 product that the tensor cores are not precise enough for."""
+    return dot.operands[0].dtype is DType.F32 and dot.attrs["precision"] == Precision.IEEE
 
 
 def stage_bytes(dot: Op) -> int:

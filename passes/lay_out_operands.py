@@ -12,14 +12,14 @@ from dataclasses import replace
 from ..ir import expr
 from ..ir.expr import Expr
 from ..ir.nodes import Op, Value, descriptor_parts
-from ..ir.opcodes import WRITES, Opcode, Precision
+from ..ir.opcodes import WRITES, Opcode
 from ..ir.plans import GRID_LIMITS, Scratch
 from ..ir.types import DType, Shape, Type, pointer_to
 from . import cost_model
 from .aliasing import programs_communicate, share_no_buffer
 from .context import Declined, Stage, StageRewriter
 from .cost_model import COPY_TILE
-from .dot_operands import Operand, loaded_operand, looped_dots
+from .dot_operands import Operand, loaded_operand, looped_dots, uses_plain_multipliers
 from .facts import Fact
 
 _PITCH_MULTIPLE = 32
@@ -67,7 +67,7 @@ def lay_out_operands(stage: Stage) -> list[Stage] | None:
 def _best_axis(stage: Stage, dot: Op, side: int, operand: Operand) -> int | None:
     if dot.operands[0].dtype is not DType.F32 or operand.descriptor.code is not Opcode.DESCRIPTOR:
         return None
-    if dot.attrs["precision"] == Precision.IEEE:
+    if uses_plain_multipliers(dot):
         return 1 - operand.inner_axis if side else None
     return operand.inner_axis if stage.context.arch == 90 and dot.result.shape[0] >= 64 else None
 

@@ -23,9 +23,14 @@ _MOST_THREADS = 1024
 def order_memory(stage: Stage) -> Stage | None:
     placement = _Placement(stage)
     placement.scan(stage.function.body.ops)
-    if not placement.before and not placement.at_end:
+    ordered = placement.stores_that_wait()
+    if not placement.before and not placement.at_end and not ordered:
         return None
-    return _Insertion(stage, placement).finish()
+    return _Insertion(stage, placement, ordered).finish()
+
+
+def _is_tma_store(op: Op) -> bool:
+    return op.code is Opcode.DESCRIPTOR_STORE and bool(op.operands[0].made_by(Opcode.TMA_DESCRIPTOR))
 
 
 class _Exposure(NamedTuple):
@@ -60,6 +65,27 @@ class _Placement:
             has_barrier |= inner.has_barrier
         return _Exposure(leading, pending, has_barrier)
 
+    def stores_that_wait(self) -> set[Op]:
+        """The TMA stores that may overwrite what an earlier one is still writing."""
+        stage, stores, waiting = self.stage, list(filter(_is_tma_store, self.accesses)), set()
+        for position, op in enumerate(stores):
+            mine, conditions = self.accesses[op], []
+            for other in (other for other in stores if other.operands[0] is op.operands[0]):
+                if other in stores[:position]:
+                    conditions.append(apart_within_iteration(stage, self.accesses[other], mine))
+                shared = [
+                    loop
+                    for loop in stage.indices.loops_around(op)
+                    if loop in stage.indices.loops_around(other)
+                ]
+                conditions += [
+                    apart_across_iterations(stage, self.accesses[other], mine, loop) for loop in shared
+                ]
+            if not stage.context.assume(Fact.INCIDENTAL, *conditions):
+                stage.context.remark(op.span, "the store waits for the earlier ones, which it may overlap")
+                waiting.add(op)
+        return waiting
+
     def _exposure(self, op: Op) -> _Exposure:
         if op.code in ACCESSES:
             return _Exposure([op], [op], False)
@@ -92,6 +118,8 @@ class _Placement:
         stage, a, b = self.stage, self.accesses[first], self.accesses[second]
         if synchronises(stage, first) or synchronises(stage, second):
             return True
+        if _is_tma_store(first) and _is_tma_store(second):
+            return False  # No barrier would order them.
         if loop is not None:
             return not stage.context.assume(Fact.APART, apart_across_iterations(stage, a, b, loop))
         if first.operands[0].made_by(Opcode.TMA_DESCRIPTOR) and first.code is Opcode.DESCRIPTOR_LOAD:
@@ -120,13 +148,15 @@ class _Placement:
 
 
 class _Insertion(StageRewriter):
-    def __init__(self, stage: Stage, placement: _Placement) -> None:
+    def __init__(self, stage: Stage, placement: _Placement, ordered: set[Op]) -> None:
         super().__init__(stage)
-        self.placement = placement
+        self.placement, self.ordered = placement, ordered
 
     def rewrite(self, op: Op) -> Sequence[Value]:
         if op in self.placement.before:
             self.b.emit(Opcode.BARRIER)
+        if op in self.ordered:
+            return self.b.emit(op.code, self.mapped(op.operands), ordered=True)
         if op.code not in LOOPS:
             return self.copy(op)
         regions: list[Block] = [self.copy_region(region) for region in op.regions]

@@ -1,7 +1,6 @@
 """Runs a large matmul as one program for each SM, which loops over the original programs.
 
-Once the nest is flattened, the next tile's loads are in flight while this tile is stored. The stored
-tile then needs shared memory beside the pipeline's, so it leaves in parts.
+Once the nest is flattened, the next tile's loads are in flight while this tile is stored.
 """
 
 from __future__ import annotations
@@ -9,16 +8,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..ir import expr
-from ..ir.nodes import Op, Value, descriptor_offsets
+from ..ir.nodes import Op, Value
 from ..ir.opcodes import LOOPS, Opcode
-from ..ir.targets import CARDS
 from . import cost_model
 from .aliasing import programs_communicate
 from .context import Declined, Stage, StageRewriter
-from .dot_operands import looped_dots, stage_bytes
+from .dot_operands import looped_dots
 from .facts import Fact
-
-_SMALLEST_PART = 32
 
 
 def persist(stage: Stage) -> Stage | None:
@@ -35,7 +31,7 @@ def persist(stage: Stage) -> Stage | None:
             indices.host(bound) is None for bound in loop.operands[:2]
         ):
             raise Declined("the nest could not be flattened")
-        if dots[0].result.type.size < cost_model.PERSISTENT_ACCUMULATOR and not context.options.eager:
+        if not context.options.eager and not cost_model.has_sm_to_itself(stage, dots[0]):
             raise Declined("several programs share an SM, and overlap already")
         if not context.pays(cost_model.fills_card(stage.grid[0], 2)):
             raise Declined("the grid is too small")
@@ -45,19 +41,13 @@ def persist(stage: Stage) -> Stage | None:
     if not context.assume(Fact.RANGE, expr.at_most(stage.grid[0], 2**30)):
         return None
     context.remark(loop.span, "one program for each SM loops over the tiles")
-    room = (
-        CARDS[context.arch].shared_bytes
-        - (stage.num_stages or 3) * stage_bytes(dots[0])
-        - cost_model.SPARE_SHARED_BYTES
-    )
-    return _Looping(stage, room).finish()
+    return _Looping(stage).finish()
 
 
 class _Looping(StageRewriter):
-    def __init__(self, stage: Stage, room: int) -> None:
+    def __init__(self, stage: Stage) -> None:
         workers = 3 if stage.context.options.eager else expr.SM_COUNT
         super().__init__(stage, [expr.apply("min", stage.grid[0], workers), *stage.grid[1:]])
-        self.room = room
 
     def build(self) -> None:
         b = self.b
@@ -73,19 +63,4 @@ class _Looping(StageRewriter):
     def rewrite(self, op: Op) -> Sequence[Value]:
         if op.code is Opcode.PROGRAM_ID and op.attrs["axis"] == 0:
             return [self.number]
-        descriptor = op.operands[0].op if op.code is Opcode.DESCRIPTOR_STORE else None
-        if descriptor is None or descriptor.result.type.rank != 2:
-            return self.copy(op)
-        b, parts = self.b, [self[op.operands[1]]]
-        while parts[0].type.size * parts[0].dtype.bytes > self.room and parts[0].shape[1] > _SMALLEST_PART:
-            parts = [half for part in parts for half in self._halves(part)]
-        view = b.one(descriptor.code, self.mapped(descriptor.operands), parts[0].type, **descriptor.attrs)
-        row, column = self.mapped(descriptor_offsets(op))
-        for index, part in enumerate(parts):
-            b.emit(op.code, [view, part, row, b.add(column, index * part.shape[1])])
-        return []
-
-    def _halves(self, tile: Value) -> list[Value]:
-        rows, columns = tile.shape
-        stacked = self.b.reshape(tile, (rows, 2, columns // 2))
-        return self.b.emit(Opcode.SPLIT, [self.b.transpose(stacked, (0, 2, 1))])
+        return self.copy(op)

@@ -13,6 +13,7 @@ from ..ir.nodes import Block, Function
 from ..ir.opcodes import Opcode
 from ..ir.options import Options
 from ..ir.plans import Plan, Requirement, Step
+from ..ir.targets import DEFAULT_ARCH
 from ..ir.text import print_function
 from ..ir.verify import verify
 from .align_accesses import align_accesses
@@ -38,15 +39,17 @@ from .place_descriptors import place_descriptors
 from .relax_atomics import relax_atomics
 from .resize_strips import resize_strips
 from .select_branches import select_branches
+from .shorten_indices import shorten_indices
 from .split_jobs import split_jobs
 from .split_loops import split_loops
+from .split_stores import split_stores
 from .unit_strides import unit_strides
 from .unsigned_division import unsigned_division
 
 DEFAULT_WARPS, DEFAULT_STAGES = 4, 3
 
 # These give the analyses loops and indices that they can read.
-CANONICALISE: list[Pass] = [select_branches, count_loops]
+CANONICALISE: list[Pass] = [select_branches, count_loops, shorten_indices]
 OPTIMISE: list[Pass] = [
     relax_atomics,
     split_jobs,
@@ -65,7 +68,14 @@ LEGALISE: list[Pass] = [
 ]
 # Programs are merged only once they hold their barriers, since no analysis can tell afterwards that the
 # merged axis is independent.
-OPTIMISE_LEGAL: list[Pass] = [merge_programs, combine_atomics, persist, place_descriptors, pick_resources]
+OPTIMISE_LEGAL: list[Pass] = [
+    merge_programs,
+    combine_atomics,
+    persist,
+    split_stores,
+    place_descriptors,
+    pick_resources,
+]
 FINISH: list[Pass] = [
     pad_dots,
     align_accesses,
@@ -146,10 +156,16 @@ def run_passes(
     return stages, fired
 
 
+def canonical(function: Function, arch: int = DEFAULT_ARCH) -> Stage:
+    """The function as the analyses read it best. Its context's guard says in which launches that is exact."""
+    context = Context(Facts(lambda kind, condition: True), arch=arch)
+    return run_passes(Stage(function, context), CANONICALISE)[0][0]
+
+
 def demands_of_strict(function: Function, arch: int) -> tuple[list[Requirement], list[Expr]]:
     """What `descriptors="strict"` requires of a launch, and the facts that a plan may then take for granted."""
-    context = Context(Facts(lambda kind, condition: True), arch=arch)
-    (stage,), _ = run_passes(Stage(function, context), CANONICALISE)
+    stage = canonical(function, arch)
+    context = stage.context
     rules = strict_requirements(stage)
     counted = [
         Requirement(fact, "a loop's counter may overflow, so TMA cannot be shown legal")

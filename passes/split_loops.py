@@ -20,7 +20,7 @@ from ..ir.nodes import Op, Value
 from ..ir.opcodes import ACCESSES, LOOPS, WRITES, Combine, Opcode
 from ..ir.plans import GRID_LIMITS, Scratch
 from ..ir.rewrite import has_effect
-from ..ir.types import I32, DType, Type, pointer_to
+from ..ir.types import I32, Type, pointer_to
 from . import cost_model
 from .aliasing import apart_across_iterations, programs_communicate, share_no_buffer
 from .combine_atomics import is_combinable
@@ -28,6 +28,13 @@ from .context import Declined, Stage, StageRewriter
 from .cost_model import MOST_PARTIAL_SUMS
 from .defer_sums import is_linear
 from .facts import Fact
+
+
+class _Sum(NamedTuple):
+    """What the rest of the kernel needs of one carried value: it, after the reductions that follow at once."""
+
+    reductions: list[Op]
+    value: Value
 
 
 class _Split(NamedTuple):
@@ -39,6 +46,9 @@ class _Split(NamedTuple):
     trips_each: Expr
     finishes: bool
     """Whether each piece can do the rest of the kernel by itself."""
+    sums: list[_Sum]
+    """Those that have to pass through scratch memory."""
+    most_pieces: int
 
 
 def split_loops(stage: Stage) -> list[Stage] | None:
@@ -59,21 +69,20 @@ def split_loops(stage: Stage) -> list[Stage] | None:
     if split.finishes:
         return [_Pieces(stage, split, []).finish()]
 
-    partials = [_scratch(stage, "partial_sums", result.dtype, MOST_PARTIAL_SUMS) for result in loop.results]
+    partials = [_scratch(stage, "partial_sums", value, split.most_pieces) for _, value in split.sums]
     stages = [_Pieces(stage, split, partials).finish()]
     # Were the rest split too, each of its pieces would add up all the partial sums again.
     has_more_loops = any(op.code in LOOPS for op in split.after)
-    totals = [_scratch(stage, "sums", result.dtype, 1) for result in loop.results] if has_more_loops else []
+    totals = [_scratch(stage, "sums", value, 1) for _, value in split.sums] if has_more_loops else []
     if totals:
         stages.append(_Totals(stage, split, partials, totals).finish())
     remainder = _Remainder(stage, split, partials, totals).finish()
     return stages + (split_loops(remainder) or [remainder])
 
 
-def _scratch(stage: Stage, stem: str, dtype: DType, per_program: int) -> Scratch:
-    stage.context.scratch.append(
-        Scratch(stage.context.fresh_name(stem), str(dtype), expr.mul(stage.programs, per_program))
-    )
+def _scratch(stage: Stage, stem: str, value: Value, copies: int) -> Scratch:
+    elements = expr.mul(stage.programs, copies * value.type.size)
+    stage.context.scratch.append(Scratch(stage.context.fresh_name(stem), str(value.dtype), elements))
     return stage.context.scratch[-1]
 
 
@@ -108,8 +117,10 @@ def _plan(stage: Stage, loop: Op) -> _Split:
         raise Declined("the kernel uses the whole grid")
 
     finishes = _only_adds_sums(loop, after)
-    if not finishes and not all(_is_only_totalled(stage, result) for result in loop.results):
-        raise Declined("its sums are used lane by lane")
+    sums = [] if finishes else [_reduced(stage, result) for result in loop.results]
+    largest = max((value.type.size for _, value in sums), default=1)
+    if largest > MOST_PARTIAL_SUMS or any(value.dtype.bits < 32 for _, value in sums):
+        raise Declined("its sums are too large, or too narrow, to pass through memory")
     trips, columns = expr.sub(bounds[1], bounds[0]), cost_model.column_axis(stage) is not None
     length = context.loop_lengths.get(trips, expr.mul(trips, largest_tile(loop.walk())))
     if finishes:
@@ -135,14 +146,14 @@ def _plan(stage: Stage, loop: Op) -> _Split:
         expr.at_most(expr.apply("abs", bounds[0]), 2**29),
     ]
     if not finishes:
-        fits.append(expr.at_most(stage.programs, 2**20))
+        fits.append(expr.at_most(stage.programs, 2**16))
     if not context.assume(Fact.RANGE, expr.equal(stage.grid[axis], 1), *fits):
         raise Declined("it may be empty, or the grid has no axis to spare")
 
     wanted = cost_model.pieces_wanted(stage.programs, columns=columns, sums=bool(loop.results))
-    most = GRID_LIMITS[axis] if finishes or not loop.results else MOST_PARTIAL_SUMS
+    most = min(MOST_PARTIAL_SUMS, cost_model.SUMMING_BLOCK // largest) if sums else GRID_LIMITS[axis]
     trips_each = expr.cdiv(trips, expr.apply("min", wanted, most))
-    return _Split(loop, before, after, axis, expr.cdiv(trips, trips_each), trips_each, finishes)
+    return _Split(loop, before, after, axis, expr.cdiv(trips, trips_each), trips_each, finishes, sums, most)
 
 
 def _reads_miss_writes(stage: Stage, accesses: list[Op]) -> Expr:
@@ -168,40 +179,56 @@ def _only_adds_sums(loop: Op, after: list[Op]) -> bool:
     return True
 
 
-def _is_only_totalled(stage: Stage, result: Value) -> bool:
-    users = stage.indices.users[result]
-    totalled = result.type.rank == 1 and all(op.code is Opcode.REDUCE and is_linear(op) for op in users)
-    return result.dtype.bits >= 32 and (result.type.size == 1 or totalled)
+def _reduced(stage: Stage, value: Value) -> _Sum:
+    reductions = []
+    while len(users := stage.indices.users[value]) == 1 and users[0] not in stage.indices.parent:
+        if users[0].code is not Opcode.REDUCE or not is_linear(users[0]):
+            break
+        reductions.append(users[0])
+        value = users[0].result
+    return _Sum(reductions, value)
 
 
 class _Step(StageRewriter):
-    def __init__(self, stage: Stage, split: _Split, grid: Sequence[Expr] | None = None) -> None:
+    def __init__(
+        self, stage: Stage, split: _Split, partials: list[Scratch], grid: Sequence[Expr] | None = None
+    ) -> None:
         super().__init__(stage, grid)
-        self.split = split
+        self.split, self.partials = split, partials
 
-    def place(self, scratch: Scratch, per_program: int) -> Value:
-        """Where the part of the buffer starts that belongs to this program of the original grid."""
-        b, number = self.b, self.b.const(0)
+    def pointers(self, scratch: Scratch, like: Value, copies: int = 1, copy: Value | int = 0) -> Value:
+        """To one of the copies of a sum that belong to this program of the original grid."""
+        b, number, size = self.b, self.b.const(0), like.type.size
         for axis in (2, 1, 0):
             if axis != self.split.axis:
                 number = b.add(b.mul(number, b.one(Opcode.NUM_PROGRAMS, axis=axis)), self.program_id(axis))
-        buffer = self.param(scratch.name, pointer_to(DType(scratch.dtype)))
-        return b.apply(Opcode.ADDPTR, buffer, b.mul(number, per_program))
+        buffer = self.param(scratch.name, pointer_to(like.dtype))
+        start = b.apply(Opcode.ADDPTR, buffer, b.mul(b.add(b.mul(number, copies), copy), size))
+        return b.apply(Opcode.ADDPTR, start, b.arange(size)) if size > 1 else start
 
-    def total(self, partials: Scratch) -> Value:
-        b, lanes = self.b, self.b.arange(MOST_PARTIAL_SUMS)
-        pointers = b.apply(Opcode.ADDPTR, self.place(partials, MOST_PARTIAL_SUMS), lanes)
-        mask = b.less(lanes, self.from_host(self.split.pieces, "pieces"))
-        zeros = b.const(0, Type(pointers.dtype, lanes.shape))
-        return b.reduce(b.one(Opcode.LOAD, [pointers, mask, zeros]), Combine.ADD, 0)
+    def store(self, pointers: Value, value: Value) -> None:
+        self.b.emit(
+            Opcode.STORE, [pointers, self.b.reshape(value, pointers.shape), self.b.mask(True, pointers.shape)]
+        )
+
+    def load(self, pointers: Value, mask: Value) -> Value:
+        zeros = self.b.const(0, Type(pointers.dtype, pointers.shape))
+        return self.b.one(Opcode.LOAD, [pointers, self.b.broadcast(mask, pointers.shape), zeros])
+
+    def total(self, slot: int) -> Value:
+        b, like, most = self.b, self.split.sums[slot].value, self.split.most_pieces
+        pieces = b.along(b.arange(most), 0, 1 + (like.type.size > 1))
+        pointers = self.pointers(self.partials[slot], like, most, pieces)
+        return b.reduce(
+            self.load(pointers, b.less(pieces, self.from_host(self.split.pieces, "pieces"))), Combine.ADD, 0
+        )
 
 
 class _Pieces(_Step):
     def __init__(self, stage: Stage, split: _Split, partials: list[Scratch]) -> None:
         super().__init__(
-            stage, split, [split.pieces if a == split.axis else n for a, n in enumerate(stage.grid)]
+            stage, split, partials, [split.pieces if a == split.axis else n for a, n in enumerate(stage.grid)]
         )
-        self.partials = partials
 
     def build(self) -> None:
         b, split = self.b, self.split
@@ -216,13 +243,13 @@ class _Pieces(_Step):
         trips = self.from_host(split.trips_each, "trips_each")
         start = b.add(start, b.mul(piece, trips))
         loop = replace(split.loop, attrs=split.loop.attrs | {"independent": True})
-        sums = self.copy(loop, [start, b.apply(Opcode.MIN, b.add(start, trips), end), *inits])
+        results = self.copy(loop, [start, b.apply(Opcode.MIN, b.add(start, trips), end), *inits])
+        self.values.update(zip(split.loop.results, results, strict=True))
         if split.finishes:
-            self.values.update(zip(split.loop.results, sums, strict=True))
             self.rewrite_all(split.after)
-        for partials, value in zip(self.partials, sums, strict=False):
-            pointer = b.apply(Opcode.ADDPTR, self.place(partials, MOST_PARTIAL_SUMS), piece)
-            b.emit(Opcode.STORE, [pointer, b.reduce_all(value, Combine.ADD), b.mask(True)])
+        for partials, (reductions, value) in zip(self.partials, split.sums, strict=True):
+            self.rewrite_all(reductions)
+            self.store(self.pointers(partials, value, split.most_pieces, piece), self[value])
 
     def _copy_alone(self, op: Op) -> list[Value]:
         self.rewrite_all([op])
@@ -231,29 +258,25 @@ class _Pieces(_Step):
 
 class _Totals(_Step):
     def __init__(self, stage: Stage, split: _Split, partials: list[Scratch], totals: list[Scratch]) -> None:
-        super().__init__(stage, split)
-        self.buffers = list(zip(partials, totals, strict=True))
+        super().__init__(stage, split, partials)
+        self.totals = totals
 
     def build(self) -> None:
-        for partials, totals in self.buffers:
-            self.b.emit(Opcode.STORE, [self.place(totals, 1), self.total(partials), self.b.mask(True)])
+        for slot, (_, value) in enumerate(self.split.sums):
+            self.store(self.pointers(self.totals[slot], value), self.total(slot))
 
 
-class _Remainder(_Step):
-    def __init__(self, stage: Stage, split: _Split, partials: list[Scratch], totals: list[Scratch]) -> None:
-        super().__init__(stage, split)
-        self.partials, self.totals = partials, totals
-
+class _Remainder(_Totals):
     def build(self) -> None:
-        b, loop = self.b, self.split.loop
-        self.rewrite_all(op for op in self.split.before if not _acts(op))
-        b.span = loop.span
-        for slot, result in enumerate(loop.results):
-            if self.totals:
-                zero = b.const(0, Type(result.dtype))
-                total = b.one(Opcode.LOAD, [self.place(self.totals[slot], 1), b.mask(True), zero])
-            else:
-                total = self.total(self.partials[slot])
-            # A wider sum is only ever added up, so its total can stand in a vector of one.
-            self.values[result] = b.broadcast(total, (1,) * result.type.rank)
-        self.rewrite_all(self.split.after)
+        b, split = self.b, self.split
+        self.rewrite_all(op for op in split.before if not _acts(op))
+        b.span = split.loop.span
+        for slot, (_, value) in enumerate(split.sums):
+            total = (
+                self.load(self.pointers(self.totals[slot], value), b.mask(True))
+                if self.totals
+                else self.total(slot)
+            )
+            self.values[value] = b.reshape(total, value.shape)
+        done = {op for reductions, _ in split.sums for op in reductions}
+        self.rewrite_all(op for op in split.after if op not in done)

@@ -48,6 +48,10 @@ class Bounds(NamedTuple):
     high: Expr
     given: Expr = 1
 
+    def within(self, dtype: DType) -> Expr:
+        high = min(dtype.max, DType.I64.max)
+        return expr.all_of(self.given, expr.at_most(dtype.min, self.low), expr.at_most(self.high, high))
+
 
 class Limit(NamedTuple):
     """A mask is false unless `position < bound`, where `position` is the polynomial of `value`."""
@@ -207,9 +211,9 @@ class Indices(Structure):
         return found
 
     def bounds(self, value: Value) -> Bounds | None:
-        """Of an i32 or i64 value, in every lane, program and iteration."""
+        """Of an integer, in every lane, program and iteration."""
         if value not in self._bounds:
-            if self._depth >= _MAX_BOUND_DEPTH or value.dtype not in (DType.I32, DType.I64):
+            if self._depth >= _MAX_BOUND_DEPTH or not value.type.is_int:
                 return None
             self._depth += 1
             self._bounds[value] = self._bounds_without_wrap(value)
@@ -219,14 +223,14 @@ class Indices(Structure):
     def _bounds_without_wrap(self, value: Value) -> Bounds | None:
         if (known := self.host(value)) is not None:
             return Bounds(known, known)
+        if (constant := value.constant) is not None:
+            # No expression can go past i64, so the largest u64 are out of reach.
+            return Bounds(int(constant), int(constant)) if constant <= DType.I64.max else None
         polynomial = self.of(value)
         if polynomial == Polynomial.of(Unknown(value, lanes_of(value))):
             return self._unknown_bounds(value)
         exact = self.range_of(polynomial)
-        if exact is None:
-            return None
-        fits = [expr.at_most(value.dtype.min, exact.low), expr.at_most(exact.high, value.dtype.max)]
-        return exact._replace(given=expr.all_of(exact.given, *fits))
+        return exact and exact._replace(given=exact.within(value.dtype))
 
     def range_of(self, polynomial: Polynomial) -> Bounds | None:
         """Of the exact polynomial. It is given that atoms which multiply one another are not negative."""
@@ -263,8 +267,9 @@ class Indices(Structure):
                 return None
             last = expr.apply("max", start.low, expr.sub(end.high, 1))
             return Bounds(start.low, last, expr.all_of(start.given, end.given))
-        if value.made_by(Opcode.CAST) and value.dtype is DType.I64:
-            return self.bounds(self.sources(value)[0])
+        if value.made_by(Opcode.CAST):
+            source = self.bounds(self.sources(value)[0])
+            return source and source._replace(given=source.within(value.dtype))
         op = value.made_by(Opcode.DIV, Opcode.CDIV, Opcode.REM, Opcode.MIN, Opcode.MAX, Opcode.SELECT)
         if op is None:
             return None
@@ -273,12 +278,13 @@ class Indices(Structure):
             return None
         given = expr.all_of(a.given, b.given)
         if op.code in (Opcode.MIN, Opcode.MAX, Opcode.SELECT):
-            low, high = ("min", "max") if op.code is Opcode.SELECT else (str(op.code),) * 2
-            return Bounds(expr.apply(low, a.low, b.low), expr.apply(high, a.high, b.high), given)
-        given = expr.all_of(given, expr.at_most(0, a.low), expr.at_most(1, b.low))
+            lower, upper = ("min", "max") if op.code is Opcode.SELECT else (str(op.code),) * 2
+            return Bounds(expr.apply(lower, a.low, b.low), expr.apply(upper, a.high, b.high), given)
+        given = expr.all_of(given, expr.at_most(1, b.low))
+        low, high = expr.apply("min", a.low, 0), expr.apply("max", a.high, 0)
         if op.code is Opcode.REM:
-            return Bounds(0, expr.apply("min", a.high, expr.sub(b.high, 1)), given)
-        return Bounds(0, expr.apply(_HOST_OPERATORS[op.code], a.high, b.low), given)
+            return Bounds(low, expr.apply("min", high, expr.sub(b.high, 1)), given)
+        return Bounds(low, expr.apply(_HOST_OPERATORS[op.code], high, b.low), given)
 
 
 def lanes_of(value: Value) -> tuple[Lane, ...]:

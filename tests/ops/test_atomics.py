@@ -21,6 +21,8 @@ UPDATES = {
 
 
 def gpu_has(op, name):
+    if op == "T::atomic_cas":
+        return name not in ("bool", "i8", "u8")
     return DTYPES[name].itemsize >= 4 or (name in FLOATS and op == "T::atomic_add")
 
 

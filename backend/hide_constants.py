@@ -1,0 +1,70 @@
+"""Hides from Triton 3.6 two kinds of constant that crash its axis analysis.
+
+It propagates constants through loops. It then fails on a tensor op in a branch that it has proved dead,
+and traps on a divisor that is zero in the first iteration, even under an `if` that excludes that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..ir.analysis.structure import Structure
+from ..ir.nodes import Function, Op, Value
+from ..ir.opcodes import CONTROL, DIVISIONS, Opcode
+from ..ir.rewrite import Rewriter
+
+_DECIDED_BY_ONE_OPERAND = (Opcode.MUL, Opcode.AND, Opcode.OR, Opcode.SELECT, Opcode.MIN, Opcode.MAX)
+
+
+def hide_constants(function: Function) -> Function:
+    return _Hiding(_may_be_constant(Structure(function))).run(function)
+
+
+def _may_be_constant(structure: Structure) -> set[Value]:
+    found: set[Value] = set()
+    size = -1
+    while size < len(found):
+        size = len(found)
+        for op in structure.ops:
+            if op.code in CONTROL:
+                merged = (*op.results, *(arg for region in op.regions for arg in region.args))
+                found.update(value for value in merged if found.intersection(structure.sources(value)))
+            elif op.code is Opcode.CONST or (op.is_pure and op.operands and _may_fold(op, found)):
+                found.update(op.results)
+    return found
+
+
+def _may_fold(op: Op, constants: set[Value]) -> bool:
+    if op.code in _DECIDED_BY_ONE_OPERAND:
+        literals_count = op.code is Opcode.SELECT
+        if any(value in constants and (literals_count or value.constant is None) for value in op.operands):
+            return True
+    return constants.issuperset(op.operands) or (len(op.operands) == 2 and op.operands[0] is op.operands[1])
+
+
+class _Hiding(Rewriter):
+    def __init__(self, constants: set[Value]) -> None:
+        super().__init__()
+        self.constants = constants
+
+    def _opaque(self, condition: Value) -> Value:
+        """LLVM knows that no grid is empty, and folds this away again."""
+        never = self.b.apply(Opcode.EQ, self.b.one(Opcode.NUM_PROGRAMS, axis=0), 0)
+        return self.b.apply(Opcode.XOR, condition, never)
+
+    def rewrite(self, op: Op) -> Sequence[Value]:
+        b, operands = self.b, self.mapped(op.operands)
+        if op.code in DIVISIONS and op.can_fault and op.operands[1] in self.constants:
+            operands[1] = b.select(b.apply(Opcode.EQ, operands[1], 0), 1, operands[1])
+        if op.code is Opcode.IF and op.operands[0] in self.constants and _holds_tensors(op):
+            operands[0] = self._opaque(operands[0])
+        if op.code is not Opcode.WHILE or op.regions[0].yields[0] not in self.constants:
+            return self.copy(op, operands)
+        test, body = map(self.copy_region, op.regions)
+        with b.inside(test):
+            test.yields = [self._opaque(test.yields[0])]
+        return b.emit(Opcode.WHILE, operands, regions=[test, body])
+
+
+def _holds_tensors(branch: Op) -> bool:
+    return any(value.shape for op in branch.walk() for value in (*op.operands, *op.results))

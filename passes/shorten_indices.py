@@ -1,0 +1,43 @@
+"""Counts a loop in i32 where its bounds fit, as those of `step_by` nearly always do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..ir.nodes import Op, Value
+from ..ir.opcodes import Opcode
+from ..ir.types import I64, DType
+from .context import Stage, StageRewriter
+from .facts import Fact
+
+
+def shorten_indices(stage: Stage) -> Stage | None:
+    chosen = set()
+    for loop in stage.indices.having(Opcode.FOR):
+        if loop.operands[0].type != I64:
+            continue
+        known = [bounds for bound in loop.operands[:2] if (bounds := stage.indices.bounds(bound))]
+        if len(known) == 2 and stage.context.assume(
+            Fact.RANGE, *(bounds.within(DType.I32) for bounds in known)
+        ):
+            stage.context.remark(loop.span, "the loop counts in i32")
+            chosen.add(loop)
+        else:
+            stage.context.decline(loop.span, "its bounds may not fit in i32")
+    return _Shortening(stage, chosen).finish() if chosen else None
+
+
+class _Shortening(StageRewriter):
+    def __init__(self, stage: Stage, chosen: set[Op]) -> None:
+        super().__init__(stage)
+        self.chosen = chosen
+
+    def rewrite(self, op: Op) -> Sequence[Value]:
+        if op not in self.chosen:
+            return self.copy(op)
+        b, (start, end, *inits) = self.b, self.mapped(op.operands)
+
+        def iteration(index: Value, *carried: Value) -> list[Value]:
+            return self.inline(op.regions[0], [b.cast(index, DType.I64), *carried])
+
+        return b.for_(b.cast(start, DType.I32), b.cast(end, DType.I32), inits, iteration, **op.attrs)

@@ -1,0 +1,69 @@
+"""Stores a matmul's tile in parts, where the whole would not fit in shared memory beside the pipeline."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..ir.nodes import Op, Value, descriptor_offsets
+from ..ir.opcodes import Opcode
+from ..ir.targets import CARDS
+from ..ir.types import Type
+from .context import Stage, StageRewriter
+from .cost_model import SPARE_SHARED_BYTES
+from .dot_operands import looped_dots, stage_bytes
+
+_SMALLEST_PART = 32
+
+
+def split_stores(stage: Stage) -> Stage | None:
+    pipeline = max(map(stage_bytes, looped_dots(stage)), default=0) * (stage.num_stages or 3)
+    room = (
+        0
+        if stage.context.options.eager
+        else CARDS[stage.context.arch].shared_bytes - pipeline - SPARE_SHARED_BYTES
+    )
+    splitter = _Splitting(stage, room)
+    stores = stage.indices.having(Opcode.DESCRIPTOR_STORE)
+    return (
+        splitter.finish()
+        if pipeline and any(splitter.is_too_large(op.operands[1].type) for op in stores)
+        else None
+    )
+
+
+class _Splitting(StageRewriter):
+    def __init__(self, stage: Stage, room: int) -> None:
+        super().__init__(stage)
+        self.room = room
+        self.narrow: dict[Value, Value] = {}
+
+    def is_too_large(self, tile: Type) -> bool:
+        return tile.rank == 2 and tile.shape[1] > _SMALLEST_PART and tile.size * tile.dtype.bytes > self.room
+
+    def rewrite(self, op: Op) -> Sequence[Value]:
+        b = self.b
+        if op.code is Opcode.TMA_DESCRIPTOR:
+            # Made here and not at the store, which may be in a loop.
+            part = op.result.type
+            while self.is_too_large(part):
+                part = part.with_shape((part.shape[0], part.shape[1] // 2))
+            self.narrow[op.result] = b.one(op.code, self.mapped(op.operands), part, **op.attrs)
+        if op.code is not Opcode.DESCRIPTOR_STORE or not self.is_too_large(op.operands[1].type):
+            return self.copy(op)
+        parts, view = [self[op.operands[1]]], self.narrow[op.operands[0]]
+        while parts[0].shape != view.shape:
+            parts = [half for part in parts for half in self._halves(part)]
+        self.context.remark(op.span, f"the tile is stored in {len(parts)} parts")
+        row, column = self.mapped(descriptor_offsets(op))
+        for index, tile in enumerate(parts):
+            b.emit(
+                op.code,
+                [view, tile, row, b.add(column, index * view.shape[1])],
+                **({} if index else op.attrs),
+            )
+        return []
+
+    def _halves(self, tile: Value) -> list[Value]:
+        rows, columns = tile.shape
+        stacked = self.b.reshape(tile, (rows, 2, columns // 2))
+        return self.b.emit(Opcode.SPLIT, [self.b.transpose(stacked, (0, 2, 1))])
