@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import itertools
 import shlex
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -137,6 +138,10 @@ class _FileJob:
         )
         files = package_files(package) | {name: text.encode() for name, text in texts.items()}
         write_package(folder, files)
+        if self.file.package in sys.stdlib_module_names:
+            message = f"`import {self.file.package}` clashes with the standard library"
+            help = "rename the file, or import the package from inside one of your own"
+            self._console.report(Diagnostic(None, message, help=help, level="warning"))
         instances = sum(len(kernel.instances) for kernel in kernels)
         counts = [counted(len(kernels), "kernel")] + [counted(instances, "instance")] * (
             instances > len(kernels)

@@ -84,7 +84,8 @@ function fill(code, lines) {
 
 function noteButton(note) {
   const text = element("span", "", element("b", note.kind, note.pass || note.kind), " ");
-  text.append(note.kind === "declined" ? `declined: ${note.text}` : note.text);
+  if (note.kind === "declined") text.append("declined: ");
+  text.append(...note.text.split("`").map((part, index) => (index % 2 ? element("code", "", part) : part)));
   const place = element("span", "place", note.row === NOWHERE ? "" : data.source[note.row][0]);
   const node = element("button", "", place, element("span", note.kind, MARKS[note.kind]), text);
   if (note.row !== NOWHERE) node.dataset.row = note.row;

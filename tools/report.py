@@ -152,6 +152,8 @@ def _diff(before: list[Line], after: list[Line]) -> Iterator[tuple[Line, str]]:
     old, new = (
         [(_VALUE.sub("%", line.text.strip()), line.place) for line in lines] for lines in (before, after)
     )
+    if old == new:  # The pass changed only operands.
+        old, new = ([(line.text, line.place) for line in lines] for lines in (before, after))
     for change, old_start, old_end, start, end in difflib.SequenceMatcher(None, old, new).get_opcodes():
         if change != "equal":
             yield from ((line, "-") for line in before[old_start:old_end])

@@ -44,6 +44,10 @@ def test_a_folder_goes_on_past_failures_and_keeps_files_of_one_stem_apart():
     }
 
 
+def test_a_name_from_the_standard_library_gets_a_warning():
+    assert "`import math` clashes" in succeed("compile", write("math.rs", storing(1))).err
+
+
 def test_a_failed_compile_leaves_the_package_as_it_was(monkeypatch):
     succeed("compile", write("k.rs", storing(1)))
     before = contents("build/k")
