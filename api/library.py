@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import cache
-from .ir.expr import Expr, Leaves, from_json, holds
+from .ir.expr import Expr, Leaves, from_json
 from .ir.options import Options
 from .ir.plans import Binary, Contract, Plan, Variant, to_json
 from .ir.targets import DEFAULT_ARCH, nearest_target
 from .runtime.arguments import Config, spellings
+from .runtime.formulas import truths_of
 from .runtime.kernel import Kernel
 from .runtime.library import Library, attribute_names
 from .source_file import SourceFile
@@ -76,7 +77,7 @@ class _Candidate(NamedTuple):
 
     def is_best_for(self, leaves: Leaves) -> bool:
         """Whether compiling for this launch would give this variant again."""
-        return self.variant.plan.admits(leaves) and not any(holds(fact, leaves) for fact in self.refused)
+        return all(truths_of(self.variant.plan.guard, leaves)) and not any(truths_of(self.refused, leaves))
 
 
 class SourceKernel:
@@ -105,8 +106,9 @@ class SourceKernel:
         signature, spelled = self.signature, spellings(self.signature)
         if configs is None and not choices:
             choices = {spelled.get(name, name): values for name, values in signature.tune}
-        candidates = candidates_of(signature, configs, choices)
-        tuner = Tuner(self, candidates, signature.tune_key if key is None else key_of(signature, key))
+        if key is None:
+            key = [spelled[name] for name in signature.tune_key]
+        tuner = Tuner(self, candidates_of(signature, configs, choices), key_of(signature, key))
         return Kernel(self, tuner, self._tuned)
 
     def _job(self, config: Config, arch: int = DEFAULT_ARCH) -> Job:

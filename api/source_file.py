@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -59,12 +60,18 @@ class SourceFile:
 
     @cached_property
     def module(self) -> Module:
-        if cache.digest(self.text, self._modules()) != self.identity:
+        if cache.digest(self.text, self._modules) != self.identity:
             raise TeenycError(f"a module of `{self.shown_as}` has changed since it was loaded: load it again")
         return self._parsed
 
+    @cached_property
     def _modules(self) -> list[list[str]]:
-        return [[source.name, cache.digest(source.text)] for source in self._parsed.sources[1:]]
+        """Each place where a module was looked for, and a digest of what was there."""
+        texts: dict[str, str | None] = {
+            os.path.relpath(path, self._folder): _read_text(path) for path in self._parsed.probed
+        }
+        texts |= {source.name: source.text for source in self._parsed.sources[1:]}
+        return [[name, cache.digest(text)] for name, text in texts.items()]
 
     def _outline(self) -> dict[str, Any]:
         group = cache.key("outline", self.text, str(self.path))
@@ -80,7 +87,7 @@ class SourceFile:
                 signatures[name] = to_json(self._parsed.signature(name))
             except CompileError:  # Which matters only to whoever asks for this kernel.
                 signatures[name] = None
-        outline = {"modules": self._modules(), "signatures": signatures}
+        outline = {"modules": self._modules, "signatures": signatures}
         cache.write(group, cache.digest(outline["modules"]), cache.Entry(outline))
         return dict(outline)
 

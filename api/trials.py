@@ -77,7 +77,7 @@ def run_trials(code: Code, request: Request, entrants: Sequence[Settings]) -> tu
             _show_progress(f"tuning {name}", done, len(calls))
             if resolved := attempt(future.result):
                 compiled.append((settings, call, resolved))
-        written = {each for _, _, resolved in compiled for each in resolved.contract.written}
+        written = {each for _, call, _ in compiled for each in code.contract(call.config).written}
         with open_workbench(request, written) as bench:
             runs = [
                 (settings, attempt(bench.prepare, call, resolved)) for settings, call, resolved in compiled

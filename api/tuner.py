@@ -53,15 +53,14 @@ def candidates_of(
 
 
 def key_of(signature: Signature, key: Iterable[str]) -> tuple[str, ...]:
-    """The source's names for the keywords in a key."""
     spelled = spellings(signature)
     floats = {*FLOAT_DTYPES, *(generic.name for generic in signature.dtypes)}
     integers = [p.name for p in signature.params if not p.is_pointer and p.dtype not in floats]
-    known = {spelled[name]: name for name in integers + [const.name for const in signature.consts]}
+    known = [spelled[name] for name in integers + [const.name for const in signature.consts]]
     names = [key] if isinstance(key, str) else list(key)
     if unknown := [name for name in names if name not in known]:
         raise ValueError(f"a key of `{signature.name}` names some of {', '.join(known)}, not {unknown[0]!r}")
-    return tuple(known[name] for name in names)
+    return tuple(names)
 
 
 def _distinct(candidates: Iterable[Settings]) -> list[Settings]:
@@ -124,9 +123,10 @@ class Tuner:
         failures = []
         for candidate in field:
             try:
-                resolved = resolve(self._code, call := request.call(candidate))
-                if resolved and request.device != CPU:
-                    on_gpu.check_fit(resolved.variant, call, cuda.device(request.device))
+                if 0 not in (call := request.call(candidate)).grid:
+                    variant = resolve(self._code, call).variant
+                    if request.device != CPU:
+                        on_gpu.check_fit(variant, call, cuda.device(request.device))
                 return candidate
             except TeenycError as failure:
                 failures.append(failure)

@@ -149,8 +149,8 @@ class _OnGpu(Workbench):
         return [cuda.seconds_between(start, end) for start, end in events]
 
     def _prepare(self, call: Call, resolved: Resolved) -> Run:
-        launch, _ = on_gpu.prepare(resolved.variant, call, resolved.leaves, self._device)
-        return functools.partial(launch, self._stream, *call.live_values())
+        launcher = on_gpu.Launcher(resolved.variant, call, resolved.leaves, self._device)
+        return functools.partial(launcher.launch, self._stream, *call.live_values())
 
     def _allocate(self, size: int) -> int:
         address = self._allocator.allocate(size, self._stream)

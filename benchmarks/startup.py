@@ -4,6 +4,8 @@ python -m benchmarks.startup FOLDER
 """
 
 import argparse
+import compileall
+import importlib.util
 import itertools
 import os
 import statistics
@@ -60,6 +62,12 @@ def first_launch(folder, compiler, name):
     sys.stdin.read()  # Its exit would disturb the next one.
 
 
+def compile_to_bytecode():
+    """As pip does when it installs a package, and has done for Triton."""
+    for package in ("", ".ir", ".frontend", ".passes", ".backend", ".runtime"):
+        compileall.compile_dir(Path(importlib.util.find_spec(f"teenyc{package}").origin).parent, quiet=1)
+
+
 def measure(folder, caches):
     """Each cache folder serves a cold process, then a warm one."""
     processes = []
@@ -98,6 +106,7 @@ def main():
     if options.child:
         first_launch(options.folder, *options.child)
         return
+    compile_to_bytecode()
     with tempfile.TemporaryDirectory() as caches:
         times = measure(options.folder, Path(caches))
     rows = []

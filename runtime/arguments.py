@@ -15,13 +15,14 @@ from ..ir.errors import LaunchError
 from ..ir.plans import GRID_LIMITS, Contract, Grid
 from ..ir.signature import FLOAT_DTYPES, Bindings, Signature, integer_range, python_name
 from .arrays import CPU, Array, describe
+from .formulas import truths_of, values_of
 
 LAUNCH_KEYWORDS = ("num_warps", "num_stages", "stream")
 WARP_COUNTS = (1, 2, 4, 8, 16, 32)
 MAX_STAGES = 16
 
 Settings = Mapping[str, bool | int | str]
-"""Values for some of a kernel's dtype parameters and consts, `num_warps` and `num_stages`, by their source names."""
+"""Values for some of a kernel's dtype parameters and consts, `num_warps` and `num_stages`, by their keywords."""
 
 
 class Config(NamedTuple):
@@ -97,16 +98,17 @@ class Request(NamedTuple):
         )
 
     def values_of(self, names: Collection[str]) -> dict[str, int]:
-        """Of those integer parameters and fixed consts."""
-        known = {**self.scalars, **self.fixed}
+        """Of those integer parameters and fixed consts, by their keywords."""
+        known = {**self.named, **self.fixed}
         return {name: int(known[name]) for name in names if name in known}
 
 
 def config_of(signature: Signature, settings: Settings) -> Config:
     """What the settings leave out comes from the source."""
     bindings = {generic.name: settings.get(generic.name, generic.default) for generic in signature.dtypes}
+    spelled = spellings(signature)
     for const in signature.consts:
-        if (value := settings.get(const.name, const.default)) is not None:
+        if (value := settings.get(spelled[const.name], const.default)) is not None:
             bindings[const.name] = value
     if missing := [const.name for const in signature.consts if const.name not in bindings]:
         raise LaunchError(
@@ -192,7 +194,9 @@ def fixed_settings(
     signature: Signature, pointees: Mapping[str, str | None], named: Mapping[str, Any], tuned: Collection[str]
 ) -> Settings:
     """The dtypes, the settings that the caller named, and the defaults of the consts that are not tuned."""
-    defaults = {c.name: c.default for c in signature.consts if c.default is not None and c.name not in tuned}
+    spelled = spellings(signature)
+    defaults = {spelled[c.name]: c.default for c in signature.consts if c.default is not None}
+    defaults = {name: value for name, value in defaults.items() if name not in tuned}
     return _infer_dtypes(signature, pointees) | defaults | checked_settings(signature, named)
 
 
@@ -200,7 +204,7 @@ def checked_settings(signature: Signature, named: Mapping[str, Any]) -> Bindings
     """The consts, `num_warps` and `num_stages` among some keywords."""
     spelled = spellings(signature)
     settings: Bindings = {
-        const.name: _integer(const.name, const.dtype, named[spelled[const.name]])
+        spelled[const.name]: _integer(const.name, const.dtype, named[spelled[const.name]])
         for const in signature.consts
         if spelled[const.name] in named
     }
@@ -221,8 +225,9 @@ def check_contract(contract: Contract, call: Call, leaves: expr.Leaves) -> None:
     for name in contract.written:
         if not call.arrays[name].writable:
             raise LaunchError(f"`{name}` is read-only, and the kernel writes to it")
-    for condition, message in contract.requirements:
-        if not expr.holds(condition, leaves):
+    truths = truths_of(tuple(condition for condition, _ in contract.requirements), leaves)
+    for (condition, message), is_met in zip(contract.requirements, truths, strict=True):
+        if not is_met:
             involved = dict.fromkeys(expr.leaves_of(condition))
             values = ", ".join(
                 f"{expr.show(leaf)} = {leaves[leaf]:{'#x' if leaf[0] == 'address' else 'd'}}"
@@ -233,14 +238,14 @@ def check_contract(contract: Contract, call: Call, leaves: expr.Leaves) -> None:
 
 
 def stream_handle(stream: Any) -> int | None:
-    if stream is None or type(stream) is int:
+    if stream is None or (type(stream) is int and 0 <= stream < 2**64):
         return stream
     if hasattr(stream, "__cuda_stream__"):
         return int(stream.__cuda_stream__()[1])
     for attribute in ("cuda_stream", "ptr"):  # torch's name for it, and CuPy's
         if hasattr(stream, attribute):
             return int(getattr(stream, attribute))
-    raise LaunchError(f"`stream` takes a CUDA stream or its handle, not {type(stream).__name__}")
+    raise LaunchError(f"`stream` takes a CUDA stream or its handle, not {stream!r}")
 
 
 def _infer_dtypes(signature: Signature, pointees: Mapping[str, str | None]) -> Bindings:
@@ -285,7 +290,7 @@ def _integer(name: str, dtype: str, value: Any) -> bool | int:
 def _scalar(name: str, dtype: str, value: Any) -> bool | int | float:
     if dtype not in FLOAT_DTYPES:
         return _integer(name, dtype, value)
-    if not isinstance(value, numbers.Real) and type(value).__name__ != "bfloat16":
+    if not isinstance(value, float | numbers.Real) and type(value).__name__ != "bfloat16":
         raise LaunchError(f"`{name}` is {dtype}, but was given {type(value).__name__}")
     try:
         number = float(value)
@@ -312,7 +317,7 @@ def _source_grid(signature: Signature, values: Mapping[str, Any]) -> list[int]:
         )
     leaves = {expr.arg(name): value for name, value in values.items()}
     try:
-        return [expr.evaluate(size, leaves) for size in signature.grid]
+        return values_of(signature.grid, leaves)
     except expr.Undefined as undefined:
         raise LaunchError(f"the grid of `{signature.name}` is undefined: {undefined}") from None
 

@@ -57,6 +57,11 @@ def driver_version() -> int:
     return _query("cuDriverGetVersion")
 
 
+@functools.cache
+def device_count() -> int:
+    return _query("cuDeviceGetCount")
+
+
 def ordinal_of(address: int) -> int:
     return _query("cuPointerGetAttribute", _POINTER_DEVICE, c_uint64(address))
 

@@ -11,12 +11,13 @@ import itertools
 import operator
 import sys
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..ir.plans import ALIGNMENT, Grid
 from ..ir.signature import DTYPE_BYTES, Signature
+from . import cuda
 from .arguments import Call, const_keywords, live_floats, spellings, stream_handle
-from .on_gpu import Launch
+from .on_gpu import Launcher
 
 ABSENT = object()
 SOURCE_GRID = object()
@@ -28,24 +29,31 @@ def launch({_}grid, /, {params}*{_}extra, {consts}num_warps=None, num_stages=Non
     {_}key = {_}launch = None
     try:
         {_}key = (num_warps, num_stages, {key})
-        for {tests}{_}layout in {_}memory[{_}key]:
+        for {tests}{_}placement, {_}launches, {_}consts, {_}device, {_}written in {_}memory[{_}key]:
             if {all_fit}:
-                {_}place, {_}launches, {_}consts, {_}device, {_}written, {_}current, {_}stream_now, {_}bump = {_}layout
-                {_}sizes = {_}grid({{{named_params}**{_}consts}}) if {_}callable({_}grid) else {_}grid
-                if {_}type({_}sizes) is {_}list:
-                    {_}sizes = (*{_}sizes,)
+                {_}sizes = {_}grid
+                if {_}type({_}grid) is not {_}tuple:
+                    if {_}callable({_}grid):
+                        {_}sizes = {_}grid({{{named_params}**{_}consts}})
+                    if {_}type({_}sizes) is {_}list:
+                        {_}sizes = (*{_}sizes,)
 {read_addresses}
-                {_}launch = {_}launches[{_}sizes, {_}place({addresses})][{_}current() != {_}device]
+                {_}lock, {_}write, {_}shortcut, {_}launch = {_}launches[{_}sizes, {_}placement({addresses})]
                 break
     except {_}Exception:
         pass
     if {_}launch and not ({_}extra or {_}unknown):
+        {_}stream = {_}current_stream({_}device) if stream is None else {_}handle(stream)
         try:
-            {_}launch({_}stream_now({_}device) if stream is None else {_}handle(stream), {addresses}{floats})
+            with {_}lock:
+                {_}write({_}stream, {addresses}{floats})
+                {_}is_left = ({_}has_other_devices and {_}current_device() != {_}device) or {_}shortcut()
         except {_}OverflowError:
             pass
         else:
-            {_}bump({_}written(({tensors})))
+            {_}bump_versions({_}written(({tensors})))
+            if {_}is_left:
+                {_}launch({_}stream, {addresses}{floats})
             return
     {_}named = {{{named}"num_warps": num_warps, "num_stages": num_stages, "stream": stream}}
     {_}full_path({_}grid, {_}key, {_}named, {_}extra, {_}unknown)
@@ -54,60 +62,102 @@ _READ_ADDRESS = "                {_}at{index} = 0 if {name} is None else {name}.
 _EXACT_DTYPES = ("bool", *(dtype for dtype in DTYPE_BYTES if dtype[0] in "iu"))
 
 
-class _Layout(NamedTuple):
-    """The launches of calls that differ only in their grids, addresses and floats."""
-
-    placement: Callable[..., Hashable]
-    launches: dict[tuple[Any, Hashable], tuple[Launch, Launch]]
-    consts: dict[str, Any]
-    device: int
-    written: Callable[[Sequence[Any]], Sequence[Any]]
-    current_device: Callable[[], int]
-    current_stream: Callable[[int], int]
-    bump_versions: Callable[[Sequence[Any]], None]
-
-
 class Memory:
-    """For each tuple of scalars, some rows: a test for each pointer, then the layout that they lead to."""
+    """A kernel's prepared launches.
+
+    `rows` is for the entry point, and holds plain tuples, which unpack fastest. For each tuple of scalars it has
+    a row for each layout of tensors: a test for each pointer, their placement function, the launches by grid
+    and placement, the consts, the device, and a function that picks the written tensors.
+    """
 
     def __init__(self, signature: Signature) -> None:
         self.signature = signature
         self.rows: dict[Hashable, tuple[tuple[Any, ...], ...]] = {}
+        self._launchers: dict[Any, Launcher] = {}
         self._count = 0
+        self._prefix = "_"
+        while any(name.startswith(self._prefix) for name in spellings(signature).values()):
+            self._prefix += "t_"
+        self._scope: dict[str, Any] = {}
 
-    def remember(
-        self, key: Hashable, grid: Any, call: Call, written: Collection[str], launches: tuple[Launch, Launch]
-    ) -> None:
+    def _make_room(self) -> None:
         self._count += 1
         if self._count > MAX_REMEMBERED:
             self.rows.clear()
+            self._launchers.clear()
             self._count = 0
-        rows, tensors = self.rows.get(key, ()), [array.owner for array in call.arrays.values()]
+
+    def launcher(self, call: Call, written: Collection[str], prepare: Callable[[], Launcher]) -> Launcher:
+        """For arrays that the entry point cannot read."""
+        arrays = call.arrays.values()
+        if any(array.before for array in arrays):  # A placement knows of no memory below an address.
+            return prepare()
+        key = (
+            call.config,
+            call.grid,
+            repr([value for name, value in call.scalars.items() if name not in call.live_floats]),
+            tuple((array.extent, array.device, array.writable, type(array.owner)) for array in arrays),
+            _placement(call, written)(*(array.address for array in arrays)),
+        )
+        if (launcher := self._launchers.get(key)) is None:
+            launcher = prepare()
+            self._make_room()
+            self._launchers[key] = launcher
+        return launcher
+
+    def remember(
+        self, key: Hashable, grid: Any, call: Call, written: Collection[str], launcher: Launcher
+    ) -> None:
+        """For a call on torch tensors, to which the entry point gave that key."""
+        if not self.rows:
+            torch = sys.modules["torch"]._C
+            self._define(
+                has_other_devices=cuda.device_count() > 1,
+                current_device=torch._cuda_getDevice,
+                current_stream=torch._cuda_getCurrentRawStream,
+                bump_versions=torch._increment_version,
+            )
+        self._make_room()
+        arrays = call.arrays
+        rows, tensors = self.rows.get(key, ()), [array.owner for array in arrays.values()]
         row = next((row for row in rows if all(map(operator.call, row, tensors))), None)
         if row is None:
-            row = (*map(_test_for, tensors), self._layout(call, written))
+            bumped = [i for i, (name, array) in enumerate(arrays.items()) if name in written and array.dtype]
+            consts = const_keywords(self.signature, call.config)
+            row = (
+                *map(_test_for, tensors),
+                _placement(call, written),
+                {},
+                consts,
+                call.device,
+                _picker(bumped),
+            )
             self.rows[key] = (row, *rows[: _MAX_LAYOUTS - 1])
-        layout: _Layout = row[-1]
-        placement = layout.placement(*(array.address for array in call.arrays.values()))
+        placement, launches, *_ = row[len(tensors) :]
+        place = placement(*(array.address for array in arrays.values()))
+        launch = launcher.lock, launcher.arguments.write, launcher.shortcut(), launcher.launch
         for sizes in [SOURCE_GRID] if grid is SOURCE_GRID else _ways_to_write(call.grid):
-            layout.launches[sizes, placement] = launches
+            launches[sizes, place] = launch
 
-    def _layout(self, call: Call, written: Collection[str]) -> _Layout:
-        arrays = call.arrays
-        sizes = [array.extent * DTYPE_BYTES[call.dtypes[name]] for name, array in arrays.items()]
-        placement = _placement_maker(tuple(name in written for name in arrays), tuple(map(bool, sizes)))
-        bumped = [i for i, (name, array) in enumerate(arrays.items()) if name in written and array.dtype]
-        torch = sys.modules["torch"]._C
-        return _Layout(
-            placement(*sizes),
-            {},
-            const_keywords(self.signature, call.config),
-            call.device,
-            _picker(bumped),
-            torch._cuda_getDevice,
-            torch._cuda_getCurrentRawStream,
-            torch._increment_version,
-        )
+    def _define(self, **helpers: Any) -> None:
+        self._scope.update({self._prefix + name: value for name, value in helpers.items()})
+
+    def entry_point(self, full_path: Callable[..., None]) -> Callable[..., None]:
+        """`full_path(grid, key, named, extra, unknown)` is called where no launch is remembered."""
+        # Parameters may be called `type` or `list`, so even builtins go by private names.
+        builtins = (callable, type, tuple, list, repr, Exception, OverflowError)
+        self._define(**{builtin.__name__: builtin for builtin in builtins})
+        self._define(absent=ABSENT, memory=self.rows, full_path=full_path, handle=stream_handle)
+        source = _entry_source(self.signature, self._prefix)
+        exec(compile(source, f"<launcher of {self.signature.name}>", "exec"), self._scope)
+        launch: Callable[..., None] = self._scope["launch"]
+        launch.__qualname__ = self.signature.name
+        return launch
+
+
+def _placement(call: Call, written: Collection[str]) -> Callable[..., Hashable]:
+    sizes = [array.extent * DTYPE_BYTES[call.dtypes[name]] for name, array in call.arrays.items()]
+    return _placement_maker(tuple(name in written for name in call.arrays), tuple(map(bool, sizes)))(*sizes)
 
 
 def _test_for(tensor: Any) -> Callable[[Any], bool]:
@@ -152,13 +202,8 @@ def _listed(items: Iterable[str]) -> str:
     return "".join(f"{item}, " for item in items)
 
 
-def entry_point(memory: Memory, full_path: Callable[..., None]) -> Callable[..., None]:
-    """`full_path(grid, key, named, extra, unknown)` is called where `memory` has no launch for the call."""
-    signature = memory.signature
+def _entry_source(signature: Signature, prefix: str) -> str:
     spelled = spellings(signature)
-    prefix = "_"
-    while any(name.startswith(prefix) for name in spelled.values()):
-        prefix += "t_"
     params = [spelled[param.name] for param in signature.params]
     pointers = [spelled[param.name] for param in signature.params if param.is_pointer]
     floats = [spelled[name] for name in live_floats(signature)]
@@ -171,7 +216,7 @@ def entry_point(memory: Memory, full_path: Callable[..., None]) -> Callable[...,
         for p in signature.params
         if spelled[p.name] in by_value and p.dtype not in _EXACT_DTYPES
     ]
-    source = _ENTRY_POINT.format(
+    return _ENTRY_POINT.format(
         _=prefix,
         params=_listed(f"{name}={prefix}absent" for name in params),
         consts=_listed(f"{spelled[const.name]}={prefix}absent" for const in signature.consts),
@@ -187,13 +232,3 @@ def entry_point(memory: Memory, full_path: Callable[..., None]) -> Callable[...,
         floats=_listed(floats),
         tensors=_listed(pointers),
     )
-    # Parameters may be called `type` or `list`, so even builtins go by private names.
-    helpers: dict[str, Any] = {
-        builtin.__name__: builtin for builtin in (callable, type, list, repr, Exception, OverflowError)
-    }
-    helpers |= {"absent": ABSENT, "memory": memory.rows, "full_path": full_path, "handle": stream_handle}
-    scope = {prefix + name: value for name, value in helpers.items()}
-    exec(compile(source, f"<launcher of {signature.name}>", "exec"), scope)
-    launch: Callable[..., None] = scope["launch"]
-    launch.__qualname__ = signature.name
-    return launch

@@ -61,22 +61,22 @@ class Chooser(Protocol):
 
 
 class Resolved(NamedTuple):
-    """A call that may run, and what runs it."""
+    """What runs a call."""
 
     variant: Variant
-    contract: Contract
     leaves: Leaves
 
 
-def resolve(code: Code, call: Call) -> Resolved | None:
-    """None if the grid is empty."""
+def resolve(code: Code, call: Call) -> Resolved:
+    """Raises unless the call meets the contract. Its grid is not empty."""
     device = None if call.device == CPU else cuda.device(call.device)
     leaves = call.leaves(device.sms if device else CARDS[DEFAULT_ARCH].sms)
-    contract = code.contract(call.config)
-    if 0 in call.grid:
-        return None
-    check_contract(contract, call, leaves)
-    return Resolved(code.variant(call.config, leaves, device.arch if device else None), contract, leaves)
+    check_contract(code.contract(call.config), call, leaves)
+    return Resolved(code.variant(call.config, leaves, device.arch if device else None), leaves)
+
+
+def _is_traced() -> bool:
+    return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
 
 
 KERNELS: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
@@ -95,13 +95,15 @@ class Kernel:
         self._candidates = chooser.candidates if chooser else [{}]
         self._tuned = {name for candidate in self._candidates for name in candidate}
         self._memory = fast_path.Memory(code.signature)
+        torch = sys.modules.get("torch")
+        self._is_traced = torch.compiler.is_dynamo_compiling if torch else _is_traced  # The first is quicker.
         self._token = f"{code.signature.name}#{next(_serial_numbers)}"
         KERNELS[self._token] = self
         self.__name__ = code.signature.name
         self.__doc__ = code.signature.doc
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
-        if "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+        if self._is_traced():
             from .traced import launch_traced
 
             return functools.partial(launch_traced, self._token, grid)
@@ -137,7 +139,7 @@ class Kernel:
 
     @functools.cached_property
     def _entry_point(self) -> Callable[..., None]:
-        return fast_path.entry_point(self._memory, self._full_path)
+        return self._memory.entry_point(self._full_path)
 
     def _full_path(
         self,
@@ -160,28 +162,37 @@ class Kernel:
         request = check_request(self._signature, own_grid, named, self._tuned)
         choice = self._chooser.choose(request) if self._chooser else Choice({})
         call = request.call(choice.settings)
-        if (resolved := resolve(self._code, call)) is None:
+        written = self._code.contract(call.config).written
+        if 0 in call.grid:
             return
-        tensors = {name: array.owner for name, array in call.arrays.items() if is_torch_tensor(array.owner)}
         if call.device == CPU:
             from .on_cpu import run_on_cpu  # NumPy and the executor stay off a GPU launch's imports.
 
-            _bump_versions(tensors, resolved.contract)
-            run_on_cpu(resolved.variant, call, resolved.leaves, self._code.sanitize)
+            variant, leaves = resolve(self._code, call)
+            _bump_versions(call, written)
+            run_on_cpu(variant, call, leaves, self._code.sanitize)
             return
 
         device = cuda.device(call.device)
-        launches = on_gpu.prepare(resolved.variant, call, resolved.leaves, device)
+
+        def prepare() -> on_gpu.Launcher:
+            variant, leaves = resolve(self._code, call)
+            return on_gpu.Launcher(variant, call, leaves, device)
+
+        if all(is_torch_tensor(array.owner) or not array.dtype for array in call.arrays.values()):
+            launcher = prepare()
+            if choice.is_final:
+                self._memory.remember(key, grid, call, written, launcher)
+        else:
+            launcher = self._memory.launcher(call, written, prepare)
         stream = on_gpu.stream_for(call.arrays, call.stream, device)
-        _bump_versions(tensors, resolved.contract)
-        launches[1](stream, *call.live_values())
+        _bump_versions(call, written)
+        launcher.launch(stream, *call.live_values())
         if call.stream is None:  # The caller does not know which stream to wait for.
             for other in on_gpu.other_streams(call.arrays, stream):
                 device.order_streams(stream, other)
-        if choice.is_final and all(name in tensors or not array.dtype for name, array in call.arrays.items()):
-            self._memory.remember(key, grid, call, resolved.contract.written, launches)
 
 
-def _bump_versions(tensors: Mapping[str, Any], contract: Contract) -> None:
-    if written := [tensors[name] for name in contract.written if name in tensors]:
-        sys.modules["torch"]._C._increment_version(written)
+def _bump_versions(call: Call, written: Iterable[str]) -> None:
+    if tensors := [owner for name in written if is_torch_tensor(owner := call.arrays[name].owner)]:
+        sys.modules["torch"]._C._increment_version(tensors)

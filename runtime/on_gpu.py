@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import struct
 import sys
@@ -12,20 +13,19 @@ from ctypes import byref, c_void_p
 from typing import Any, NamedTuple
 
 from ..ir.errors import KernelFault, LaunchError
-from ..ir.expr import Leaves, evaluate
+from ..ir.expr import Leaves
 from ..ir.plans import FAULT_RECORD, SCRATCH_ALIGNMENT, Binary, Variant
 from ..ir.signature import DTYPE_BYTES
 from . import cuda, tensor_maps
 from .arguments import Call
 from .arrays import Array, is_torch_tensor
-
-Launch = Callable[..., None]
-"""Takes the stream, each pointer's address, then each of the call's live floats."""
+from .formulas import values_of
 
 _FLOAT_SLOTS = {"f16": "e6x", "f32": "f4x", "f64": "d"}
 _SLOT = 8
 _CONFIG = struct.Struct("<7I4xQQI4x")  # CUlaunchConfig: grid, block, shared bytes, stream, attributes
 _CONFIG_STREAM = 32
+_layout = functools.cache(struct.Struct)
 
 
 def _scalar_bytes(dtype: str, value: Any) -> bytes:
@@ -92,22 +92,28 @@ class _Arguments:
     def __init__(self, call: Call, fixed_count: int) -> None:
         live = [*call.arrays, *call.live_floats]
         formats = "".join("Q" if name in call.arrays else _FLOAT_SLOTS[call.dtypes[name]] for name in live)
-        self.pack = struct.Struct(f"<Q16x{formats}").pack_into
         self.memory = ctypes.create_string_buffer(_CONFIG.size + _SLOT * (len(live) + fixed_count))
+        self.write = functools.partial(_layout(f"<Q16x{formats}").pack_into, self.memory, _CONFIG_STREAM)
         self.addresses: dict[str, int] = {}
-        self._next = ctypes.addressof(self.memory) + _CONFIG.size
+        self._start = ctypes.addressof(self.memory)
+        self._used = _CONFIG.size
         for name in live:
             self.add(name)
 
-    def add(self, name: str, contents: bytes = b"") -> ctypes.c_uint64:
-        address = self.addresses[name] = self._next
-        self._next += _SLOT
-        ctypes.memmove(address, contents, len(contents))
-        return ctypes.c_uint64.from_address(address)
+    def add(self, name: str, contents: bytes = b"") -> None:
+        self.addresses[name] = self._start + self._used
+        self.memory[self._used : self._used + len(contents)] = contents  # type: ignore[call-overload]
+        self._used += _SLOT
+
+    def slot(self, name: str) -> ctypes.c_uint64:
+        return ctypes.c_uint64.from_address(self.addresses[name])
 
 
-class _Launcher:
+class Launcher:
+    """Its values are the stream, each pointer's address, then each of the call's live floats."""
+
     def __init__(self, variant: Variant, call: Call, leaves: Leaves, device: cuda.Device) -> None:
+        check_fit(variant, call, device)
         plan = self.plan = variant.plan
         self.device = device
         self.lock = threading.Lock()
@@ -115,7 +121,8 @@ class _Launcher:
         fixed = [
             (name, call.dtypes[name], v) for name, v in call.scalars.items() if name not in call.live_floats
         ]
-        fixed += [(name, dtype, evaluate(value, leaves)) for name, dtype, value in plan.computed]
+        computed = values_of(tuple(each.value for each in plan.computed), leaves)
+        fixed += [(each.name, each.dtype, value) for each, value in zip(plan.computed, computed, strict=True)]
         arguments = self.arguments = _Arguments(call, len(fixed) + len(plan.scratch) + len(plan.steps) + 1)
         for name, dtype, value in fixed:
             arguments.add(name, _scalar_bytes(dtype, value))
@@ -124,14 +131,14 @@ class _Launcher:
         self.scratch_bytes = 0
         self.scratch_slots: list[tuple[ctypes.c_uint64, int]] = []
         for name, dtype, elements in plan.scratch:
-            self._reserve(name, evaluate(elements, leaves) * DTYPE_BYTES[dtype])
+            self._reserve(name, values_of((elements,), leaves)[0] * DTYPE_BYTES[dtype])
 
         self.encoders: list[tuple[Callable[[int], int], ctypes.c_uint64]] = []
         self.steps: list[tuple[Any, c_void_p, Any]] = []
         self.later_streams: list[ctypes.c_uint64] = []
         self._kept: list[Any] = []
         for index, (step, binary) in enumerate(zip(plan.steps, variant.binaries, strict=True)):
-            grid = [evaluate(size, leaves) for size in step.grid]
+            grid = values_of(step.grid, leaves)
             if 0 in grid:
                 continue
             own_scratch = f"<scratch {index}>" if binary.scratch_bytes else "<null>"
@@ -149,7 +156,8 @@ class _Launcher:
         self.cu_launch = cuda.driver().cuLaunchKernelEx
 
     def _reserve(self, name: str, size: int) -> None:
-        self.scratch_slots.append((self.arguments.add(name), self.scratch_bytes))
+        self.arguments.add(name)
+        self.scratch_slots.append((self.arguments.slot(name), self.scratch_bytes))
         self.scratch_bytes += -(-max(size, 1) // SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
 
     def _add_tensor_maps(self, binary: Binary, leaves: Leaves) -> None:
@@ -158,32 +166,30 @@ class _Launcher:
             self._kept.append(ctypes.create_string_buffer(2 * tensor_maps.SIZE))
             start = ctypes.addressof(self._kept[-1])
             destination = self.arguments.addresses[layout.name] = start + -start % tensor_maps.SIZE
-            base = ctypes.c_uint64.from_address(self.arguments.addresses[descriptor.base])
+            base = self.arguments.slot(descriptor.base)
             self.encoders.append(
                 (tensor_maps.Encoder(destination, descriptor, layout, leaves).point_at, base)
             )
 
-    def single_step(self) -> Launch:
-        """The common case, with nothing looked up at launch that could be looked up now."""
-        ((config, function, pointers),) = self.steps
-        memory, pack, lock = self.arguments.memory, self.arguments.pack, self.lock
-        cu_launch, encoders = self.cu_launch, self.encoders
+    def shortcut(self) -> Callable[[], int]:
+        """For a caller that holds `lock` and has written the values: launches, or else returns nonzero.
 
-        def launch(*values: Any) -> None:
-            with lock:
-                pack(memory, _CONFIG_STREAM, *values)
-                for point_at, base in encoders:
-                    if point_at(base.value):
-                        break
-                else:
-                    if not cu_launch(config, function, pointers, None):
-                        return
-            # A thread that has not used CUDA yet has no context. Any other failure comes back too.
-            self.any_plan(*values)
+        `launch` then does whatever it takes, such as making a context current, or raises.
+        """
+        if len(self.steps) != 1 or self.scratch_bytes:
+            return lambda: 1
+        launch = functools.partial(self.cu_launch, *self.steps[0], None)
+        encoders = self.encoders
 
-        return launch
+        def encode_and_launch() -> int:
+            for point_at, base in encoders:
+                if point_at(base.value):
+                    return 1
+            return launch()  # type: ignore[no-any-return]
 
-    def any_plan(self, stream: int, *values: Any) -> None:
+        return encode_and_launch if encoders else launch
+
+    def launch(self, stream: int, *values: Any) -> None:
         if self.device.is_current():
             self._with_scratch(stream, values)
         else:
@@ -203,7 +209,7 @@ class _Launcher:
 
     def _launch_steps(self, stream: int, values: tuple[Any, ...], scratch: int) -> None:
         with self.lock:
-            self.arguments.pack(self.arguments.memory, _CONFIG_STREAM, stream, *values)
+            self.arguments.write(stream, *values)
             for slot in self.later_streams:
                 slot.value = stream
             for slot, offset in self.scratch_slots:
@@ -226,11 +232,3 @@ class _Launcher:
         if site:
             message = self.plan.fault_sites[site - 1].replace("{element}", str(element), 1)
             raise KernelFault(message.replace("{program}", str(tuple(program)), 1))
-
-
-def prepare(variant: Variant, call: Call, leaves: Leaves, device: cuda.Device) -> tuple[Launch, Launch]:
-    """Two forms of the launch: one for when the device is already current, and one that makes it so."""
-    check_fit(variant, call, device)
-    launcher = _Launcher(variant, call, leaves, device)
-    is_simple = len(launcher.steps) == 1 and not launcher.scratch_bytes
-    return launcher.single_step() if is_simple else launcher.any_plan, launcher.any_plan

@@ -5,9 +5,10 @@ from __future__ import annotations
 import ctypes
 from ctypes import c_uint32, c_uint64, c_void_p
 
-from ..ir.expr import Leaves, evaluate
+from ..ir.expr import Leaves
 from ..ir.plans import HostDescriptor, TensorMap
 from . import cuda
+from .formulas import values_of
 
 SIZE = 128
 _L2_PROMOTION_128_BYTES = 2
@@ -20,13 +21,16 @@ class Encoder:
         self, destination: int, descriptor: HostDescriptor, layout: TensorMap, leaves: Leaves
     ) -> None:
         # The driver lists axes innermost first, and takes only the outer strides, in bytes.
-        shape = [evaluate(size, leaves) for size in reversed(descriptor.shape)]
-        strides = [evaluate(stride, leaves) * layout.element_bytes for stride in reversed(descriptor.strides)]
+        shape = values_of(descriptor.shape, leaves)[::-1]
+        strides = [
+            stride * layout.element_bytes for stride in reversed(values_of(descriptor.strides, leaves))
+        ]
         rank = len(shape)
-        self._address = c_void_p()
+        self._destination, self._address = c_void_p(destination), c_void_p()
+        self._replace_address = cuda.driver().cuTensorMapReplaceAddress
         self._encode = cuda.driver().cuTensorMapEncodeTiled
         self._arguments = (
-            c_void_p(destination),
+            self._destination,
             layout.data_type,
             rank,
             self._address,
@@ -49,11 +53,17 @@ class Encoder:
 
     def point_at(self, address: int) -> int:
         """Returns the driver's status."""
-        if address != self._address.value:
-            self._address.value = address
-            if status := self._encode(*self._arguments):
-                self._address.value = None
-                return int(status)
-            if self._flags is not None:
-                self._flags.value &= ~(1 << 21)
-        return 0
+        previous = self._address.value
+        if address == previous:
+            return 0
+        self._address.value = address
+        status: int = (
+            self._replace_address(self._destination, self._address)
+            if previous
+            else self._encode(*self._arguments)
+        )
+        if status:
+            self._address.value = None
+        elif self._flags is not None:
+            self._flags.value &= ~(1 << 21)
+        return status

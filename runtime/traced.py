@@ -46,9 +46,13 @@ def _const_names(token: str) -> tuple[str, ...]:
 def _const_alternatives(token: str) -> tuple[tuple[tuple[str, Any], ...], ...]:
     """The consts that tuning may choose, with the defaults. Each gets a grid, since the choice comes later."""
     kernel = KERNELS[token]
-    spelled, consts = spellings(kernel._signature), kernel._signature.consts
+    defaults = {spellings(kernel._signature)[const.name]: const.default for const in kernel._signature.consts}
     alternatives = (
-        tuple((spelled[c.name], value) for c in consts if (value := each.get(c.name, c.default)) is not None)
+        tuple(
+            (name, value)
+            for name, default in defaults.items()
+            if (value := each.get(name, default)) is not None
+        )
         for each in kernel._candidates
     )
     return tuple(dict.fromkeys(alternatives))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ..ir.errors import LaunchError
 from ..ir.signature import Signature
 from . import cuda
-from .arguments import Config, Request, Settings, config_of, show_settings
+from .arguments import Config, Request, Settings, config_of, show_settings, spellings
 from .arrays import CPU
 from .kernel import Choice
 
@@ -74,7 +74,8 @@ class Pretuned:
     def choose(self, request: Request) -> Choice:
         if winner := nearest(self._winners, request):
             return Choice(winner.chosen)
-        if all(c.name in request.fixed or c.default is not None for c in self._signature.consts):
+        spelled = spellings(self._signature)
+        if all(spelled[c.name] in request.fixed or c.default is not None for c in self._signature.consts):
             return Choice({})
         tuned_for = dict.fromkeys(show_settings(winner.chosen | winner.fixed) for winner in self._winners)
         raise LaunchError(

@@ -32,6 +32,7 @@ int cuInit(void) { return !(out = fopen(getenv("MOCK_CUDA_LOG"), "a")); }
 int cuDriverGetVersion(int *version) { *version = 13000; return 0; }
 int cuGetErrorString(int status, const char **text) { *text = status ? "mock error" : ""; return 0; }
 int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return 0; }
+int cuDeviceGetCount(int *count) { *count = 2; return 0; }
 int cuDeviceGetName(char *name) { strcpy(name, "Mock GPU"); return 0; }
 int cuPointerGetAttribute(int *ordinal) { *ordinal = 0; return 0; }
 int cuDevicePrimaryCtxRetain(uint64_t *context, int device) { *context = 100 + device; return 0; }

@@ -86,11 +86,11 @@ class Ladder:
         self.signature, self.ladder, self.lookups = signature, variants, 0
 
     def contract(self, config):
-        self.lookups += 1
         fits = Requirement(expr.at_most(N, expr.extent("y")), "`y` is too short")
         return Contract(("y",), (fits,)) if self.signature is SIGNATURE else Contract((), ())
 
     def variant(self, config, leaves, arch):
+        self.lookups += 1
         return next(each for each in self.ladder if each.plan.admits(leaves))
 
 
@@ -309,7 +309,7 @@ def test_arrays_on_different_devices():
 def test_shared_memory():
     Kernel(Ladder(simple(shared=100000)))[1](OnDevice(), OnDevice(), 8, 1.0)
     with pytest.raises(
-        teenyc.LaunchError, match="needs 100001 bytes.*Mock GPU has 100000.*BLOCK=64, num_stages"
+        teenyc.LaunchError, match=r"needs 100001 bytes.*Mock GPU has 100000.*BLOCK=64, num_stages"
     ):
         Kernel(Ladder(simple(shared=100001)))[1](OnDevice(), OnDevice(), 8, 1.0, BLOCK=64)
     assert len(events()) == 1

@@ -127,7 +127,7 @@ def test_graph_capture_with_descriptors_and_scratch(is_first_launch):
 
 def test_shared_memory_above_48_kb_and_above_the_card():
     product, (a, b, c) = kernels(optimize=False).product, matrices(256, 256, 512)
-    with pytest.raises(teenyc.LaunchError, match="shared memory.*DEPTH=128.*num_stages"):
+    with pytest.raises(teenyc.LaunchError, match=r"shared memory.*DEPTH=128.*num_stages"):
         product(a, b, c, 256, 256, 512, TILE=64, DEPTH=128, num_stages=12)
     product.tune(num_stages=[12, 3])(a, b, c, 256, 256, 512, TILE=64, DEPTH=128)
     assert_is_product(a, b, c)
