@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -71,11 +72,14 @@ def run_trials(code: Code, request: Request, entrants: Sequence[Settings]) -> tu
         return None
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)), "teenyc-tuning")
     try:
-        pending = [pool.submit(resolve, code, call) for _, call in calls]
+        # The largest tiles take longest, so they start first.
+        by_size = sorted(calls, key=lambda each: -math.prod(int(value) for value in each[0].values()))
+        pending = {call.config: pool.submit(resolve, code, call) for _, call in by_size}
+        for done, _ in enumerate(as_completed(pending.values())):
+            _show_progress(f"tuning {name}", done + 1, len(pending))
         compiled = []
-        for done, ((settings, call), future) in enumerate(zip(calls, pending, strict=True)):
-            _show_progress(f"tuning {name}", done, len(calls))
-            if resolved := attempt(future.result):
+        for settings, call in calls:
+            if resolved := attempt(pending[call.config].result):
                 compiled.append((settings, call, resolved))
         written = {each for _, call, _ in compiled for each in code.contract(call.config).written}
         with open_workbench(request, written) as bench:
@@ -127,7 +131,7 @@ def _in_agreement(
             continue
         members = next((members for first, members in groups if not first_difference(first, outputs)), None)
         if members is None:
-            groups.append((outputs, members := []))
+            groups.append(({name: data.copy() for name, data in outputs.items()}, members := []))
         members.append(candidate)
     if not groups:
         raise faults[0][1]

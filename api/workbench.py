@@ -65,17 +65,20 @@ class Workbench(ABC):
                 self._arrays[name] = self._arrays[name]._replace(address=self._arrays[name].address + shift)
                 if name in written:
                     self._outputs[name] = _Span(spans[name].start + shift, spans[name].end + shift)
+        self._on_host = {
+            name: np.empty(end - start, np.uint8) for name, (start, end) in self._outputs.items()
+        }
 
     def prepare(self, call: Call, resolved: Resolved) -> Run:
         return self._prepare(call._replace(arrays=self._arrays), resolved)
 
     def outputs_of(self, run: Run) -> dict[str, np.ndarray[Any, Any]]:
+        """The next call overwrites them."""
         self._restore()
         run()
-        outputs = {name: np.empty(end - start, np.uint8) for name, (start, end) in self._outputs.items()}
-        for name, output in outputs.items():
+        for name, output in self._on_host.items():
             self._read(output.ctypes.data, self._outputs[name].start, output.size)
-        return outputs
+        return self._on_host
 
     def _restore(self) -> None:
         for destination, source, size in self._copies:
