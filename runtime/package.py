@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..ir.errors import LaunchError
-from ..ir.expr import Leaves, from_json, holds
+from ..ir.expr import Expr, Leaves, from_json
 from ..ir.packages import (
     FORMAT_VERSION,
     MANIFEST,
@@ -23,11 +23,14 @@ from ..ir.plans import Binary, Contract, Plan, Variant
 from ..ir.signature import Signature
 from ..ir.targets import CARDS, DEFAULT_ARCH
 from .arguments import Config
+from .formulas import truths_of
 from .kernel import Kernel
 from .library import attribute_names
 from .winners import Pretuned, Winner
 
 _Json = dict[str, Any]
+_Ladder = list[tuple[tuple[Expr, ...], _Json]]
+"""Each variant's guard, and its entry in the manifest."""
 
 
 def open_package(namespace: dict[str, Any]) -> None:
@@ -126,6 +129,7 @@ class PackageCode:
         self._manifest = manifest
         self._instances: list[_Json] = entry["instances"]
         self._contracts: dict[Config, Contract] = {}
+        self._ladders: dict[tuple[Config, int | None], _Ladder] = {}
         self._variants: dict[int, Variant] = {}
 
     def contract(self, config: Config) -> Contract:
@@ -134,6 +138,17 @@ class PackageCode:
         return self._contracts[config]
 
     def variant(self, config: Config, leaves: Leaves, arch: int | None) -> Variant:
+        if (config, arch) not in self._ladders:
+            self._ladders[config, arch] = self._ladder(config, arch)
+        chosen = next(data for guard, data in self._ladders[config, arch] if all(truths_of(guard, leaves)))
+        if id(chosen) not in self._variants:
+            self._variants[id(chosen)] = self._manifest.variant(chosen)
+        return self._variants[id(chosen)]
+
+    def variants(self) -> list[Variant]:
+        return list(self._variants.values())
+
+    def _ladder(self, config: Config, arch: int | None) -> _Ladder:
         targets = self._instance(config)["targets"]
         if arch is None:
             target = f"sm_{DEFAULT_ARCH}" if f"sm_{DEFAULT_ARCH}" in targets else next(iter(targets))
@@ -145,27 +160,12 @@ class PackageCode:
         *guarded, last = targets[target]
         # A card may run code that was compiled for one with more shared memory.
         room = CARDS[arch].shared_bytes if arch in CARDS else math.inf
-        chosen = next(
-            (
-                data
-                for data in guarded
-                if all(binary["shared_bytes"] <= room for binary in data["binaries"])
-                and all(holds(fact, leaves) for fact in from_json(data["plan"]["guard"]))
-            ),
-            last,
-        )
-        if id(chosen) not in self._variants:
-            self._variants[id(chosen)] = self._manifest.variant(chosen)
-        return self._variants[id(chosen)]
-
-    def variants(self) -> list[Variant]:
-        return list(self._variants.values())
+        fitting = [data for data in guarded if all(each["shared_bytes"] <= room for each in data["binaries"])]
+        return [(from_json(data["plan"]["guard"]), data) for data in (*fitting, last)]
 
     def _instance(self, config: Config) -> _Json:
-        bindings, settings = (
-            dict(config.bindings),
-            {"num_warps": config.num_warps, "num_stages": config.num_stages},
-        )
+        bindings = dict(config.bindings)
+        settings = {"num_warps": config.num_warps, "num_stages": config.num_stages}
         same_consts = [data for data in self._instances if data["bindings"] == bindings]
         exact = [data for data in same_consts if all(data[name] == value for name, value in settings.items())]
         close = [

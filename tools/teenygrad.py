@@ -23,7 +23,8 @@ _SCRATCH_ALIGNMENT = 128
 
 
 def run(args: argparse.Namespace, console: Console) -> None:
-    arch, ptx_version = _arch(args.codegen), _ptx_version()
+    arch = _arch(args.codegen)
+    ptx_version = _ptx_version(arch)
     function = read_entry_point(args.file)
 
     def compile_entry() -> object:
@@ -55,11 +56,12 @@ def _arch(codegen_options: list[str]) -> int:
     return int(match[1])
 
 
-def _ptx_version() -> int | None:
+def _ptx_version(arch: int) -> int:
     setting = os.environ.get("TEENYC_PTX_VERSION")
     if setting and not re.fullmatch(r"[1-9][0-9]{1,2}", setting):
         raise error(Code.BAD_DEFINE, f"TEENYC_PTX_VERSION is `{setting}`", help="write 82 for PTX 8.2")
-    return int(setting) if setting else None
+    # The driver compiles this PTX, and may be older than the ptxas that Triton would write for.
+    return int(setting) if setting else 87 if arch < 100 else 88
 
 
 def _metadata(binary: Binary) -> str:

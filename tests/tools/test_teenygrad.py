@@ -66,6 +66,7 @@ def test_the_output_is_ptx_that_assembles_when_cut_as_teenygrad_cuts_it(text, na
     assert sorted(os.listdir()) == ["k_1f.o.tmp.77", "k_1f.o.tmp.mlir", "k_1f.rs"]
     assert f"@{name}_entry_point" in Path("k_1f.o.tmp.mlir").read_text()
     ptx = Path("k_1f.o.tmp.77").read_text()
+    assert ".version 8.7" in ptx
     meta = dict(re.findall(r"^// meta:(\w+)=(\S+)$", ptx, re.MULTILINE))
     assert (meta["name"], meta["num_warps"]) == (f"{name}_entry_point", "4")
     assert (int(meta["global_scratch_size"]) > 0) == ("tensormap" in ptx)
