@@ -22,7 +22,7 @@ class Access(NamedTuple):
 
     buffer: int
     shape: Shape
-    """Of all the op's lanes, with the batch's axis first."""
+    """Of all the op's lanes, with the batch's axis first. That has size 1 if all programs do the same."""
     chosen: Array | None
     """Which of them are meant. None if all are."""
     slots: Array
@@ -100,19 +100,13 @@ def _out_of_bounds(op: Op, buffer: Buffer, elements: Array, live: Array) -> Faul
     return Fault(f"out-of-bounds {access_name(op)} at element {element} of `{buffer.name}`, {reason}", row)
 
 
-def _lanes(batch: Batch, *arrays: Array) -> Shape:
-    shape = np.broadcast(*arrays).shape
-    # A watcher must see every program, even where all do the same.
-    return (len(batch.programs), *shape[1:]) if batch.launch.memory.watcher else shape
-
-
 def address(batch: Batch, op: Op, pointers: Pointers) -> Array:
     return batch.launch.memory.addresses(pointers, op.operands[0].dtype.bytes)
 
 
 def load(batch: Batch, op: Op, pointers: Pointers, mask: Array, fill: Array) -> Array:
     memory = batch.launch.memory
-    shape = _lanes(batch, *pointers, mask, fill)
+    shape = np.broadcast(*pointers, mask, fill).shape
     result = fill
     for access in memory.accesses(batch, op, pointers, mask, shape):
         values = memory.arrays[access.buffer].take(access.slots)
@@ -125,6 +119,6 @@ def load(batch: Batch, op: Op, pointers: Pointers, mask: Array, fill: Array) -> 
 
 def store(batch: Batch, op: Op, pointers: Pointers, values: Array, mask: Array) -> None:
     memory = batch.launch.memory
-    for access in memory.accesses(batch, op, pointers, mask, _lanes(batch, *pointers, values, mask)):
+    for access in memory.accesses(batch, op, pointers, mask, np.broadcast(*pointers, values, mask).shape):
         memory.arrays[access.buffer][access.slots] = access.of(values)
         memory.changes += 1

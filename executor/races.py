@@ -122,7 +122,13 @@ class RaceDetector:
             return
         event = len(self.events) if self.acquirers else self.event_of[op]
         stamps = (batch.programs + 1 << self.event_bits | event).astype(self.stamp_type)
-        stamps = access.of(stamps.reshape(-1, *(1,) * (len(access.shape) - 1))).ravel()
+        slots = access.slots.ravel()
+        if len(stamps) == access.shape[0]:
+            stamps = access.of(stamps.reshape(-1, *(1,) * (len(access.shape) - 1))).ravel()
+        else:
+            # All programs do the same. Unless their order matters, two can stand for the rest.
+            stamps = stamps if self.acquirers else stamps[:2]
+            stamps, slots = np.repeat(stamps, len(slots)), np.tile(slots, len(stamps))
         if self.acquirers:
             self.events.append(op)
             programs = (stamps >> self.event_bits) - 1
@@ -132,7 +138,6 @@ class RaceDetector:
                 self.released[programs] = event
 
         logs, first, width = placement
-        slots = access.slots.ravel()
         reach = range(first + access.reach.start * width, first + access.reach.stop * width)
         for part in range(first, first + width):
             cells = slots if (first, width) == (0, 1) else slots * width + part

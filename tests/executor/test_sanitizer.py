@@ -80,6 +80,14 @@ def test_programs_that_store_the_same_thing_race_unless_masked():
     assert "race" in report(lambda b, x: b.store(x, 0, 1), 2, x=ints(1))
 
 
+@pytest.mark.parametrize("writer", range(4))
+def test_a_load_that_all_programs_share_races_with_any_one_store(writer):
+    def kernel(b, x):
+        b.store(x, 1, b.load(x, 1), b.apply(Opcode.EQ, b.pid(), writer))
+
+    assert f"store at element 1 of `x`, in program ({writer}, 0, 0)" in report(kernel, 4, x=ints(2))
+
+
 def test_races_through_overlapping_arguments():
     def copy(b, x, y):
         b.store(y, b.tile(4), b.load(x, b.tile(4)))
