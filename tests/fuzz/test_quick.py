@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.devices import launch_on_cpu
-from tests.fuzz.compare import check
+from tests.fuzz.compare import SETTINGS, check
 from tests.fuzz.generate import generate
 
 SEEDS = range(44)
@@ -14,7 +14,9 @@ SEEDS = range(44)
 def test_generated_kernels_agree(launch, seed):
     if launch is not launch_on_cpu and seed >= 22:
         pytest.skip("one round of the families is enough on the GPU, where compiling is slow")
-    failure = check(seed, launch).failure
+    # Every kernel meets the eager optimiser. The other settings take turns, to keep this quick.
+    others = [setting for setting in SETTINGS if setting != "eager"]
+    failure = check(seed, launch, ["eager", *others[seed // 2 % 3 :: 3]]).failure
     assert not failure, failure
 
 

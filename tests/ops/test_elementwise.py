@@ -29,9 +29,7 @@ def shared_cases(name, x, y, limit):
         Case("T::abs(x)", abs(x), name),
         Case("T::maximum(x, y)", np.maximum(x, y), name, 0),
         Case("T::minimum(x, y)", np.minimum(x, y), name, 0),
-        Case(
-            "T::clamp(x, T::minimum(y, s), T::maximum(y, s))", np.fmin(np.fmax(x, low), high), name, 0
-        ),
+        Case("T::clamp(x, T::minimum(y, s), T::maximum(y, s))", np.fmin(np.fmax(x, low), high), name, 0),
         Case("T::where_(T::lt(x, y), x, y)", np.where(x < y, x, y), name),
         *(Case(source, compare(x, y), "bool") for compare, (source, _) in COMPARISONS.items()),
         *(Case(source, compare(x, limit), "bool") for compare, (_, source) in COMPARISONS.items()),
