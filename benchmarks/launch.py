@@ -15,7 +15,7 @@ import teenyc
 from benchmarks import twins
 from benchmarks.timing import markdown_table, relative_error
 
-_BATCHES, _BATCH_SIZE = 40, 200
+_BATCHES, _BATCH_SIZE = 20, 200
 
 
 def update(kernel, sizes=None, grid=(8,), **consts):

@@ -240,11 +240,11 @@ def check_contract(contract: Contract, call: Call, leaves: expr.Leaves) -> None:
 def stream_handle(stream: Any) -> int | None:
     if stream is None or (type(stream) is int and 0 <= stream < 2**64):
         return stream
-    if hasattr(stream, "__cuda_stream__"):
-        return int(stream.__cuda_stream__()[1])
     for attribute in ("cuda_stream", "ptr"):  # torch's name for it, and CuPy's
         if hasattr(stream, attribute):
             return int(getattr(stream, attribute))
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
     raise LaunchError(f"`stream` takes a CUDA stream or its handle, not {stream!r}")
 
 

@@ -178,6 +178,13 @@ def _from_dlpack(name: str, value: Any, stream: int | None) -> Array:
         tensor, writable = _DLTensor.from_address(pointer), True
     spelling = _DL_TYPES.get(tensor.type_code, f"DLPack code {tensor.type_code}").format(tensor.bits)
     dtype = dtype_named(name, spelling if tensor.lanes == 1 else f"{spelling}x{tensor.lanes}")
-    reach = _reach(tensor.shape[: tensor.rank], tensor.strides[: tensor.rank] if tensor.strides else None)
+    # CuPy divides a negative stride in bytes as if it were unsigned. Wrapping it as an address does undoes that.
+    width = DTYPE_BYTES[dtype]
+    strides = (
+        [ctypes.c_int64(s * width).value // width for s in tensor.strides[: tensor.rank]]
+        if tensor.strides
+        else None
+    )
+    reach = _reach(tensor.shape[: tensor.rank], strides)
     address = tensor.data + tensor.byte_offset
     return Array(address, dtype, *reach, ordinal if on_gpu else CPU, writable, stream, capsule)

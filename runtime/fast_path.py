@@ -10,6 +10,7 @@ import functools
 import itertools
 import operator
 import sys
+import threading
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any
 
@@ -28,9 +29,9 @@ _ENTRY_POINT = """\
 def launch({_}grid, /, {params}*{_}extra, {consts}num_warps=None, num_stages=None, stream=None, **{_}unknown):
     {_}key = {_}launch = None
     try:
-        {_}key = (num_warps, num_stages, {key})
-        for {tests}{_}placement, {_}launches, {_}consts, {_}device, {_}written in {_}memory[{_}key]:
-            if {all_fit}:
+        {_}key = ({_}thread(), num_warps, num_stages, {key})
+        for {_}fit, {_}placement, {_}launches, {_}consts, {_}device, {_}written in {_}memory[{_}key]:
+            if {_}fit({tensors}):
                 {_}sizes = {_}grid
                 if {_}type({_}grid) is not {_}tuple:
                     if {_}callable({_}grid):
@@ -38,21 +39,19 @@ def launch({_}grid, /, {params}*{_}extra, {consts}num_warps=None, num_stages=Non
                     if {_}type({_}sizes) is {_}list:
                         {_}sizes = (*{_}sizes,)
 {read_addresses}
-                {_}lock, {_}write, {_}shortcut, {_}launch = {_}launches[{_}sizes, {_}placement({addresses})]
+                {_}write, {_}shortcut, {_}launch = {_}launches[{_}placement({addresses})][{_}sizes]
                 break
     except {_}Exception:
         pass
-    if {_}launch and not ({_}extra or {_}unknown):
+    if {_}launch is not None and not ({_}extra or {_}unknown):
         {_}stream = {_}current_stream({_}device) if stream is None else {_}handle(stream)
         try:
-            with {_}lock:
-                {_}write({_}stream, {addresses}{floats})
-                {_}is_left = ({_}has_other_devices and {_}current_device() != {_}device) or {_}shortcut()
+            {_}write({_}stream, {addresses}{floats})
         except {_}OverflowError:
             pass
         else:
             {_}bump_versions({_}written(({tensors})))
-            if {_}is_left:
+            if ({_}has_other_devices and {_}current_device() != {_}device) or {_}shortcut():
                 {_}launch({_}stream, {addresses}{floats})
             return
     {_}named = {{{named}"num_warps": num_warps, "num_stages": num_stages, "stream": stream}}
@@ -65,9 +64,9 @@ _EXACT_DTYPES = ("bool", *(dtype for dtype in DTYPE_BYTES if dtype[0] in "iu"))
 class Memory:
     """A kernel's prepared launches.
 
-    `rows` is for the entry point, and holds plain tuples, which unpack fastest. For each tuple of scalars it has
-    a row for each layout of tensors: a test for each pointer, their placement function, the launches by grid
-    and placement, the consts, the device, and a function that picks the written tensors.
+    `rows` is for the entry point, and holds plain tuples, which unpack fastest. For each thread and its scalars
+    there is a row for each layout of tensors: a test for it, its placement function, the launches by placement
+    and grid, the consts, the device, and a function that picks the written tensors.
     """
 
     def __init__(self, signature: Signature) -> None:
@@ -93,6 +92,7 @@ class Memory:
         if any(array.before for array in arrays):  # A placement knows of no memory below an address.
             return prepare()
         key = (
+            threading.get_ident(),
             call.config,
             call.grid,
             repr([value for name, value in call.scalars.items() if name not in call.live_floats]),
@@ -120,12 +120,12 @@ class Memory:
         self._make_room()
         arrays = call.arrays
         rows, tensors = self.rows.get(key, ()), [array.owner for array in arrays.values()]
-        row = next((row for row in rows if all(map(operator.call, row, tensors))), None)
+        row = next((row for row in rows if row[0](*tensors)), None)
         if row is None:
             bumped = [i for i, (name, array) in enumerate(arrays.items()) if name in written and array.dtype]
             consts = const_keywords(self.signature, call.config)
             row = (
-                *map(_test_for, tensors),
+                _test_for(tensors),
                 _placement(call, written),
                 {},
                 consts,
@@ -133,11 +133,12 @@ class Memory:
                 _picker(bumped),
             )
             self.rows[key] = (row, *rows[: _MAX_LAYOUTS - 1])
-        placement, launches, *_ = row[len(tensors) :]
-        place = placement(*(array.address for array in arrays.values()))
-        launch = launcher.lock, launcher.arguments.write, launcher.shortcut(), launcher.launch
-        for sizes in [SOURCE_GRID] if grid is SOURCE_GRID else _ways_to_write(call.grid):
-            launches[sizes, place] = launch
+        _, placement, launches, *_ = row
+        by_grid = launches.setdefault(placement(*(array.address for array in arrays.values())), {})
+        launch = launcher.arguments.write, launcher.shortcut(), launcher.launch
+        by_grid.update(
+            dict.fromkeys([SOURCE_GRID] if grid is SOURCE_GRID else _ways_to_write(call.grid), launch)
+        )
 
     def _define(self, **helpers: Any) -> None:
         self._scope.update({self._prefix + name: value for name, value in helpers.items()})
@@ -147,7 +148,13 @@ class Memory:
         # Parameters may be called `type` or `list`, so even builtins go by private names.
         builtins = (callable, type, tuple, list, repr, Exception, OverflowError)
         self._define(**{builtin.__name__: builtin for builtin in builtins})
-        self._define(absent=ABSENT, memory=self.rows, full_path=full_path, handle=stream_handle)
+        self._define(
+            absent=ABSENT,
+            thread=threading.get_ident,
+            memory=self.rows,
+            full_path=full_path,
+            handle=stream_handle,
+        )
         source = _entry_source(self.signature, self._prefix)
         exec(compile(source, f"<launcher of {self.signature.name}>", "exec"), self._scope)
         launch: Callable[..., None] = self._scope["launch"]
@@ -160,12 +167,25 @@ def _placement(call: Call, written: Collection[str]) -> Callable[..., Hashable]:
     return _placement_maker(tuple(name in written for name in call.arrays), tuple(map(bool, sizes)))(*sizes)
 
 
-def _test_for(tensor: Any) -> Callable[[Any], bool]:
-    """Compares class, dtype, device, shape, strides and view flags, in a third of the time that Python takes."""
-    if tensor is None:
-        return functools.partial(operator.is_, None)
-    guards = sys.modules["torch"]._C._dynamo.guards
-    return guards.TensorGuards(tensor, dynamic_dims_sizes=None, dynamic_dims_strides=None).check  # type: ignore[no-any-return]
+def _test_for(tensors: Sequence[Any]) -> Callable[..., bool]:
+    """Compares classes, dtypes, devices, shapes, strides and view flags, in a third of the time that Python takes."""
+
+    def guard(*distinct: Any) -> Callable[..., bool]:
+        guards = sys.modules["torch"]._C._dynamo.guards
+        return guards.TensorGuards(*distinct, dynamic_dims_sizes=None, dynamic_dims_strides=None).check  # type: ignore[no-any-return]
+
+    # One guard takes neither None nor the same tensor twice.
+    if len({id(tensor) for tensor in tensors if tensor is not None}) == len(tensors):
+        return guard(*tensors)
+    tests = [functools.partial(operator.is_, None) if tensor is None else guard(tensor) for tensor in tensors]
+    return _conjunction_maker(len(tests))(*tests)
+
+
+@functools.cache
+def _conjunction_maker(count: int) -> Callable[..., Callable[..., bool]]:
+    tests, values = (", ".join(f"{word}{i}" for i in range(count)) for word in ("test", "value"))
+    calls = " and ".join(f"test{i}(value{i})" for i in range(count))
+    return eval(f"lambda {tests}: lambda {values}: {calls}")  # type: ignore[no-any-return]
 
 
 def _ways_to_write(grid: Grid) -> list[Any]:
@@ -221,8 +241,6 @@ def _entry_source(signature: Signature, prefix: str) -> str:
         params=_listed(f"{name}={prefix}absent" for name in params),
         consts=_listed(f"{spelled[const.name]}={prefix}absent" for const in signature.consts),
         key=_listed(key),
-        tests=_listed(f"{prefix}fits{index}" for index in range(len(pointers))),
-        all_fit=" and ".join(f"{prefix}fits{index}({name})" for index, name in enumerate(pointers)) or False,
         named_params=_listed(f"{name!r}: {name}" for name in params),
         named=_listed(f"{name!r}: {name}" for name in spelled.values()),
         read_addresses="\n".join(

@@ -7,7 +7,6 @@ import functools
 import math
 import struct
 import sys
-import threading
 from collections.abc import Callable, Mapping
 from ctypes import byref, c_void_p
 from typing import Any, NamedTuple
@@ -110,13 +109,15 @@ class _Arguments:
 
 
 class Launcher:
-    """Its values are the stream, each pointer's address, then each of the call's live floats."""
+    """Its values are the stream, each pointer's address, then each of the call's live floats.
+
+    It writes them to memory of its own, so each thread needs its own launcher.
+    """
 
     def __init__(self, variant: Variant, call: Call, leaves: Leaves, device: cuda.Device) -> None:
         check_fit(variant, call, device)
         plan = self.plan = variant.plan
         self.device = device
-        self.lock = threading.Lock()
         self.allocate, self.free = allocator_for(call.arrays)
         fixed = [
             (name, call.dtypes[name], v) for name, v in call.scalars.items() if name not in call.live_floats
@@ -134,7 +135,7 @@ class Launcher:
             self._reserve(name, values_of((elements,), leaves)[0] * DTYPE_BYTES[dtype])
 
         self.encoders: list[tuple[Callable[[int], int], ctypes.c_uint64]] = []
-        self.steps: list[tuple[Any, c_void_p, Any]] = []
+        self.steps: list[tuple[Any, Any, Any]] = []
         self.later_streams: list[ctypes.c_uint64] = []
         self._kept: list[Any] = []
         for index, (step, binary) in enumerate(zip(plan.steps, variant.binaries, strict=True)):
@@ -152,7 +153,10 @@ class Launcher:
             _CONFIG.pack_into(config, 0, *grid, binary.threads, 1, 1, binary.shared_bytes, 0, 0, 0)
             if self.steps:
                 self.later_streams.append(ctypes.c_uint64.from_buffer(config, _CONFIG_STREAM))
-            self.steps.append((byref(config), device.function(binary), byref(pointers)))
+            function = c_void_p.from_param(
+                device.function(binary).value
+            )  # Which ctypes need not convert again.
+            self.steps.append((byref(config), function, byref(pointers)))
         self.cu_launch = cuda.driver().cuLaunchKernelEx
 
     def _reserve(self, name: str, size: int) -> None:
@@ -172,7 +176,7 @@ class Launcher:
             )
 
     def shortcut(self) -> Callable[[], int]:
-        """For a caller that holds `lock` and has written the values: launches, or else returns nonzero.
+        """For a caller that has written the values: launches, or else returns nonzero.
 
         `launch` then does whatever it takes, such as making a context current, or raises.
         """
@@ -208,18 +212,17 @@ class Launcher:
                 self.free(scratch, stream)
 
     def _launch_steps(self, stream: int, values: tuple[Any, ...], scratch: int) -> None:
-        with self.lock:
-            self.arguments.write(stream, *values)
-            for slot in self.later_streams:
-                slot.value = stream
-            for slot, offset in self.scratch_slots:
-                slot.value = scratch + offset
-            for point_at, base in self.encoders:
-                if status := point_at(base.value):
-                    cuda.check(status, "encoding a descriptor")
-            for config, function, pointers in self.steps:
-                if status := self.cu_launch(config, function, pointers, None):
-                    cuda.check(status, "the launch")
+        self.arguments.write(stream, *values)
+        for slot in self.later_streams:
+            slot.value = stream
+        for slot, offset in self.scratch_slots:
+            slot.value = scratch + offset
+        for point_at, base in self.encoders:
+            if status := point_at(base.value):
+                cuda.check(status, "encoding a descriptor")
+        for config, function, pointers in self.steps:
+            if status := self.cu_launch(config, function, pointers, None):
+                cuda.check(status, "the launch")
 
     def _launch_checked(self, stream: int, values: tuple[Any, ...], scratch: int) -> None:
         if cuda.is_capturing(stream):

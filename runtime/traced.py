@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch._subclasses.functional_tensor import FunctionalTensor
 
 from ..ir.errors import LaunchError, TeenycError
 from .arguments import config_of, fixed_settings, name_arguments, spellings
@@ -84,6 +86,7 @@ def _record(token: str, grids: Sequence[Any], args: Sequence[Any], keywords: Map
     bases = [_base(tensors[name]) for name in _written(kernel, tensors, constants) if name in tensors]
     written = {name: t for name, t in tensors.items() if any(_base(t) is base for base in bases)}
     read = {name: tensor for name, tensor in tensors.items() if name not in written}
+    _check_aliases(written, tensors)
     axes = [list(grid) if isinstance(grid, tuple | list) else [grid] for grid in grids]
     recipe = [token, constants, [*read, *written, *sizes], [len(grid) for grid in axes]]
     torch.ops.teenyc.launch(
@@ -96,6 +99,26 @@ def _record(token: str, grids: Sequence[Any], args: Sequence[Any], keywords: Map
 
 def _base(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor._base is None else tensor._base
+
+
+def _check_aliases(written: Mapping[str, torch.Tensor], tensors: Mapping[str, torch.Tensor]) -> None:
+    """Functionalisation may give each base a copy of its own, and the kernel would no longer see them overlap."""
+
+    def byte_range(tensor: torch.Tensor) -> tuple[Any, Any]:
+        last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+        first = tensor.storage_offset()
+        return first * tensor.itemsize, (first + last + 1) * tensor.itemsize
+
+    for (name, tensor), (other_name, other) in itertools.product(written.items(), tensors.items()):
+        if not isinstance(tensor, FunctionalTensor) or _base(tensor) is _base(other):
+            continue
+        if torch._C._is_alias_of(tensor, other):  # type: ignore[attr-defined]
+            (start, end), (other_start, other_end) = byte_range(tensor), byte_range(other)
+            if start < other_end and other_start < end:
+                raise LaunchError(
+                    f"`{name}` is written and overlaps `{other_name}`, but `torch.compile` cannot follow an alias "
+                    "made by `detach` or by a view as another dtype: pass plain views of one tensor"
+                )
 
 
 def _concrete(name: str, value: Any) -> Any:

@@ -109,6 +109,20 @@ def test_writes_to_an_input_and_to_views_of_one_tensor():
     assert x.tolist() == [*range(6, 11), *range(6, 26)]
 
 
+def test_an_overlap_that_torch_cannot_follow_is_refused():
+    bump = kernels().bump_then_read
+
+    def function(x, start):
+        y, seen = x.clone(), torch.zeros(4)
+        bump(y[:4], y.detach()[start:], seen, 4)
+        return y, seen
+
+    y, seen = compiled(function)(torch.arange(8.0), 4)
+    assert (y.tolist(), seen.tolist()) == ([1, 2, 3, 4, 4, 5, 6, 7], [4, 5, 6, 7])
+    with pytest.raises(Exception, match="`first` is written and overlaps `second`"):
+        compiled(function)(torch.arange(8.0), 0)
+
+
 def test_a_tuned_kernel_gets_the_grid_of_its_winner():
     pick = kernels().pick.tune(BLOCK=[16, 128], num_warps=[1, 2], key=["n"])
 

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import teenyc
+from teenyc.runtime import arrays
 from tests.buffers import Guarded
 from tests.runtime.samples import kernels, run_python
 
@@ -178,6 +179,15 @@ def test_negative_strides_reach_below_the_address_and_no_further(library, wrap):
     assert y.tolist() == [18, 16, 14, 12, 10, 8, 6, 0]
     with pytest.raises(teenyc.KernelFault, match="`x`"):
         library.pick[1](wrap(x[18:4:-2]), wrap(y), 8, -2, BLOCK=8)
+
+
+def test_a_negative_stride_that_its_producer_divided_as_unsigned(library):
+    x, y = Capsule(host := np.arange(8, dtype=np.float32)[::-1]), ones(8)
+    capsule = host.__dlpack__()
+    arrays._DLTensor.from_address(arrays._capsule_pointer(capsule, b"dltensor")).strides[0] = (2**64 - 4) // 4
+    x.__dlpack__ = lambda **keywords: capsule
+    library.pick[1](x, y, 8, -1, BLOCK=8)
+    assert_array_equal(y, host)
 
 
 def test_a_producer_older_than_dlpack_1(library):

@@ -158,11 +158,11 @@ def test_cupy_without_torch():
 
         library, host = teenyc.load(sys.argv[1]), numpy.arange(300, dtype="f4")
         for stream in (cupy.cuda.Stream.null, cupy.cuda.Stream(non_blocking=True)):
-            for wrap in (lambda array: array, Capsule):
+            for wrap, named in ((lambda array: array, None), (Capsule, stream)):
                 with stream:
                     x, y, total = (cupy.asarray(each) for each in (host, 0 * host, numpy.float32([5])))
-                    library.pick[5](wrap(x[::-1]), wrap(y), 300, -1, BLOCK=64)
-                    library.add_up(wrap(y), wrap(total), 300)
+                    library.pick[5](wrap(x[::-1]), wrap(y), 300, -1, BLOCK=64, stream=named)
+                    library.add_up(wrap(y), wrap(total), 300, stream=named)
                     assert (y.get() == host[::-1]).all() and total.get()[0] == 5 + host.sum()
         try:
             teenyc.load(sys.argv[1], sanitize=True).pick[5](x, y[:7], 300, 1, BLOCK=64)
