@@ -24,7 +24,7 @@ _MLIR_LOCATION = re.compile(rf" loc\((#loc\d*|unknown|{_QUOTED}:\d+:\d+)\)")
 _PTX_FILE = re.compile(rf"^\s*\.file\s+(\d+) ({_QUOTED})", re.MULTILINE)
 _PTX_LOCATION = re.compile(r"\s*\.loc\s+(\d+) (\d+)")
 _PTX_NOISE = re.compile(r"\s*(//.*|\$L__(tmp|func_begin|func_end)\d+:)?")
-_SASS_LOCATION = re.compile(r'\s*//## File "(.*?)", line (\d+)')
+_SASS_LOCATION = re.compile(r'\s*//## File (".*?"), line (\d+)')
 _SASS_INSTRUCTION = re.compile(r"\s*/\*([0-9a-f]{4,})\*/\s+(.*?)\s*;")
 
 
@@ -80,7 +80,9 @@ def sass_lines(text: str) -> Iterator[Line]:
     place = None
     for line in text.splitlines():
         if match := _SASS_LOCATION.match(line):
-            place = match[1], int(match[2])
+            # ptxas keeps the PTX's escapes, and turns some of their backslashes into slashes.
+            name = re.sub(r"/(?=[0-7]{3})", r"\\", match[1])
+            place = _unescaped(name, "[0-7]{3}", 8), int(match[2])
         elif (match := _SASS_INSTRUCTION.match(line)) and match[2] != "NOP":
             yield Line(f"{match[1]}  {match[2]}", place)
         elif line.endswith(":") and not line.startswith(".text"):

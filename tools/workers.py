@@ -9,6 +9,7 @@ import signal
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -62,8 +63,9 @@ def run_groups(
                 for task in tasks:
                     if len(running) >= limit:
                         wait_for_one()
-                    workers.append(worker := _Worker(task, folder))
-                    running[worker.connection] = worker
+                    with _ctrl_c_deferred():
+                        workers.append(worker := _Worker(task, folder))
+                        running[worker.connection] = worker
                 pending.append((key, workers))
                 yield from finished()
             while running:
@@ -73,6 +75,19 @@ def run_groups(
             for worker in running.values():
                 worker.process.kill()
                 worker.process.join()
+
+
+@contextmanager
+def _ctrl_c_deferred() -> Iterator[None]:
+    """Python drops an exception in its fork hooks. A child never leaves the block: its parent stops it."""
+    caught: list[int] = []
+    previous = signal.signal(signal.SIGINT, lambda number, frame: caught.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    if caught:
+        signal.raise_signal(signal.SIGINT)
 
 
 class _Worker:
@@ -88,7 +103,6 @@ class _Worker:
         os.close(log)
 
     def _work(self, log: int, sender: Connection) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
         # MLIR and LLVM write straight to the descriptors.
         os.dup2(log, 1)
         os.dup2(log, 2)
