@@ -1,77 +1,150 @@
 """Warns where one program may overwrite what another reads.
 
-The rule: a kernel loads from and stores to one argument, the program id chooses where it stores, and the
-load does not follow that choice. Then other programs, which store elsewhere, load the same elements.
+A program is told from the others by the parts of its id: each axis, or the quotient and the remainder that
+the kernel splits it into. Programs that differ only in a part that a load ignores load the same elements.
+That is a race if the kernel also stores there. Where the source leaves it in doubt, there is no warning.
 """
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
 from ..ir.analysis.dependence import Access, describe
 from ..ir.analysis.indices import Indices
-from ..ir.analysis.polynomial import Atom, ProgramId, Unknown
+from ..ir.analysis.polynomial import Host, Polynomial, Unknown
+from ..ir.analysis.structure import mask_of
 from ..ir.codes import Code
 from ..ir.diagnostics import Diagnostic, Label
-from ..ir.nodes import Function, Op, Value
+from ..ir.nodes import Function, Op, Value, descriptor_offsets, loop_body
 from ..ir.opcodes import Opcode
 from .aliasing import programs_communicate
 from .context import Context, Stage
 from .count_loops import count_loops
 from .facts import Facts
 
+_EQUALITIES = (Opcode.EQ, Opcode.NE)
+_COMPARISONS = (*_EQUALITIES, Opcode.LT, Opcode.LE, Opcode.GT, Opcode.GE)
+
 
 def race_warnings(function: Function) -> list[Diagnostic]:
+    """At most one for each argument."""
     stage = Stage(function, Context(Facts(lambda kind, condition: True)))
     stage = count_loops(stage) or stage
     indices = stage.indices
-    if programs_communicate(stage) or not indices.having(Opcode.PROGRAM_ID):
+    if programs_communicate(stage):
         return []
     loads, stores = (
         [access for op in indices.having(*codes) if (access := describe(indices, op)).offset is not None]
         for codes in ((Opcode.LOAD, Opcode.DESCRIPTOR_LOAD), (Opcode.STORE, Opcode.DESCRIPTOR_STORE))
     )
+    shared = {load.roots for load in loads} & {store.roots for store in stores}
+    if not shared:
+        return []
+    parts = _IdParts(indices)
+    loaded, stored = (
+        [_footprint(parts, access) for access in accesses if access.roots in shared]
+        for accesses in (loads, stores)
+    )
+    loaded = [load for load in loaded if not parts.axes <= load.chosen_by]
     warnings: dict[Value, Diagnostic] = {}
-    for store in stores:
-        for load in loads:
-            if load.roots == store.roots and (reason := _hazard(indices, load, store)):
-                warnings.setdefault(store.roots[0], _warning(load, store, reason))
+    for store in stored:
+        for load in loaded:
+            if load.access.roots == store.access.roots and (reason := _hazard(parts, load, store)):
+                warnings.setdefault(store.access.roots[0], _warning(load.access, store.access, reason))
     return list(warnings.values())
 
 
-def _ids_behind(indices: Indices, values: list[Value]) -> set[int]:
-    return {
-        op.attrs["axis"] for value in indices.upstream(values) if (op := value.made_by(Opcode.PROGRAM_ID))
-    }
+class _IdParts:
+    def __init__(self, indices: Indices) -> None:
+        self.indices = indices
+        self._parts: dict[Value, Hashable] = {
+            op.result: op.attrs["axis"] for op in indices.having(Opcode.PROGRAM_ID)
+        }
+        self.axes = set(self._parts.values())
+        self._splits: list[tuple[set[Hashable], set[Hashable]]] = []
+        """The parts that a dividend is made of, and its two halves."""
+        remainders: dict[Hashable, list[Value]] = {}
+        for op in indices.having(Opcode.REM, Opcode.SUB):
+            key = tuple(map(indices.of, op.operands)) if op.code is Opcode.REM else indices.of(op.result)
+            remainders.setdefault(key, []).append(op.result)
+        for op in indices.having(Opcode.DIV):
+            dividend, divisor = map(indices.of, op.operands)
+            by_hand = dividend - indices.of(op.result) * divisor
+            rests = remainders.get((dividend, divisor), []) + remainders.get(by_hand, [])
+            if rests and (whole := self.behind(op.operands[:1])):
+                quotient, remainder = (dividend, "/", divisor), (dividend, "%", divisor)
+                self._parts |= {op.result: quotient} | dict.fromkeys(rests, remainder)
+                self._splits.append((whole, {quotient, remainder}))
+
+    def behind(self, values: Iterable[Value]) -> set[Hashable]:
+        """The parts that the values are computed from."""
+        reached = self.indices.upstream(values, lambda value: value not in self._parts)
+        return {self._parts[value] for value in reached if value in self._parts}
+
+    def implied_by(self, parts: set[Hashable]) -> set[Hashable]:
+        """A number gives both its halves, and both halves give the number."""
+        known = set(parts)
+        while found := [w | h for w, h in self._splits if (w <= known) != (h <= known)]:
+            known.update(*found)
+        return known
 
 
-def _choosers(indices: Indices, access: Access) -> set[Atom]:
-    """The parts of the address that differ from program to program."""
-    atoms = access.offset.atoms if access.offset else set()
-    return {
-        a
-        for a in atoms
-        if isinstance(a, ProgramId) or (isinstance(a, Unknown) and _ids_behind(indices, [a.value]))
-    }
+class _Footprint(NamedTuple):
+    access: Access
+    chosen_by: set[Hashable]
+    """The parts of the id that its address follows."""
+    masked_by: set[Hashable]
+    start: Polynomial | None
+    """Its offset in the first program's first lane and iteration, if that can be told."""
+    is_for_a_few: bool
+    """Whether it may be left to one program."""
 
 
-def _is_conditional_on_program(indices: Indices, op: Op) -> bool:
-    """Such an access may be one program's alone."""
-    conditions = [outer.operands[0] for outer in indices.ancestors(op) if outer.code is Opcode.IF]
-    conditions += op.operands[2:] if op.code is Opcode.STORE else []
-    tests = [test for value in indices.upstream(conditions) if (test := value.made_by(Opcode.EQ, Opcode.NE))]
-    return any(_ids_behind(indices, test.operands) for test in tests)
-
-
-def _hazard(indices: Indices, load: Access, store: Access) -> str:
-    assert load.offset is not None
-    stored_by, loaded_by = _choosers(indices, store), _choosers(indices, load)
-    if _is_conditional_on_program(indices, store.op):
-        return ""
-    if not stored_by:
-        return "every program loads and stores the same elements" if load.offset == store.offset else ""
-    sweeps = any(
-        isinstance(atom, Unknown) and atom.value in indices.owner for atom in load.offset.atoms - loaded_by
+def _footprint(parts: _IdParts, access: Access) -> _Footprint:
+    indices, op = parts.indices, access.op
+    address = [op.operands[0], *(descriptor_offsets(op) if op.operands[0].type.is_descriptor else ())]
+    masks = [mask] if (mask := mask_of(op)) else []
+    return _Footprint(
+        access,
+        parts.implied_by(parts.behind(address)),
+        parts.behind(masks),
+        _start(parts, access),
+        any(_singles_out(parts, value) for value in indices.upstream(masks + _controls(indices, op))),
     )
-    if sweeps and loaded_by < stored_by:
+
+
+def _controls(indices: Indices, op: Op) -> list[Value]:
+    return [outer.operands[0] for outer in indices.ancestors(op) if outer.code is Opcode.IF]
+
+
+def _singles_out(parts: _IdParts, condition: Value) -> bool:
+    """`id == n` and `id < 1` may, unlike the usual check `id < n`."""
+    test = condition.made_by(*_COMPARISONS)
+    if test is None or not parts.behind(test.operands):
+        return False
+    bounds = (parts.indices.of(operand).constant for operand in test.operands)
+    return test.code in _EQUALITIES or any(bound in (0, 1) for bound in bounds)
+
+
+def _start(parts: _IdParts, access: Access) -> Polynomial | None:
+    assert access.offset is not None
+    for value in (atom.value for atom in access.offset.atoms if isinstance(atom, Unknown)):
+        loop = parts.indices.owner.get(value)
+        counts = loop is not None and loop.code is Opcode.FOR and value is loop_body(loop).args[0]
+        if not (loop and counts and loop.operands[0].constant == 0) and not parts.behind([value]):
+            return None
+    return access.offset.without(atom for atom in access.offset.atoms if not isinstance(atom, Host))
+
+
+def _hazard(parts: _IdParts, load: _Footprint, store: _Footprint) -> str:
+    if load.is_for_a_few or store.is_for_a_few:
+        return ""
+    if load.access.offset == store.access.offset:
+        is_private = parts.axes <= parts.implied_by(store.chosen_by | store.masked_by)
+        return "" if is_private else "several programs load and store the same elements"
+    # One argument can hold an input and an output side by side, so the two must start together.
+    if load.start is not None and load.start == store.start and not store.chosen_by <= load.chosen_by:
         return "each program loads across the parts that other programs store"
     return ""
 
