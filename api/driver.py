@@ -19,13 +19,11 @@ from .ir.options import Options
 from .ir.plans import Binary, Contract, Plan, Step, Variant
 from .ir.targets import CARDS, DEFAULT_ARCH
 from .ir.text import print_function
-from .passes.context import Context
+from .passes.context import DEFAULT_STAGES, DEFAULT_WARPS, Context
 from .passes.contract import contract_of
 from .passes.device_guard import DeviceFacts, guarded
 from .passes.facts import Fact, Facts, Judge, assume_nothing
 from .passes.pipeline import (
-    DEFAULT_STAGES,
-    DEFAULT_WARPS,
     NEED_A_HOST,
     Planned,
     demands_of_strict,

@@ -17,6 +17,7 @@ from ..ir.opcodes import Opcode
 from ..ir.plans import Binary, TensorMap
 from ..ir.verify import verify
 from .hide_constants import hide_constants
+from .line_table import with_true_lines
 from .triton_api import Toolchain, disassembler, ir, passes
 from .ttir import build_module, symbol_of
 
@@ -90,6 +91,8 @@ def _lower(function: Function, toolchain: Toolchain, listener: Listener | None) 
         stages["ttir"] = _simplify_without_combining
     for name in STAGES[:-1]:
         module = stages[name](module, toolchain.metadata)
+        if name == "ptx":
+            module = with_true_lines(module, function)
         if listener:
             listener(name, module if isinstance(module, str) else module.str())
     # File names reach its comments, and ptxas takes only ASCII.

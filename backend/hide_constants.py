@@ -56,7 +56,7 @@ class _Hiding(Rewriter):
         b, operands = self.b, self.mapped(op.operands)
         if op.code in DIVISIONS and op.can_fault and op.operands[1] in self.constants:
             operands[1] = b.select(b.apply(Opcode.EQ, operands[1], 0), 1, operands[1])
-        if op.code is Opcode.IF and op.operands[0] in self.constants and _holds_tensors(op):
+        if op.code is Opcode.IF and op.operands[0] in self.constants and _is_analysed(op):
             operands[0] = self._opaque(operands[0])
         if op.code is not Opcode.WHILE or op.regions[0].yields[0] not in self.constants:
             return self.copy(op, operands)
@@ -66,5 +66,8 @@ class _Hiding(Rewriter):
         return b.emit(Opcode.WHILE, operands, regions=[test, body])
 
 
-def _holds_tensors(branch: Op) -> bool:
-    return any(value.shape for op in branch.walk() for value in (*op.operands, *op.results))
+def _is_analysed(branch: Op) -> bool:
+    """Whether it holds a tensor, or a division whose divisor its condition would let Triton see again."""
+    return any(
+        op.can_fault or any(value.shape for value in (*op.operands, *op.results)) for op in branch.walk()
+    )

@@ -137,7 +137,11 @@ class Binary(NamedTuple):
 
     @staticmethod
     def from_json(data: dict[str, Any], image: bytes) -> Binary:
-        return Binary(**data | {"image": image, "tensor_maps": _records(TensorMap, data["tensor_maps"])})
+        fields: dict[str, Any] = data | {
+            "image": image,
+            "tensor_maps": _records(TensorMap, data["tensor_maps"]),
+        }
+        return Binary(**fields)
 
 
 class Variant(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -77,7 +78,8 @@ def _uniform(count: int, allows: Callable[[DType], bool], *, compares: bool = Fa
     def rule(op: Op) -> list[Type]:
         first, *rest = _operands(op, count)
         require(all(other == first for other in rest), "its operands differ in type")
-        require(first.is_number and allows(first.dtype), f"does not take {first}")
+        if not (first.is_number and allows(first.dtype)):  # Too hot to format a message each time.
+            raise IllTyped(f"does not take {first}")
         return [_mask_of(first) if compares else first]
 
     return rule
@@ -421,6 +423,7 @@ def _check_attributes(op: Op) -> None:
         require(name.endswith("?") or name in op.attrs, f"needs the attribute `{name}`")
 
 
+@functools.cache
 def check_shape(type_: Type) -> None:
     require(all(map(is_power_of_two, type_.shape)), f"{type_} has a size that is no power of two")
     require(type_.size <= MAX_TRITON_ELEMENTS and type_.rank <= MAX_TENSOR_RANK, f"{type_} is too large")

@@ -12,7 +12,7 @@ from ..ir.expr import Expr
 from ..ir.nodes import Op, Value
 from ..ir.opcodes import Hint, Opcode
 from ..ir.plans import ALIGNMENT
-from .context import Stage, StageRewriter
+from .context import DEFAULT_WARPS, Stage, StageRewriter
 from .divisibility import choices_for_multiple, vector_length
 from .facts import Fact
 
@@ -34,8 +34,8 @@ class _Hints(StageRewriter):
         pointers = op.operands[0]
         access, vector = describe(self.indices, op), vector_length(pointers.dtype)
         offset = access.offset
-        if not access.lanes:
-            return
+        if pointers.type.size <= 32 * (self.stage.num_warps or DEFAULT_WARPS):
+            return  # No thread has two lanes.
         unknown = {
             lane
             for atom in (offset.atoms if offset else ())

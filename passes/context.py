@@ -20,6 +20,8 @@ from ..ir.targets import DEFAULT_ARCH
 from ..ir.types import DType, Type
 from .facts import Fact, Facts
 
+DEFAULT_WARPS, DEFAULT_STAGES = 4, 3
+
 
 @dataclass
 class Context:

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from ..ir import expr
 from ..ir.analysis.dependence import describe
-from ..ir.analysis.polynomial import ProgramId
+from ..ir.analysis.polynomial import Polynomial, ProgramId
 from ..ir.expr import Expr
 from ..ir.nodes import Op
-from .context import Stage
-from .dot_operands import uses_plain_multipliers
+from ..ir.opcodes import Opcode
+from ..ir.targets import CARDS
+from .context import DEFAULT_STAGES, Stage
+from .dot_operands import looped_dots, stage_bytes, uses_plain_multipliers
 
 FULL_BLOCK = 1024
 """Elements that give each of 128 threads two 16-byte loads of f32: enough to saturate memory."""
@@ -31,8 +33,9 @@ MOST_PARTIAL_SUMS = 256
 """Both how many pieces may leave a partial sum, and how many elements it may have."""
 LARGE_ACCUMULATOR = 128 * 128
 """A `dot` this large takes 8 warps."""
-SPARE_SHARED_BYTES = 2048
+_RESERVED_SHARED_BYTES = 2048
 """For barriers, and whatever else Triton keeps beside the tiles."""
+SMALLEST_STORE_BYTES = 16 * 1024
 COPY_TILE = 64
 
 
@@ -44,12 +47,24 @@ def is_long(length: Expr) -> Expr:
     return expr.at_most(LONG_LOOP, length)
 
 
-def worth_merging(grid: tuple[Expr, ...], axis: int, count: int, *, columns: bool) -> Expr:
+def worth_merging(grid: tuple[Expr, ...], axis: int, count: int, block: int, *, columns: bool) -> Expr:
     """Enough programs must be left for the card, and not too many of their lanes may lie past the grid."""
     left = expr.mul(*(expr.cdiv(size, count) if a == axis else size for a, size in enumerate(grid)))
     if columns:
         return expr.all_of(expr.at_most(count // 2, grid[axis]), fills_card(left, 0.5))
-    return expr.all_of(expr.at_most(count, grid[axis]), fills_card(left, 4))
+    return expr.all_of(expr.at_most(count, grid[axis]), fills_card(left, 4 if block > SMALL_BLOCK else 1))
+
+
+def is_mostly_masked(stage: Stage, tile: int) -> Expr:
+    """Whether `lane < n` cuts every access of the largest block to a quarter, so that it is really a small one."""
+    conditions = []
+    for op in stage.indices.accesses:
+        access = describe(stage.indices, op)
+        if op.operands[0].type.size == tile:
+            lanes = [Polynomial.of(lane) for lane in access.lanes if lane.size == tile]
+            bounds = [limit.bound.on_host() for limit in access.limits if limit.position in lanes]
+            conditions.append(0 if not bounds or bounds[0] is None else expr.at_most(bounds[0], tile // 4))
+    return expr.all_of(*conditions) if conditions else 0
 
 
 def has_sm_to_itself(stage: Stage, dot: Op) -> bool:
@@ -60,14 +75,23 @@ def has_sm_to_itself(stage: Stage, dot: Op) -> bool:
     )
 
 
+def spare_shared_bytes(stage: Stage) -> int:
+    """What is left beside a matmul's pipeline and the blocks that it loads outside its loop."""
+    pipeline = max(map(stage_bytes, looped_dots(stage)), default=0) * (stage.num_stages or DEFAULT_STAGES)
+    pipelined = {op for dot in looped_dots(stage) for op in stage.indices.parent[dot].walk()}
+    blocks = [op.result for op in stage.indices.having(Opcode.DESCRIPTOR_LOAD) if op not in pipelined]
+    loads = [block.type.size * block.dtype.bytes for block in blocks]
+    return CARDS[stage.context.arch].shared_bytes - _RESERVED_SHARED_BYTES - pipeline - sum(loads)
+
+
 def warps_for(tile: int) -> int:
-    """For a kernel with no `dot`: at most 32 elements a thread, and no thread without one."""
-    return min(16, tile // 1024) if tile >= SUMMING_BLOCK else max(1, min(4, tile // 32))
+    """For a kernel with no `dot`: 16 to 32 elements a thread in a large block, and no thread without one."""
+    return 16 if tile > SUMMING_BLOCK else 8 if tile >= 4 * FULL_BLOCK else max(1, min(4, tile // 32))
 
 
 def pieces_wanted(programs: Expr, *, columns: bool, sums: bool) -> Expr:
     """Many short programs even out the last wave, but each one that sums pays for a reduction."""
-    per_sm = (4 if columns else 16) if sums else 64
+    per_sm = 16 if sums else 64
     merged = expr.cdiv(programs, COLUMN_COUNTS[0]) if columns else programs
     return expr.cdiv(expr.mul(expr.SM_COUNT, per_sm), merged)
 

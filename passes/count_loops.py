@@ -28,8 +28,8 @@ class _Counter(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """Whether it is `first..limit` already, which cannot overflow."""
-        return self.rises and not self.inclusive and self.step.constant == 1
+        """Whether it takes every value up to the limit, in which case it cannot overflow."""
+        return not self.inclusive and self.step.constant == 1
 
 
 def count_loops(stage: Stage) -> Stage | None:
@@ -110,7 +110,7 @@ class _Counting(StageRewriter):
         inits = self.mapped(op.operands)
         first = inits.pop(counter.slot)
         if counter.is_plain:
-            start, end = first, limit
+            start, end = (first, limit) if counter.rises else (limit, first)
         else:
             distance = b.sub(limit, first) if counter.rises else b.sub(first, limit)
             start, end = (
@@ -119,7 +119,9 @@ class _Counting(StageRewriter):
             )
 
         def with_counter(values: Sequence[Value], index: Value) -> list[Value]:
-            if not counter.is_plain:
+            if counter.is_plain and not counter.rises:
+                index = b.sub(first, b.sub(index, limit))
+            elif not counter.is_plain:
                 index = b.apply(Opcode.ADD if counter.rises else Opcode.SUB, first, b.mul(index, step))
             return [*values[: counter.slot], index, *values[counter.slot :]]
 

@@ -51,7 +51,9 @@ class DeviceFacts:
             reaches = [found for op in accesses if (found := _reach(stage.indices, op))]
             if len(reaches) == len(accesses):
                 extents = list(dict.fromkeys(extent for extent, _ in reaches)) or [0]
-                self._reach[expr.extent(param.name)] = reduce(partial(expr.apply, "max"), extents)
+                self._reach[expr.extent(param.name)] = expr.apply(
+                    "i32", reduce(partial(expr.apply, "max"), extents)
+                )
                 self._reach[expr.before(param.name)] = 0
                 self._given[expr.extent(param.name)] = expr.all_of(
                     *stage.context.facts.guard, *(given for _, given in reaches)

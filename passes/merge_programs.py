@@ -74,10 +74,13 @@ def _choose_count(stage: Stage, axis: int, varying: set[Value], *, columns: bool
         elif 4 * tile <= cost_model.SMALL_BLOCK:
             blocks.append(cost_model.SMALL_BLOCK)
         counts = [block // tile for block in blocks if block > tile]
+        if tile == cost_model.FULL_BLOCK and not counts:
+            masked = cost_model.is_mostly_masked(stage, tile)
+            counts = [2] if masked != 0 and stage.context.pays(masked) else []
     if not counts:
         raise Declined("each program fills a block already")
     for count in counts[-1:] if stage.context.options.eager else counts:
-        worth = cost_model.worth_merging(stage.grid, axis, count, columns=columns)
+        worth = cost_model.worth_merging(stage.grid, axis, count, count * tile, columns=columns)
         if stage.context.pays(worth, Fact.LARGE if count == counts[-1] else Fact.PROFIT):
             return count
     raise Declined("the grid is too small to gain by it")

@@ -10,20 +10,19 @@ from ..ir.nodes import Op, Value, descriptor_offsets
 from ..ir.opcodes import Opcode
 from ..ir.targets import CARDS
 from ..ir.types import I32, DType
-from .context import Declined, Stage, StageRewriter
+from .context import DEFAULT_STAGES, Declined, Stage, StageRewriter
 from .dot_operands import Operand, loaded_operand, looped_dots, stage_bytes
 from .facts import Fact
 
 _ROW_BYTES = 128
 """The widest swizzle of shared memory. A longer inner block gains nothing more."""
-_STAGES_WANTED = 3
 
 
 def narrow_dots(stage: Stage) -> Stage | None:
     chosen = {}
     for dot in looped_dots(stage):
         size = _ROW_BYTES // dot.operands[0].dtype.bytes
-        needed = stage_bytes(dot) * (stage.num_stages or _STAGES_WANTED)
+        needed = stage_bytes(dot) * (stage.num_stages or DEFAULT_STAGES)
         too_large = needed > CARDS[stage.context.arch].shared_bytes or stage.context.options.eager
         if too_large and dot.operands[0].shape[-1] > size:
             try:

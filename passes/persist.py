@@ -33,6 +33,11 @@ def persist(stage: Stage) -> Stage | None:
             raise Declined("the nest could not be flattened")
         if not context.options.eager and not cost_model.has_sm_to_itself(stage, dots[0]):
             raise Declined("several programs share an SM, and overlap already")
+        if (
+            cost_model.spare_shared_bytes(stage) < cost_model.SMALLEST_STORE_BYTES
+            and not context.options.eager
+        ):
+            raise Declined("its pipeline would leave no shared memory for the code after the loop")
         if not context.pays(cost_model.fills_card(stage.grid[0], 2)):
             raise Declined("the grid is too small")
     except Declined as declined:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..ir.analysis.structure import largest_tile
 from ..ir.opcodes import Opcode
 from . import cost_model
-from .context import Stage
+from .context import DEFAULT_WARPS, Stage
 
 
 def pick_resources(stage: Stage) -> Stage | None:
@@ -19,4 +19,4 @@ def pick_resources(stage: Stage) -> Stage | None:
     else:
         warps = cost_model.warps_for(largest_tile(stage.indices.ops))
     stage.context.remark(stage.function.span, f"{warps} warps")
-    return None if warps == 4 else replace(stage, num_warps=warps)
+    return None if warps == DEFAULT_WARPS else replace(stage, num_warps=warps)

@@ -20,7 +20,7 @@ from .align_accesses import align_accesses
 from .check_bounds import check_bounds
 from .choose_tma import choose_tma, strict_requirements
 from .combine_atomics import combine_atomics
-from .context import Context, Pass, Stage
+from .context import DEFAULT_STAGES, DEFAULT_WARPS, Context, Pass, Stage
 from .count_loops import count_loops
 from .defer_sums import defer_sums
 from .drop_idle_programs import drop_idle_programs
@@ -32,6 +32,7 @@ from .lower_descriptors import lower_descriptors
 from .merge_programs import merge_programs
 from .narrow_dots import narrow_dots
 from .order_memory import order_memory
+from .orient_accesses import orient_accesses
 from .pad_dots import pad_dots
 from .persist import persist
 from .pick_resources import pick_resources
@@ -40,18 +41,18 @@ from .relax_atomics import relax_atomics
 from .resize_strips import resize_strips
 from .select_branches import select_branches
 from .shorten_indices import shorten_indices
+from .solve_loops import solve_loops
 from .split_jobs import split_jobs
 from .split_loops import split_loops
 from .split_stores import split_stores
 from .unit_strides import unit_strides
 from .unsigned_division import unsigned_division
 
-DEFAULT_WARPS, DEFAULT_STAGES = 4, 3
-
 # These give the analyses loops and indices that they can read.
 CANONICALISE: list[Pass] = [select_branches, count_loops, shorten_indices]
 OPTIMISE: list[Pass] = [
     relax_atomics,
+    solve_loops,
     split_jobs,
     drop_idle_programs,
     lay_out_operands,  # Once the grid tells how often each element is loaded.
@@ -71,6 +72,7 @@ LEGALISE: list[Pass] = [
 OPTIMISE_LEGAL: list[Pass] = [
     merge_programs,
     combine_atomics,
+    orient_accesses,
     persist,
     split_stores,
     place_descriptors,

@@ -6,27 +6,24 @@ from collections.abc import Sequence
 
 from ..ir.nodes import Op, Value, descriptor_offsets
 from ..ir.opcodes import Opcode
-from ..ir.targets import CARDS
 from ..ir.types import Type
 from .context import Stage, StageRewriter
-from .cost_model import SPARE_SHARED_BYTES
-from .dot_operands import looped_dots, stage_bytes
+from .cost_model import spare_shared_bytes
+from .dot_operands import looped_dots
 
 _SMALLEST_PART = 32
 
 
 def split_stores(stage: Stage) -> Stage | None:
-    pipeline = max(map(stage_bytes, looped_dots(stage)), default=0) * (stage.num_stages or 3)
-    room = (
-        0
-        if stage.context.options.eager
-        else CARDS[stage.context.arch].shared_bytes - pipeline - SPARE_SHARED_BYTES
-    )
-    splitter = _Splitting(stage, room)
-    stores = stage.indices.having(Opcode.DESCRIPTOR_STORE)
+    splitter = _Splitting(stage, 0 if stage.context.options.eager else spare_shared_bytes(stage))
+    stores = [
+        op
+        for op in stage.indices.having(Opcode.DESCRIPTOR_STORE)
+        if op.operands[0].made_by(Opcode.TMA_DESCRIPTOR)
+    ]
     return (
         splitter.finish()
-        if pipeline and any(splitter.is_too_large(op.operands[1].type) for op in stores)
+        if looped_dots(stage) and any(splitter.is_too_large(op.operands[1].type) for op in stores)
         else None
     )
 
@@ -42,13 +39,13 @@ class _Splitting(StageRewriter):
 
     def rewrite(self, op: Op) -> Sequence[Value]:
         b = self.b
-        if op.code is Opcode.TMA_DESCRIPTOR:
+        if op.code is Opcode.TMA_DESCRIPTOR and self.is_too_large(op.result.type):
             # Made here and not at the store, which may be in a loop.
             part = op.result.type
             while self.is_too_large(part):
                 part = part.with_shape((part.shape[0], part.shape[1] // 2))
             self.narrow[op.result] = b.one(op.code, self.mapped(op.operands), part, **op.attrs)
-        if op.code is not Opcode.DESCRIPTOR_STORE or not self.is_too_large(op.operands[1].type):
+        if op.code is not Opcode.DESCRIPTOR_STORE or op.operands[0] not in self.narrow:
             return self.copy(op)
         parts, view = [self[op.operands[1]]], self.narrow[op.operands[0]]
         while parts[0].shape != view.shape:

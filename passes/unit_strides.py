@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from ..ir import expr
 from ..ir.analysis.dependence import describe
-from ..ir.analysis.polynomial import Host, Polynomial, ProgramId
+from ..ir.analysis.polynomial import Atom, Host, Polynomial, ProgramId, Unknown
 from ..ir.expr import Expr
 from ..ir.nodes import Op, Value
+from ..ir.opcodes import Opcode
 from .context import Stage, StageRewriter
 from .facts import Fact
 
@@ -30,17 +31,23 @@ def _candidates(stage: Stage, op: Op) -> Iterator[tuple[Fact, Expr]]:
     """The strides of the access's axes, last first, unless one is the constant 1 already."""
     access = describe(stage.indices, op)
     offset = stage.indices.of(op.operands[0]) if access.offset is None else access.offset
-    strides = [offset.coefficient(lane) for lane in reversed(offset.lanes)]
+    # A widened index is unknown to the analysis, but still runs along one axis.
+    axes: dict[int, Atom] = {}
+    for atom in offset.atoms:
+        if isinstance(atom, Unknown) and len(atom.lanes) == 1 and atom.value.made_by(Opcode.CAST):
+            axes[atom.lanes[0].axis] = atom if atom.lanes[0].axis not in axes else atom.lanes[0]
+    axes |= {lane.axis: lane for lane in offset.lanes}
+    strides = [offset.coefficient(axes[axis]) for axis in sorted(axes, reverse=True)]
     if any(stride.constant == 1 for stride in strides):
         return
     # Where neighbouring programs read neighbouring elements, the lanes are meant to be strided.
     by_program = any(offset.coefficient(ProgramId(axis)).constant == 1 for axis in range(3))
     for position, stride in enumerate(strides):
-        atom = next(iter(stride.atoms), None)
-        if isinstance(atom, Host) and stride == Polynomial.of(atom):
+        factor = next(iter(stride.atoms), None)
+        if isinstance(factor, Host) and stride == Polynomial.of(factor):
             yield (
                 Fact.INCIDENTAL if by_program else Fact.COLUMN_MAJOR if position else Fact.ROW_MAJOR,
-                atom.value,
+                factor.value,
             )
 
 
