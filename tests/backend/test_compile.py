@@ -98,7 +98,8 @@ def test_the_samples_hold_every_op():
     [
         "let mut i = 1; loop { if i >= 1 { break; } i += 1; T::store(x.add_offsets(T::arange(0, 64)), i); }",
         "for i in 0..n { if i != 0 { T::store(x.add_offsets(T::arange(0, 64) + 7 / i), 7 % i); } }",
-        "let wide = T::gather(T::load(x.add_offsets(tile(4, 8))), tile(16, 8) % 4, 0); T::store(x.add_offsets(tile(16, 8)), wide);",
+        "let wide = T::gather(T::load(x.add_offsets(tile(4, 8))), tile(16, 8) % 4, 0);"
+        "T::store(x.add_offsets(tile(16, 8)), wide);",
     ],
     ids=["dead branch", "zero divisor", "long gather"],
 )

@@ -13,12 +13,20 @@ from teenyc.ir.types import DType
 from tests.passes.harness import function_of, leaves_for, source
 
 EDGES = [0, 1, -1, 2, 3, 7, -9, 64, 2**16, 2**31 - 1, -(2**31)]
+
+
+def divide(a, b):
+    if (a, b) == (-(2**31), -1):
+        raise ZeroDivisionError("a fault, as dividing by zero is")
+    return truncating_div(a, b)
+
+
 OPERATORS = {
     "{} + {}": lambda a, b: a + b,
     "{} - {}": lambda a, b: a - b,
     "{} * {}": lambda a, b: a * b,
-    "{} / {}": truncating_div,
-    "{} % {}": lambda a, b: a - truncating_div(a, b) * b,
+    "{} / {}": divide,
+    "{} % {}": lambda a, b: a - divide(a, b) * b,
     "T::cdiv({}, {})": lambda a, b: -(-a // b),
     "{}.min({})": min,
     "{}.max({})": max,
