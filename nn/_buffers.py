@@ -1,0 +1,131 @@
+"""A two-layer MLP on the caller's buffers: no allocation, no autograd, and the same bits on every run."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from ._channels import sum_in_one_launch
+from ._checks import check_alike, check_matrix, check_shape
+from ._operators import gelu_form
+from ._products import Product
+
+
+def mlp_token_parallel(
+    input: Tensor,
+    W_fc1: Tensor,
+    b_fc1: Tensor,
+    W_fc2: Tensor,
+    b_fc2: Tensor,
+    fc1_output: Tensor,
+    output: Tensor,
+) -> None:
+    """Writes `gelu(input @ W_fc1.T + b_fc1)` to `fc1_output`, and the second layer of that to `output`.
+
+    GELU has its tanh form, with the hardware's tanh.
+    """
+    _forward("mlp_token_parallel", "fast", input, W_fc1, b_fc1, W_fc2, b_fc2, fc1_output, output)
+
+
+def mlp_token_parallel_exact(
+    input: Tensor,
+    W_fc1: Tensor,
+    b_fc1: Tensor,
+    W_fc2: Tensor,
+    b_fc2: Tensor,
+    fc1_output: Tensor,
+    output: Tensor,
+) -> None:
+    """`mlp_token_parallel` with a tanh that is accurate in f32."""
+    _forward("mlp_token_parallel_exact", "tanh", input, W_fc1, b_fc1, W_fc2, b_fc2, fc1_output, output)
+
+
+def fc1_backward_kernel(
+    d_output: Tensor, fc1_input: Tensor, W_fc1: Tensor, d_input: Tensor, d_W_fc1: Tensor, d_b_fc1: Tensor
+) -> None:
+    """The first linear layer's gradients. It overwrites `d_input` and `d_W_fc1`, and adds to `d_b_fc1`."""
+    _backward("fc1", d_output, fc1_input, W_fc1, d_input, d_W_fc1, d_b_fc1)
+
+
+def fc2_backward_kernel(
+    d_output: Tensor, fc2_input: Tensor, W_fc2: Tensor, d_input: Tensor, d_W_fc2: Tensor, d_b_fc2: Tensor
+) -> None:
+    """The second linear layer's gradients. It overwrites `d_input` and `d_W_fc2`, and adds to `d_b_fc2`."""
+    _backward("fc2", d_output, fc2_input, W_fc2, d_input, d_W_fc2, d_b_fc2)
+
+
+def _forward(
+    caller: str,
+    approximate: str,
+    x: Tensor,
+    w1: Tensor,
+    b1: Tensor,
+    w2: Tensor,
+    b2: Tensor,
+    hidden: Tensor,
+    y: Tensor,
+) -> None:
+    for name, matrix in ("input", x), ("W_fc1", w1), ("W_fc2", w2):
+        check_matrix(caller, name, matrix)
+    (tokens, dim), width, features = x.shape, w1.shape[0], w2.shape[0]
+    read: _Buffers = {
+        "input": (x, tokens, dim),
+        "W_fc1": (w1, width, dim),
+        "b_fc1": (b1, width),
+        "W_fc2": (w2, features, width),
+        "b_fc2": (b2, features),
+    }
+    _check(caller, read, {"fc1_output": (hidden, tokens, width), "output": (y, tokens, features)})
+    with torch.no_grad():
+        first = Product(x, w1.t(), may_allocate=False)
+        first.finish("matmul_gelu", b1, hidden, None, BIAS=True, FORM=gelu_form(approximate, x), SLOPES=False)
+        Product(hidden, w2.t(), may_allocate=False).finish("matmul", b2, y, BIAS=True)
+
+
+def _backward(layer: str, dy: Tensor, x: Tensor, w: Tensor, dx: Tensor, dw: Tensor, db: Tensor) -> None:
+    caller = f"{layer}_backward_kernel"
+    for name, matrix in ("d_output", dy), (f"{layer}_input", x):
+        check_matrix(caller, name, matrix)
+    (tokens, outputs), inputs = dy.shape, x.shape[1]
+    _check(
+        caller,
+        {
+            "d_output": (dy, tokens, outputs),
+            f"{layer}_input": (x, tokens, inputs),
+            f"W_{layer}": (w, outputs, inputs),
+        },
+        {
+            "d_input": (dx, tokens, inputs),
+            f"d_W_{layer}": (dw, outputs, inputs),
+            f"d_b_{layer}": (db, outputs),
+        },
+    )
+    with torch.no_grad():
+        Product(dy, w, may_allocate=False).finish("matmul", None, dx, BIAS=False)
+        Product(dy.t(), x, may_allocate=False).finish("matmul", None, dw, BIAS=False)
+        sum_in_one_launch(dy, db, add=True)
+
+
+_Buffers = dict[str, tuple[Tensor, *tuple[int, ...]]]
+"""Each name's tensor, then the shape that it must have."""
+
+
+def _check(caller: str, read: _Buffers, written: _Buffers) -> None:
+    buffers = {**read, **written}
+    check_alike(caller, {name: entry[0] for name, entry in buffers.items()})
+    for name, (tensor, *shape) in buffers.items():
+        check_shape(caller, name, tensor, *shape)
+        if (name in written or len(shape) == 1) and not tensor.is_contiguous():
+            raise RuntimeError(f"{caller}: `{name}` must be contiguous")
+    if torch.compiler.is_compiling():  # There are no addresses yet.
+        return
+    spans = {name: _span(entry[0]) for name, entry in buffers.items() if entry[0].numel()}
+    for name in filter(spans.__contains__, written):
+        for other, (start, end) in spans.items():
+            if other != name and start < spans[name][1] and spans[name][0] < end:
+                raise RuntimeError(f"{caller}: `{name}` is written, so it must not overlap `{other}`")
+
+
+def _span(tensor: Tensor) -> tuple[int, int]:
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()

@@ -1,0 +1,63 @@
+"""What the layers ask of their arguments. As in torch, a tensor that does not fit is a RuntimeError."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
+
+DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+GELU_FORMS = ("none", "tanh", "fast")
+"""In the order of the kernels' `FORM`."""
+
+
+def is_only_a_shape(tensor: Tensor) -> bool:
+    """Choosing blocks for such a tensor would tie a compiled graph to its sizes, and nothing would run."""
+    return isinstance(tensor, FakeTensor) or tensor.is_meta
+
+
+def check_alike(caller: str, tensors: dict[str, Tensor | None]) -> None:
+    """All are dense, on one device, and of one dtype that the kernels take."""
+    first_name, first = next(iter(tensors.items()))
+    assert first is not None
+    if first.dtype not in DTYPES:
+        raise RuntimeError(
+            f"{caller}: `{first_name}` must be float32, bfloat16 or float16, not {first.dtype}"
+        )
+    for name, tensor in tensors.items():
+        if tensor is None:
+            continue
+        if tensor.layout != torch.strided:
+            raise RuntimeError(f"{caller}: `{name}` must be dense, not {tensor.layout}")
+        if tensor.dtype != first.dtype:
+            raise RuntimeError(
+                f"{caller}: `{name}` has dtype {tensor.dtype}, and `{first_name}` has {first.dtype}"
+            )
+        if tensor.device != first.device:
+            raise RuntimeError(
+                f"{caller}: `{name}` is on {tensor.device}, and `{first_name}` is on {first.device}"
+            )
+
+
+def check_shape(caller: str, name: str, tensor: Tensor | None, *shape: int) -> None:
+    if tensor is not None and tensor.shape != shape:
+        raise RuntimeError(f"{caller}: `{name}` must have shape {list(shape)}, not {list(tensor.shape)}")
+
+
+def check_matrix(caller: str, name: str, tensor: Tensor) -> None:
+    if tensor.dim() != 2:
+        raise RuntimeError(f"{caller}: `{name}` must be 2-D, not of shape {list(tensor.shape)}")
+
+
+def check_features(caller: str, input: Tensor, name: str, weight: Tensor) -> None:
+    check_matrix(caller, name, weight)
+    if input.dim() == 0 or input.shape[-1] != weight.shape[1]:
+        raise RuntimeError(
+            f"{caller}: `input` has shape {list(input.shape)}, "
+            f"and `{name}` of shape {list(weight.shape)} needs a last dimension of {weight.shape[1]}"
+        )
+
+
+def check_approximate(approximate: str) -> None:
+    if approximate not in GELU_FORMS:
+        raise ValueError(f"`approximate` must be one of {GELU_FORMS}, not {approximate!r}")

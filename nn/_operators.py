@@ -1,0 +1,147 @@
+"""The layers as `Op`s, on arguments that have been checked."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ..op import Op
+from ._channels import add_bias, channel_sums, column_sums
+from ._checks import GELU_FORMS, is_only_a_shape
+from ._copies import as_matrix, contiguous, copy_into
+from ._products import Product, multiply
+
+Gradients = tuple[Tensor | None, ...]
+
+
+def gelu_form(approximate: str, x: Tensor) -> int:
+    """The CPU has no hardware tanh."""
+    return GELU_FORMS.index("tanh" if approximate == "fast" and not x.is_cuda else approximate)
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    y = x.new_empty((*x.shape[:-1], weight.shape[0]))
+    return multiply(as_matrix(x), as_matrix(weight).t(), y, None if bias is None else contiguous(bias))
+
+
+def _input_gradient(grad: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+    return multiply(grad, as_matrix(weight), x.new_empty(x.shape))
+
+
+def _weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    return multiply(grad.t(), as_matrix(x), x.new_empty((grad.shape[1], x.shape[-1])))
+
+
+def _linear_backward(grad_output: Tensor, x: Tensor, weight: Tensor, needs_grad: Sequence[bool]) -> Gradients:
+    grad = as_matrix(grad_output)
+    return (
+        _input_gradient(grad, x, weight) if needs_grad[0] else None,
+        _weight_gradient(grad, x) if needs_grad[1] else None,
+        column_sums(grad, grad.dtype) if needs_grad[2] else None,
+    )
+
+
+def _flatten(x: Tensor, shape: list[int], flat_shape: list[int]) -> Tensor:
+    return copy_into(x.new_empty(flat_shape), x)
+
+
+def _flatten_backward(grad_output: Tensor, shape: list[int]) -> Tensor:
+    return grad_output.view(shape)
+
+
+def _channel_bias(x: Tensor, bias: Tensor) -> Tensor:
+    return add_bias(x, bias)
+
+
+def _channel_bias_backward(grad_output: Tensor, needs_grad: Sequence[bool]) -> Gradients:
+    return grad_output, channel_sums(grad_output) if needs_grad[1] else None
+
+
+linear = Op("teenyc_nn::linear", _linear, _linear_backward)
+flatten = Op("teenyc_nn::flatten", _flatten, _flatten_backward)
+channel_bias = Op("teenyc_nn::channel_bias", _channel_bias, _channel_bias_backward)
+
+
+# The MLP's backward is cut into three nodes, so that autograd frees each tensor of the hidden size as soon as
+# it has been used, and at most two are alive at once. A node takes the one before it as a stand-in: a
+# tensor with no memory of its own, whose gradient carries the real one.
+
+
+def _stand_in(x: Tensor, features: int) -> Tensor:
+    return x.new_empty_strided((*x.shape[:-1], features), (0,) * x.dim()).zero_()
+
+
+def _activate(
+    x: Tensor, w1: Tensor, b1: Tensor | None, approximate: str, keeps_slopes: bool
+) -> tuple[Tensor, Tensor]:
+    hidden = x.new_empty((*x.shape[:-1], w1.shape[0]))
+    slopes = x.new_empty(hidden.shape if keeps_slopes else 0)
+    if not is_only_a_shape(x):
+        Product(as_matrix(x), as_matrix(w1).t(), is_fused=True).finish(
+            "matmul_gelu",
+            None if b1 is None else contiguous(b1),
+            hidden,
+            slopes,
+            BIAS=b1 is not None,
+            FORM=gelu_form(approximate, x),
+            SLOPES=keeps_slopes,
+        )
+    return hidden, slopes
+
+
+def _first_layer(x: Tensor, w1: Tensor) -> Tensor:
+    return _stand_in(x, w1.shape[0])
+
+
+def _first_layer_backward(
+    grad_output: Tensor, x: Tensor, w1: Tensor, needs_grad: Sequence[bool]
+) -> Gradients:
+    return _linear_backward(grad_output, x, w1, [*needs_grad, False])[:2]
+
+
+def _gelu(before: Tensor, b1: Tensor | None, slopes: Tensor, w2: Tensor) -> Tensor:
+    return _stand_in(before, w2.shape[0])
+
+
+def _gelu_backward(grad_output: Tensor, slopes: Tensor, w2: Tensor, needs_grad: Sequence[bool]) -> Gradients:
+    grad, needs_bias = slopes.new_empty(slopes.shape), needs_grad[1]
+    if is_only_a_shape(grad):
+        return grad, grad.new_empty(w2.shape[1]), None, None
+    product = Product(as_matrix(grad_output), as_matrix(w2), is_fused=True)
+    bands = -(-grad.shape[:-1].numel() // product.tiling.rows) if needs_bias else 0
+    sums = grad.new_empty((bands, w2.shape[1]), dtype=torch.float32)
+    product.finish("matmul_gelu_backward", contiguous(slopes), grad, sums, SUMS=needs_bias)
+    return grad, column_sums(sums, grad.dtype) if needs_bias else None, None, None
+
+
+def _second_layer(before: Tensor | None, hidden: Tensor, w2: Tensor, b2: Tensor | None) -> Tensor:
+    return _linear(hidden, w2, b2)
+
+
+def _second_layer_backward(grad_output: Tensor, hidden: Tensor, needs_grad: Sequence[bool]) -> Gradients:
+    grad = as_matrix(grad_output)
+    return (
+        grad_output,
+        None,
+        _weight_gradient(grad, hidden) if needs_grad[2] else None,
+        column_sums(grad, grad.dtype) if needs_grad[3] else None,
+    )
+
+
+activate = Op("teenyc_nn::mlp_activate", _activate, outputs=("hidden", "slopes"))
+first_layer = Op("teenyc_nn::mlp_first_layer", _first_layer, _first_layer_backward)
+gelu = Op("teenyc_nn::mlp_gelu", _gelu, _gelu_backward)
+second_layer = Op("teenyc_nn::mlp_second_layer", _second_layer, _second_layer_backward)
+
+
+def mlp(x: Tensor, w1: Tensor, b1: Tensor | None, w2: Tensor, b2: Tensor | None, approximate: str) -> Tensor:
+    is_recorded = torch.is_grad_enabled() and (
+        x.requires_grad or w1.requires_grad or (b1 is not None and b1.requires_grad)
+    )
+    with torch.no_grad():
+        hidden, slopes = activate(x, w1, b1, approximate, is_recorded)
+    before = gelu(first_layer(x, w1), b1, slopes, w2.detach()) if is_recorded else None
+    y: Tensor = second_layer(before, hidden, w2, b2)
+    return y

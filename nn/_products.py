@@ -1,0 +1,100 @@
+"""Launches the kernels of products.rs, with tiles chosen by the dtype, the sizes and the card."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from . import kernels
+from ._checks import is_only_a_shape
+from ._copies import rounded_to_tf32
+
+_IEEE, _TF32, _ROUND_TO_TF32 = range(3)
+
+
+class Tiling(NamedTuple):
+    rows: int
+    columns: int
+    depth: int
+    """Elements of the inner dimension in a step, for 16-bit floats. For f32 it is half as many."""
+    warps: int
+    stages: int
+
+
+_WIDE = Tiling(128, 256, 64, 8, 3)
+_PAIRED = Tiling(128, 128, 64, 4, 3)
+_NARROW = Tiling(128, 64, 64, 4, 4)
+_SMALL = Tiling(64, 64, 64, 4, 4)
+_PLAIN_F32 = Tiling(64, 64, 64, 4, 3)
+_WIDE_SHARED_BYTES = 200 * 1024
+
+
+@functools.cache
+def card(device: torch.device) -> tuple[int, bool]:
+    """How many SMs it has, and whether each has the shared memory for the widest tiles."""
+    if device.type != "cuda":
+        return 132, True
+    properties: Any = torch.cuda.get_device_properties(device)
+    return properties.multi_processor_count, properties.shared_memory_per_block_optin >= _WIDE_SHARED_BYTES
+
+
+@functools.lru_cache(maxsize=1024)
+def _tiling(m: int, n: int, k: int, device: torch.device, is_fused: bool) -> Tiling:
+    """The largest tile that leaves few SMs without one."""
+    sms, is_roomy = card(device)
+    for tiling in (_WIDE, _PAIRED, _NARROW)[is_fused:] if is_roomy else (_NARROW,):
+        if m * n >= 0.7 * sms * tiling.rows * tiling.columns and 2 * n > tiling.columns:
+            return tiling
+    return _SMALL
+
+
+def _uses_tf32(matrix: Tensor) -> bool:
+    return matrix.dtype == torch.float32 and matrix.is_cuda and _tf32_is_on()
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _tf32_is_on() -> bool:
+    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+
+class Product:
+    """`a @ b`, ready for any of the kernels to finish."""
+
+    def __init__(self, a: Tensor, b: Tensor, *, is_fused: bool = False, may_allocate: bool = True) -> None:
+        (m, k), n = a.shape, b.shape[1]
+        is_f32, is_tf32 = a.dtype == torch.float32, _uses_tf32(a)
+        if is_f32 and not is_tf32:
+            self.tiling, precision = _PLAIN_F32, _IEEE
+        elif not may_allocate:
+            self.tiling, precision = _NARROW, _ROUND_TO_TF32 if is_tf32 else _TF32
+        else:
+            self.tiling, precision = _tiling(m, n, k, a.device, is_fused), _TF32
+            if is_tf32:  # The copies are also consecutive along `k`, which tensor cores need for TF32.
+                a, b = rounded_to_tf32(a), rounded_to_tf32(b.t()).t()
+        if not may_allocate:
+            self._library = kernels.products_without_scratch
+        else:
+            self._library = kernels.overlapping_products if self.tiling is _PAIRED else kernels.products
+        rows, columns, depth, warps, stages = self.tiling
+        self._operands = (a, b, m, n, k, *a.stride(), *b.stride())
+        self._settings = {
+            "ROWS": rows,
+            "COLUMNS": columns,
+            "DEPTH": depth // 2 if is_f32 else depth,
+            "PRECISION": precision,
+            "num_warps": warps,
+            "num_stages": stages,
+        }
+
+    def finish(self, kernel: str, *arguments: Tensor | None, **consts: Any) -> None:
+        getattr(self._library, kernel)(*self._operands, *arguments, **consts, **self._settings)
+
+
+def multiply(a: Tensor, b: Tensor, out: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`out` is contiguous, and may have the rows in several dimensions."""
+    if not is_only_a_shape(out):
+        Product(a, b).finish("matmul", bias, out, BIAS=bias is not None)
+    return out

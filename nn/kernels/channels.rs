@@ -1,0 +1,92 @@
+//! Biases and their gradients. Every sum is taken in f32 and in a fixed order.
+
+/// `y = x + bias`, where memory runs through the channels again and again, `run` elements to each.
+#[kernel]
+#[launch(grid = [cdiv(size, BLOCK)])]
+pub fn add_bias<T: Triton, D: Float, const BLOCK: i32>(
+    x: T::Pointer<D>,
+    bias: T::Pointer<D>,
+    y: T::Pointer<D>,
+    size: i64,
+    channels: u32,
+    run: u32,
+) {
+    let start = T::program_id(Axis::X) as i64 * BLOCK as i64;
+    let lanes = T::arange(0, BLOCK);
+    // Only the block's start is divided in 64 bits.
+    let runs = start as u64 / run as u64;
+    let into_run = (start as u64 - runs * run as u64) as u32;
+    let channel = ((runs % channels as u64) as u32 + (into_run + lanes as u32) / run) % channels;
+    let biases = T::load(bias + channel).cast::<f32>();
+    let (from, to) = (x + start + lanes, y + start + lanes);
+    // With no mask, a whole block moves as vectors whatever `size` divides by.
+    if size - start >= BLOCK as i64 {
+        T::store(to, (T::load(from).cast::<f32>() + biases).cast::<D>());
+    } else {
+        let live = Some(lanes < (size - start) as i32);
+        T::store(to, (T::load(from, live).cast::<f32>() + biases).cast::<D>(), live);
+    }
+}
+
+/// Row `i` of `sums` gets the column sums of the `i`th band of `x`, or with `ADD` has them added.
+/// A band has `steps * ROWS` rows.
+#[kernel]
+#[launch(grid = [cdiv(columns, COLUMNS), bands])]
+pub fn column_sums<T: Triton, D: Float, S: Float, const ADD: bool, const ROWS: i32, const COLUMNS: i32>(
+    x: T::Pointer<D>,
+    sums: T::Pointer<S>,
+    rows: i32,
+    columns: i32,
+    down: i32,
+    across: i32,
+    bands: i32,
+    steps: i32,
+) {
+    let (left, band) = (T::program_id(Axis::X) * COLUMNS, T::program_id(Axis::Y));
+    let tiles = T::make_tensor_descriptor(x, &[rows, columns], &[down, across], &[ROWS, COLUMNS]);
+    let mut partial = T::zeros::<f32>(&[ROWS, COLUMNS]);
+    for step in 0..steps {
+        partial += T::load_tensor_descriptor(tiles, &[(band * steps + step) * ROWS, left]).cast::<f32>();
+    }
+    let column = left + T::arange(0, COLUMNS);
+    let target = sums + (band as i64 * columns as i64 + column as i64);
+    let mut total = T::sum(partial, Some(0));
+    if ADD {
+        total += T::load(target, Some(column < columns)).cast::<f32>();
+    }
+    T::store(target, total.cast::<S>(), Some(column < columns));
+}
+
+/// The sum of each `BLOCK` elements of each row of a contiguous matrix.
+#[kernel]
+#[launch(grid = [rows * cdiv(columns, BLOCK)])]
+pub fn block_sums<T: Triton, D: Float, const BLOCK: i32>(
+    x: T::Pointer<D>,
+    sums: T::Pointer<f32>,
+    rows: i32,
+    columns: i32,
+) {
+    let (number, blocks) = (T::program_id(Axis::X), T::cdiv(columns, BLOCK));
+    let tiles = T::make_tensor_descriptor(x, &[rows, columns], &[columns, 1], &[1, BLOCK]);
+    let block = T::load_tensor_descriptor(tiles, &[number / blocks, number % blocks * BLOCK]);
+    T::store(sums + number, T::sum(block.cast::<f32>()));
+}
+
+/// Sums a contiguous `batch` x `channels` x `run` tensor over its first and last axes.
+#[kernel]
+#[launch(grid = [channels], num_warps = 2)]
+pub fn channel_sums<T: Triton, D: Float, const BLOCK: i32 = 256>(
+    x: T::Pointer<f32>,
+    sums: T::Pointer<D>,
+    batch: i32,
+    channels: i32,
+    run: i32,
+) {
+    let channel = T::program_id(Axis::X);
+    let mut partial = T::zeros::<f32>(&[BLOCK]);
+    for start in (0..batch * run).step_by(BLOCK) {
+        let index = start + T::arange(0, BLOCK);
+        partial += T::load(x + ((index / run * channels + channel) * run + index % run), Some(index < batch * run));
+    }
+    T::store(sums + channel, T::sum(partial) as D);
+}

@@ -1,0 +1,185 @@
+"""The layers under torch's compiler, CUDA graphs and DDP, under the sanitizer, and on bad input."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import teenyc
+from teenyc import nn
+from teenyc.nn import _operators, functional, kernels
+from teenyc.runtime.library import Library
+from tests.nn.comparing import DEVICES, error, mlp_inputs, random
+
+
+def model(device="cpu"):
+    torch.manual_seed(0)
+    return torch.nn.Sequential(nn.ChannelBias(3), nn.Flatten(), nn.MLP(15, 71), nn.Linear(15, 7)).to(device)
+
+
+def images(count, device="cpu"):
+    return random((count, 5, 3), device=device)[0].mT
+
+
+def gradients(module, x, run=None):
+    return torch.autograd.grad((run or module)(x).square().sum(), list(module.parameters()))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_opcheck(device):
+    x, w1, b1, w2, b2 = (each.requires_grad_() for each in mlp_inputs((2, 3), 5, 7, device=device))
+    before, hidden, after = random((2, 3, 7), (2, 3, 7), (2, 3, 5), device=device)
+    for op, arguments in [
+        (_operators.linear, (x, w1, b1)),
+        (_operators.flatten, (x.detach().mT.requires_grad_(), [2, 5, 3], [2, 15])),
+        (_operators.channel_bias, (x.detach().mT.requires_grad_(), b2)),
+        (_operators.activate, (x.detach(), w1.detach(), b1.detach(), "tanh", True)),
+        (_operators.first_layer, (x, w1)),
+        (_operators.gelu, (before.requires_grad_(), b1, hidden, w2.detach())),
+        (_operators.second_layer, (after.requires_grad_(), hidden, w2, b2)),
+    ]:
+        assert set(torch.library.opcheck(op.operator, arguments).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize(
+    ("device", "backend"), [("cpu", "aot_eager"), pytest.param("cuda", "inductor", marks=pytest.mark.gpu)]
+)
+def test_one_compiled_graph_serves_every_batch(device, backend):
+    module = model(device)
+    compiled = torch.compile(module, backend=backend, fullgraph=True, dynamic=True)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for count in 9, 1100:
+            x = images(count, device)
+            torch.testing.assert_close(gradients(module, x, compiled), gradients(module, x))
+
+
+@pytest.mark.gpu
+def test_a_captured_training_step():
+    def trainer():
+        module = model("cuda")
+        optimiser = nn.Muon([p for p in module.parameters() if p.dim() == 2], lr=0.1)
+
+        def step():
+            module.zero_grad()
+            module(x).square().sum().backward()
+            optimiser.step()
+
+        step()
+        return module, step
+
+    x, graph = images(9, "cuda"), torch.cuda.CUDAGraph()
+    (plain, plain_step), (captured, captured_step) = trainer(), trainer()
+    with torch.cuda.graph(graph):
+        captured_step()
+    for _ in range(2):
+        x.mul_(0.5)
+        plain_step()
+        graph.replay()
+    torch.testing.assert_close(captured.state_dict(), plain.state_dict(), rtol=0, atol=0)
+
+
+def train_one_rank(rank, folder):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group(
+        "gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2
+    )
+    parallel = torch.nn.parallel.DistributedDataParallel(model())
+    optimiser = nn.Muon([p for p in parallel.parameters() if p.dim() == 2], lr=0.1)
+    parallel(images(10)[rank::2]).square().sum().backward()
+    optimiser.step()
+    torch.save([(p.data, p.grad) for p in parallel.parameters()], f"{folder}/{rank}.pt")
+    torch.distributed.destroy_process_group()
+
+
+def test_two_processes_average_their_gradients(tmp_path):
+    torch.multiprocessing.set_forkserver_preload([__name__])  # So that torch is imported once.
+    torch.multiprocessing.start_processes(train_one_rank, (tmp_path,), 2, start_method="forkserver")
+    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    start = model()
+    for (weight, grad), old, whole in zip(
+        first, start.parameters(), gradients(start, images(10)), strict=True
+    ):
+        assert error(grad, whole / 2) < 1e-5
+        assert torch.equal(weight, old) == (old.dim() != 2)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_sanitizer_finds_nothing(device, monkeypatch):
+    sanitized = {}
+    for name, library in vars(kernels).items():
+        if isinstance(library, Library):
+            file = "products" if "products" in name else name
+            if file not in sanitized:
+                sanitized[file] = teenyc.load(Path(kernels.__file__).with_name(f"{file}.rs"), sanitize=True)
+            monkeypatch.setattr(kernels, name, sanitized[file])
+    module = model(device)
+    module(images(70, device)).square().sum().backward()
+    module[0](*random((2, 3, 1030), device=device)).square().sum().backward()
+    tall = torch.nn.Parameter(*random((140, 130), device=device))
+    tall.grad = tall.detach().clone()
+    nn.Muon([tall], ns_steps=1).step()
+    for library in sanitized.values():
+        assert all(getattr(library, name)._variants() for name in dir(library)), "a kernel never ran"
+
+
+def ones(*shape, **options):
+    return torch.ones(shape, **options)
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "message"),
+    [
+        (functional.linear, (ones(2, 3), ones(4, 5)), "needs a last dimension of 5"),
+        (functional.linear, (ones(), ones(4, 1)), "needs a last dimension of 1"),
+        (functional.linear, (ones(2, 3), ones(3)), "`weight` must be 2-D"),
+        (functional.linear, (ones(2, 3), ones(4, 3), ones(3)), r"`bias` must have shape \[4\]"),
+        (functional.linear, (ones(2, 3).half(), ones(4, 3)), "`weight` has dtype torch.float32"),
+        (functional.linear, (ones(2, 3).double(), ones(4, 3).double()), "not torch.float64"),
+        (functional.linear, (ones(2, 3), ones(4, 3, device="meta")), "`weight` is on meta"),
+        (functional.linear, (ones(2, 3).to_sparse(), ones(4, 3)), "`input` must be dense"),
+        (
+            functional.mlp,
+            (ones(2, 3), ones(4, 3), None, ones(3, 5), None),
+            r"`weight2` must have shape \[3, 4\]",
+        ),
+        (functional.mlp, (ones(2, 3), ones(4, 3), ones(3), ones(3, 4), None), "`bias1`"),
+        (functional.mlp, (ones(2, 3), ones(4, 3), None, ones(3, 4), ones(4)), "`bias2`"),
+        (functional.channel_bias, (ones(3), ones(3)), "needs a batch and channels"),
+        (functional.channel_bias, (ones(2, 3, 4), ones(4)), r"`bias` must have shape \[3\]"),
+        (functional.flatten, (ones(2, 3).T, 1, 0), "start_dim cannot come after end_dim"),
+    ],
+)
+def test_bad_tensors(function, arguments, message):
+    with pytest.raises(RuntimeError, match=message):
+        function(*arguments)
+
+
+def test_an_unknown_gelu():
+    with pytest.raises(ValueError, match="'none', 'tanh', 'fast'"):
+        nn.MLP(4, approximate="erf")
+
+
+@pytest.mark.parametrize("layer", range(4))
+def test_a_second_derivative_is_refused(layer):
+    module = model()[layer]
+    x = (images(9) if layer < 2 else ones(9, 15)).requires_grad_()
+    (grad,) = torch.autograd.grad(module(x).square().sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        grad.sum().backward()
+
+
+def test_shapes_on_the_meta_device():
+    module = model("meta")
+    assert [g.shape for g in gradients(module, images(9, "meta"))] == [p.shape for p in module.parameters()]
+
+
+def test_without_torch_the_import_names_the_extra():
+    code = "import sys; sys.modules['torch'] = None; import teenyc.nn"
+    assert (
+        "pip install 'teenyc[torch]'"
+        in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    )
