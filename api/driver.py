@@ -34,12 +34,12 @@ __all__ = ["Compiled", "Job", "Options", "Trace"]
 
 _ALWAYS_LIKELY = frozenset({Fact.APART, Fact.RANGE})
 _RUNGS = (
-    _ALWAYS_LIKELY | {Fact.ROW_MAJOR, Fact.ALIGNED, Fact.DIVISIBLE},
-    _ALWAYS_LIKELY | {Fact.COLUMN_MAJOR, Fact.ALIGNED, Fact.DIVISIBLE},
-    _ALWAYS_LIKELY | {Fact.ROW_MAJOR},
+    (_ALWAYS_LIKELY | {Fact.ROW_MAJOR, Fact.ALIGNED, Fact.DIVISIBLE}, 4),
+    (_ALWAYS_LIKELY | {Fact.COLUMN_MAJOR, Fact.ALIGNED, Fact.DIVISIBLE}, 1),
+    (_ALWAYS_LIKELY | {Fact.ROW_MAJOR}, 3),
 )
-"""The kinds of fact that each group of a package's variants assumes. After them comes one that assumes none."""
-_MAX_SIZE_CLASSES = 6
+"""For each group of a package's variants, the kinds of fact that it assumes, and for how many classes of
+large launch it may have one. After them comes a variant that assumes nothing."""
 
 
 class Trace(NamedTuple):
@@ -115,7 +115,7 @@ class Job:
         try:
             compiled = self._assemble(self.plan(judge))
         except CompileError as failure:
-            if failure.diagnostics[0].code is not Code.BACKEND_FAILED:
+            if failure.diagnostics[0].code not in (Code.BACKEND_FAILED, Code.LIMIT):
                 raise
             if self.options.optimize:
                 return self._without_optimising(judge, "the backend failed on the optimised kernel")
@@ -155,7 +155,7 @@ class Job:
 
     def _flattened(self, judge: Judge, failure: CompileError) -> Compiled:
         nest = next((op for op in self.function.walk() if op.code in LOOPS and contains(op, LOOPS)), None)
-        if nest is None or self.options.flatten_loops != "auto":
+        if nest is None or self.options.flatten_loops != "auto" or failure.diagnostics[0].code is Code.LIMIT:
             raise failure
         compiled = replace(self, options=self.options._replace(flatten_loops="always")).compile(judge)
         warning = Diagnostic(
@@ -192,13 +192,20 @@ class Job:
         A `short` ladder has one variant for ordinary tensors, and the one that assumes nothing.
         """
         quiet = replace(self, traced=False)
-        rungs, most = (_RUNGS[:1], 0) if short else (_RUNGS, _MAX_SIZE_CLASSES)
-        candidates = [found for rung in rungs for found in _size_classes(quiet, rung, most)]
+        rungs = [(_RUNGS[0][0], 0)] if short else _RUNGS
+        candidates = [found for likely, most in rungs for found in _size_classes(quiet, likely, most)]
         candidates.append((assume_nothing, quiet.plan(assume_nothing).variant))
         kept: list[tuple[Judge, Variant]] = []
         for judge, variant in candidates:
             guard = set(variant.plan.guard)
-            if any(set(earlier.plan.guard) <= guard for _, earlier in kept):
+            weaker = next(
+                (i for i, (_, earlier) in enumerate(kept) if set(earlier.plan.guard) <= guard), None
+            )
+            if weaker is not None:
+                # Behind that one it would never run. It assumes more, so it is worth having if its code differs.
+                other = kept[weaker][1].plan
+                if other.steps != variant.plan.steps and set(other.guard) != guard:
+                    kept.insert(weaker, (judge, variant))
                 continue
             # The same code behind a weaker guard makes the variant before it needless.
             while (

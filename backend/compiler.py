@@ -13,8 +13,9 @@ from ..ir.codes import Code
 from ..ir.diagnostics import error
 from ..ir.errors import CompileError
 from ..ir.nodes import Function
-from ..ir.opcodes import Opcode
+from ..ir.opcodes import ACCESSES, ELEMENTWISE, Opcode, Precision
 from ..ir.plans import Binary, TensorMap
+from ..ir.types import DType
 from ..ir.verify import verify
 from .hide_constants import hide_constants
 from .line_table import with_true_lines
@@ -22,6 +23,8 @@ from .triton_api import Toolchain, disassembler, ir, passes
 from .ttir import build_module, symbol_of
 
 STAGES = ("ttir", "ttgir", "llir", "ptx", "sass")
+MAX_INSTRUCTIONS = 100_000
+"""Triton unrolls every op over a thread's elements. At this size it takes about a minute."""
 Listener = Callable[[str, str], None]
 """Gets the name and the text of each stage's output."""
 
@@ -42,6 +45,7 @@ def compile_function(
 ) -> Binary:
     """With `as_ptx`, the image is PTX text, and registers and spills are unknown and given as 0."""
     verify(function)
+    _check_size(function, 32 * num_warps)
     try:
         toolchain = Toolchain(arch, num_warps, num_stages, ptx_version, max_registers)
         ptx = _lower(function, toolchain, listener)
@@ -80,6 +84,29 @@ def compile_function(
         int(registers[1]) if registers else 0,
         int(spills[1]) if spills else 0,
     )
+
+
+def _check_size(function: Function, threads: int) -> None:
+    instructions = 0
+    for op in function.walk():
+        if op.code is Opcode.DOT:
+            operand = op.operands[0]
+            on_tensor_cores = operand.dtype.bits < 32 or (
+                operand.dtype is DType.F32 and op.attrs["precision"] != Precision.IEEE
+            )
+            instructions += (
+                op.result.type.size * operand.shape[-1] // threads // (32 if on_tensor_cores else 1) * 2
+            )
+        elif op.code in ELEMENTWISE or op.code in ACCESSES:
+            instructions += max(1, max(value.type.size for value in op.operands) // threads)
+    if instructions > MAX_INSTRUCTIONS:
+        raise error(
+            Code.LIMIT,
+            f"`{function.name}` unrolls to about {instructions} instructions a thread, "
+            f"past the limit of {MAX_INSTRUCTIONS}",
+            function.span,
+            help="use smaller blocks, or more warps",
+        )
 
 
 def _lower(function: Function, toolchain: Toolchain, listener: Listener | None) -> str:

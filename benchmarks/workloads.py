@@ -162,7 +162,7 @@ def linear_backward(m, n, k):
         "linear", "linear_backward", f"{m}x{n}x{k} tf32",
         (x, w, dy, dx, dw, db, m, n, k, *_strides(x, w.T, dy, dx, dw.T, db)),
         lambda BLOCK_M, BLOCK_N, BLOCK_K, **_: (cdiv(m, BLOCK_M) * cdiv(n, BLOCK_N) * cdiv(k, BLOCK_K),), _LINEAR,
-        _tiles(_MNK, (64, 64, 64, 4, 3), (64, 64, 128, 4, 2), (128, 64, 64, 4, 2), (128, 128, 256, 8, 3)),
+        _tiles(_MNK, (64, 64, 64, 4, 3), (64, 64, 128, 4, 2), (32, 32, 128, 4, 3), (32, 64, 128, 4, 3), (128, 128, 256, 8, 3)),
         [(output, NAN, value) for output, value in zip((dx, dw, db), expected, strict=True)],
         with_torch, TF32_TOLERANCE, tf32=True,
     )  # fmt: skip
@@ -175,7 +175,7 @@ def muon_ns_xtx(transpose, size=2048):
         "muon", "muon_ns_xtx", f"{size}²{', transposed' * transpose}", (x, gram, size, size, size),
         lambda BLOCK_R, **_: (cdiv(size, BLOCK_R) ** 2,),
         {"TRANSPOSE": transpose, "BLOCK_R": 32, "BLOCK_K": 32, "GROUP_R": 8},
-        _tiles(("BLOCK_R", "BLOCK_K"), (128, 16, 8, 3), (128, 16, 4, 3), (64, 16, 2, 3), (64, 32, 4, 3)),
+        _tiles(("BLOCK_R", "BLOCK_K"), (128, 16, 8, 3), (64, 16, 2, 3), (64, 16, 4, 3), (64, 32, 4, 3)),
         [(gram, NAN, left.double() @ left.double().T)], lambda: torch.mm(left, left.T, out=gram),
         has_twin=not transpose,
     )  # fmt: skip

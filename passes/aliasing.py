@@ -11,6 +11,9 @@ from ..ir.nodes import Op, Value
 from ..ir.opcodes import ATOMICS, WRITES, Combine, Opcode
 from .context import Stage
 
+MOST_ACCESSES_PAIRED = 48
+"""Accesses are compared in pairs. Among more than this many, the answer is no, so that time stays linear."""
+
 
 def _buffers_apart(stage: Stage, a: Value, b: Value, if_same_base: Expr) -> Expr:
     if a.name == b.name:

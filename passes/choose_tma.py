@@ -17,7 +17,12 @@ from ..ir.opcodes import WRITES, Opcode
 from ..ir.plans import ALIGNMENT, Requirement
 from ..ir.targets import CARDS, has_tma
 from ..ir.types import DType
-from .aliasing import apart_across_iterations, apart_within_iteration, programs_communicate
+from .aliasing import (
+    MOST_ACCESSES_PAIRED,
+    apart_across_iterations,
+    apart_within_iteration,
+    programs_communicate,
+)
 from .context import Stage, StageRewriter
 from .divisibility import is_multiple, vector_length
 from .facts import Fact
@@ -150,7 +155,9 @@ def tma_rules(stage: Stage, descriptor: Op) -> Iterator[Rule]:
     yield static(
         not programs_communicate(stage), "programs synchronise here, and TMA does not take part in that"
     )
-    for op in accesses:
+    is_tractable = len(indices.accesses) <= 4 * MOST_ACCESSES_PAIRED
+    yield static(is_tractable, "the kernel has too many accesses to compare")
+    for op in accesses if is_tractable else ():
         text = "no other access of the program may depend on its order with TMA's"
         yield Rule(Fact.APART, _needs_no_order(stage, op), text)
 

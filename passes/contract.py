@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ..ir import expr
 from ..ir.analysis.indices import Indices
 from ..ir.expr import Expr
-from ..ir.nodes import Function, Op, descriptor_parts
+from ..ir.nodes import Function, Op, Value, descriptor_parts
 from ..ir.opcodes import WRITES, Opcode
 from ..ir.plans import Contract, Requirement
 from ..ir.types import DType
@@ -23,9 +23,12 @@ def contract_of(function: Function) -> Contract:
 
 
 def _offsets_reach(indices: Indices) -> Iterator[Requirement]:
-    steps = [op for op in indices.having(Opcode.ADDPTR) if op.operands[1].constant is None]
-    wide = {root for op in steps if op.operands[1].dtype is DType.I64 for root in indices.roots(op.result)}
-    narrow = {root for op in steps for root in indices.roots(op.result)} - wide
+    narrow: set[Value] = set()
+    for access in indices.accesses:
+        pointers = indices.upstream(access.operands[:1], lambda value: not value.type.is_number)
+        steps = [op.operands[1] for value in pointers if (op := value.made_by(Opcode.ADDPTR))]
+        if {offset.dtype for offset in steps if offset.constant is None} == {DType.I32}:
+            narrow.update(indices.roots(access.operands[0]))
     for name in (param.name for param in indices.function.params if param in narrow):
         yield Requirement(
             expr.at_most(expr.add(expr.before(name), expr.extent(name)), DType.I32.max),

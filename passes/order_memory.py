@@ -12,8 +12,8 @@ from typing import NamedTuple
 from ..ir.analysis.dependence import describe
 from ..ir.analysis.structure import contains
 from ..ir.nodes import Block, Op, Value
-from ..ir.opcodes import ACCESSES, ELEMENTWISE, LOOPS, Opcode
-from .aliasing import apart_across_iterations, apart_within_iteration, synchronises
+from ..ir.opcodes import ACCESSES, ELEMENTWISE, LOOPS, WRITES, Opcode
+from .aliasing import MOST_ACCESSES_PAIRED, apart_across_iterations, apart_within_iteration, synchronises
 from .context import Stage, StageRewriter
 from .facts import Fact
 
@@ -103,6 +103,13 @@ class _Placement:
         return _Exposure(leading, trailing, False)
 
     def _any_conflict(self, earlier: list[Op], later: list[Op], loop: Op | None = None) -> bool:
+        if not earlier or not later:
+            return False
+        if len(earlier) * len(later) > MOST_ACCESSES_PAIRED * min(len(later), MOST_ACCESSES_PAIRED):
+            if not any(op.code in WRITES for op in (*earlier, *later)):
+                return False
+            self.stage.context.remark(later[0].span, "a barrier, as there are too many accesses to compare")
+            return True
         for second in later:
             for first in earlier:
                 if self._conflict(first, second, loop):

@@ -73,10 +73,10 @@ OPTIMISE_LEGAL: list[Pass] = [
     merge_programs,
     combine_atomics,
     orient_accesses,
+    pick_resources,
     persist,
     split_stores,
     place_descriptors,
-    pick_resources,
 ]
 FINISH: list[Pass] = [
     pad_dots,

@@ -19,7 +19,7 @@ from ..ir.opcodes import ACCESSES, DIVISIONS, ELEMENTWISE, Combine, Opcode
 from ..ir.rewrite import Rewriter
 from ..ir.types import I32, DType
 from . import cost_model
-from .aliasing import apart, commute, programs_communicate
+from .aliasing import MOST_ACCESSES_PAIRED, apart, commute, programs_communicate
 from .context import Declined, Stage, StageRewriter
 from .facts import Fact
 
@@ -175,6 +175,8 @@ def _is_zero_unless(value: Value, mask: Value, depth: int = 8) -> bool:
 
 def _positions_are_apart(stage: Stage, loop: Op) -> Expr:
     accesses = [describe(stage.indices, op) for op in loop.regions[0].ops if op.code in ACCESSES]
+    if len(accesses) > MOST_ACCESSES_PAIRED:
+        return 0
     return expr.all_of(
         *(
             apart(stage, a, b, meet_lane_for_lane(stage.indices, a, b, loop))

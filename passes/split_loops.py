@@ -22,7 +22,7 @@ from ..ir.plans import GRID_LIMITS, Scratch
 from ..ir.rewrite import has_effect
 from ..ir.types import I32, Type, pointer_to
 from . import cost_model
-from .aliasing import apart_across_iterations, programs_communicate, share_no_buffer
+from .aliasing import MOST_ACCESSES_PAIRED, apart_across_iterations, programs_communicate, share_no_buffer
 from .combine_atomics import is_combinable
 from .context import Declined, Stage, StageRewriter
 from .cost_model import MOST_PARTIAL_SUMS
@@ -131,6 +131,8 @@ def _plan(stage: Stage, loop: Op) -> _Split:
         raise Declined("the grid is large enough for the loop's length")
 
     inside = [describe(indices, op) for op in _accesses([loop])]
+    if len(inside) > MOST_ACCESSES_PAIRED:
+        raise Declined("it has too many accesses to compare")
     first = _accesses(before)
     apart = [apart_across_iterations(stage, a, b, loop) for i, a in enumerate(inside) for b in inside[i:]]
     apart.append(share_no_buffer(stage, first, _accesses([loop])))

@@ -171,3 +171,9 @@ def test_a_package_s_ladder_is_short_and_ends_in_a_variant_that_assumes_nothing(
     guards = [job.plan(judge).variant.plan.guard for judge in job.ladder()]
     assert 2 < len(guards) <= 6
     assert [guard == () for guard in guards] == [False] * (len(guards) - 1) + [True]
+
+
+def test_a_kernel_that_would_keep_triton_busy_for_minutes_is_refused():
+    body = "let p = x.add_offsets(T::arange(0, 65536)); let mut v = T::load(p);" + "v = T::exp(v) * v;" * 500
+    with pytest.raises(teenyc.CompileError, match="past the limit of 100000"):
+        Job(function_of(source("x: *f32", body + "T::store(p, v);"))).compile(assume_nothing)

@@ -117,3 +117,16 @@ def test_a_descriptor_past_its_tensor_is_refused_for_any_program_of_a_batch():
     assert x.all()
     clear[2](x)
     assert not x.any()
+
+
+@pytest.mark.parametrize(("offset", "is_refused"), [("row * 1024", True), ("row as i64 * 1024", False)])
+def test_a_huge_tensor_needs_i64_offsets_in_every_access(offset, is_refused):
+    body = f"""let row = T::program_id(Axis::X);
+    T::store(x.add_offsets({offset}), T::load(x.add_offsets(row as i64 + 1)) + 1);"""
+    mark, x = kernel(source("x: *i8", body)), np.zeros(2**31 + 1, np.int8)
+    if is_refused:
+        with pytest.raises(teenyc.LaunchError, match="i32 offsets would overflow"):
+            mark[2](x)
+    else:
+        mark[2](x)
+    assert x[1024] == (not is_refused)

@@ -74,7 +74,7 @@ def test_only_a_large_product_is_made_persistent():
         return plan_for(matmul(rows=128, columns=256, depth=32), (size // 128 * size // 256,), **sizes)
 
     (step,) = plan(4096).variant.plan.steps
-    assert (expr.show(step.grid[0]), step.num_warps) == ("min(grid.x, sms)", 8)
+    assert (expr.show(step.grid[0]), step.num_warps, step.num_stages) == ("min(grid.x, sms)", 8, 4)
     assert "persist: declined: the grid is too small" in remarks(plan(1024))
 
 

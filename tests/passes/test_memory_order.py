@@ -79,3 +79,12 @@ def test_tma_stores_that_may_overlap_wait_for_one_another(launch):
     assert_array_equal(y[:, 0], [198] * 16 + [199] * 64 + [197] * 16)
     assert "choose_tma" in fired(painter)
     assert "ordered=true" in ir_of(painter)
+
+
+def test_past_a_number_of_accesses_barriers_stand_in_for_comparing_them():
+    copies = "".join(
+        f"T::store(y.add_offsets(i + n * {k}), T::load(x.add_offsets(i + n * {k})));" for k in range(100)
+    )
+    assert barriers("x: *f32, y: *f32, n: i32", copies, n=1024) == 4
+    loads = " + ".join(f"T::load(x.add_offsets(i + n * {k}))" for k in range(40))
+    assert barriers("x: *f32, y: *f32, n: i32", f"T::store(y.add_offsets(i), {loads});", n=1024) == 0

@@ -202,3 +202,16 @@ def test_a_full_block_is_merged_only_if_its_mask_leaves_little_of_it():
         True,
         False,
     ]
+
+
+@pytest.mark.parametrize(
+    ("lines", "n"), [(64, 400_000), (64, 400_001), (500_000, 48), (500_000, 49), (50_000, 301)]
+)
+def test_a_package_has_the_code_that_a_large_launch_would_compile(lines, n):
+    job = Job(function_of(strips(COPY)))
+    leaves = leaves_for(job.function, (lines,), n=n, lines=lines)
+    plans = [job.plan(judge).variant.plan for judge in job.ladder()]
+    assert (
+        next(plan for plan in plans if plan.admits(leaves)).steps
+        == job.plan(judge_by_launch(leaves)).variant.plan.steps
+    )

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import teenyc
+from teenyc.driver import Job
+from teenyc.frontend.module import read_module
 from teenyc.ir.options import Options
 from teenyc.library import loads_with
 from tests.agreement import assert_agrees
@@ -210,3 +212,14 @@ def test_the_sanitizer_finds_the_race_in_muon_ns_step(shared):
     t, x = np.ones((64, 64), np.float32), np.ones((64, 64), np.float32)
     with pytest.raises(teenyc.KernelFault, match=r"(?s)race.*x_ptr"):
         step[4](t, x, 64, 64, 64, 64, 1.5, -0.5, **TILES | {"TRANSPOSE": False, "BLOCK_N": 32})
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_aligned_linear_forward_uses_tma_and_wgmma(shared, optimize):
+    function = read_module(shared / "kernels/linear.rs").instantiate(
+        "linear_forward", TILES | {"USE_BIAS": True, "BLOCK_M": 64}
+    )
+    job = Job(function, Options(optimize=optimize), as_ptx=True)
+    ptx = job.compile(job.ladder()[0]).variant.binaries[0].image
+    assert b"cp.async.bulk.tensor" in ptx
+    assert b"wgmma" in ptx
