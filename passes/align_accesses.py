@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ..ir import expr
 from ..ir.analysis.dependence import describe
 from ..ir.analysis.polynomial import Unknown
-from ..ir.analysis.structure import mask_of
+from ..ir.analysis.structure import largest_tile, mask_of
 from ..ir.expr import Expr
 from ..ir.nodes import Op, Value
 from ..ir.opcodes import Hint, Opcode
@@ -18,6 +18,8 @@ from .facts import Fact
 
 
 def align_accesses(stage: Stage) -> Stage | None:
+    if largest_tile(stage.indices.ops) <= 32 * (stage.num_warps or DEFAULT_WARPS):
+        return None  # No thread has two lanes.
     hints = _Hints(stage)
     for op in stage.indices.having(Opcode.LOAD, Opcode.STORE, Opcode.ATOMIC):
         hints.consider(op)
@@ -34,8 +36,8 @@ class _Hints(StageRewriter):
         pointers = op.operands[0]
         access, vector = describe(self.indices, op), vector_length(pointers.dtype)
         offset = access.offset
-        if pointers.type.size <= 32 * (self.stage.num_warps or DEFAULT_WARPS):
-            return  # No thread has two lanes.
+        if not access.lanes:
+            return
         unknown = {
             lane
             for atom in (offset.atoms if offset else ())

@@ -22,7 +22,7 @@ def orient_accesses(stage: Stage) -> Stage | None:
         if access.offset is None or len(access.lanes) < 2:
             continue
         strides = [access.offset.coefficient(lane).constant for lane in access.lanes]
-        if 1 not in strides and 0 < abs(strides[-1] or 0) <= _SHORT_STRIDE:
+        if 1 not in strides and 1 < (strides[-1] or 0) <= _SHORT_STRIDE:
             stage.context.remark(op.span, "a warp walks the last axis")
             chosen.add(op)
     return _Reversing(stage, chosen).finish() if chosen else None
