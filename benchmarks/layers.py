@@ -8,8 +8,11 @@ host out. The second is of plain calls in a row, so it counts the host wherever 
 
 import argparse
 import functools
+import multiprocessing
+import os
 import statistics
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import torch
 from torch.nn.functional import gelu, linear
@@ -155,14 +158,23 @@ def measured(name, runs):
     ]
 
 
+def compile_only(name):
+    torch.compiler.reset()
+    WORKS[name]()
+    torch.cuda.empty_cache()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", default="", metavar="TEXT", help="the rows whose names hold this")
     only = parser.parse_args().only
     if not torch.cuda.is_available():
         parser.error("this needs an NVIDIA GPU and a CUDA build of torch")
-    rows = []
-    for name in (name for name in WORKS if only in name):
+    names, rows = [name for name in WORKS if only in name], []
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(compile_only, names))  # Fills the caches of both compilers.
+    for name in names:
         torch.compiler.reset()
         rows.append(measured(name, WORKS[name]()))
         torch.cuda.empty_cache()

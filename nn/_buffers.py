@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ._channels import sum_in_one_launch
 from ._checks import check_alike, check_matrix, check_shape
-from ._operators import gelu_form
+from ._operators import gelu_consts
 from ._products import Product
 
 
@@ -78,7 +78,7 @@ def _forward(
     _check(caller, read, {"fc1_output": (hidden, tokens, width), "output": (y, tokens, features)})
     with torch.no_grad():
         first = Product(x, w1.t(), may_allocate=False)
-        first.finish("matmul_gelu", b1, hidden, None, BIAS=True, FORM=gelu_form(approximate, x), SLOPES=False)
+        first.finish("matmul_gelu", b1, hidden, None, BIAS=True, SLOPES=False, **gelu_consts(approximate, x))
         Product(hidden, w2.t(), may_allocate=False).finish("matmul", b2, y, BIAS=True)
 
 

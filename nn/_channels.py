@@ -10,14 +10,14 @@ from ._checks import is_only_a_shape
 from ._copies import contiguous
 from ._products import card
 
-_BIAS_BYTES = 8192
+_BIAS_BYTES = 4096
 _SUM_BYTES = 16384
 """What a program loads at a time."""
 _LONG_RUN = 1024
 _ONE_BAND = 1024
 """Rows that are summed faster by one program for each few columns than by two launches."""
 _PROGRAMS_PER_SM = 4
-_ROW_BYTES = 512
+_BAND_TILE = 128, 64
 
 
 def _is_channels_last(x: Tensor) -> bool:
@@ -47,14 +47,13 @@ def channel_sums(x: Tensor) -> Tensor:
     x = contiguous(x)
     if run >= _LONG_RUN:
         block = min(_SUM_BYTES // x.element_size(), 1 << (run - 1).bit_length())
-        partial = x.new_empty((batch, channels, -(-run // block)), dtype=torch.float32)
+        left = -(-run // block)
+        partial = x.new_empty((batch, channels * left), dtype=torch.float32)
         kernels.channels.block_sums(x, partial, batch * channels, run, BLOCK=block)
     else:
-        partial = _band_sums(x.view(batch, channels * run))
+        partial, left = _band_sums(x.view(batch, channels * run)), run
     sums = x.new_empty(channels)
-    kernels.channels.channel_sums(
-        partial, sums, len(partial), channels, partial.shape[2] if run >= _LONG_RUN else run
-    )
+    kernels.channels.channel_sums(partial, sums, partial.shape[0], channels, left)
     return sums
 
 
@@ -67,41 +66,17 @@ def column_sums(matrix: Tensor, dtype: torch.dtype) -> Tensor:
 
 def sum_in_one_launch(matrix: Tensor, sums: Tensor, *, add: bool) -> None:
     height, width = 512, 32 // matrix.element_size()
-    steps = -(-matrix.shape[0] // height)
-    kernels.channels.column_sums(
-        matrix,
-        sums,
-        *matrix.shape,
-        *matrix.stride(),
-        1,
-        steps,
-        ADD=add,
-        ROWS=height,
-        COLUMNS=width,
-        num_warps=8,
-    )
+    sizes = (*matrix.shape, *matrix.stride(), 1, -(-matrix.shape[0] // height))
+    kernels.channels.column_sums(matrix, sums, *sizes, ADD=add, ROWS=height, COLUMNS=width)
 
 
 def _band_sums(matrix: Tensor) -> Tensor:
     """The column sums of each band of rows, in f32. There are enough bands to keep the card busy."""
-    rows, columns = matrix.shape
-    width = _ROW_BYTES // matrix.element_size() if columns > 64 else 64
-    height = _SUM_BYTES // matrix.element_size() // width
+    (rows, columns), (height, width) = matrix.shape, _BAND_TILE
     wanted = max(_PROGRAMS_PER_SM * card(matrix.device)[0] // -(-max(columns, 1) // width), 1)
     steps = max(-(-rows // (wanted * height)), 1)
     bands = -(-rows // (steps * height))
     sums = matrix.new_empty((bands, columns), dtype=torch.float32)
-    kernels.channels.column_sums(
-        matrix,
-        sums,
-        rows,
-        columns,
-        *matrix.stride(),
-        bands,
-        steps,
-        ADD=False,
-        ROWS=height,
-        COLUMNS=width,
-        num_warps=8,
-    )
+    sizes = (rows, columns, *matrix.stride(), bands, steps)
+    kernels.channels.column_sums(matrix, sums, *sizes, ADD=False, ROWS=height, COLUMNS=width)
     return sums

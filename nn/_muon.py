@@ -120,20 +120,15 @@ def _newton_schulz(x: Tensor, scales: Tensor, coefficients: Sequence[float], ste
     following, factor = torch.empty_like(x), x.new_empty((count, height, height))
     gram = torch.empty_like(factor) if c else None
     sms, is_roomy = card(x.device)
-    symmetric = {"TILE": _TILE, "num_warps": 4, "num_stages": 3}
-    is_wide = is_roomy and x.numel() >= sms * _TILE * 256
-    general = {
-        "ROWS": _TILE,
-        "COLUMNS": 256 if is_wide else 64,
-        "num_warps": 8 if is_wide else 4,
-        "num_stages": 3,
-    }
+    columns = 256 if is_roomy and x.numel() >= sms * _TILE * 256 else 64
     for _ in range(steps):
         if c:
-            kernels.newton_schulz.gram(x, scales, gram, count, height, width, 0.0, 1.0, **symmetric)
-            kernels.newton_schulz.quadratic(gram, factor, count, height, a, b, c, **symmetric)
+            kernels.newton_schulz.gram(x, scales, gram, count, height, width, 0.0, 1.0, TILE=_TILE)
+            kernels.newton_schulz.quadratic(gram, factor, count, height, a, b, c, TILE=_TILE)
         else:
-            kernels.newton_schulz.gram(x, scales, factor, count, height, width, a, b, **symmetric)
-        kernels.newton_schulz.multiply(factor, x, following, count, height, width, **general)
+            kernels.newton_schulz.gram(x, scales, factor, count, height, width, a, b, TILE=_TILE)
+        kernels.newton_schulz.multiply(
+            factor, x, following, count, height, width, ROWS=_TILE, COLUMNS=columns
+        )
         x, following = following, x
     return x

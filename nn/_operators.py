@@ -16,9 +16,8 @@ from ._products import Product, multiply
 Gradients = tuple[Tensor | None, ...]
 
 
-def gelu_form(approximate: str, x: Tensor) -> int:
-    """The CPU has no hardware tanh."""
-    return GELU_FORMS.index("tanh" if approximate == "fast" and not x.is_cuda else approximate)
+def gelu_consts(approximate: str, x: Tensor) -> dict[str, int]:
+    return {"FORM": GELU_FORMS.index(approximate), "ON_GPU": x.is_cuda}
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -64,13 +63,9 @@ flatten = Op("teenyc_nn::flatten", _flatten, _flatten_backward)
 channel_bias = Op("teenyc_nn::channel_bias", _channel_bias, _channel_bias_backward)
 
 
-# The MLP's backward is cut into three nodes, so that autograd frees each tensor of the hidden size as soon as
-# it has been used, and at most two are alive at once. A node takes the one before it as a stand-in: a
-# tensor with no memory of its own, whose gradient carries the real one.
-
-
-def _stand_in(x: Tensor, features: int) -> Tensor:
-    return x.new_empty_strided((*x.shape[:-1], features), (0,) * x.dim()).zero_()
+# The MLP's backward is two nodes, so that autograd frees the hidden layer before its gradient is allocated.
+# `activate` computes outside autograd. `first_layer` computes nothing forward: it returns a stand-in for the
+# output, through which `second_layer` hands it the output's gradient.
 
 
 def _activate(
@@ -79,44 +74,34 @@ def _activate(
     hidden = x.new_empty((*x.shape[:-1], w1.shape[0]))
     slopes = x.new_empty(hidden.shape if keeps_slopes else 0)
     if not is_only_a_shape(x):
-        Product(as_matrix(x), as_matrix(w1).t(), is_fused=True).finish(
-            "matmul_gelu",
-            None if b1 is None else contiguous(b1),
-            hidden,
-            slopes,
-            BIAS=b1 is not None,
-            FORM=gelu_form(approximate, x),
-            SLOPES=keeps_slopes,
-        )
+        bias = None if b1 is None else contiguous(b1)
+        consts = {"BIAS": b1 is not None, "SLOPES": keeps_slopes, **gelu_consts(approximate, x)}
+        Product(as_matrix(x), as_matrix(w1).t()).finish("matmul_gelu", bias, hidden, slopes, **consts)
     return hidden, slopes
 
 
-def _first_layer(x: Tensor, w1: Tensor) -> Tensor:
-    return _stand_in(x, w1.shape[0])
+def _first_layer(x: Tensor, w1: Tensor, b1: Tensor | None, slopes: Tensor, w2: Tensor) -> Tensor:
+    stand_in = x.new_empty_strided((*x.shape[:-1], w2.shape[0]), (0,) * x.dim())
+    if not is_only_a_shape(x) and stand_in.numel():
+        stand_in.as_strided((), ()).zero_()
+    return stand_in
 
 
 def _first_layer_backward(
-    grad_output: Tensor, x: Tensor, w1: Tensor, needs_grad: Sequence[bool]
+    grad_output: Tensor, x: Tensor, w1: Tensor, slopes: Tensor, w2: Tensor, needs_grad: Sequence[bool]
 ) -> Gradients:
-    return _linear_backward(grad_output, x, w1, [*needs_grad, False])[:2]
+    grad, needs_bias = slopes.new_empty(slopes.shape), needs_grad[2]
+    sums = grad.new_empty((0, w2.shape[1]), dtype=torch.float32)
+    if not is_only_a_shape(grad):
+        product = Product(as_matrix(grad_output), as_matrix(w2), loads_a_tile=True)
+        sums.resize_(-(-grad.shape[:-1].numel() // product.tiling.rows), w2.shape[1])
+        product.finish("matmul_gelu_backward", contiguous(slopes), grad, sums, SUMS=needs_bias)
+    db1 = column_sums(sums, grad.dtype) if needs_bias else None
+    dx, dw1, _ = _linear_backward(grad, x, w1, [*needs_grad[:2], False])
+    return dx, dw1, db1, None, None
 
 
-def _gelu(before: Tensor, b1: Tensor | None, slopes: Tensor, w2: Tensor) -> Tensor:
-    return _stand_in(before, w2.shape[0])
-
-
-def _gelu_backward(grad_output: Tensor, slopes: Tensor, w2: Tensor, needs_grad: Sequence[bool]) -> Gradients:
-    grad, needs_bias = slopes.new_empty(slopes.shape), needs_grad[1]
-    if is_only_a_shape(grad):
-        return grad, grad.new_empty(w2.shape[1]), None, None
-    product = Product(as_matrix(grad_output), as_matrix(w2), is_fused=True)
-    bands = -(-grad.shape[:-1].numel() // product.tiling.rows) if needs_bias else 0
-    sums = grad.new_empty((bands, w2.shape[1]), dtype=torch.float32)
-    product.finish("matmul_gelu_backward", contiguous(slopes), grad, sums, SUMS=needs_bias)
-    return grad, column_sums(sums, grad.dtype) if needs_bias else None, None, None
-
-
-def _second_layer(before: Tensor | None, hidden: Tensor, w2: Tensor, b2: Tensor | None) -> Tensor:
+def _second_layer(stand_in: Tensor | None, hidden: Tensor, w2: Tensor, b2: Tensor | None) -> Tensor:
     return _linear(hidden, w2, b2)
 
 
@@ -132,7 +117,6 @@ def _second_layer_backward(grad_output: Tensor, hidden: Tensor, needs_grad: Sequ
 
 activate = Op("teenyc_nn::mlp_activate", _activate, outputs=("hidden", "slopes"))
 first_layer = Op("teenyc_nn::mlp_first_layer", _first_layer, _first_layer_backward)
-gelu = Op("teenyc_nn::mlp_gelu", _gelu, _gelu_backward)
 second_layer = Op("teenyc_nn::mlp_second_layer", _second_layer, _second_layer_backward)
 
 
@@ -142,6 +126,6 @@ def mlp(x: Tensor, w1: Tensor, b1: Tensor | None, w2: Tensor, b2: Tensor | None,
     )
     with torch.no_grad():
         hidden, slopes = activate(x, w1, b1, approximate, is_recorded)
-    before = gelu(first_layer(x, w1), b1, slopes, w2.detach()) if is_recorded else None
-    y: Tensor = second_layer(before, hidden, w2, b2)
+    stand_in = first_layer(x, w1, b1, slopes, w2.detach()) if is_recorded else None
+    y: Tensor = second_layer(stand_in, hidden, w2, b2)
     return y

@@ -42,10 +42,11 @@ def card(device: torch.device) -> tuple[int, bool]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _tiling(m: int, n: int, k: int, device: torch.device, is_fused: bool) -> Tiling:
-    """The largest tile that leaves few SMs without one."""
+def _tiling(m: int, n: int, device: torch.device, loads_a_tile: bool) -> Tiling:
+    """The largest tile that leaves few SMs without one. A load after the loop is best hidden by a second program."""
     sms, is_roomy = card(device)
-    for tiling in (_WIDE, _PAIRED, _NARROW)[is_fused:] if is_roomy else (_NARROW,):
+    roomy = (_PAIRED,) if loads_a_tile else (_WIDE, _PAIRED)
+    for tiling in (*roomy, _NARROW) if is_roomy else (_NARROW,):
         if m * n >= 0.7 * sms * tiling.rows * tiling.columns and 2 * n > tiling.columns:
             return tiling
     return _SMALL
@@ -63,7 +64,9 @@ def _tf32_is_on() -> bool:
 class Product:
     """`a @ b`, ready for any of the kernels to finish."""
 
-    def __init__(self, a: Tensor, b: Tensor, *, is_fused: bool = False, may_allocate: bool = True) -> None:
+    def __init__(
+        self, a: Tensor, b: Tensor, *, loads_a_tile: bool = False, may_allocate: bool = True
+    ) -> None:
         (m, k), n = a.shape, b.shape[1]
         is_f32, is_tf32 = a.dtype == torch.float32, _uses_tf32(a)
         if is_f32 and not is_tf32:
@@ -71,7 +74,7 @@ class Product:
         elif not may_allocate:
             self.tiling, precision = _NARROW, _ROUND_TO_TF32 if is_tf32 else _TF32
         else:
-            self.tiling, precision = _tiling(m, n, k, a.device, is_fused), _TF32
+            self.tiling, precision = _tiling(m, n, a.device, loads_a_tile), _TF32
             if is_tf32:  # The copies are also consecutive along `k`, which tensor cores need for TF32.
                 a, b = rounded_to_tf32(a), rounded_to_tf32(b.t()).t()
         if not may_allocate:

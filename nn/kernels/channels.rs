@@ -31,7 +31,7 @@ pub fn add_bias<T: Triton, D: Float, const BLOCK: i32>(
 /// Row `i` of `sums` gets the column sums of the `i`th band of `x`, or with `ADD` has them added.
 /// A band has `steps * ROWS` rows.
 #[kernel]
-#[launch(grid = [cdiv(columns, COLUMNS), bands])]
+#[launch(grid = [cdiv(columns, COLUMNS), bands], num_warps = 8)]
 pub fn column_sums<T: Triton, D: Float, S: Float, const ADD: bool, const ROWS: i32, const COLUMNS: i32>(
     x: T::Pointer<D>,
     sums: T::Pointer<S>,

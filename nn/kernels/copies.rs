@@ -2,7 +2,7 @@ mod tiles;
 
 /// Copies `batch` matrices between two layouts. `y` is consecutive along its rows.
 #[kernel]
-#[launch(grid = [batch * cdiv(rows, ROWS) * cdiv(columns, COLUMNS)])]
+#[launch(grid = [batch * cdiv(rows, ROWS) * cdiv(columns, COLUMNS)], num_warps = 8)]
 pub fn copy<T: Triton, D: Dtype, const TO_TF32: bool, const ROWS: i32, const COLUMNS: i32>(
     x: T::Pointer<D>,
     y: T::Pointer<D>,

@@ -9,7 +9,7 @@ const DEPTH: i32 = 64;
 
 /// `out = a I + b (s x) (s x)^T`, where `s` is the matrix's scale.
 #[kernel]
-#[launch(grid = [(height / TILE) * (height / TILE + 1) / 2, count])]
+#[launch(grid = [(height / TILE) * (height / TILE + 1) / 2, count], num_warps = 8)]
 pub fn gram<T: Triton, const TILE: i32>(
     x: T::Pointer<bf16>,
     scales: T::Pointer<f32>,
@@ -27,7 +27,7 @@ pub fn gram<T: Triton, const TILE: i32>(
 
 /// `out = a I + b g + c g g`, for a symmetric `g`.
 #[kernel]
-#[launch(grid = [(height / TILE) * (height / TILE + 1) / 2, count])]
+#[launch(grid = [(height / TILE) * (height / TILE + 1) / 2, count], num_warps = 4)]
 pub fn quadratic<T: Triton, const TILE: i32>(
     g: T::Pointer<bf16>,
     out: T::Pointer<bf16>,

@@ -45,6 +45,7 @@ pub fn matmul_gelu<
     D: Float,
     const BIAS: bool,
     const FORM: i32,
+    const ON_GPU: bool,
     const SLOPES: bool,
     const ROWS: i32,
     const COLUMNS: i32,
@@ -70,7 +71,7 @@ pub fn matmul_gelu<
     if BIAS {
         sum += tiles::row_of::<T, D, COLUMNS>(bias, column, n);
     }
-    let (value, slope) = gelu::with_slope::<T, FORM>(sum);
+    let (value, slope) = gelu::with_slope::<T, FORM, ON_GPU>(sum);
     tiles::store::<T, D, ROWS, COLUMNS>(out, (m, n), (row, column), value);
     if SLOPES {
         tiles::store::<T, D, ROWS, COLUMNS>(slopes, (m, n), (row, column), slope);

@@ -1,6 +1,6 @@
 //! What the matrix kernels share.
 
-/// Values of `PRECISION`, which counts for f32 only.
+/// Values of `PRECISION`. `TF32` takes the operands as they are, 16-bit ones too. Any other value rounds them first.
 pub const IEEE: i32 = 0;
 pub const TF32: i32 = 1;
 

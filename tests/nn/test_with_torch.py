@@ -31,14 +31,13 @@ def gradients(module, x, run=None):
 @pytest.mark.parametrize("device", DEVICES)
 def test_opcheck(device):
     x, w1, b1, w2, b2 = (each.requires_grad_() for each in mlp_inputs((2, 3), 5, 7, device=device))
-    before, hidden, after = random((2, 3, 7), (2, 3, 7), (2, 3, 5), device=device)
+    hidden, after = random((2, 3, 7), (2, 3, 5), device=device)
     for op, arguments in [
         (_operators.linear, (x, w1, b1)),
         (_operators.flatten, (x.detach().mT.requires_grad_(), [2, 5, 3], [2, 15])),
         (_operators.channel_bias, (x.detach().mT.requires_grad_(), b2)),
         (_operators.activate, (x.detach(), w1.detach(), b1.detach(), "tanh", True)),
-        (_operators.first_layer, (x, w1)),
-        (_operators.gelu, (before.requires_grad_(), b1, hidden, w2.detach())),
+        (_operators.first_layer, (x, w1, b1, hidden, w2.detach())),
         (_operators.second_layer, (after.requires_grad_(), hidden, w2, b2)),
     ]:
         assert set(torch.library.opcheck(op.operator, arguments).values()) == {"SUCCESS"}
