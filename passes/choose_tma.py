@@ -23,7 +23,7 @@ from .aliasing import (
     apart_within_iteration,
     programs_communicate,
 )
-from .context import Stage, StageRewriter
+from .context import Stage, StageRewriter, replace_ops
 from .divisibility import is_multiple, vector_length
 from .facts import Fact
 
@@ -50,7 +50,7 @@ def choose_tma(stage: Stage) -> Stage | None:
         else:
             context.remark(op.span, f"the descriptor over {_argument(stage, op)} uses TMA")
             chosen.add(op)
-    return _Marking(stage, chosen).finish() if chosen else None
+    return replace_ops(stage, chosen, _with_tma)
 
 
 def broken_rule(stage: Stage, descriptor: Op) -> Rule | None:
@@ -181,13 +181,6 @@ def _needs_no_order(stage: Stage, op: Op) -> Expr:
     return expr.all_of(*conditions)
 
 
-class _Marking(StageRewriter):
-    def __init__(self, stage: Stage, chosen: set[Op]) -> None:
-        super().__init__(stage)
-        self.chosen = chosen
-
-    def rewrite(self, op: Op) -> Sequence[Value]:
-        if op not in self.chosen:
-            return self.copy(op)
-        operands = [*self.mapped(op.operands[:-1]), self.b.const(1)]
-        return self.b.emit(Opcode.TMA_DESCRIPTOR, operands, op.result.type, **op.attrs)
+def _with_tma(rewriter: StageRewriter, op: Op) -> Sequence[Value]:
+    operands = [*rewriter.mapped(op.operands[:-1]), rewriter.b.const(1)]
+    return rewriter.b.emit(Opcode.TMA_DESCRIPTOR, operands, op.result.type, **op.attrs)

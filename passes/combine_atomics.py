@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..ir.nodes import Op, Value
 from ..ir.opcodes import Combine, Opcode
-from .context import Stage, StageRewriter
+from .context import Stage, StageRewriter, replace_ops
 
 
 def combine_atomics(stage: Stage) -> Stage | None:
@@ -21,7 +21,7 @@ def combine_atomics(stage: Stage) -> Stage | None:
         else:
             stage.context.remark(op.span, "lanes that add to one address are summed first")
             chosen.add(op)
-    return _Combining(stage, chosen).finish() if chosen else None
+    return replace_ops(stage, chosen, _combined)
 
 
 def is_combinable(atomic: Op) -> bool:
@@ -32,23 +32,16 @@ def is_combinable(atomic: Op) -> bool:
     )
 
 
-class _Combining(StageRewriter):
-    def __init__(self, stage: Stage, chosen: set[Op]) -> None:
-        super().__init__(stage)
-        self.chosen = chosen
-
-    def rewrite(self, op: Op) -> Sequence[Value]:
-        if op not in self.chosen:
-            return self.copy(op)
-        b = self.b
-        pointers = self[self.indices.sources(op.operands[0])[0]]
-        _, values, mask = self.mapped(op.operands)
-        values = b.select(mask, values, 0)
-        for axis, size in enumerate(pointers.shape or (1,) * values.type.rank):
-            if size < values.shape[axis]:
-                values = b.expand_dims(b.reduce(values, Combine.ADD, axis), axis)
-                if mask.constant is None:
-                    mask = b.expand_dims(b.reduce(mask, Combine.OR, axis), axis)
-        mask = mask if mask.constant is None else b.mask(bool(mask.constant), values.shape)
-        self.copy(op, [b.broadcast(pointers, values.shape), values, mask])
-        return [b.const(0, op.result.type)]  # Nothing reads it.
+def _combined(rewriter: StageRewriter, op: Op) -> Sequence[Value]:
+    b = rewriter.b
+    pointers = rewriter[rewriter.indices.sources(op.operands[0])[0]]
+    _, values, mask = rewriter.mapped(op.operands)
+    values = b.select(mask, values, 0)
+    for axis, size in enumerate(pointers.shape or (1,) * values.type.rank):
+        if size < values.shape[axis]:
+            values = b.expand_dims(b.reduce(values, Combine.ADD, axis), axis)
+            if mask.constant is None:
+                mask = b.expand_dims(b.reduce(mask, Combine.OR, axis), axis)
+    mask = mask if mask.constant is None else b.mask(bool(mask.constant), values.shape)
+    rewriter.copy(op, [b.broadcast(pointers, values.shape), values, mask])
+    return [b.const(0, op.result.type)]  # Nothing reads it.

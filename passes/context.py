@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
@@ -147,3 +147,16 @@ class StageRewriter(Rewriter):
             op for region in loop.regions for op in region.walk() if inside.intersection(op.results)
         )
         return self[value]
+
+
+Replacement = Callable[[StageRewriter, Op], Sequence[Value]]
+
+
+def replace_ops(stage: Stage, chosen: Collection[Op], replacement: Replacement) -> Stage | None:
+    """The stage with each chosen op rebuilt by `replacement`, or None if none is chosen."""
+
+    class Replacing(StageRewriter):
+        def rewrite(self, op: Op) -> Sequence[Value]:
+            return replacement(self, op) if op in chosen else self.copy(op)
+
+    return Replacing(stage).finish() if chosen else None

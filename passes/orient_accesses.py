@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from ..ir.analysis.dependence import describe
 from ..ir.nodes import Op, Value
 from ..ir.opcodes import Opcode
-from .context import Stage, StageRewriter
+from .context import Stage, StageRewriter, replace_ops
 
 _SHORT_STRIDE = 8
 
@@ -25,17 +25,12 @@ def orient_accesses(stage: Stage) -> Stage | None:
         if 1 not in strides and 1 < (strides[-1] or 0) <= _SHORT_STRIDE:
             stage.context.remark(op.span, "a warp walks the last axis")
             chosen.add(op)
-    return _Reversing(stage, chosen).finish() if chosen else None
+    return replace_ops(stage, chosen, _with_axes_reversed)
 
 
-class _Reversing(StageRewriter):
-    def __init__(self, stage: Stage, chosen: set[Op]) -> None:
-        super().__init__(stage)
-        self.chosen = chosen
-
-    def rewrite(self, op: Op) -> Sequence[Value]:
-        if op not in self.chosen:
-            return self.copy(op)
-        order = range(op.operands[0].type.rank)[::-1]
-        results = self.copy(op, [self.b.transpose(operand, order) for operand in self.mapped(op.operands)])
-        return [self.b.transpose(result, order) for result in results]
+def _with_axes_reversed(rewriter: StageRewriter, op: Op) -> Sequence[Value]:
+    order = range(op.operands[0].type.rank)[::-1]
+    results = rewriter.copy(
+        op, [rewriter.b.transpose(operand, order) for operand in rewriter.mapped(op.operands)]
+    )
+    return [rewriter.b.transpose(result, order) for result in results]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ..ir.nodes import Op, Value
 from ..ir.opcodes import Opcode
 from ..ir.types import I64, DType
-from .context import Stage, StageRewriter
+from .context import Stage, StageRewriter, replace_ops
 from .facts import Fact
 
 
@@ -24,20 +24,13 @@ def shorten_indices(stage: Stage) -> Stage | None:
             chosen.add(loop)
         else:
             stage.context.decline(loop.span, "its bounds may not fit in i32")
-    return _Shortening(stage, chosen).finish() if chosen else None
+    return replace_ops(stage, chosen, _in_i32)
 
 
-class _Shortening(StageRewriter):
-    def __init__(self, stage: Stage, chosen: set[Op]) -> None:
-        super().__init__(stage)
-        self.chosen = chosen
+def _in_i32(rewriter: StageRewriter, op: Op) -> Sequence[Value]:
+    b, (start, end, *inits) = rewriter.b, rewriter.mapped(op.operands)
 
-    def rewrite(self, op: Op) -> Sequence[Value]:
-        if op not in self.chosen:
-            return self.copy(op)
-        b, (start, end, *inits) = self.b, self.mapped(op.operands)
+    def iteration(index: Value, *carried: Value) -> list[Value]:
+        return rewriter.inline(op.regions[0], [b.cast(index, DType.I64), *carried])
 
-        def iteration(index: Value, *carried: Value) -> list[Value]:
-            return self.inline(op.regions[0], [b.cast(index, DType.I64), *carried])
-
-        return b.for_(b.cast(start, DType.I32), b.cast(end, DType.I32), inits, iteration, **op.attrs)
+    return b.for_(b.cast(start, DType.I32), b.cast(end, DType.I32), inits, iteration, **op.attrs)

@@ -13,7 +13,7 @@ from ..ir import expr
 from ..ir.nodes import Op, Value
 from ..ir.opcodes import Opcode
 from ..ir.types import DType
-from .context import Stage, StageRewriter
+from .context import Stage, StageRewriter, replace_ops
 from .facts import Fact
 
 
@@ -33,19 +33,12 @@ def unsigned_division(stage: Stage) -> Stage | None:
                 chosen.add(op)
             else:
                 stage.context.decline(op.span, "an operand may be negative")
-    return _Unsigned(stage, chosen).finish() if chosen else None
+    return replace_ops(stage, chosen, _unsigned)
 
 
-class _Unsigned(StageRewriter):
-    def __init__(self, stage: Stage, chosen: set[Op]) -> None:
-        super().__init__(stage)
-        self.chosen = chosen
-
-    def rewrite(self, op: Op) -> Sequence[Value]:
-        if op not in self.chosen:
-            return self.copy(op)
-        b, dtype = self.b, op.result.dtype
-        operands = [
-            b.cast(value, DType.integer(dtype.bits, signed=False)) for value in self.mapped(op.operands)
-        ]
-        return [b.cast(b.apply(op.code, *operands), dtype)]
+def _unsigned(rewriter: StageRewriter, op: Op) -> Sequence[Value]:
+    b, dtype = rewriter.b, op.result.dtype
+    operands = [
+        b.cast(value, DType.integer(dtype.bits, signed=False)) for value in rewriter.mapped(op.operands)
+    ]
+    return [b.cast(b.apply(op.code, *operands), dtype)]
