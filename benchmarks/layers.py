@@ -14,6 +14,9 @@ import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 
+# Each row runs in a forked process, so this one must look for a GPU without starting CUDA.
+os.environ.update(PYTORCH_NVML_BASED_CUDA_CHECK="1", TORCHINDUCTOR_COMPILE_THREADS="1")
+
 import torch
 from torch.nn.functional import gelu, linear
 from torch.optim._muon import muon
@@ -143,6 +146,7 @@ def peak_mebibytes(run):
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_stats()["requested_bytes.all.current"]
     run()
+    torch.cuda.synchronize()
     return (torch.cuda.memory_stats()["requested_bytes.all.peak"] - before) / 2**20
 
 
@@ -158,10 +162,21 @@ def measured(name, runs):
     ]
 
 
-def compile_only(name):
-    torch.compiler.reset()
-    WORKS[name]()
-    torch.cuda.empty_cache()
+def share(*barrier_and_lock):
+    global everyone, turn
+    everyone, turn = barrier_and_lock
+
+
+def row_for(name):
+    """All rows compile at once. Then each is timed while the others wait."""
+    try:
+        runs = WORKS[name]()
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()
+    finally:
+        everyone.wait()
+    with turn:
+        return torch.cuda.get_device_name(), measured(name, runs)
 
 
 def main():
@@ -170,15 +185,12 @@ def main():
     only = parser.parse_args().only
     if not torch.cuda.is_available():
         parser.error("this needs an NVIDIA GPU and a CUDA build of torch")
-    names, rows = [name for name in WORKS if only in name], []
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(compile_only, names))  # Fills the caches of both compilers.
-    for name in names:
-        torch.compiler.reset()
-        rows.append(measured(name, WORKS[name]()))
-        torch.cuda.empty_cache()
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n\n{markdown_table(HEADER, rows)}")
+    if not (names := [name for name in WORKS if only in name]):
+        parser.error(f"no row's name holds {only!r}")
+    fork = multiprocessing.get_context("fork")
+    with ProcessPoolExecutor(len(names), fork, share, (fork.Barrier(len(names)), fork.Lock())) as pool:
+        cards, rows = zip(*pool.map(row_for, names), strict=True)
+    print(f"{cards[0]}, torch {torch.__version__}\n\n{markdown_table(HEADER, rows)}")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,8 @@ _LONG_RUN = 1024
 _ONE_BAND = 1024
 """Rows that are summed faster by one program for each few columns than by two launches."""
 _PROGRAMS_PER_SM = 4
-_BAND_TILE = 128, 64
+_MANY_COLUMNS = 2**16
+"""They fill the card even in wide tiles."""
 
 
 def _is_channels_last(x: Tensor) -> bool:
@@ -72,7 +73,8 @@ def sum_in_one_launch(matrix: Tensor, sums: Tensor, *, add: bool) -> None:
 
 def _band_sums(matrix: Tensor) -> Tensor:
     """The column sums of each band of rows, in f32. There are enough bands to keep the card busy."""
-    (rows, columns), (height, width) = matrix.shape, _BAND_TILE
+    rows, columns = matrix.shape
+    height, width = (16, 256) if columns >= _MANY_COLUMNS else (128, 64)
     wanted = max(_PROGRAMS_PER_SM * card(matrix.device)[0] // -(-max(columns, 1) // width), 1)
     steps = max(-(-rows // (wanted * height)), 1)
     bands = -(-rows // (steps * height))

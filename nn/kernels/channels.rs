@@ -12,20 +12,32 @@ pub fn add_bias<T: Triton, D: Float, const BLOCK: i32>(
     run: u32,
 ) {
     let start = T::program_id(Axis::X) as i64 * BLOCK as i64;
+    // With no mask, a whole block moves as vectors whatever `size` divides by.
+    if size - start >= BLOCK as i64 {
+        add_to_block::<T, D, BLOCK>(x, bias, y, start, channels, run, None);
+    } else {
+        let live = T::arange(0, BLOCK) < (size - start) as i32;
+        add_to_block::<T, D, BLOCK>(x, bias, y, start, channels, run, Some(live));
+    }
+}
+
+fn add_to_block<T: Triton, D: Float, const BLOCK: i32>(
+    x: T::Pointer<D>,
+    bias: T::Pointer<D>,
+    y: T::Pointer<D>,
+    start: i64,
+    channels: u32,
+    run: u32,
+    live: Option<T::BoolTensor>,
+) {
     let lanes = T::arange(0, BLOCK);
-    // Only the block's start is divided in 64 bits.
+    // The divisions run while this load is under way. Only the block's start is divided in 64 bits.
+    let values = T::load(x + start + lanes, live);
     let runs = start as u64 / run as u64;
     let into_run = (start as u64 - runs * run as u64) as u32;
     let channel = ((runs % channels as u64) as u32 + (into_run + lanes as u32) / run) % channels;
-    let biases = T::load(bias + channel).cast::<f32>();
-    let (from, to) = (x + start + lanes, y + start + lanes);
-    // With no mask, a whole block moves as vectors whatever `size` divides by.
-    if size - start >= BLOCK as i64 {
-        T::store(to, (T::load(from).cast::<f32>() + biases).cast::<D>());
-    } else {
-        let live = Some(lanes < (size - start) as i32);
-        T::store(to, (T::load(from, live).cast::<f32>() + biases).cast::<D>(), live);
-    }
+    let sum = values.cast::<f32>() + T::load(bias + channel).cast::<f32>();
+    T::store(y + start + lanes, sum.cast::<D>(), live);
 }
 
 /// Row `i` of `sums` gets the column sums of the `i`th band of `x`, or with `ADD` has them added.
