@@ -41,7 +41,13 @@ def _declaration(attribute: str, kernel: PackedKernel, own: str) -> str:
     ]
     parameters.append("*")
     for const in signature.consts:
-        default = " = ..." if const.name in tuned else "" if const.default is None else f" = {const.default}"
+        default = (
+            " = ..."
+            if spelled[const.name] in tuned
+            else ""
+            if const.default is None
+            else f" = {const.default}"
+        )
         parameters.append(f"{spelled[const.name]}: {number(const.dtype)}{default}")
     parameters += [f"{name}: {number('i32')} | None = None" for name in ("num_warps", "num_stages")]
     parameters.append(f"stream: {anything} = None")
