@@ -76,8 +76,8 @@ def train(name, model, muon, data, epochs):
 def plot(runs, path):
     figure = Figure(figsize=(7, 3.5), layout="constrained")
     axes = figure.add_subplot(xlabel="step", ylabel="training loss", yscale="log")
-    for (name, (losses, accuracy)), style in zip(runs.items(), ("-", "--"), strict=True):
-        axes.plot(losses, style, label=f"{name}: {accuracy:.1%} of the test images right")
+    for (name, (losses, _)), style in zip(runs.items(), ("-", "--"), strict=True):
+        axes.plot(losses, style, label=name)
     axes.legend()
     figure.savefig(path, format="png")
 
