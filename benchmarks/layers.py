@@ -142,7 +142,8 @@ def with_the_host(runs, rounds=5, calls=10):
 
 
 def peak_mebibytes(run):
-    """Over what was allocated before."""
+    """Over what an earlier run leaves allocated."""
+    run()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_stats()["requested_bytes.all.current"]
     run()
@@ -151,14 +152,17 @@ def peak_mebibytes(run):
 
 
 def measured(name, runs):
-    host, times = with_the_host(runs), interleaved(runs)
+    host = with_the_host(runs)
+    # Before any graph is captured, which makes cuBLAS allocate its workspace again.
+    peaks = {contender: peak_mebibytes(run) for contender, run in runs.items()}
+    times = interleaved(runs)
     rival = min(("eager", "compiled"), key=times.get)
     return [
         name,
         *(f"{each:.0f}" for each in times.values()),
         f"{times[rival] / times['teenyc']:.2f}x",
         f"{min(host['eager'], host['compiled']) / host['teenyc']:.2f}x",
-        *(f"{peak_mebibytes(runs[each]):.1f}" for each in ("teenyc", rival)),
+        *(f"{peaks[each]:.1f}" for each in ("teenyc", rival)),
     ]
 
 
