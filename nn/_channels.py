@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -31,7 +33,7 @@ def add_bias(x: Tensor, bias: Tensor) -> Tensor:
         y, run = torch.empty_like(x), 1
     else:
         x = contiguous(x)
-        y, run = x.new_empty(x.shape), x.shape[2:].numel()
+        y, run = x.new_empty(x.shape), math.prod(x.shape[2:])
     if not is_only_a_shape(y):
         block = _BIAS_BYTES // x.element_size()
         kernels.channels.add_bias(x, contiguous(bias), y, x.numel(), x.shape[1], run, BLOCK=block)
@@ -42,7 +44,7 @@ def channel_sums(x: Tensor) -> Tensor:
     """The sums over every dimension but 1."""
     if is_only_a_shape(x):
         return x.new_empty(x.shape[1])
-    batch, channels, run = x.shape[0], x.shape[1], x.shape[2:].numel()
+    batch, channels, run = x.shape[0], x.shape[1], math.prod(x.shape[2:])
     if run <= 1 or _is_channels_last(x):
         return column_sums(contiguous(x.movedim(1, -1)).view(batch * run, channels), x.dtype)
     x = contiguous(x)

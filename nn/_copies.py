@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -80,9 +81,7 @@ def contiguous(tensor: Tensor) -> Tensor:
 def as_matrix(tensor: Tensor) -> Tensor:
     """With all leading dimensions as one, and consecutive along its rows or its columns."""
     if tensor.dim() != 2:
-        tensor = contiguous(tensor).view(
-            tensor.shape[:-1].numel() if tensor.dim() > 1 else 1, tensor.shape[-1]
-        )
+        tensor = contiguous(tensor).view(math.prod(tensor.shape[:-1]), tensor.shape[-1])
     strides = tensor.stride()
     return tensor if is_only_a_shape(tensor) or min(strides) == 1 else contiguous(tensor)
 

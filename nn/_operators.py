@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -65,7 +66,8 @@ channel_bias = Op("teenyc_nn::channel_bias", _channel_bias, _channel_bias_backwa
 
 # The MLP's backward is two nodes, so that autograd frees the hidden layer before its gradient is allocated.
 # `activate` computes outside autograd. `first_layer` computes nothing forward: it returns a stand-in for the
-# output, through which `second_layer` hands it the output's gradient.
+# output, through which `second_layer` hands it the output's gradient. Each backward names all that its
+# results depend on, even what it does not read, so that a second derivative is always refused.
 
 
 def _activate(
@@ -88,13 +90,19 @@ def _first_layer(x: Tensor, w1: Tensor, b1: Tensor | None, slopes: Tensor, w2: T
 
 
 def _first_layer_backward(
-    grad_output: Tensor, x: Tensor, w1: Tensor, slopes: Tensor, w2: Tensor, needs_grad: Sequence[bool]
+    grad_output: Tensor,
+    x: Tensor,
+    w1: Tensor,
+    b1: Tensor | None,
+    slopes: Tensor,
+    w2: Tensor,
+    needs_grad: Sequence[bool],
 ) -> Gradients:
     grad, needs_bias = slopes.new_empty(slopes.shape), needs_grad[2]
     sums = grad.new_empty((0, w2.shape[1]), dtype=torch.float32)
     if not is_only_a_shape(grad):
         product = Product(as_matrix(grad_output), as_matrix(w2), loads_a_tile=True)
-        sums.resize_(-(-grad.shape[:-1].numel() // product.tiling.rows), w2.shape[1])
+        sums.resize_(-(-math.prod(grad.shape[:-1]) // product.tiling.rows), w2.shape[1])
         product.finish("matmul_gelu_backward", contiguous(slopes), grad, sums, SUMS=needs_bias)
     db1 = column_sums(sums, grad.dtype) if needs_bias else None
     dx, dw1, _ = _linear_backward(grad, x, w1, [*needs_grad[:2], False])
@@ -105,7 +113,9 @@ def _second_layer(stand_in: Tensor | None, hidden: Tensor, w2: Tensor, b2: Tenso
     return _linear(hidden, w2, b2)
 
 
-def _second_layer_backward(grad_output: Tensor, hidden: Tensor, needs_grad: Sequence[bool]) -> Gradients:
+def _second_layer_backward(
+    grad_output: Tensor, stand_in: Tensor | None, hidden: Tensor, w2: Tensor, needs_grad: Sequence[bool]
+) -> Gradients:
     grad = as_matrix(grad_output)
     return (
         grad_output,

@@ -149,7 +149,7 @@ def test_flatten_of_every_permutation(device):
 
 
 @on_each_device
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int64])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int64, torch.bool], ids=str)
 def test_flatten_of_other_strides(device, dtype):
     x = torch.arange(4 * 4 * 4 * 4 * 70, device=device).remainder(251).to(dtype).view(4, 4, 4, 4, 70)
     for view in x[1::2, ::2, 1:, ::3, 1::3], x[0, 0, 0, 0, ::2], x[0, :, :1, 0].expand(4, 5, 70), x[:0].mT, x:

@@ -55,6 +55,14 @@ def test_one_compiled_graph_serves_every_batch(device, backend):
             torch.testing.assert_close(gradients(module, x, compiled), gradients(module, x))
 
 
+def test_every_leading_dimension_may_be_dynamic():
+    module = torch.nn.Sequential(nn.ChannelBias(3), nn.MLP(15, 71))
+    compiled = torch.compile(lambda x: module(x), backend="aot_eager", fullgraph=True, dynamic=True)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for x in random((2, 3, 4, 15), (5, 3, 6, 15)):
+            torch.testing.assert_close(gradients(module, x, compiled), gradients(module, x))
+
+
 @pytest.mark.gpu
 def test_a_captured_training_step():
     def trainer():
@@ -106,8 +114,8 @@ def test_two_processes_average_their_gradients(tmp_path):
         assert torch.equal(weight, old) == (old.dim() != 2)
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_the_sanitizer_finds_nothing(device, monkeypatch):
+def test_the_sanitizer_finds_nothing(monkeypatch):
+    """On the CPU, where it also looks for races and overflow."""
     sanitized = {}
     for name, library in vars(kernels).items():
         if isinstance(library, Library):
@@ -115,10 +123,10 @@ def test_the_sanitizer_finds_nothing(device, monkeypatch):
             if file not in sanitized:
                 sanitized[file] = teenyc.load(Path(kernels.__file__).with_name(f"{file}.rs"), sanitize=True)
             monkeypatch.setattr(kernels, name, sanitized[file])
-    module = model(device)
-    module(images(70, device)).square().sum().backward()
-    module[0](*random((2, 3, 1030), device=device)).square().sum().backward()
-    tall = torch.nn.Parameter(*random((140, 130), device=device))
+    module = model()
+    module(images(70)).square().sum().backward()
+    module[0](*random((2, 3, 1030))).square().sum().backward()
+    tall = torch.nn.Parameter(*random((140, 130)))
     tall.grad = tall.detach().clone()
     nn.Muon([tall], ns_steps=1).step()
     for library in sanitized.values():
@@ -169,6 +177,15 @@ def test_a_second_derivative_is_refused(layer):
     (grad,) = torch.autograd.grad(module(x).square().sum(), x, create_graph=True)
     with pytest.raises(RuntimeError, match="no second derivative"):
         grad.sum().backward()
+
+
+def test_no_mixed_second_derivative_of_the_mlp_passes_as_zero():
+    leaves = [each.requires_grad_() for each in mlp_inputs((2,), 3, 4)]
+    loss = functional.mlp(*leaves).sum()
+    for grad in torch.autograd.grad(loss, leaves[:4], create_graph=True):
+        for leaf in leaves[:4]:
+            with pytest.raises(RuntimeError, match="no second derivative"):
+                torch.autograd.grad(loss + grad.sum(), leaf, retain_graph=True)
 
 
 def test_shapes_on_the_meta_device():
