@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from ..ir.builder import splatted
 from ..ir.nodes import Block, Function, Op, Value
 from ..ir.opcodes import Combine, Hint, Opcode
 from ..ir.types import I32, I64, DType, Type
@@ -111,6 +112,10 @@ class _Emitter:
     def _results(made: Any, op: Op) -> list[Handle]:
         return [made.get_result(index) for index in range(len(op.results))]
 
+    def _statement(self, ptx: str) -> None:
+        """Inline assembly has to have a result."""
+        self.builder.create_inline_asm(f"{ptx} mov.b32 $0, 0;", "=r", [], [self.math.type_of(I32)], False, 1)
+
     def if_(self, op: Op, condition: Tile) -> list[Handle]:
         made = self.builder.create_if_op(
             [self.math.type_of(r.type) for r in op.results], condition.handle, True
@@ -139,6 +144,8 @@ class _Emitter:
             (condition,) = self._emit_region(op.regions[0], test)
             self.builder.create_condition_op(condition, [test.arg(index) for index in range(len(types))])
         with self._inside(body):
+            # ptxas unrolls a loop as if its counter could not wrap. Those that cannot are `for` loops by now.
+            self._statement('.pragma "nounroll";')
             self.builder.create_yield_op(self._emit_region(op.regions[1], body))
         return self._results(made, op)
 
@@ -205,14 +212,18 @@ class _Emitter:
 
     def load(self, op: Op, pointers: Tile, mask: Tile, fill: Tile) -> Tile:
         stored = _in_memory(op.result.dtype)
+        # Triton takes lanes with one address and one mask to be equal, whatever their fills.
+        is_uniform = splatted(op.operands[2]) is not None
+        padding = (
+            self.math.cast(fill, stored) if is_uniform else self.math.constant(0, stored, op.result.shape)
+        )
         options = *self._caching(op, _LOAD_CACHING), bool(op.attrs.get("volatile"))
         if op.operands[1].constant is True:
             loaded = self.builder.create_load(pointers.handle, *options)
         else:
-            loaded = self.builder.create_masked_load(
-                pointers.handle, mask.handle, self.math.cast(fill, stored).handle, *options
-            )
-        return self.math.cast(Tile(loaded, Type(stored, op.result.shape)), op.result.dtype)
+            loaded = self.builder.create_masked_load(pointers.handle, mask.handle, padding.handle, *options)
+        result = self.math.cast(Tile(loaded, Type(stored, op.result.shape)), op.result.dtype)
+        return result if is_uniform else self.math.select(mask, result, fill)
 
     def store(self, op: Op, pointers: Tile, values: Tile, mask: Tile) -> None:
         stored, caching = (
@@ -241,8 +252,7 @@ class _Emitter:
         if op.attrs.get("ordered"):
             # Triton waits only until the last store has read its source. The barrier that it puts before
             # this one then makes every thread's wait count.
-            wait = "cp.async.bulk.wait_group 0; mov.b32 $0, 0;"
-            self.builder.create_inline_asm(wait, "=r", [], [self.math.type_of(I32)], False, 1)
+            self._statement("cp.async.bulk.wait_group 0;")
         self.builder.create_descriptor_store(descriptor.handle, values.handle, [x.handle for x in offsets])
 
     def hint(self, op: Op, subject: Tile) -> None:

@@ -234,7 +234,7 @@ class NestWriter:
 
     def guarded(self, scope):
         known = self.rng.choice(scope.positive)
-        if self.k.chance(0.5):
+        if self.k.chance(0.5) and str(known) != "0i32":  # Even where it never runs, that does not compile.
             self.k.features.add("guarded division")
             self.absorb(
                 e.binary(self.rng.choice("/%"), self.rng.choice([self.state[0], self.pid + 9]), known)

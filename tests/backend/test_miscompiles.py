@@ -1,0 +1,84 @@
+"""What Triton or ptxas would get wrong without a word. Each has its cause checked here, and its values on a GPU."""
+
+import re
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from teenyc.driver import Job
+from teenyc.passes.facts import judge_by_launch
+from tests.passes.harness import function_of, kernel, leaves_for, source
+
+
+def stages(text, **scalars):
+    function = function_of(text)
+    compiled = Job(function, traced=True).compile(judge_by_launch(leaves_for(function, (1,), **scalars)))
+    return {trace.stage: trace.text for trace in compiled.trace}
+
+
+def rows_of_length(lengths):
+    body = f"""let r = T::arange(0, 16);
+    let columns = T::expand_dims(T::arange(0, 64), 0);
+    let lengths = T::expand_dims({lengths}, 1);
+    T::store(y.add_offsets(T::expand_dims(r, 1) * 64 + columns), 1, Some(columns < lengths));"""
+    return source("y: *u8, n: i32", body)
+
+
+ROW = np.arange(16)
+BROKEN_RUNS = {
+    "r * 2 + r + 2": 3 * ROW + 2,
+    "r + r": 2 * ROW,
+    "64 - r": 64 - ROW,
+    "((r as u32) % 8 % 4) as i32": ROW % 4,
+    "if n > 0 { T::store(y.add_offsets(0), 0); r } else { r * 16 }": ROW,
+    "{ let mut v = r * 16; for _ in 0..n { v = r; } v }": ROW,
+}
+
+
+@pytest.mark.parametrize("lengths", BROKEN_RUNS)
+def test_a_mask_that_cuts_vectors_is_not_taken_to_fit_them(launch, lengths):
+    launch(kernel(rows_of_length(lengths), eager=False), 1, y := np.zeros((16, 64), np.uint8), 2)
+    assert_array_equal(y, np.arange(64) < BROKEN_RUNS[lengths][:, None])
+
+
+@pytest.mark.parametrize(("lengths", "store"), [*((each, "b8") for each in BROKEN_RUNS), ("r * 4", "b32")])
+def test_a_store_is_as_wide_as_its_mask_allows(lengths, store):
+    assert set(re.findall(r"st\.global\.(\S+)", stages(rows_of_length(lengths), n=2)["ptx"])) == {store}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "T::store(y.add_offsets(i / 8 * n + i % 8), 1.0);",
+        "let mut p = y.add_offsets(i); for _ in 0..n { T::store(p, 1.0); p = p.add_offsets(1024); }",
+    ],
+)
+def test_runs_that_survive_still_move_as_vectors(body):
+    assert (
+        "st.global.v4" in stages(source("y: *f32, n: i32", "let i = T::arange(0, 1024);" + body), n=16)["ptx"]
+    )
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "total += 1;",
+        "total = total * 31 + T::load(y.add_offsets(1));",
+        "if i > 0 { total = total * 7 % 1001 + i; }",
+    ],
+)
+def test_a_loop_whose_counter_may_wrap_is_not_unrolled(work):
+    body = f"let mut total = 1; let mut i = a; while i < b {{ {work} i += 1500000000; }} T::store(y.add_offsets(0), total);"
+    sass = stages(source("y: *i32, a: i32, b: i32", body), a=0, b=1900000000)["sass"]
+    assert sass.count(f"{1500000000:#x}") == 1
+    assert f"{3000000000:#x}" not in sass
+
+
+def test_masked_lanes_with_one_address_keep_their_own_fills(launch):
+    body = """let i = T::arange(0, 1024);
+    let v = T::load(x.add_offsets(i / 8), Some(i / 8 < n), Some(i.cast::<f32>()));
+    T::store(y.add_offsets(i), v * v);"""
+    x, y, lanes = np.arange(128, dtype=np.float32), np.zeros(1024, np.float32), np.arange(1024)
+    launch(kernel(source("x: *f32, y: *f32, n: i32", body), eager=False), 1, x, y, 5)
+    assert_array_equal(y, np.where(lanes < 40, lanes // 8, lanes) ** 2)
