@@ -1,0 +1,38 @@
+import re
+from pathlib import Path
+
+from teenyc.passes.pipeline import PASSES
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_passes_page_has_each_pass_in_order():
+    assert re.findall(
+        r"^### (\w+)", (ROOT / "docs/passes.md").read_text(encoding="utf-8"), re.MULTILINE
+    ) == list(PASSES)
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    broken = []
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in _anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert not broken
+
+
+def _anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_the_readme_s_example_runs(tmp_path, monkeypatch):
+    blocks = dict(
+        re.findall(r"```(rust|python)\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
+    )
+    (tmp_path / "scale.rs").write_text(blocks["rust"])
+    monkeypatch.chdir(tmp_path)
+    exec(blocks["python"], scope := {})
+    assert scope["x"].tolist() == [2] * 1000
