@@ -36,7 +36,7 @@ _OPCODES = {
     "<=": Opcode.LE,
 }
 _SAFELY_IN_I64 = 2.0**62
-_LIKELY = (Fact.ROW_MAJOR, Fact.ALIGNED, Fact.DIVISIBLE, Fact.APART, Fact.RANGE)
+_LIKELY = frozenset({Fact.ROW_MAJOR, Fact.ALIGNED, Fact.DIVISIBLE, Fact.APART, Fact.RANGE})
 
 
 class DeviceFacts:
@@ -44,6 +44,10 @@ class DeviceFacts:
 
     def __init__(self, function: Function) -> None:
         stage = canonical(function)
+        indices = stage.indices
+        # Short programs feel the test for overlap more than a barrier, in a loop whose threads meet anyway.
+        meets = any(map(indices.loops_around, indices.having(Opcode.REDUCE)))
+        self._likely = _LIKELY - {Fact.APART} if meets and not indices.having(Opcode.DESCRIPTOR) else _LIKELY
         self._reach: dict[Expr, Expr] = {}
         self._given: dict[Expr, Expr] = {}
         for param in (param for param in function.params if param.type.is_pointer):
@@ -61,7 +65,7 @@ class DeviceFacts:
 
     def judge(self, kind: Fact, condition: Expr) -> bool:
         sizes = [leaf for leaf in expr.leaves_of(condition) if leaf[0] in ("extent", "before", "device")]
-        return kind in _LIKELY and all(leaf in self._reach for leaf in sizes)
+        return kind in self._likely and all(leaf in self._reach for leaf in sizes)
 
     def testable(self, guard: Sequence[Expr]) -> Expr:
         given = [self._given[leaf] for fact in guard for leaf in expr.leaves_of(fact) if leaf in self._given]
