@@ -162,7 +162,8 @@ def linear_backward(m, n, k):
         "linear", "linear_backward", f"{m}x{n}x{k} tf32",
         (x, w, dy, dx, dw, db, m, n, k, *_strides(x, w.T, dy, dx, dw.T, db)),
         lambda BLOCK_M, BLOCK_N, BLOCK_K, **_: (cdiv(m, BLOCK_M) * cdiv(n, BLOCK_N) * cdiv(k, BLOCK_K),), _LINEAR,
-        _tiles(_MNK, (64, 64, 64, 4, 3), (64, 64, 128, 4, 2), (32, 32, 128, 4, 3), (32, 64, 128, 4, 3), (128, 128, 256, 8, 3)),
+        _tiles(_MNK, (64, 64, 64, 4, 3), (64, 64, 128, 4, 2), (32, 32, 128, 4, 3), (32, 64, 128, 4, 3))
+        + _tiles(_MNK, (128, 128, 256, 8, 3)),
         [(output, NAN, value) for output, value in zip((dx, dw, db), expected, strict=True)],
         with_torch, TF32_TOLERANCE, tf32=True,
     )  # fmt: skip

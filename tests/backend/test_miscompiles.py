@@ -69,7 +69,8 @@ def test_runs_that_survive_still_move_as_vectors(body):
     ],
 )
 def test_a_loop_whose_counter_may_wrap_is_not_unrolled(work):
-    body = f"let mut total = 1; let mut i = a; while i < b {{ {work} i += 1500000000; }} T::store(y.add_offsets(0), total);"
+    body = f"let mut total = 1; let mut i = a; while i < b {{ {work} i += 1500000000; }}"
+    body += "T::store(y.add_offsets(0), total);"
     sass = stages(source("y: *i32, a: i32, b: i32", body), a=0, b=1900000000)["sass"]
     assert sass.count(f"{1500000000:#x}") == 1
     assert f"{3000000000:#x}" not in sass
