@@ -112,6 +112,8 @@ def tma_rules(stage: Stage, descriptor: Op) -> Iterator[Rule]:
     )
 
     inner = indices.host(strides[-1])
+    if inner != 1 and any(stride.constant == 1 for stride in strides[:-1]):
+        yield static(False, "its last stride must be 1, and it is column-major")
     yield Rule(Fact.ROW_MAJOR, 0 if inner is None else expr.equal(inner, 1), "its last stride must be 1")
     root = indices.base(base)
     if root not in stage.function.params:

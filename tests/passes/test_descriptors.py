@@ -80,6 +80,7 @@ def test_strict_names_the_argument_and_the_rule(change, load_rule, store_rule):
     ("shape", "strides", "block", "rule"),
     [
         ("8, 8", "1, 8", "8, 8", "last stride"),
+        ("8, 8", "1, n", "8, 8", "last stride"),
         ("8, 8", "8, 1", "8, 2", "at least 16 bytes"),
         ("8, 6", "6, 1", "8, 8", "row pitch"),
         ("1, 1, 1, 1, 1, 8", "8, 8, 8, 8, 8, 1", "1, 1, 1, 1, 1, 8", "rank"),
@@ -90,7 +91,7 @@ def test_strict_refuses_when_compiling_what_no_launch_could_meet(shape, strides,
     body = f"""let view = T::make_tensor_descriptor(x, &[{shape}], &[{strides}], &[{block}]);
     T::store_tensor_descriptor(view, &[{zeros}], T::zeros::<f32>(&[{block}]));"""
     with pytest.raises(teenyc.CompileError, match=f"`x` cannot use TMA: .*{rule}"):
-        kernel(source("x: *f32", body), descriptors="strict")[1](integers(64))
+        kernel(source("x: *f32, n: i32", body), descriptors="strict")[1](integers(64), 8)
 
 
 def test_each_descriptor_is_judged_by_itself(launch):
