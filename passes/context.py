@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
 
 from ..ir import expr
 from ..ir.analysis.indices import USER_GRID, Indices
@@ -46,13 +45,11 @@ class Context:
     def pays(self, condition: Expr, kind: Fact = Fact.PROFIT) -> bool:
         return self.options.eager or self.assume(kind, condition)
 
-    def remark(self, span: Span | None, message: str, outcome: Literal["", "declined: "] = "") -> None:
-        self.remarks.append(
-            Diagnostic(None, f"{self.current_pass}: {outcome}{message}", span, level="remark")
-        )
+    def remark(self, span: Span | None, message: str) -> None:
+        self.remarks.append(Diagnostic(None, f"{self.current_pass}: {message}", span, level="remark"))
 
     def decline(self, span: Span | None, reason: str) -> None:
-        self.remark(span, reason, "declined: ")
+        self.remark(span, f"declined: {reason}")
 
     def fresh_name(self, stem: str) -> str:
         name = next(
