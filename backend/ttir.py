@@ -212,7 +212,7 @@ class _Emitter:
 
     def load(self, op: Op, pointers: Tile, mask: Tile, fill: Tile) -> Tile:
         stored = _in_memory(op.result.dtype)
-        # Triton takes lanes with one address and one mask to be equal, whatever their fills.
+        # Triton 3.6 takes lanes with one address and one mask to be equal, whatever their fills.
         is_uniform = splatted(op.operands[2]) is not None
         padding = (
             self.math.cast(fill, stored) if is_uniform else self.math.constant(0, stored, op.result.shape)

@@ -83,3 +83,12 @@ def test_masked_lanes_with_one_address_keep_their_own_fills(launch):
     x, y, lanes = np.arange(128, dtype=np.float32), np.zeros(1024, np.float32), np.arange(1024)
     launch(kernel(source("x: *f32, y: *f32, n: i32", body), eager=False), 1, x, y, 5)
     assert_array_equal(y, np.where(lanes < 40, lanes // 8, lanes) ** 2)
+
+
+def test_a_mask_made_from_such_fills_is_not_taken_to_be_uniform():
+    body = """let i = T::arange(0, 1024);
+    let same = T::zeros::<i32>(&[1024]) + n;
+    let v = T::load(x.add_offsets(same), Some(same < 3), Some(i));
+    T::store(y.add_offsets(i), 1, Some(v < 5));"""
+    ptx = stages(source("x: *i32, y: *i32, n: i32", body), n=5)["ptx"]
+    assert set(re.findall(r"st\.global\.(\S+)", ptx)) == {"b32"}
