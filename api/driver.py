@@ -126,14 +126,10 @@ class Job:
         )
         if needed <= limit:
             return compiled
-        if (
-            self.options.optimize
-            and (
-                plain := self._without_optimising(judge, "the optimised kernel needs too much shared memory")
-            ).warnings
-            == ()
-        ):
-            return plain
+        if self.options.optimize:
+            plain = self._without_optimising(judge, "the optimised kernel needs too much shared memory")
+            if not plain.warnings:
+                return plain
         message = (
             f"`{self.function.name}` needs {needed} bytes of shared memory, and sm_{self.arch} has {limit}"
         )

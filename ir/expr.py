@@ -47,7 +47,7 @@ SM_COUNT: Expr = ("device", "sms")
 LEAVES = frozenset({"arg", "address", "extent", "before", "grid", "device"})
 
 
-def _div(a: int, b: int) -> int:
+def truncating_div(a: int, b: int) -> int:
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
@@ -55,8 +55,8 @@ STRICT_OPERATORS: dict[str, Callable[..., int]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
-    "/": _div,
-    "%": lambda a, b: a - _div(a, b) * b,
+    "/": truncating_div,
+    "%": lambda a, b: a - truncating_div(a, b) * b,
     "cdiv": lambda a, b: -(-a // b),
     "min": min,
     "max": max,

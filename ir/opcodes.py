@@ -142,8 +142,9 @@ ATOMICS = frozenset({Opcode.ATOMIC, Opcode.ATOMIC_CAS})
 READS = ATOMICS | {Opcode.LOAD, Opcode.DESCRIPTOR_LOAD}
 WRITES = ATOMICS | {Opcode.STORE, Opcode.DESCRIPTOR_STORE}
 ACCESSES = READS | WRITES
+MASK_SLOTS = {Opcode.LOAD: 1, Opcode.STORE: 2, Opcode.ATOMIC: 2}
+"""For the accesses that have a mask, which operand it is."""
 LOOPS = frozenset({Opcode.FOR, Opcode.WHILE})
 CONTROL = LOOPS | {Opcode.IF}
-STATEMENTS = _span(Opcode.HINT, Opcode.BARRIER)
 PURE = _span(Opcode.CONST, Opcode.DOT) | {Opcode.DESCRIPTOR, Opcode.TMA_DESCRIPTOR}
 """Ops whose results depend on their operands alone. Some can still fault: see `Op.can_fault`."""

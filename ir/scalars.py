@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .expr import truncating_div
 from .nodes import Number
 from .opcodes import Opcode
 from .types import DType
@@ -52,10 +53,6 @@ def convert(value: Number, dtype: DType) -> Number:
     if isinstance(value, float):
         return 0 if math.isnan(value) else int(max(dtype.min, min(dtype.max, value)))
     return wrap(value, dtype)
-
-
-def truncating_div(a: int, b: int) -> int:
-    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
 def _float_div(a: float, b: float) -> float:

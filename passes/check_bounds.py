@@ -7,7 +7,7 @@ from functools import reduce
 
 from ..ir import expr
 from ..ir.nodes import Op, Value
-from ..ir.opcodes import Combine, Opcode
+from ..ir.opcodes import MASK_SLOTS, Combine, Opcode
 from ..ir.plans import FAULT_RECORD, Scratch
 from ..ir.types import I64, DType, pointer_to
 from .context import Stage, StageRewriter
@@ -37,7 +37,7 @@ class _Checks(StageRewriter):
         if op.code is Opcode.ATOMIC_CAS:
             self._record(op, roots, b.apply(Opcode.NOT, inside), elements[0])
             return self._unless_any_outside(op, operands, inside)
-        slot = 1 if op.code is Opcode.LOAD else 2
+        slot = MASK_SLOTS[op.code]
         self._record(op, roots, b.all_of(operands[slot], b.apply(Opcode.NOT, inside)), elements[0])
         operands[slot] = b.all_of(operands[slot], inside)
         return self.copy(op, operands)

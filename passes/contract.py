@@ -8,7 +8,7 @@ from ..ir import expr
 from ..ir.analysis.indices import Indices
 from ..ir.expr import Expr
 from ..ir.nodes import Function, Op, Value, descriptor_parts
-from ..ir.opcodes import WRITES, Opcode
+from ..ir.opcodes import MASK_SLOTS, WRITES, Opcode
 from ..ir.plans import Contract, Requirement
 from ..ir.types import DType
 
@@ -92,9 +92,9 @@ def _is_attained(indices: Indices, descriptor: Op) -> bool:
 
 def _pointers_are_set(indices: Indices) -> Iterator[Requirement]:
     """A null or empty buffer is refused where an access to it is sure to run. A mask may still excuse one."""
-    for op in indices.having(Opcode.LOAD, Opcode.STORE, Opcode.ATOMIC):
+    for op in indices.having(*MASK_SLOTS):
         roots, skipped = indices.roots(op.operands[0]), list(_skipped(indices, op))
-        mask = op.operands[1 if op.code is Opcode.LOAD else 2]
+        mask = op.operands[MASK_SLOTS[op.code]]
         if len(roots) != 1 or None in skipped:
             continue
         excuses = [when for when in skipped if when is not None]

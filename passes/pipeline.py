@@ -143,9 +143,8 @@ def run_passes(
         for old in stages:
             assumed = len(context.facts.guard)
             new = each(old)
-            if (
-                new is None and each is not order_memory
-            ):  # Which relies on its facts most when it adds nothing.
+            # order_memory relies on its facts most when it adds nothing.
+            if new is None and each is not order_memory:
                 del context.facts.guard[assumed:]
             if new is not None and each.__name__ not in fired:
                 fired.append(each.__name__)

@@ -15,7 +15,7 @@ from ..ir.analysis.polynomial import Lane, Polynomial, Unknown
 from ..ir.analysis.structure import conjuncts, mask_of
 from ..ir.expr import Expr
 from ..ir.nodes import Op, Value, loop_carried
-from ..ir.opcodes import ACCESSES, DIVISIONS, ELEMENTWISE, Combine, Opcode
+from ..ir.opcodes import ACCESSES, DIVISIONS, ELEMENTWISE, MASK_SLOTS, Combine, Opcode
 from ..ir.rewrite import Rewriter
 from ..ir.types import I32, DType
 from . import cost_model
@@ -236,7 +236,7 @@ class _Lanes(Rewriter):
         if op.code is Opcode.BROADCAST:
             return [b.broadcast(operands[0], self.position.shape)]
         if op.code in ACCESSES:
-            slot = 1 if op.code is Opcode.LOAD else 2
+            slot = MASK_SLOTS[op.code]
             operands[slot] = b.all_of(operands[slot], self.live)
         elif op.result in self.totals:
             operands = [

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from ..ir import expr
 from ..ir.analysis.structure import Structure
 from ..ir.nodes import Block, Op, Value, loop_carried
-from ..ir.opcodes import ACCESSES, CONTROL, DIVISIONS, LOOPS, WRITES, Combine, Opcode
+from ..ir.opcodes import ACCESSES, CONTROL, DIVISIONS, LOOPS, MASK_SLOTS, WRITES, Combine, Opcode
 from ..ir.types import I64, DType, Shape
 from .context import Stage, StageRewriter
 from .facts import Fact
@@ -101,7 +101,7 @@ class Vectoriser(StageRewriter):
         b, operands, attrs = self.b, [self.wide(operand) for operand in op.operands], dict(op.attrs)
         shape = op.results[0].shape if op.results else op.operands[0].shape
         if op.code in ACCESSES:
-            slot = 1 if op.code is Opcode.LOAD else 2
+            slot = MASK_SLOTS[op.code]
             operands[slot] = b.all_of(operands[slot], self.spread(self.active, shape))
         elif op.code is Opcode.GATHER:
             operands[1] = b.select(self.spread(self.active, shape), operands[1], 0)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
 from ..nodes import Function, Op, Value, loop_body, loop_carried
-from ..opcodes import ACCESSES, ATOMICS, CONTROL, LOOPS, Opcode
+from ..opcodes import ACCESSES, ATOMICS, CONTROL, LOOPS, MASK_SLOTS, Opcode
 from ..rewrite import slot_sources
 
 
@@ -135,9 +135,7 @@ def contains(op: Op, codes: Iterable[Opcode]) -> bool:
 
 
 def mask_of(access: Op) -> Value | None:
-    if access.code is Opcode.LOAD:
-        return access.operands[1]
-    return access.operands[2] if access.code in (Opcode.STORE, Opcode.ATOMIC) else None
+    return access.operands[MASK_SLOTS[access.code]] if access.code in MASK_SLOTS else None
 
 
 def conjuncts(condition: Value) -> list[Value]:

@@ -7,8 +7,9 @@ from teenyc.ir import expr
 from teenyc.ir.analysis.dependence import describe, is_one_to_one
 from teenyc.ir.analysis.indices import Indices
 from teenyc.ir.analysis.intervals import Intervals
+from teenyc.ir.expr import truncating_div
 from teenyc.ir.opcodes import Opcode
-from teenyc.ir.scalars import truncating_div, wrap
+from teenyc.ir.scalars import wrap
 from teenyc.ir.types import DType
 from tests.passes.harness import function_of, leaves_for, source
 
