@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..ir import expr
 from ..ir.analysis.dependence import describe
@@ -12,8 +12,9 @@ from ..ir.expr import Expr
 from ..ir.nodes import Op, Value
 from ..ir.opcodes import Hint, Opcode
 from ..ir.plans import ALIGNMENT
+from ..ir.types import DType
 from .context import DEFAULT_WARPS, Stage, StageRewriter
-from .divisibility import choices_for_multiple, vector_length
+from .divisibility import SeenByTriton, size_of, vector_length
 from .facts import Fact
 
 
@@ -26,6 +27,12 @@ def align_accesses(stage: Stage) -> Stage | None:
     return hints.finish() if hints.aligned else None
 
 
+def _is_an_unread_limit(value: Value) -> bool:
+    """The analysis reads only comparisons of i32."""
+    op = value.made_by(Opcode.LT, Opcode.GT)
+    return bool(op and value.shape and op.operands[0].dtype in (DType.U32, DType.I64, DType.U64))
+
+
 class _Hints(StageRewriter):
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
@@ -35,7 +42,7 @@ class _Hints(StageRewriter):
     def consider(self, op: Op) -> None:
         pointers = op.operands[0]
         access, vector = describe(self.indices, op), vector_length(pointers.dtype)
-        offset = access.offset
+        offset, masks = access.offset, [*filter(None, [mask_of(op)])]
         if not access.lanes:
             return
         unknown = {
@@ -48,29 +55,32 @@ class _Hints(StageRewriter):
         lane = next((lane for lane in lanes if offset and offset.coefficient(lane).constant == 1), None)
         if offset is None or (lane is None and access.lanes[-1] in unknown):
             # Triton may follow what we cannot, so it gets whatever is true of the sizes involved.
-            sources = self.indices.upstream([pointers, *filter(None, [mask_of(op)])])
-            for param in self.stage.function.params:
-                if param.type.is_int and param in sources and (size := self.indices.host(param)) is not None:
-                    self._divides(size, vector)
+            self._sizes_behind([pointers, *masks], vector)
         elif lane is None:
             return
         else:
             vector = min(vector, lane.size)
             limits = [limit for limit in access.limits if lane in limit.position.atoms]
             indices = [offset, *(limit.bound for limit in limits), *(limit.position for limit in limits)]
-            terms = [
-                term for index in indices for term in choices_for_multiple(index.without([lane]), vector)
-            ]
+            seen = SeenByTriton(self.indices, vector)
+            terms = [term for index in indices for term in seen.choices(index.without([lane]))]
             # A vector's worth of lanes in each thread is slower than one lane, unless it moves as a vector.
             if [] in terms or not all(self._one_divides(term, vector) for term in sorted(terms, key=len)):
                 self.context.decline(op.span, "its rows or its mask may not start and end on 16 bytes")
                 return
+            self._sizes_behind(filter(_is_an_unread_limit, self.indices.upstream(masks)), vector)
         for root in access.roots:
             if self.context.is_scratch(root) or self.context.assume(
                 Fact.ALIGNED, expr.divides(ALIGNMENT, expr.address(root.name))
             ):
                 self.aligned.add(root)
                 self.context.remark(op.span, f"`{root.name}` is aligned to 16 bytes")
+
+    def _sizes_behind(self, values: Iterable[Value], vector: int) -> None:
+        sources = self.indices.upstream(values)
+        for param in self.stage.function.params:
+            if param in sources and (size := size_of(self.indices, param)) is not None:
+                self._divides(size, vector)
 
     def _one_divides(self, sizes: list[Expr], vector: int) -> bool:
         known = any(self.multiples.get(size, 1) >= vector for size in sizes)
@@ -83,7 +93,7 @@ class _Hints(StageRewriter):
         return True
 
     def _hint(self, old: Value, new: Value) -> None:
-        size = self.indices.host(old) if old.type.is_int else None
+        size = size_of(self.indices, old)
         multiple = ALIGNMENT if old in self.aligned else 1 if size is None else self.multiples.get(size, 1)
         if multiple > 1 and new.constant is None:
             self.b.emit(Opcode.HINT, [new], kind=Hint.MULTIPLE_OF, values=(multiple,))
