@@ -17,6 +17,7 @@ except ModuleNotFoundError as missing:
 
 _NEEDS_GRAD = "needs_grad"
 _TENSOR_TYPES = (torch.Tensor, torch.Tensor | None)
+_Gradients = tuple[torch.Tensor | None, ...]
 
 
 class Op:
@@ -118,13 +119,16 @@ class _Derivative:
         kept = [(index, each, kind) for index, (each, kind) in enumerate(values) if each in self._wanted]
         self._tensors = {each: index for index, each, kind in kept if kind in _TENSOR_TYPES}
         self._settings = {each: index for index, each, kind in kept if kind not in _TENSOR_TYPES}
+        self._wanted_grads = [(grad, index) for index, grad in enumerate(self._grads) if grad in self._wanted]
+        self._wants_needs = _NEEDS_GRAD in self._wanted
         if backward:
             self._operator = self._define_operator(types)
 
     def _define_operator(self, types: Mapping[str, Any]) -> Any:
         def run(*args: Any) -> list[torch.Tensor]:
             named = dict(zip(names, args, strict=True))
-            return _unaliased([grad for grad in self._gradients(named) if grad is not None], args)
+            grads = self._gradients({name: named[name] for name in self._wanted}, named[_NEEDS_GRAD])
+            return _unaliased([grad for grad in grads if grad is not None], args)
 
         names = list(dict.fromkeys([*self._wanted, _NEEDS_GRAD]))
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -135,22 +139,25 @@ class _Derivative:
         torch.library.custom_op(f"{self._name}_backward", run, mutates_args=()).register_fake(run)
         return _operator_named(f"{self._name}_backward")
 
+    # What follows runs at every step of training, where each comprehension or `zip` keyword shows in the time.
+
     def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         results = (output,) if isinstance(output, torch.Tensor) else output
         values = (*inputs, *results)
         ctx.set_materialize_grads(False)  # An intermediate would get a gradient of zeros.
-        ctx.save_for_backward(*[values[index] for index in self._tensors.values()])
-        ctx.settings = {name: values[index] for name, index in self._settings.items()}
+        ctx.save_for_backward(*map(values.__getitem__, self._tensors.values()))
+        if self._settings:
+            ctx.settings = {name: values[index] for name, index in self._settings.items()}
         if len(self._grads) > 1:
             ctx.forms = [(result.shape, result.dtype, result.device) for result in results]
 
-    def directly(self, ctx: Any, *grads: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+    def directly(self, ctx: Any, *grads: torch.Tensor | None) -> _Gradients:
         return self._differentiate(ctx, grads, self._gradients)
 
-    def through_operator(self, ctx: Any, *grads: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        def gradients(named: Mapping[str, Any]) -> list[torch.Tensor | None]:
-            computed = iter(self._operator(**{name: named[name] for name in (*self._wanted, _NEEDS_GRAD)}))
-            return [next(computed) if is_needed else None for is_needed in named[_NEEDS_GRAD]]
+    def through_operator(self, ctx: Any, *grads: torch.Tensor | None) -> _Gradients:
+        def gradients(named: Mapping[str, Any], needed: Sequence[bool]) -> list[torch.Tensor | None]:
+            computed = iter(self._operator(**{**named, _NEEDS_GRAD: needed}))
+            return [next(computed) if is_needed else None for is_needed in needed]
 
         return self._differentiate(ctx, grads, gradients)
 
@@ -158,45 +165,55 @@ class _Derivative:
         self,
         ctx: Any,
         grads: Sequence[torch.Tensor | None],
-        gradients: Callable[[Mapping[str, Any]], Sequence[torch.Tensor | None]],
-    ) -> tuple[torch.Tensor | None, ...]:
+        gradients: Callable[[Mapping[str, Any], Sequence[bool]], Sequence[torch.Tensor | None]],
+    ) -> _Gradients:
         if self._backward is None:
             raise RuntimeError(f"`{self._name}` has no backward, so it cannot be differentiated")
-        needs = ctx.needs_input_grad  # The dispatcher leaves out trailing arguments that have their defaults.
-        named: dict[str, Any] = dict(zip(self._grads, grads, strict=False))
-        if all(grad is None for grad in named.values()):
-            return (None,) * len(needs)
-        for index, name in enumerate(self._grads):
-            if named[name] is None:
-                shape, dtype, device = ctx.forms[index]
-                named[name] = torch.zeros(shape, dtype=dtype, device=device)
-        named.update(zip(self._tensors, ctx.saved_tensors, strict=True), **ctx.settings)
-        named[_NEEDS_GRAD] = [index < len(needs) and needs[index] for index in self._inputs]
+        needs = ctx.needs_input_grad
+        results: list[torch.Tensor | None] = [None] * len(needs)
+        if grads[0] is None and all(grad is None for grad in grads[: len(self._grads)]):
+            return (*results,)
+        # The dispatcher leaves out trailing arguments that have their defaults.
+        needed = [index < len(needs) and needs[index] for index in self._inputs]
+        named: dict[str, Any] = dict(ctx.settings) if self._settings else {}
+        for name, tensor in zip(self._tensors, ctx.saved_tensors):  # noqa: B905
+            named[name] = tensor
+        for name, index in self._wanted_grads:
+            named[name] = _zeros(*ctx.forms[index]) if grads[index] is None else grads[index]
+        if self._wants_needs:
+            named[_NEEDS_GRAD] = needed
         if torch.is_grad_enabled():
-            run = functools.partial(gradients, named)
-            found = _LastDerivative.apply(self._name, run, *named.values())  # type: ignore[no-untyped-call]
+            run, sources = functools.partial(gradients, named, needed), [*grads, *named.values()]
+            found = _LastDerivative.apply(self._name, run, *sources)  # type: ignore[no-untyped-call]
         else:
-            found = gradients(named)
-        return tuple(map(dict(zip(self._inputs, found, strict=True)).get, range(len(needs))))
+            found = gradients(named, needed)
+        for index, grad in zip(self._inputs, found):  # noqa: B905
+            if grad is not None:
+                results[index] = grad
+        return (*results,)
 
-    def _gradients(self, named: Mapping[str, Any]) -> list[torch.Tensor | None]:
+    def _gradients(self, named: Mapping[str, Any], needed: Sequence[bool]) -> list[torch.Tensor | None]:
         """One for each tensor parameter, and None exactly where none is needed."""
         assert self._backward
-        returned = self._backward(**{name: named[name] for name in self._wanted})
-        grads = returned if isinstance(returned, tuple | list) else (returned,)
-        if len(grads) != len(self._inputs):
+        returned = self._backward(**named)
+        grads = [*returned] if isinstance(returned, (tuple, list)) else [returned]
+        if len(grads) != len(needed):
             raise RuntimeError(
                 f"the backward of `{self._name}` returned {len(grads)} gradients, "
                 f"not one for each of {', '.join(self._inputs.values())}"
             )
-        results = []
-        for name, grad, is_needed in zip(self._inputs.values(), grads, named[_NEEDS_GRAD], strict=True):
-            if is_needed and grad is None:
+        for position, name in enumerate(self._inputs.values()):
+            if not needed[position]:
+                grads[position] = None
+            elif grads[position] is None:
                 raise RuntimeError(
                     f"the backward of `{self._name}` returned None for `{name}`, which needs a gradient"
                 )
-            results.append(grad if is_needed else None)
-        return results
+        return grads
+
+
+def _zeros(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    return torch.zeros(shape, dtype=dtype, device=device)
 
 
 class _LastDerivative(torch.autograd.Function):

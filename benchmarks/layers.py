@@ -128,7 +128,7 @@ WORKS = {
 """Each checks the results, and returns a function to time for each contender."""
 
 
-def with_the_host(runs, rounds=5, calls=10):
+def with_the_host(runs, rounds=7, calls=30):
     seconds = {name: [] for name in runs}
     for _ in range(rounds):
         for name, run in runs.items():

@@ -20,23 +20,18 @@ def check_alike(caller: str, tensors: dict[str, Tensor | None]) -> None:
     """All are dense, on one device, and of one dtype that the kernels take."""
     first_name, first = next(iter(tensors.items()))
     assert first is not None
-    if first.dtype not in DTYPES:
-        raise RuntimeError(
-            f"{caller}: `{first_name}` must be float32, bfloat16 or float16, not {first.dtype}"
-        )
+    dtype, device = first.dtype, first.device
+    if dtype not in DTYPES:
+        raise RuntimeError(f"{caller}: `{first_name}` must be float32, bfloat16 or float16, not {dtype}")
     for name, tensor in tensors.items():
         if tensor is None:
             continue
         if tensor.layout != torch.strided:
             raise RuntimeError(f"{caller}: `{name}` must be dense, not {tensor.layout}")
-        if tensor.dtype != first.dtype:
-            raise RuntimeError(
-                f"{caller}: `{name}` has dtype {tensor.dtype}, and `{first_name}` has {first.dtype}"
-            )
-        if tensor.device != first.device:
-            raise RuntimeError(
-                f"{caller}: `{name}` is on {tensor.device}, and `{first_name}` is on {first.device}"
-            )
+        if tensor.dtype != dtype:
+            raise RuntimeError(f"{caller}: `{name}` has dtype {tensor.dtype}, and `{first_name}` has {dtype}")
+        if tensor.device != device:
+            raise RuntimeError(f"{caller}: `{name}` is on {tensor.device}, and `{first_name}` is on {device}")
 
 
 def check_shape(caller: str, name: str, tensor: Tensor | None, *shape: int) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -13,6 +12,7 @@ from ._channels import add_bias, channel_sums, column_sums
 from ._checks import GELU_FORMS, is_only_a_shape
 from ._copies import as_matrix, contiguous, copy_into
 from ._products import Product, multiply
+from ._replay import replayed
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -43,6 +43,7 @@ def _linear_backward(grad_output: Tensor, x: Tensor, weight: Tensor, needs_grad:
     )
 
 
+@replayed
 def _flatten(x: Tensor, shape: list[int], flat_shape: list[int]) -> Tensor:
     return copy_into(x.new_empty(flat_shape), x)
 
@@ -51,15 +52,17 @@ def _flatten_backward(grad_output: Tensor, shape: list[int]) -> Tensor:
     return grad_output.view(shape)
 
 
+@replayed
 def _channel_bias(x: Tensor, bias: Tensor) -> Tensor:
     return add_bias(x, bias)
 
 
+@replayed
 def _channel_bias_backward(grad_output: Tensor, needs_grad: Sequence[bool]) -> Gradients:
     return grad_output, channel_sums(grad_output) if needs_grad[1] else None
 
 
-linear = Op("teenyc_nn::linear", _linear, _linear_backward)
+linear = Op("teenyc_nn::linear", replayed(_linear), replayed(_linear_backward))
 flatten = Op("teenyc_nn::flatten", _flatten, _flatten_backward)
 channel_bias = Op("teenyc_nn::channel_bias", _channel_bias, _channel_bias_backward)
 
@@ -70,6 +73,7 @@ channel_bias = Op("teenyc_nn::channel_bias", _channel_bias, _channel_bias_backwa
 # results depend on, even what it does not read, so that a second derivative is always refused.
 
 
+@replayed
 def _activate(
     x: Tensor, w1: Tensor, b1: Tensor | None, approximate: str, keeps_slopes: bool
 ) -> tuple[Tensor, Tensor]:
@@ -89,6 +93,7 @@ def _first_layer(x: Tensor, w1: Tensor, b1: Tensor | None, slopes: Tensor, w2: T
     return stand_in
 
 
+@replayed
 def _first_layer_backward(
     grad_output: Tensor,
     x: Tensor,
@@ -99,20 +104,22 @@ def _first_layer_backward(
     needs_grad: Sequence[bool],
 ) -> Gradients:
     grad, needs_bias = slopes.new_empty(slopes.shape), needs_grad[2]
-    sums = grad.new_empty((0, w2.shape[1]), dtype=torch.float32)
+    sums = as_matrix(grad)  # Where there are only shapes, this has as many columns.
     if not is_only_a_shape(grad):
         product = Product(as_matrix(grad_output), as_matrix(w2), loads_a_tile=True)
-        sums.resize_(-(-math.prod(grad.shape[:-1]) // product.tiling.rows), w2.shape[1])
+        sums = grad.new_empty((-(-len(sums) // product.tiling.rows), w2.shape[1]), dtype=torch.float32)
         product.finish("matmul_gelu_backward", contiguous(slopes), grad, sums, SUMS=needs_bias)
     db1 = column_sums(sums, grad.dtype) if needs_bias else None
     dx, dw1, _ = _linear_backward(grad, x, w1, [*needs_grad[:2], False])
     return dx, dw1, db1, None, None
 
 
+@replayed
 def _second_layer(stand_in: Tensor | None, hidden: Tensor, w2: Tensor, b2: Tensor | None) -> Tensor:
     return _linear(hidden, w2, b2)
 
 
+@replayed
 def _second_layer_backward(
     grad_output: Tensor, stand_in: Tensor | None, hidden: Tensor, w2: Tensor, needs_grad: Sequence[bool]
 ) -> Gradients:

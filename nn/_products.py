@@ -53,12 +53,13 @@ def _tiling(m: int, n: int, device: torch.device, loads_a_tile: bool) -> Tiling:
 
 
 def _uses_tf32(matrix: Tensor) -> bool:
-    return matrix.dtype == torch.float32 and matrix.is_cuda and _tf32_is_on()
+    return matrix.dtype == torch.float32 and matrix.is_cuda and tf32_is_on()
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _tf32_is_on() -> bool:
-    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+def tf32_is_on() -> bool:
+    """`torch.backends.cuda.matmul.fp32_precision` asks the same, five times as slowly."""
+    return bool(torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32")
 
 
 class Product:

@@ -38,7 +38,8 @@ def _autocast(tensor: _MaybeTensor) -> _MaybeTensor:
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, over the last dimension of `input`."""
-    input, weight, bias = _autocast(input), _autocast(weight), _autocast(bias)
+    if torch._C._is_any_autocast_enabled():
+        input, weight, bias = _autocast(input), _autocast(weight), _autocast(bias)
     check_alike("linear", {"input": input, "weight": weight, "bias": bias})
     check_features("linear", input, "weight", weight)
     check_shape("linear", "bias", bias, weight.shape[0])
@@ -59,8 +60,9 @@ def mlp(
     GELU uses erf if `approximate` is "none", its tanh form if "tanh", and the hardware's tanh if "fast".
     """
     check_approximate(approximate)
-    input, weight1, weight2 = _autocast(input), _autocast(weight1), _autocast(weight2)
-    bias1, bias2 = _autocast(bias1), _autocast(bias2)
+    if torch._C._is_any_autocast_enabled():
+        input, weight1, weight2 = _autocast(input), _autocast(weight1), _autocast(weight2)
+        bias1, bias2 = _autocast(bias1), _autocast(bias2)
     check_alike(
         "mlp", {"input": input, "weight1": weight1, "bias1": bias1, "weight2": weight2, "bias2": bias2}
     )

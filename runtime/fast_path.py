@@ -125,7 +125,7 @@ class Memory:
             bumped = [i for i, (name, array) in enumerate(arrays.items()) if name in written and array.dtype]
             consts = const_keywords(self.signature, call.config)
             row = (
-                _test_for(tensors),
+                layout_test(tensors),
                 _placement(call, written),
                 {},
                 consts,
@@ -167,7 +167,7 @@ def _placement(call: Call, written: Collection[str]) -> Callable[..., Hashable]:
     return _placement_maker(tuple(name in written for name in call.arrays), tuple(map(bool, sizes)))(*sizes)
 
 
-def _test_for(tensors: Sequence[Any]) -> Callable[..., bool]:
+def layout_test(tensors: Sequence[Any]) -> Callable[..., bool]:
     """Compares classes, dtypes, devices, shapes, strides and view flags, in a third of the time that Python takes."""
 
     def guard(*distinct: Any) -> Callable[..., bool]:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import itertools
 import sys
+import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from types import MethodType
 from typing import Any, NamedTuple, Protocol
 
@@ -83,6 +84,9 @@ KERNELS: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary(
 """By token, which is how a traced graph names one."""
 _serial_numbers = itertools.count()
 
+RECORDERS: dict[int, Callable[[Call, Collection[str], on_gpu.Launcher | None], None]] = {}
+"""By thread. Each is told of every launch, what it writes, and a launcher to keep if one can repeat it."""
+
 
 class Kernel:
     """Launch it with `kernel[grid](*args, **consts)`, or without `[grid]` if its source gives one."""
@@ -107,6 +111,8 @@ class Kernel:
             from .traced import launch_traced
 
             return functools.partial(launch_traced, self._token, grid)
+        if RECORDERS and threading.get_ident() in RECORDERS:
+            return functools.partial(self._unremembered, SOURCE_GRID if grid is None else grid)
         return MethodType(self._entry_point, SOURCE_GRID if grid is None else grid)
 
     def __call__(self, /, *args: Any, **keywords: Any) -> None:
@@ -141,6 +147,9 @@ class Kernel:
     def _entry_point(self) -> Callable[..., None]:
         return self._memory.entry_point(self._full_path)
 
+    def _unremembered(self, grid: Any, /, *args: Any, **keywords: Any) -> None:
+        self._full_path(grid, None, name_arguments(self._signature, args, keywords), (), {})
+
     def _full_path(
         self,
         grid: Any,
@@ -165,6 +174,10 @@ class Kernel:
         written = self._code.contract(call.config).written
         if 0 in call.grid:
             return
+        recorder = RECORDERS.get(threading.get_ident())
+        is_torch = all(is_torch_tensor(array.owner) or not array.dtype for array in call.arrays.values())
+        if recorder and not (is_torch and choice.is_final and call.device != CPU and call.stream is None):
+            recorder(call, written, None)
         if call.device == CPU:
             from .on_cpu import run_on_cpu  # NumPy and the executor stay off a GPU launch's imports.
 
@@ -179,9 +192,11 @@ class Kernel:
             variant, leaves = resolve(self._code, call)
             return on_gpu.Launcher(variant, call, leaves, device)
 
-        if all(is_torch_tensor(array.owner) or not array.dtype for array in call.arrays.values()):
+        if is_torch:
             launcher = prepare()
-            if choice.is_final:
+            if recorder:
+                recorder(call, written, launcher)
+            elif choice.is_final:
                 self._memory.remember(key, grid, call, written, launcher)
         else:
             launcher = self._memory.launcher(call, written, prepare)

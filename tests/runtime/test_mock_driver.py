@@ -29,11 +29,14 @@ def mocked(tmp_path_factory):
     return {"LD_LIBRARY_PATH": folder, "MOCK_CUDA_LOG": folder / "log", "TEENYC_CACHE_DIR": folder}
 
 
-def test_the_launcher(mocked):
+@pytest.mark.parametrize("file", ["runtime/on_mock_driver.py", "nn/replays_on_mock_driver.py"])
+def test_the_launcher(mocked, file):
+    if file.startswith("nn"):
+        pytest.importorskip("torch")
     script = (
         "import pytest, sys; sys.exit(pytest.main(['-q', '--tb=short', '-pno:cacheprovider', sys.argv[1]]))"
     )
-    assert " passed" in run_python(script, HERE / "on_mock_driver.py", **mocked)
+    assert " passed" in run_python(script, HERE.parent / file, **mocked)
 
 
 def test_a_warm_launch_imports_no_compiler(mocked):
