@@ -8,14 +8,17 @@ import torch
 from torch import Tensor
 
 from . import kernels
+from ._cards import card
 from ._checks import is_only_a_shape
 from ._copies import contiguous
-from ._products import card
 
 _BIAS_BYTES = 4096
 _SUM_BYTES = 16384
 """What a program loads at a time."""
-_LONG_RUN = 1024
+_SHORT_RUN, _FEW_RUNS = 128, 64
+"""Short runs are slow to read one channel at a time, so a batch of more than a few is summed first."""
+_FEW_STEPS = 8
+"""A program takes this many rather than leave a second launch to do."""
 _ONE_BAND = 1024
 """Rows that are summed faster by one program for each few columns than by two launches."""
 _PROGRAMS_PER_SM = 4
@@ -48,16 +51,39 @@ def channel_sums(x: Tensor) -> Tensor:
     if run <= 1 or _is_channels_last(x):
         return column_sums(contiguous(x.movedim(1, -1)).view(batch * run, channels), x.dtype)
     x = contiguous(x)
-    if run >= _LONG_RUN:
-        block = min(_SUM_BYTES // x.element_size(), 1 << (run - 1).bit_length())
-        left = -(-run // block)
-        partial = x.new_empty((batch, channels * left), dtype=torch.float32)
-        kernels.channels.block_sums(x, partial, batch * channels, run, BLOCK=block)
-    else:
-        partial, left = _band_sums(x.view(batch, channels * run)), run
-    sums = x.new_empty(channels)
-    kernels.channels.channel_sums(partial, sums, partial.shape[0], channels, left)
-    return sums
+    runs = x.view(batch, channels, run)
+    if run <= _SHORT_RUN and batch > _FEW_RUNS:
+        bands = _band_sums(x.view(batch, channels * run))
+        runs = bands.view(len(bands), channels, run)
+    return _run_sums(runs, x.dtype)
+
+
+def _run_sums(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """Of a contiguous tensor, over the first and last of its three axes."""
+    batch, channels, run = x.shape
+    tile = _SUM_BYTES // x.element_size()
+    width = min(tile, max(64, 1 << (run - 1).bit_length()))
+    height = tile // width if batch > 1 else 1
+    steps, parts = max(-(-batch // height), 1), -(-run // width)
+    if parts > 1 or steps > _FEW_STEPS:
+        wanted = max(_PROGRAMS_PER_SM * card(x.device).sms // max(channels, 1), 1)
+        steps = 1 if height == 1 else -(-steps // wanted)
+    bands = max(-(-batch // (steps * height)), 1)
+    is_last = bands * parts == 1
+    sums = (
+        x.new_empty(channels, dtype=dtype)
+        if is_last
+        else x.new_empty((1, channels, bands * parts), dtype=torch.float32)
+    )
+    warps = 4 if height > 1 else max(8 * width // tile, 1)
+    sizes, once = (batch, channels, run, bands, steps), _outgrows_the_cache(x)
+    kernels.channels.run_sums(x, sums, *sizes, ONCE=once, ROWS=height, COLUMNS=width, num_warps=warps)
+    return sums if is_last else _run_sums(sums, dtype)
+
+
+def _outgrows_the_cache(x: Tensor) -> bool:
+    """Each half of the L2 cache keeps its own copy of what its SMs read."""
+    return 2 * x.numel() * x.element_size() > card(x.device).cache_bytes
 
 
 def column_sums(matrix: Tensor, dtype: torch.dtype) -> Tensor:
@@ -70,17 +96,18 @@ def column_sums(matrix: Tensor, dtype: torch.dtype) -> Tensor:
 def sum_in_one_launch(matrix: Tensor, sums: Tensor, *, add: bool) -> None:
     height, width = 512, 32 // matrix.element_size()
     sizes = (*matrix.shape, *matrix.stride(), 1, -(-matrix.shape[0] // height))
-    kernels.channels.column_sums(matrix, sums, *sizes, ADD=add, ROWS=height, COLUMNS=width)
+    kernels.channels.column_sums(matrix, sums, *sizes, ADD=add, ONCE=False, ROWS=height, COLUMNS=width)
 
 
 def _band_sums(matrix: Tensor) -> Tensor:
     """The column sums of each band of rows, in f32. There are enough bands to keep the card busy."""
     rows, columns = matrix.shape
     height, width = (16, 256) if columns >= _MANY_COLUMNS else (128, 64)
-    wanted = max(_PROGRAMS_PER_SM * card(matrix.device)[0] // -(-max(columns, 1) // width), 1)
+    wanted = max(_PROGRAMS_PER_SM * card(matrix.device).sms // -(-max(columns, 1) // width), 1)
     steps = max(-(-rows // (wanted * height)), 1)
     bands = -(-rows // (steps * height))
     sums = matrix.new_empty((bands, columns), dtype=torch.float32)
     sizes = (rows, columns, *matrix.stride(), bands, steps)
-    kernels.channels.column_sums(matrix, sums, *sizes, ADD=False, ROWS=height, COLUMNS=width)
+    once = _outgrows_the_cache(matrix)
+    kernels.channels.column_sums(matrix, sums, *sizes, ADD=False, ONCE=once, ROWS=height, COLUMNS=width)
     return sums

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from . import kernels
+from ._cards import card
 from ._checks import check_alike, check_shape
-from ._products import card
 
 _TILE = 128
 """Of the symmetric products. A stack's heights are padded to it."""
@@ -119,7 +119,7 @@ def _newton_schulz(x: Tensor, scales: Tensor, coefficients: Sequence[float], ste
     (count, height, width), (a, b, c) = x.shape, map(float, coefficients)
     following, factor = torch.empty_like(x), x.new_empty((count, height, height))
     gram = torch.empty_like(factor) if c else None
-    sms, is_roomy = card(x.device)
+    sms, is_roomy, _ = card(x.device)
     columns = 256 if is_roomy and x.numel() >= sms * _TILE * 256 else 64
     for _ in range(steps):
         if c:

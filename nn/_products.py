@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from . import kernels
+from ._cards import card
 from ._checks import is_only_a_shape
 from ._copies import rounded_to_tf32
 
@@ -29,22 +30,12 @@ _PAIRED = Tiling(128, 128, 64, 4, 3)
 _NARROW = Tiling(128, 64, 64, 4, 4)
 _SMALL = Tiling(64, 64, 64, 4, 4)
 _PLAIN_F32 = Tiling(64, 64, 64, 4, 3)
-_WIDE_SHARED_BYTES = 200 * 1024
-
-
-@functools.cache
-def card(device: torch.device) -> tuple[int, bool]:
-    """How many SMs it has, and whether each has the shared memory for the widest tiles."""
-    if device.type != "cuda":
-        return 132, True
-    properties: Any = torch.cuda.get_device_properties(device)
-    return properties.multi_processor_count, properties.shared_memory_per_block_optin >= _WIDE_SHARED_BYTES
 
 
 @functools.lru_cache(maxsize=1024)
 def _tiling(m: int, n: int, device: torch.device, loads_a_tile: bool) -> Tiling:
     """The largest tile that leaves few SMs without one. A load after the loop is best hidden by a second program."""
-    sms, is_roomy = card(device)
+    sms, is_roomy, _ = card(device)
     roomy = (_PAIRED,) if loads_a_tile else (_WIDE, _PAIRED)
     for tiling in (*roomy, _NARROW) if is_roomy else (_NARROW,):
         if m * n >= 0.7 * sms * tiling.rows * tiling.columns and 2 * n > tiling.columns:

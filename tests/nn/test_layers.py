@@ -125,7 +125,17 @@ def test_a_retained_graph_gives_the_same_gradients_again(device):
 @in_each_dtype
 @pytest.mark.parametrize(
     "shape",
-    [(70, 33), (3, 37, 5, 7), (2, 19, 4201), (130, 21, 3, 3), (3, 70, 1000), (0, 5, 3), (2, 5, 0)],
+    [
+        (70, 33),
+        (3, 37, 5, 7),
+        (2, 19, 4201),
+        (130, 21, 3, 3),
+        (3, 70, 1000),
+        (150, 3, 520),
+        (0, 5, 3),
+        (0, 2, 5000),
+        (2, 5, 0),
+    ],
     ids=str,
 )
 def test_channel_bias(device, dtype, shape):
