@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import threading
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import cache, tuning_results
@@ -70,12 +70,13 @@ def _distinct(candidates: Iterable[Settings]) -> list[Settings]:
 class Tuner:
     def __init__(self, code: SourceKernel, candidates: Sequence[Settings], key: Sequence[str]) -> None:
         self.candidates = candidates
-        self._code, self._key = code, key
+        self._code = code
+        self.key: Collection[str] = key
         self._choices: dict[Any, Choice] = {}
         self._lock = threading.Lock()
 
     def choose(self, request: Request) -> Choice:
-        key = request.values_of(self._key)
+        key = request.values_of(self.key)
         case = (request.device, *request.fixed.items(), *key.values())
         if case not in self._choices:
             with self._lock:

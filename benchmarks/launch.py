@@ -19,15 +19,30 @@ _BATCHES, _BATCH_SIZE = 20, 200
 
 
 def update(kernel, sizes=None, grid=(8,), **consts):
-    w, g = torch.randn(2**17, device="cuda"), torch.randn(2**17, device="cuda")
+    w, g = torch.randn(2**20, device="cuda"), torch.randn(2**20, device="cuda")
     expected = w[:1000].double() - 0.01 * g[:1000].double()
     kernel[grid](w, g, 1000, 0.01, **consts)
     assert relative_error(w[:1000], expected) < 1e-5
     if sizes:
-        return lambda: kernel[grid](w, g, next(sizes), 0.01, BLOCK_SIZE=128)
+        return lambda: kernel[((n := next(sizes)) // 128,)](w, g, n, 0.01, BLOCK_SIZE=128)
     if consts:
         return lambda: kernel[grid](w, g, 1000, 0.01, BLOCK_SIZE=128)
     return lambda: kernel[grid](w, g, 1000, 0.01)
+
+
+def dropout(kernel):
+    x, y, seeds = torch.randn(1000, device="cuda"), torch.empty(1000, device="cuda"), itertools.count()
+
+    def launch():
+        kernel[(8,)](x, y, 1000, next(seeds), BLOCK=128)
+
+    masks = set()
+    for _ in range(8):
+        launch()
+        assert torch.equal(y, 2 * x * (y != 0)) and 400 < y.count_nonzero() < 600
+        masks.add(tuple((y != 0).tolist()))
+    assert len(masks) == 8
+    return launch
 
 
 def linear(kernel, buffers):
@@ -71,6 +86,7 @@ def main():
     twins.allow_device_descriptors()
     updates = teenyc.load(folder / "muon.rs").muon_update, twins.muon_update
     linears = teenyc.load(folder / "linear.rs").linear_forward, twins.linear_forward
+    dropouts = teenyc.load(Path(__file__).with_name("kernels") / "dropout.rs").dropout, twins.dropout
 
     def grid(named):
         return (-(-named["n_elements"] // named["BLOCK_SIZE"]),)
@@ -85,9 +101,10 @@ def main():
             update(tuned, grid=grid),
             update(updates[1], grid=grid, BLOCK_SIZE=128),
         ],
-        "`muon_update`, a new length each time": [
-            update(kernel, itertools.count(1008, 16), BLOCK_SIZE=128) for kernel in updates
+        "`muon_update`, a new length and grid each time": [
+            update(kernel, itertools.count(1024, 128), BLOCK_SIZE=128) for kernel in updates
         ],
+        "dropout, a new seed each time": [dropout(kernel) for kernel in dropouts],
         "`linear_forward`": [linear(kernel, 1) for kernel in linears],
         "`linear_forward`, other buffers each time": [linear(kernel, 2) for kernel in linears],
     }

@@ -203,3 +203,9 @@ def muon_ns_step(
         product = tl.dot(left.load([top, at]), right.load([at, side]), product, input_precision="ieee")
     x = _matrix(x_ptr, M, N, stride_xm, 1, BLOCK_M, BLOCK_N)
     x.store([top, side], a * x.load([top, side]) + b * product)
+
+
+@triton.jit(do_not_specialize=["seed"])
+def dropout(x, y, n, seed, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, tl.where(tl.rand(seed, at) < 0.5, 0.0, 2.0 * tl.load(x + at, at < n)), at < n)

@@ -14,6 +14,7 @@ DTYPE_BYTES = {
     **{"f16": 2, "bf16": 2, "f32": 4, "f64": 8},
 }
 FLOAT_DTYPES = ("f16", "bf16", "f32", "f64")
+INTEGER_DTYPES = tuple(dtype for dtype in DTYPE_BYTES if dtype[0] in "iu")
 
 Bindings = dict[str, bool | int | str]
 """One instance of a kernel: a value for each const, and a dtype's name for each dtype parameter."""

@@ -159,7 +159,7 @@ class _Recorder(TorchDispatchMode):
         pointers = [
             (slots[n], array.address - self._spans[slots[n]].start) for n, array in call.arrays.items()
         ]
-        self._launches.append(_Launch(launcher, pointers, [call.scalars[n] for n in call.live_floats]))
+        self._launches.append(_Launch(launcher, pointers, [call.scalars[n] for n in call.live]))
 
     def _slot_of_result(self, result: Tensor | None) -> int:
         if result is None:

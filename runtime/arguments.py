@@ -48,11 +48,12 @@ class Call(NamedTuple):
     """Of every parameter, with dtype parameters resolved."""
     device: int
     stream: int | None
-    live_floats: tuple[str, ...]
+    live: tuple[str, ...]
+    """The scalars that a prepared launch takes afresh on each call. The others are built into it."""
 
     def live_values(self) -> list[int | float]:
         """What a prepared launch takes after its stream."""
-        return [array.address for array in self.arrays.values()] + [self.scalars[n] for n in self.live_floats]
+        return [array.address for array in self.arrays.values()] + [self.scalars[n] for n in self.live]
 
     def leaves(self, sms: int) -> dict[expr.Expr, int]:
         """What guards, grids and sizes are evaluated on."""
@@ -141,7 +142,6 @@ def spellings(signature: Signature) -> dict[str, str]:
 
 
 def live_floats(signature: Signature) -> tuple[str, ...]:
-    """The scalars that a prepared launch takes afresh on each call. The others are built into it."""
     return tuple(p.name for p in signature.params if not p.is_pointer and p.dtype in ("f32", "f64"))
 
 

@@ -1,7 +1,8 @@
 """Generates each kernel's entry point, which repeats a checked launch in a few microseconds.
 
 A call on CUDA torch tensors is remembered by all that the checks and guards read, but for addresses. Those
-are tested on every call, for alignment and overlap. A call that is not remembered takes the full path.
+are tested on every call, for alignment and overlap. Floats and live integers are passed afresh. A call that is
+not remembered takes the full path.
 """
 
 from __future__ import annotations
@@ -9,15 +10,17 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+import struct
 import sys
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any
 
 from ..ir.plans import ALIGNMENT, Grid
-from ..ir.signature import DTYPE_BYTES, Signature
+from ..ir.signature import DTYPE_BYTES, INTEGER_DTYPES, Signature
 from . import cuda
 from .arguments import Call, const_keywords, live_floats, spellings, stream_handle
+from .live_integers import LiveIntegers
 from .on_gpu import Launcher
 
 ABSENT = object()
@@ -29,7 +32,7 @@ _ENTRY_POINT = """\
 def launch({_}grid, /, {params}*{_}extra, {consts}num_warps=None, num_stages=None, stream=None, **{_}unknown):
     {_}key = {_}launch = None
     try:
-        {_}key = ({_}thread(), num_warps, num_stages, {key})
+        {_}key = ({generation}, {_}thread(), num_warps, num_stages, {key})
         for {_}fit, {_}placement, {_}launches, {_}consts, {_}device, {_}written in {_}memory[{_}key]:
             if {_}fit({tensors}):
                 {_}sizes = {_}grid
@@ -46,19 +49,19 @@ def launch({_}grid, /, {params}*{_}extra, {consts}num_warps=None, num_stages=Non
     if {_}launch is not None and not ({_}extra or {_}unknown):
         {_}stream = {_}current_stream({_}device) if stream is None else {_}handle(stream)
         try:
-            {_}write({_}stream, {addresses}{floats})
-        except {_}OverflowError:
+            {_}write({_}stream, {addresses}{live})
+        except {_}does_not_fit:
             pass
         else:
             {_}bump_versions({_}written(({tensors})))
             if ({_}has_other_devices and {_}current_device() != {_}device) or {_}shortcut():
-                {_}launch({_}stream, {addresses}{floats})
+                {_}launch({_}stream, {addresses}{live})
             return
     {_}named = {{{named}"num_warps": num_warps, "num_stages": num_stages, "stream": stream}}
     {_}full_path({_}grid, {_}key, {_}named, {_}extra, {_}unknown)
 """
 _READ_ADDRESS = "                {_}at{index} = 0 if {name} is None else {name}.data_ptr()"
-_EXACT_DTYPES = ("bool", *(dtype for dtype in DTYPE_BYTES if dtype[0] in "iu"))
+_EXACT_DTYPES = ("bool", *INTEGER_DTYPES)
 
 
 class Memory:
@@ -78,6 +81,13 @@ class Memory:
         while any(name.startswith(self._prefix) for name in spellings(signature).values()):
             self._prefix += "t_"
         self._scope: dict[str, Any] = {}
+        self._integers = LiveIntegers(signature)
+        self._generations = [live_floats(signature)]
+        """The live scalars of each version of the entry point. A key starts with the version that made it."""
+        self._lock = threading.Lock()
+
+    def live_for(self, key: Any) -> tuple[str, ...]:
+        return self._generations[int(key[0])]
 
     def _make_room(self) -> None:
         self._count += 1
@@ -95,7 +105,7 @@ class Memory:
             threading.get_ident(),
             call.config,
             call.grid,
-            repr([value for name, value in call.scalars.items() if name not in call.live_floats]),
+            repr([value for name, value in call.scalars.items() if name not in call.live]),
             tuple((array.extent, array.device, array.writable, type(array.owner)) for array in arrays),
             _placement(call, written)(*(array.address for array in arrays)),
         )
@@ -106,9 +116,26 @@ class Memory:
         return launcher
 
     def remember(
-        self, key: Hashable, grid: Any, call: Call, written: Collection[str], launcher: Launcher
+        self,
+        key: Hashable,
+        grid: Any,
+        call: Call,
+        written: Collection[str],
+        read: Collection[str],
+        launcher: Launcher,
     ) -> None:
-        """For a call on torch tensors, to which the entry point gave that key."""
+        """For a call on torch tensors, to which the entry point gave that key. The host has `read` some integers."""
+        if len(self.rows.get(key, ())) >= _MAX_LAYOUTS:  # A live size would tell those layouts apart.
+            read = {*read, *self._integers.names}
+        with self._lock:
+            before = self._integers.names
+            self._integers.learn_from(call, read)
+            if self._integers.names != before:
+                self._generations.append((*self._generations[0], *sorted(self._integers.names)))
+                # In place, since a caller may hold on to `kernel[grid]`.
+                self._entry_point.__code__ = self._compiled().__code__
+        if any(name in read for name in call.live):
+            return
         if not self.rows:
             torch = sys.modules["torch"]._C
             self._define(
@@ -146,7 +173,7 @@ class Memory:
     def entry_point(self, full_path: Callable[..., None]) -> Callable[..., None]:
         """`full_path(grid, key, named, extra, unknown)` is called where no launch is remembered."""
         # Parameters may be called `type` or `list`, so even builtins go by private names.
-        builtins = (callable, type, tuple, list, repr, Exception, OverflowError)
+        builtins = (callable, type, tuple, list, repr, Exception)
         self._define(**{builtin.__name__: builtin for builtin in builtins})
         self._define(
             absent=ABSENT,
@@ -154,8 +181,15 @@ class Memory:
             memory=self.rows,
             full_path=full_path,
             handle=stream_handle,
+            does_not_fit=(OverflowError, struct.error),
         )
-        source = _entry_source(self.signature, self._prefix)
+        self._entry_point = self._compiled()
+        return self._entry_point
+
+    def _compiled(self) -> Callable[..., None]:
+        source = _entry_source(
+            self.signature, self._prefix, len(self._generations) - 1, self._generations[-1]
+        )
         exec(compile(source, f"<launcher of {self.signature.name}>", "exec"), self._scope)
         launch: Callable[..., None] = self._scope["launch"]
         launch.__qualname__ = self.signature.name
@@ -222,14 +256,14 @@ def _listed(items: Iterable[str]) -> str:
     return "".join(f"{item}, " for item in items)
 
 
-def _entry_source(signature: Signature, prefix: str) -> str:
+def _entry_source(signature: Signature, prefix: str, generation: int, live_names: Sequence[str]) -> str:
     spelled = spellings(signature)
     params = [spelled[param.name] for param in signature.params]
     pointers = [spelled[param.name] for param in signature.params if param.is_pointer]
-    floats = [spelled[name] for name in live_floats(signature)]
-    by_value = [name for name in spelled.values() if name not in pointers and name not in floats]
+    live = [spelled[name] for name in live_names]
+    by_value = [name for name in spelled.values() if name not in pointers and name not in live]
     # 1, 1.0 and True are equal keys, so the types are part of the key too.
-    key = [*by_value, *(f"{prefix}type({name})" for name in by_value + floats)]
+    key = [*by_value, *(f"{prefix}type({name})" for name in by_value + live)]
     # So are 0.0 and -0.0, which matters for the floats that are not passed afresh.
     key += [
         f"{prefix}repr({spelled[p.name]})"
@@ -247,6 +281,7 @@ def _entry_source(signature: Signature, prefix: str) -> str:
             _READ_ADDRESS.format(_=prefix, name=name, index=index) for index, name in enumerate(pointers)
         ),
         addresses=_listed(f"{prefix}at{index}" for index in range(len(pointers))),
-        floats=_listed(floats),
+        live=_listed(live),
+        generation=generation,
         tensors=_listed(pointers),
     )

@@ -12,7 +12,7 @@ from types import MethodType
 from typing import Any, NamedTuple, Protocol
 
 from ..ir.errors import TeenycError
-from ..ir.expr import Leaves
+from ..ir.expr import Leaves, leaves_of
 from ..ir.plans import Contract, Variant
 from ..ir.signature import Signature
 from ..ir.targets import CARDS, DEFAULT_ARCH
@@ -29,6 +29,7 @@ from .arguments import (
 )
 from .arrays import CPU, is_fake_tensor, is_torch_tensor
 from .fast_path import SOURCE_GRID
+from .live_integers import WatchedLeaves
 
 
 class Code(Protocol):
@@ -56,6 +57,8 @@ class Chooser(Protocol):
     """Supplies the settings that the caller of a tuned kernel leaves out."""
 
     candidates: Sequence[Settings]
+    key: Collection[str]
+    """The keywords of the integers that a choice may depend on."""
 
     def choose(self, request: Request) -> Choice:
         """One of the candidates. What the request fixes overrides it."""
@@ -65,13 +68,13 @@ class Resolved(NamedTuple):
     """What runs a call."""
 
     variant: Variant
-    leaves: Leaves
+    leaves: WatchedLeaves
 
 
 def resolve(code: Code, call: Call) -> Resolved:
     """Raises unless the call meets the contract. Its grid is not empty."""
     device = None if call.device == CPU else cuda.device(call.device)
-    leaves = call.leaves(device.sms if device else CARDS[DEFAULT_ARCH].sms)
+    leaves = WatchedLeaves(call.leaves(device.sms if device else CARDS[DEFAULT_ARCH].sms))
     check_contract(code.contract(call.config), call, leaves)
     return Resolved(code.variant(call.config, leaves, device.arch if device else None), leaves)
 
@@ -147,6 +150,13 @@ class Kernel:
     def _entry_point(self) -> Callable[..., None]:
         return self._memory.entry_point(self._full_path)
 
+    @functools.cached_property
+    def _always_read(self) -> set[str]:
+        """The integers that the source's grid and tuning go by."""
+        key = self._chooser.key if self._chooser else ()
+        in_grid = {leaf[1] for size in self._signature.grid or () for leaf in leaves_of(size)}
+        return in_grid | {name for name, keyword in spellings(self._signature).items() if keyword in key}
+
     def _unremembered(self, grid: Any, /, *args: Any, **keywords: Any) -> None:
         self._full_path(grid, None, name_arguments(self._signature, args, keywords), (), {})
 
@@ -193,11 +203,14 @@ class Kernel:
             return on_gpu.Launcher(variant, call, leaves, device)
 
         if is_torch:
-            launcher = prepare()
+            call = call if recorder else call._replace(live=self._memory.live_for(key))
+            variant, leaves = resolve(self._code, call)
+            launcher = on_gpu.Launcher(variant, call, leaves, device)
             if recorder:
                 recorder(call, written, launcher)
             elif choice.is_final:
-                self._memory.remember(key, grid, call, written, launcher)
+                read = leaves.arguments_read() | self._always_read
+                self._memory.remember(key, grid, call, written, read, launcher)
         else:
             launcher = self._memory.launcher(call, written, prepare)
         stream = on_gpu.stream_for(call.arrays, call.stream, device)

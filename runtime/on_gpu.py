@@ -1,4 +1,4 @@
-"""Turns a variant and one call's integers into a launch that needs only addresses, floats and a stream."""
+"""Turns a variant and one call's integers into a launch that needs only addresses, live scalars and a stream."""
 
 from __future__ import annotations
 
@@ -21,6 +21,11 @@ from .arrays import Array, is_torch_tensor
 from .formulas import values_of
 
 _FLOAT_SLOTS = {"f16": "e6x", "f32": "f4x", "f64": "d"}
+_LIVE_SLOTS = _FLOAT_SLOTS | {
+    **{"i8": "b7x", "i16": "h6x", "i32": "i4x", "i64": "q"},
+    **{"u8": "B7x", "u16": "H6x", "u32": "I4x", "u64": "Q"},
+}
+"""Packing refuses a value that does not fit."""
 _SLOT = 8
 _CONFIG = struct.Struct("<7I4xQQI4x")  # CUlaunchConfig: grid, block, shared bytes, stream, attributes
 _CONFIG_STREAM = 32
@@ -89,8 +94,8 @@ class _Arguments:
     """
 
     def __init__(self, call: Call, fixed_count: int) -> None:
-        live = [*call.arrays, *call.live_floats]
-        formats = "".join("Q" if name in call.arrays else _FLOAT_SLOTS[call.dtypes[name]] for name in live)
+        live = [*call.arrays, *call.live]
+        formats = "".join("Q" if name in call.arrays else _LIVE_SLOTS[call.dtypes[name]] for name in live)
         self.memory = ctypes.create_string_buffer(_CONFIG.size + _SLOT * (len(live) + fixed_count))
         self.write = functools.partial(_layout(f"<Q16x{formats}").pack_into, self.memory, _CONFIG_STREAM)
         self.addresses: dict[str, int] = {}
@@ -109,7 +114,7 @@ class _Arguments:
 
 
 class Launcher:
-    """Its values are the stream, each pointer's address, then each of the call's live floats.
+    """Its values are the stream, each pointer's address, then each of the call's live scalars.
 
     It writes them to memory of its own, so each thread needs its own launcher.
     """
@@ -119,9 +124,7 @@ class Launcher:
         plan = self.plan = variant.plan
         self.device = device
         self.allocate, self.free = allocator_for(call.arrays)
-        fixed = [
-            (name, call.dtypes[name], v) for name, v in call.scalars.items() if name not in call.live_floats
-        ]
+        fixed = [(name, call.dtypes[name], v) for name, v in call.scalars.items() if name not in call.live]
         computed = values_of(tuple(each.value for each in plan.computed), leaves)
         fixed += [(each.name, each.dtype, value) for each, value in zip(plan.computed, computed, strict=True)]
         arguments = self.arguments = _Arguments(call, len(fixed) + len(plan.scratch) + len(plan.steps) + 1)

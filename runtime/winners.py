@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ..ir.errors import LaunchError
@@ -69,6 +69,7 @@ class Pretuned:
             for winner in winners
         ]
         distinct = {show_settings(winner.chosen): winner.chosen for winner in self._winners}
+        self.key: Collection[str] = {name for winner in winners for name in winner.key}
         self.candidates: Sequence[Settings] = [*distinct.values(), {}]
 
     def choose(self, request: Request) -> Choice:

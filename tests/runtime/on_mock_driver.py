@@ -27,7 +27,7 @@ from teenyc.ir.plans import (
 )
 from teenyc.ir.signature import ConstParam, Param, Signature
 from teenyc.runtime import arrays, cuda, fast_path
-from teenyc.runtime.kernel import Kernel
+from teenyc.runtime.kernel import Choice, Kernel
 from teenyc.tuner import Tuner
 from tests.buffers import cdiv
 from tests.runtime.samples import kernels
@@ -248,6 +248,75 @@ def test_a_remembered_launch_does_not_excuse_a_bad_one(torch):
     with torch._subclasses.FakeTensorMode() as mode:
         kernel[1](mode.from_tensor(x), mode.from_tensor(y), 64, 1.0)
     assert events() == []
+
+
+def counted_kernel(dtype="i32", guard=(), **parts):
+    """It takes `n` and a `seed`. A launch that meets `guard` runs a variant of its own."""
+    signature = Signature(
+        "kernel", (*POINTERS, Param("n", "i32", False), Param("seed", dtype, False)), **parts
+    )
+    variants = [variant(("special", ("n", "seed"), USER_GRID), guard=guard)] if guard else []
+    code = Ladder(*variants, variant(("any", ("n", "seed"), USER_GRID)), signature=signature)
+    return Kernel(code), code
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64"])
+def test_an_integer_that_the_host_never_reads_is_passed_afresh(torch, dtype):
+    (kernel, code), x, width = counted_kernel(dtype), torch.zeros(8), int(dtype[1:])
+    held, low = kernel[1], -(2 ** (width - 1)) * (dtype[0] == "i")
+    seeds = [*range(20), low, low + 2**width - 1]
+    for seed in seeds:
+        held(x, x, 8, seed)
+    assert [event.arguments[1] % 2**width for event in events()] == [seed % 2**width for seed in seeds]
+    assert code.lookups == 3
+    for bad, message in (
+        (low - 1, "does not fit"),
+        (low + 2**width, "does not fit"),
+        (1.0, "float"),
+        (True, "bool"),
+    ):
+        with pytest.raises(teenyc.LaunchError, match=message):
+            held(x, x, 8, bad)
+    assert events() == []
+
+
+def test_an_integer_that_a_later_guard_reads_is_tested_again(torch):
+    guard = (expr.equal(N, 4), expr.divides(2, expr.arg("seed")))
+    kernel, x = counted_kernel(guard=(expr.all_of(*guard),))[0], torch.zeros(8)
+    calls = [(n, seed) for n in (8, 4, 8, 4) for seed in range(6)]
+    for n, seed in calls:
+        kernel[1](x, x, n, seed)
+    expected = [("special" if (n, seed % 2) == (4, 0) else "any", [n, seed]) for n, seed in calls]
+    assert [(event.name, event.arguments[:2]) for event in events()] == expected
+
+
+def test_a_live_size_is_remembered_again_once_tensors_of_many_sizes_come(torch):
+    (kernel, code), tensors = counted_kernel(), [torch.zeros(size) for size in range(1, 41)]
+    for n in range(4):
+        kernel[1](tensors[-1], tensors[-1], n, 0)
+    for _ in range(3):
+        lookups = code.lookups
+        for x in tensors:
+            kernel[1](x, x, len(x), 0)
+    assert code.lookups == lookups
+
+
+def test_an_integer_that_the_grid_or_tuning_reads_is_never_passed_afresh(torch):
+    class ByKey:
+        candidates, key = [{}], ["seed"]
+
+        def choose(self, request):
+            asked.append(request.scalars["seed"])
+            return Choice({})
+
+    asked, x = [], torch.zeros(8)
+    by_grid = counted_kernel(grid=(expr.cdiv(expr.arg("seed"), 4),))[0]
+    tuned = Kernel(counted_kernel()[1], ByKey())
+    for seed in range(1, 10):
+        by_grid(x, x, 8, seed)
+        assert events()[0].grid[0] == cdiv(seed, 4)
+        tuned[1](x, x, 8, seed)
+        assert events()[0].arguments[1] == asked[-1] == seed
 
 
 def test_a_grid_in_a_tensor_is_read_each_time(torch):

@@ -57,6 +57,17 @@ def test_a_remembered_launch_follows_addresses_floats_alignment_and_overlap(libr
         assert torch.equal(buffer, expected)
 
 
+def test_counters_that_change_on_every_call_arrive():
+    note = teenyc.loads("""#[kernel]
+    fn note<T: Triton>(log: T::Pointer<i64>, small: i8, rate: f32, step: i32, seed: u64) {
+        T::store(log + T::arange(0, 1), small as i64 + rate as i64 + step as i64 + (seed >> 32) as i64);
+    }""").note
+    log = torch.zeros(12, 2, dtype=torch.int64, device="cuda")
+    for turn, row in enumerate(log):
+        note[1](row, -turn, 10.0 * turn, -1000 * turn, 2**63 + (turn << 52))
+    assert log[:, 0].tolist() == [2**31 + turn * (2**20 - 991) for turn in range(12)]
+
+
 def test_a_remembered_launch_keeps_its_checks(library):
     x, y = random(64), random(64)
     for _ in range(2):
