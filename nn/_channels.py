@@ -15,10 +15,11 @@ from ._copies import contiguous
 _BIAS_BYTES = 4096
 _SUM_BYTES = 16384
 """What a program loads at a time."""
-_SHORT_RUN, _FEW_RUNS = 128, 64
-"""Short runs are slow to read one channel at a time, so a batch of more than a few is summed first."""
-_FEW_STEPS = 8
-"""A program takes this many rather than leave a second launch to do."""
+_LONG_RUN = 512
+_FEW_ELEMENTS = 8192
+"""Of one channel. A single program sums them sooner than a second launch starts."""
+_MANY_CHANNELS, _COALESCED_BYTES = 1024, 64
+"""With that many channels, and runs of that length, a program for each channel keeps the card busy."""
 _ONE_BAND = 1024
 """Rows that are summed faster by one program for each few columns than by two launches."""
 _PROGRAMS_PER_SM = 4
@@ -50,40 +51,36 @@ def channel_sums(x: Tensor) -> Tensor:
     batch, channels, run = x.shape[0], x.shape[1], math.prod(x.shape[2:])
     if run <= 1 or _is_channels_last(x):
         return column_sums(contiguous(x.movedim(1, -1)).view(batch * run, channels), x.dtype)
-    x = contiguous(x)
-    runs = x.view(batch, channels, run)
-    if run <= _SHORT_RUN and batch > _FEW_RUNS:
-        bands = _band_sums(x.view(batch, channels * run))
-        runs = bands.view(len(bands), channels, run)
-    return _run_sums(runs, x.dtype)
+    return _run_sums(contiguous(x).view(batch, channels, run), x.dtype)
 
 
 def _run_sums(x: Tensor, dtype: torch.dtype) -> Tensor:
     """Of a contiguous tensor, over the first and last of its three axes."""
-    batch, channels, run = x.shape
-    tile = _SUM_BYTES // x.element_size()
-    width = min(tile, max(64, 1 << (run - 1).bit_length()))
-    height = tile // width if batch > 1 else 1
-    steps, parts = max(-(-batch // height), 1), -(-run // width)
-    if parts > 1 or steps > _FEW_STEPS:
-        wanted = max(_PROGRAMS_PER_SM * card(x.device).sms // max(channels, 1), 1)
-        steps = 1 if height == 1 else -(-steps // wanted)
-    bands = max(-(-batch // (steps * height)), 1)
-    is_last = bands * parts == 1
-    sums = (
-        x.new_empty(channels, dtype=dtype)
-        if is_last
-        else x.new_empty((1, channels, bands * parts), dtype=torch.float32)
+    (batch, channels, run), width = x.shape, 1 << (x.shape[2] - 1).bit_length()
+    if run >= _LONG_RUN:
+        block = min(_SUM_BYTES // x.element_size(), width)
+        blocks, warps = -(-run // block), max(block * x.element_size() // 2048, 1)
+        partial = x.new_empty((batch, channels, blocks), dtype=torch.float32)
+        sizes = (batch * channels, run, blocks)
+        kernels.channels.block_sums(
+            x, partial, *sizes, ONCE=_outgrows_the_cache(x), BLOCK=block, num_warps=warps
+        )
+        return _run_sums(partial, dtype)
+    fills_the_card = channels >= _MANY_CHANNELS and run * x.element_size() >= _COALESCED_BYTES
+    if batch * run > _FEW_ELEMENTS and not fills_the_card:
+        bands = _band_sums(x.view(batch, channels * run))
+        x = bands.view(len(bands), channels, run)
+    sums, width = x.new_empty(channels, dtype=dtype), max(width, 4)
+    tile, warps = (256, 1) if max(len(x), 1) * width <= 256 else (2048, 4)
+    kernels.channels.channel_sums(
+        x, sums, *x.shape, ONCE=_outgrows_the_cache(x), ROWS=tile // width, COLUMNS=width, num_warps=warps
     )
-    warps = 4 if height > 1 else max(8 * width // tile, 1)
-    sizes, once = (batch, channels, run, bands, steps), _outgrows_the_cache(x)
-    kernels.channels.run_sums(x, sums, *sizes, ONCE=once, ROWS=height, COLUMNS=width, num_warps=warps)
-    return sums if is_last else _run_sums(sums, dtype)
+    return sums
 
 
 def _outgrows_the_cache(x: Tensor) -> bool:
     """Each half of the L2 cache keeps its own copy of what its SMs read."""
-    return 2 * x.numel() * x.element_size() > card(x.device).cache_bytes
+    return 2 * x.nbytes > card(x.device).cache_bytes
 
 
 def column_sums(matrix: Tensor, dtype: torch.dtype) -> Tensor:
@@ -96,7 +93,7 @@ def column_sums(matrix: Tensor, dtype: torch.dtype) -> Tensor:
 def sum_in_one_launch(matrix: Tensor, sums: Tensor, *, add: bool) -> None:
     height, width = 512, 32 // matrix.element_size()
     sizes = (*matrix.shape, *matrix.stride(), 1, -(-matrix.shape[0] // height))
-    kernels.channels.column_sums(matrix, sums, *sizes, ADD=add, ONCE=False, ROWS=height, COLUMNS=width)
+    kernels.channels.column_sums(matrix, sums, *sizes, ADD=add, ROWS=height, COLUMNS=width)
 
 
 def _band_sums(matrix: Tensor) -> Tensor:
@@ -108,6 +105,5 @@ def _band_sums(matrix: Tensor) -> Tensor:
     bands = -(-rows // (steps * height))
     sums = matrix.new_empty((bands, columns), dtype=torch.float32)
     sizes = (rows, columns, *matrix.stride(), bands, steps)
-    once = _outgrows_the_cache(matrix)
-    kernels.channels.column_sums(matrix, sums, *sizes, ADD=False, ONCE=once, ROWS=height, COLUMNS=width)
+    kernels.channels.column_sums(matrix, sums, *sizes, ADD=False, ROWS=height, COLUMNS=width)
     return sums

@@ -30,13 +30,15 @@ _PAIRED = Tiling(128, 128, 64, 4, 3)
 _NARROW = Tiling(128, 64, 64, 4, 4)
 _SMALL = Tiling(64, 64, 64, 4, 4)
 _PLAIN_F32 = Tiling(64, 64, 64, 4, 3)
+_LONG_SUM = 2048
+"""Past this inner size, a wide tile gains more in its loop than it loses on a load after it."""
 
 
 @functools.lru_cache(maxsize=1024)
-def _tiling(m: int, n: int, device: torch.device, loads_a_tile: bool) -> Tiling:
+def _tiling(m: int, n: int, device: torch.device, hides_a_load: bool) -> Tiling:
     """The largest tile that leaves few SMs without one. A load after the loop is best hidden by a second program."""
     sms, is_roomy, _ = card(device)
-    roomy = (_PAIRED,) if loads_a_tile else (_WIDE, _PAIRED)
+    roomy = (_PAIRED,) if hides_a_load else (_WIDE, _PAIRED)
     for tiling in (*roomy, _NARROW) if is_roomy else (_NARROW,):
         if m * n >= 0.7 * sms * tiling.rows * tiling.columns and 2 * n > tiling.columns:
             return tiling
@@ -66,7 +68,9 @@ class Product:
         elif not may_allocate:
             self.tiling, precision = _NARROW, _ROUND_TO_TF32 if is_tf32 else _TF32
         else:
-            self.tiling, precision = _tiling(m, n, a.device, loads_a_tile), _TF32
+            # With a load after its loop, a wide tile fits only in 16 bits and through TMA.
+            hides_a_load = loads_a_tile and (is_f32 or k <= _LONG_SUM or k % 8 != 0 or n % 8 != 0)
+            self.tiling, precision = _tiling(m, n, a.device, hides_a_load), _TF32
             if is_tf32:  # The copies are also consecutive along `k`, which tensor cores need for TF32.
                 a, b = rounded_to_tf32(a), rounded_to_tf32(b.t()).t()
         if not may_allocate:

@@ -40,7 +40,36 @@ fn add_to_block<T: Triton, D: Float, const BLOCK: i32>(
     T::store(y + start + lanes, sum.cast::<D>(), live);
 }
 
-/// With `ONCE`, it is the first to leave the cache, and so does not push out what may be read again.
+/// Row `i` of `sums` gets the column sums of the `i`th band of `x`, or with `ADD` has them added.
+/// A band has `steps * ROWS` rows.
+#[kernel]
+#[launch(grid = [cdiv(columns, COLUMNS), bands], num_warps = 8)]
+pub fn column_sums<T: Triton, D: Float, S: Float, const ADD: bool, const ROWS: i32, const COLUMNS: i32>(
+    x: T::Pointer<D>,
+    sums: T::Pointer<S>,
+    rows: i32,
+    columns: i32,
+    down: i32,
+    across: i32,
+    bands: i32,
+    steps: i32,
+) {
+    let (left, band) = (T::program_id(Axis::X) * COLUMNS, T::program_id(Axis::Y));
+    let tiles = T::make_tensor_descriptor(x, &[rows, columns], &[down, across], &[ROWS, COLUMNS]);
+    let mut partial = T::zeros::<f32>(&[ROWS, COLUMNS]);
+    for step in 0..steps {
+        partial += T::load_tensor_descriptor(tiles, &[(band * steps + step) * ROWS, left]).cast::<f32>();
+    }
+    let column = left + T::arange(0, COLUMNS);
+    let target = sums + (band as i64 * columns as i64 + column as i64);
+    let mut total = T::sum(partial, Some(0));
+    if ADD {
+        total += T::load(target, Some(column < columns)).cast::<f32>();
+    }
+    T::store(target, total.cast::<S>(), Some(column < columns));
+}
+
+/// With `ONCE`, what it loads is the first to leave the cache, and does not push out what may be read again.
 fn load_as_f32<T: Triton, D: Float, const ONCE: bool>(
     at: T::Tensor<T::Pointer<D>>,
     live: T::BoolTensor,
@@ -49,67 +78,40 @@ fn load_as_f32<T: Triton, D: Float, const ONCE: bool>(
     T::load(at, Some(live), None, &[], None, None, evict).cast::<f32>()
 }
 
-/// Row `i` of `sums` gets the column sums of the `i`th band of `x`, or with `ADD` has them added.
-/// A band has `steps * ROWS` rows.
+/// The sum of each `BLOCK` elements of each row of a contiguous matrix.
 #[kernel]
-#[launch(grid = [cdiv(columns, COLUMNS), bands], num_warps = 8)]
-pub fn column_sums<
-    T: Triton,
-    D: Float,
-    S: Float,
-    const ADD: bool,
-    const ONCE: bool,
-    const ROWS: i32,
-    const COLUMNS: i32,
->(
+#[launch(grid = [rows * blocks])]
+pub fn block_sums<T: Triton, D: Float, const ONCE: bool, const BLOCK: i32>(
     x: T::Pointer<D>,
-    sums: T::Pointer<S>,
+    sums: T::Pointer<f32>,
     rows: i32,
     columns: i32,
-    down: i64,
-    across: i64,
-    bands: i32,
-    steps: i32,
+    blocks: u32,
 ) {
-    let (left, band) = (T::program_id(Axis::X) * COLUMNS, T::program_id(Axis::Y));
-    let (high, wide) = (T::expand_dims(T::arange(0, ROWS), 1), T::arange(0, COLUMNS));
-    let tile = x + (left as i64 + T::expand_dims(wide, 0) as i64) * across + high as i64 * down;
-    let live = wide < columns - left;
-    let mut partial = T::zeros::<f32>(&[ROWS, COLUMNS]);
-    for step in 0..steps {
-        let top = (band * steps + step) * ROWS;
-        partial += load_as_f32::<T, D, ONCE>(tile + top as i64 * down, (high < rows - top) & T::expand_dims(live, 0));
-    }
-    let target = sums + (band as i64 * columns as i64 + left as i64) + wide;
-    let mut total = T::sum(partial, Some(0));
-    if ADD {
-        total += T::load(target, Some(live)).cast::<f32>();
-    }
-    T::store(target, total.cast::<S>(), Some(live));
+    let (number, lanes) = (T::program_id(Axis::X), T::arange(0, BLOCK));
+    let row = (number as u32 / blocks) as i32;
+    let left = (number - row * blocks as i32) * BLOCK;
+    let block = load_as_f32::<T, D, ONCE>(x + row as i64 * columns as i64 + left + lanes, lanes < columns - left);
+    T::store(sums + number, T::sum(block));
 }
 
-/// Sums pieces of each channel of a contiguous `batch` x `channels` x `run` tensor, into a row of `sums`.
-/// A piece is `COLUMNS` elements of `steps * ROWS` runs.
+/// Sums a contiguous `batch` x `channels` x `run` tensor over its first and last axes. `run` is at most `COLUMNS`.
 #[kernel]
-#[launch(grid = [bands * channels * cdiv(run, COLUMNS)])]
-pub fn run_sums<T: Triton, D: Float, S: Float, const ONCE: bool, const ROWS: i32, const COLUMNS: i32>(
+#[launch(grid = [channels])]
+pub fn channel_sums<T: Triton, D: Float, S: Float, const ONCE: bool, const ROWS: i32, const COLUMNS: i32>(
     x: T::Pointer<D>,
     sums: T::Pointer<S>,
     batch: i32,
     channels: i32,
     run: i32,
-    bands: i32,
-    steps: i32,
 ) {
-    // Programs follow the order of memory.
-    let (number, parts) = (T::program_id(Axis::X), T::cdiv(run, COLUMNS));
-    let (band, channel, part) = (number / parts / channels, number / parts % channels, number % parts);
+    let (channel, image) = (T::program_id(Axis::X), channels as i64 * run as i64);
     let (high, wide) = (T::expand_dims(T::arange(0, ROWS), 1), T::expand_dims(T::arange(0, COLUMNS), 0));
-    let mut partial = T::zeros::<f32>(&[ROWS, COLUMNS]);
-    for step in 0..steps {
-        let (top, left) = ((band * steps + step) * ROWS, part * COLUMNS);
-        let runs = x + ((top as i64 + high as i64) * channels as i64 + channel as i64) * run as i64;
-        partial += load_as_f32::<T, D, ONCE>(runs + left + wide, (high < batch - top) & (wide < run - left));
+    let tile = x + channel as i64 * run as i64 + high as i64 * image + wide;
+    let mut partial = load_as_f32::<T, D, ONCE>(tile, (high < batch) & (wide < run));
+    for step in 1..T::cdiv(batch, ROWS) {
+        let top = step * ROWS;
+        partial += load_as_f32::<T, D, ONCE>(tile + top as i64 * image, (high < batch - top) & (wide < run));
     }
-    T::store(sums + ((channel * bands + band) * parts + part), T::sum(partial) as S);
+    T::store(sums + channel, T::sum(T::sum(partial, Some(0))) as S);
 }

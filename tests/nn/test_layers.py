@@ -131,7 +131,7 @@ def test_a_retained_graph_gives_the_same_gradients_again(device):
         (2, 19, 4201),
         (130, 21, 3, 3),
         (3, 70, 1000),
-        (150, 3, 520),
+        (300, 3, 35),
         (0, 5, 3),
         (0, 2, 5000),
         (2, 5, 0),
@@ -146,6 +146,15 @@ def test_channel_bias(device, dtype, shape):
     for arrange in torch.clone, channels_last:
         assert_matches(functional.channel_bias, torch_channel_bias, [arrange(x), bias], arrange)
         assert functional.channel_bias(arrange(x), bias).stride() == arrange(x).stride() or not x.numel()
+
+
+@on_each_device
+@pytest.mark.parametrize("shape", [(1, 1, 2**21 + 5), (9000, 1, 512), (20, 1024, 420)], ids=str)
+def test_the_bias_gradient_of_a_large_input(device, shape):
+    """The first two need a third launch, and the last has channels enough to need only one."""
+    x, bias = random(shape, shape[1], device=device)
+    (grad,) = torch.autograd.grad(functional.channel_bias(x, bias.requires_grad_()), bias, x + 1)
+    assert error(grad, (x + 1).double().sum((0, 2))) < 1e-6
 
 
 @on_each_device
@@ -200,7 +209,14 @@ def test_modules_start_and_save_like_those_of_torch():
 
 
 # Each size gets another tiling.
-LARGE = [(4100, 1032, 2056), (1000, 520, 1544), (1000, 520, 904), (515, 263, 1031)]
+LARGE = [
+    (4100, 1032, 2056),
+    (2052, 2056, 4104),
+    (1500, 2057, 2301),
+    (1000, 520, 1544),
+    (1000, 520, 904),
+    (515, 263, 1031),
+]
 
 
 @pytest.mark.gpu
