@@ -10,10 +10,13 @@ from typing import Any
 
 try:
     import torch
+    from torch.autograd import forward_ad
 except ModuleNotFoundError as missing:
     raise ModuleNotFoundError(
         "`teenyc.Op` needs PyTorch: pip install 'teenyc[torch]'", name="torch"
     ) from missing
+
+from .runtime.arrays import is_traced_by_make_fx
 
 _NEEDS_GRAD = "needs_grad"
 _TENSOR_TYPES = (torch.Tensor, torch.Tensor | None)
@@ -54,14 +57,18 @@ class Op:
         self.__doc__ = forward.__doc__
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        if torch.compiler.is_compiling():
+        if _is_traced():
             results = self.operator(*args, **keywords)
         else:
             if keywords or len(args) != self._arity:
                 bound = self._signature.bind(*args, **keywords)
                 bound.apply_defaults()
                 args = bound.args
+            if torch._C._are_functorch_transforms_active() and any(map(_is_transformed, args)):
+                raise RuntimeError(f"`{self._name}` does not work under the transforms of `torch.func`")
             is_recorded = torch.is_grad_enabled() and torch._C._any_requires_grad(*args)
+            # A tangent would be dropped in silence, were autograd not to see it.
+            is_recorded = is_recorded or forward_ad._current_level >= 0
             results = self._function.apply(*args) if is_recorded else self._forward(*args)
         if not self._returns_tuple:
             return results
@@ -69,6 +76,15 @@ class Op:
 
     def __repr__(self) -> str:
         return f"<teenyc Op {self._name}>"
+
+
+def _is_traced() -> bool:
+    """A tracer sees operators, and would miss a plain launch."""
+    return torch.compiler.is_compiling() or is_traced_by_make_fx()
+
+
+def _is_transformed(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and torch._C._functorch.is_functorch_wrapped_tensor(value)
 
 
 def _operator_named(name: str) -> Any:
@@ -84,7 +100,13 @@ def _function_of(name: str, run: Callable[..., Any], derivative: _Derivative) ->
         derivative.save(ctx, args, results)
         return results
 
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(derivative.directly)}
+    def backward(ctx: Any, *grads: torch.Tensor | None) -> _Gradients:
+        return derivative.through_operator(ctx, *grads) if _is_traced() else derivative.directly(ctx, *grads)
+
+    def jvp(ctx: Any, *tangents: torch.Tensor | None) -> None:
+        raise RuntimeError(f"`{name}` has no forward-mode derivative")
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward), "jvp": staticmethod(jvp)}
     return type(name.partition("::")[2], (torch.autograd.Function,), methods)
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ._channels import sum_in_one_launch
-from ._checks import check_alike, check_matrix, check_shape
+from ._checks import check_alike, check_dense, check_matrix, check_shape
 from ._operators import gelu_consts
 from ._products import Product
 
@@ -66,6 +66,7 @@ def _forward(
     y: Tensor,
 ) -> None:
     for name, matrix in ("input", x), ("W_fc1", w1), ("W_fc2", w2):
+        check_dense(caller, name, matrix)
         check_matrix(caller, name, matrix)
     (tokens, dim), width, features = x.shape, w1.shape[0], w2.shape[0]
     read: _Buffers = {
@@ -85,6 +86,7 @@ def _forward(
 def _backward(layer: str, dy: Tensor, x: Tensor, w: Tensor, dx: Tensor, dw: Tensor, db: Tensor) -> None:
     caller = f"{layer}_backward_kernel"
     for name, matrix in ("d_output", dy), (f"{layer}_input", x):
+        check_dense(caller, name, matrix)
         check_matrix(caller, name, matrix)
     (tokens, outputs), inputs = dy.shape, x.shape[1]
     _check(

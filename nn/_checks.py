@@ -16,18 +16,24 @@ def is_only_a_shape(tensor: Tensor) -> bool:
     return isinstance(tensor, FakeTensor) or tensor.is_meta
 
 
-def check_alike(caller: str, tensors: dict[str, Tensor | None]) -> None:
+def check_dense(caller: str, name: str, tensor: object) -> None:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{caller}: `{name}` must be a Tensor, not {type(tensor).__name__}")
+    if tensor.is_nested or tensor.layout != torch.strided:
+        raise RuntimeError(
+            f"{caller}: `{name}` must be dense, not {'nested' if tensor.is_nested else tensor.layout}"
+        )
+
+
+def check_alike(caller: str, tensors: dict[str, Tensor], **optional: Tensor | None) -> None:
     """All are dense, on one device, and of one dtype that the kernels take."""
-    first_name, first = next(iter(tensors.items()))
-    assert first is not None
+    (first_name, first), *others = tensors.items()
+    check_dense(caller, first_name, first)
     dtype, device = first.dtype, first.device
     if dtype not in DTYPES:
         raise RuntimeError(f"{caller}: `{first_name}` must be float32, bfloat16 or float16, not {dtype}")
-    for name, tensor in tensors.items():
-        if tensor is None:
-            continue
-        if tensor.layout != torch.strided:
-            raise RuntimeError(f"{caller}: `{name}` must be dense, not {tensor.layout}")
+    for name, tensor in others + [(name, each) for name, each in optional.items() if each is not None]:
+        check_dense(caller, name, tensor)
         if tensor.dtype != dtype:
             raise RuntimeError(f"{caller}: `{name}` has dtype {tensor.dtype}, and `{first_name}` has {dtype}")
         if tensor.device != device:

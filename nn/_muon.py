@@ -54,7 +54,7 @@ class Muon(torch.optim.Muon):
                 raise ValueError(f"Muon only supports 2D parameters, and one has shape {list(weight.shape)}")
             if weight.grad is not None:
                 average = self.state.get(weight, {}).get("momentum_buffer")
-                check_alike("Muon", {"param": weight, "grad": weight.grad, "momentum_buffer": average})
+                check_alike("Muon", {"param": weight, "grad": weight.grad}, momentum_buffer=average)
                 check_shape("Muon", "momentum_buffer", average, *weight.shape)
                 if weight.numel():
                     alike[weight.device, *_padded_shape(weight)].append(weight)

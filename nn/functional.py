@@ -9,7 +9,15 @@ from torch import Tensor
 
 from . import _operators
 from ._buffers import fc1_backward_kernel, fc2_backward_kernel, mlp_token_parallel, mlp_token_parallel_exact
-from ._checks import DTYPES, check_alike, check_approximate, check_features, check_matrix, check_shape
+from ._checks import (
+    DTYPES,
+    check_alike,
+    check_approximate,
+    check_dense,
+    check_features,
+    check_matrix,
+    check_shape,
+)
 
 __all__ = [
     "channel_bias",
@@ -26,8 +34,8 @@ _MaybeTensor = TypeVar("_MaybeTensor", Tensor, Tensor | None)
 
 
 def _is_autocast(tensor: Tensor) -> bool:
-    device = "cuda" if tensor.is_cuda else "cpu"
-    return torch.is_autocast_enabled(device) and tensor.dtype in DTYPES
+    is_float = isinstance(tensor, Tensor) and tensor.dtype in DTYPES
+    return is_float and torch.is_autocast_enabled("cuda" if tensor.is_cuda else "cpu")
 
 
 def _autocast(tensor: _MaybeTensor) -> _MaybeTensor:
@@ -40,7 +48,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, over the last dimension of `input`."""
     if torch._C._is_any_autocast_enabled():
         input, weight, bias = _autocast(input), _autocast(weight), _autocast(bias)
-    check_alike("linear", {"input": input, "weight": weight, "bias": bias})
+    check_alike("linear", {"input": input, "weight": weight}, bias=bias)
     check_features("linear", input, "weight", weight)
     check_shape("linear", "bias", bias, weight.shape[0])
     output: Tensor = _operators.linear(input, weight, bias)
@@ -63,9 +71,7 @@ def mlp(
     if torch._C._is_any_autocast_enabled():
         input, weight1, weight2 = _autocast(input), _autocast(weight1), _autocast(weight2)
         bias1, bias2 = _autocast(bias1), _autocast(bias2)
-    check_alike(
-        "mlp", {"input": input, "weight1": weight1, "bias1": bias1, "weight2": weight2, "bias2": bias2}
-    )
+    check_alike("mlp", {"input": input, "weight1": weight1, "weight2": weight2}, bias1=bias1, bias2=bias2)
     check_features("mlp", input, "weight1", weight1)
     check_matrix("mlp", "weight2", weight2)
     check_shape("mlp", "weight2", weight2, weight2.shape[0], weight1.shape[0])
@@ -76,7 +82,7 @@ def mlp(
 
 def channel_bias(input: Tensor, bias: Tensor) -> Tensor:
     """Adds `bias` along dimension 1. Under autocast, `bias` takes the dtype of `input`."""
-    if _is_autocast(input) and _is_autocast(bias):
+    if torch._C._is_any_autocast_enabled() and _is_autocast(input) and _is_autocast(bias):
         bias = bias.to(input.dtype)
     check_alike("channel_bias", {"input": input, "bias": bias})
     if input.dim() < 2:
@@ -90,6 +96,7 @@ def channel_bias(input: Tensor, bias: Tensor) -> Tensor:
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Like `torch.flatten`, but always contiguous: a view if `input` is contiguous, and else a copy."""
+    check_dense("flatten", "input", input)
     if input.is_contiguous():
         return input.flatten(start_dim, end_dim)
     shape = list(input.shape)

@@ -49,6 +49,14 @@ def is_fake_tensor(value: object) -> bool:
     return bool(torch._subclasses.fake_tensor.is_fake(value))
 
 
+def is_traced_by_make_fx() -> bool:
+    """Which may trace real tensors."""
+    torch = sys.modules.get("torch")
+    if torch is None or not torch._C._len_torch_dispatch_stack():
+        return False
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+
+
 def describe(name: str, value: Any, stream: int | None = None) -> Array:
     """`stream` is the one that the caller asked for, if any."""
     if value is None:

@@ -27,7 +27,7 @@ from .arguments import (
     name_arguments,
     spellings,
 )
-from .arrays import CPU, is_fake_tensor, is_torch_tensor
+from .arrays import CPU, is_fake_tensor, is_torch_tensor, is_traced_by_make_fx
 from .fast_path import SOURCE_GRID
 from .live_integers import WatchedLeaves
 
@@ -83,12 +83,19 @@ def _is_traced() -> bool:
     return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
 
 
+def _dispatch_modes() -> int:
+    return sys.modules["torch"]._C._len_torch_dispatch_stack() if "torch" in sys.modules else 0
+
+
 KERNELS: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
 """By token, which is how a traced graph names one."""
 _serial_numbers = itertools.count()
 
 RECORDERS: dict[int, Callable[[Call, Collection[str], on_gpu.Launcher | None], None]] = {}
-"""By thread. Each is told of every launch, what it writes, and a launcher to keep if one can repeat it."""
+"""By thread, for as long as a dispatch mode is active on it.
+
+Each is told of every launch, what it writes, and a launcher to keep if one can repeat it.
+"""
 
 
 class Kernel:
@@ -103,7 +110,9 @@ class Kernel:
         self._tuned = {name for candidate in self._candidates for name in candidate}
         self._memory = fast_path.Memory(code.signature)
         torch = sys.modules.get("torch")
-        self._is_traced = torch.compiler.is_dynamo_compiling if torch else _is_traced  # The first is quicker.
+        # Torch's own functions are quicker.
+        self._is_traced = torch.compiler.is_dynamo_compiling if torch else _is_traced
+        self._dispatch_modes = torch._C._len_torch_dispatch_stack if torch else _dispatch_modes
         self._token = f"{code.signature.name}#{next(_serial_numbers)}"
         KERNELS[self._token] = self
         self.__name__ = code.signature.name
@@ -114,7 +123,7 @@ class Kernel:
             from .traced import launch_traced
 
             return functools.partial(launch_traced, self._token, grid)
-        if RECORDERS and threading.get_ident() in RECORDERS:
+        if self._dispatch_modes() and (threading.get_ident() in RECORDERS or is_traced_by_make_fx()):
             return functools.partial(self._unremembered, SOURCE_GRID if grid is None else grid)
         return MethodType(self._entry_point, SOURCE_GRID if grid is None else grid)
 
@@ -172,7 +181,8 @@ class Kernel:
         args = [*given.values()][: len(self._signature.params)] + list(extra) if extra else []
         named = name_arguments(self._signature, args, given | dict(unknown))
         own_grid = None if grid is SOURCE_GRID else grid
-        if any(map(is_fake_tensor, named.values())):
+        is_in_a_graph = is_traced_by_make_fx() and any(map(is_torch_tensor, named.values()))
+        if is_in_a_graph or any(map(is_fake_tensor, named.values())):
             from .traced import launch_traced
 
             launch_traced(self._token, own_grid, **named)
@@ -184,41 +194,47 @@ class Kernel:
         written = self._code.contract(call.config).written
         if 0 in call.grid:
             return
-        recorder = RECORDERS.get(threading.get_ident())
-        is_torch = all(is_torch_tensor(array.owner) or not array.dtype for array in call.arrays.values())
-        if recorder and not (is_torch and choice.is_final and call.device != CPU and call.stream is None):
-            recorder(call, written, None)
         if call.device == CPU:
             from .on_cpu import run_on_cpu  # NumPy and the executor stay off a GPU launch's imports.
 
             variant, leaves = resolve(self._code, call)
+            _tell_recorder(call, written, None)
             _bump_versions(call, written)
             run_on_cpu(variant, call, leaves, self._code.sanitize)
-            return
+        else:
+            self._launch_on_gpu(grid, key, call, written, choice.is_final)
 
+    def _launch_on_gpu(
+        self, grid: Any, key: Hashable, call: Call, written: Collection[str], is_final: bool
+    ) -> None:
+        """With no key, the entry point is not to remember the launch."""
         device = cuda.device(call.device)
 
-        def prepare() -> on_gpu.Launcher:
+        def prepare() -> tuple[on_gpu.Launcher, WatchedLeaves]:
             variant, leaves = resolve(self._code, call)
-            return on_gpu.Launcher(variant, call, leaves, device)
+            return on_gpu.Launcher(variant, call, leaves, device), leaves
 
-        if is_torch:
-            call = call if recorder else call._replace(live=self._memory.live_for(key))
-            variant, leaves = resolve(self._code, call)
-            launcher = on_gpu.Launcher(variant, call, leaves, device)
-            if recorder:
-                recorder(call, written, launcher)
-            elif choice.is_final:
+        if all(is_torch_tensor(array.owner) or not array.dtype for array in call.arrays.values()):
+            call = call if key is None else call._replace(live=self._memory.live_for(key))
+            launcher, leaves = prepare()
+            _tell_recorder(call, written, launcher if is_final and call.stream is None else None)
+            if is_final and key is not None:
                 read = leaves.arguments_read() | self._always_read
                 self._memory.remember(key, grid, call, written, read, launcher)
         else:
-            launcher = self._memory.launcher(call, written, prepare)
+            launcher = self._memory.launcher(call, written, lambda: prepare()[0])
+            _tell_recorder(call, written, None)
         stream = on_gpu.stream_for(call.arrays, call.stream, device)
         _bump_versions(call, written)
         launcher.launch(stream, *call.live_values())
         if call.stream is None:  # The caller does not know which stream to wait for.
             for other in on_gpu.other_streams(call.arrays, stream):
                 device.order_streams(stream, other)
+
+
+def _tell_recorder(call: Call, written: Collection[str], launcher: on_gpu.Launcher | None) -> None:
+    if recorder := RECORDERS.get(threading.get_ident()):
+        recorder(call, written, launcher)
 
 
 def _bump_versions(call: Call, written: Iterable[str]) -> None:

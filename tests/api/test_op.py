@@ -111,6 +111,32 @@ def test_a_second_derivative_is_refused(square_and_half, through_operator):
         torch.autograd.grad((grad + x).sum(), x)
 
 
+def test_a_tangent_is_refused_and_not_dropped(affine):
+    forward_ad, x = torch.autograd.forward_ad, torch.ones(3)
+    with forward_ad.dual_level():
+        assert affine(x).tolist() == [2, 2, 2]
+        with pytest.raises(RuntimeError, match="`test::affine` has no forward-mode derivative"):
+            affine(forward_ad.make_dual(x, x))
+
+
+@pytest.mark.parametrize("transform", ["vmap", "grad", "jacfwd"])
+def test_the_transforms_of_torch_func_are_refused(affine, transform):
+    with pytest.raises(RuntimeError, match="`test::affine` does not work under the transforms"):
+        getattr(torch.func, transform)(lambda x: affine(x).sum())(torch.ones(2, 3))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_make_fx_sees_ops_their_gradients_and_plain_launches(affine, scaled, device):
+    def function(x):
+        (grad,) = torch.autograd.grad(affine(x, alpha=3.0).square().sum(), x)
+        return scaled(grad, 0.5)
+
+    first, second = (torch.randn(5, device=device, requires_grad=True) for _ in range(2))
+    function(first)  # So that its launches are remembered.
+    traced = torch.fx.experimental.proxy_tensor.make_fx(function)(first)
+    torch.testing.assert_close(traced(second.detach()), 9 * second.detach())
+
+
 def test_an_op_without_a_backward(scaled):
     def forward(x: Tensor) -> Tensor:
         return scaled(x, 2.0)

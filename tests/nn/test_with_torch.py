@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.checkpoint import checkpoint
 
 import teenyc
 from teenyc import nn
@@ -163,6 +165,52 @@ def ones(*shape, **options):
 def test_bad_tensors(function, arguments, message):
     with pytest.raises(RuntimeError, match=message):
         function(*arguments)
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+@pytest.mark.parametrize(
+    ("function", "arguments", "message"),
+    [
+        (functional.linear, (ones(2, 3).numpy(), ones(4, 3)), "`input` must be a Tensor, not ndarray"),
+        (functional.linear, (ones(2, 3), None), "`weight` must be a Tensor, not NoneType"),
+        (functional.mlp, (ones(2, 3), ones(4, 3), None, ones(3, 4), 0.0), "`bias2` must be a Tensor"),
+        (functional.channel_bias, (ones(2, 1), [1.0]), "`bias` must be a Tensor"),
+        (functional.flatten, ([1.0],), "`input` must be a Tensor"),
+        (functional.fc1_backward_kernel, [None] * 6, "`d_output` must be a Tensor"),
+    ],
+)
+def test_what_is_no_tensor(function, arguments, message, autocast):
+    with torch.autocast("cpu", enabled=autocast), pytest.raises(TypeError, match=message):
+        function(*arguments)
+
+
+def test_a_nested_tensor():
+    with pytest.raises(RuntimeError, match="`input` must be dense, not nested"):
+        functional.linear(
+            torch.nested.nested_tensor([ones(2, 3), ones(1, 3)], layout=torch.jagged), ones(4, 3)
+        )
+
+
+@pytest.mark.parametrize("tracer", ["make_fx", "export"])
+def test_a_traced_model_holds_its_kernels(tracer):
+    module, x = model(), images(9)
+    traced = make_fx(module)(x) if tracer == "make_fx" else torch.export.export(module, (x,)).module()
+    torch.testing.assert_close(traced(x.cos()), module(x.cos()))
+
+
+def test_compiled_autograd_follows_an_eager_forward():
+    module, x = model(), images(9)
+    expected, loss = gradients(module, x), module(x).square().sum()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        loss.backward()
+    torch.testing.assert_close([p.grad for p in module.parameters()], expected)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing(reentrant):
+    module, x = model(), images(9).requires_grad_()
+    checkpoint(module, x, use_reentrant=reentrant).square().sum().backward()
+    torch.testing.assert_close([p.grad for p in module.parameters()], gradients(module, x))
 
 
 def test_an_unknown_gelu():

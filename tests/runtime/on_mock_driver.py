@@ -319,6 +319,14 @@ def test_an_integer_that_the_grid_or_tuning_reads_is_never_passed_afresh(torch):
         assert events()[0].arguments[1] == asked[-1] == seed
 
 
+def test_a_remembered_launch_is_still_seen_by_make_fx(torch):
+    scale, x, y = kernels().scale, torch.zeros(8), torch.zeros(8)
+    scale._code.variant = Ladder(variant(("only", ("x", "y"), USER_GRID))).variant
+    scale(x, None, y, 8, 1.0)
+    traced = torch.fx.experimental.proxy_tensor.make_fx(lambda x, y: scale(x, None, y, 8, 1.0))(x, y)
+    assert "teenyc.launch" in traced.code
+
+
 def test_a_grid_in_a_tensor_is_read_each_time(torch):
     kernel, x, size = Kernel(Ladder(simple())), torch.zeros(8), torch.tensor(1)
     for _ in range(3):
