@@ -1,6 +1,6 @@
 """Trains a classifier of scikit-learn's digits twice: on teenyc's kernels, and in plain torch.
 
-    pip install 'teenyc[torch]' scikit-learn matplotlib
+    pip install '.[torch]' scikit-learn matplotlib
     python examples/train_digits.py
 
 Both runs start from the same weights and see the same batches.

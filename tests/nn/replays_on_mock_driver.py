@@ -118,7 +118,7 @@ def test_a_function_that_does_more_is_never_replayed(copy, what, inference):
     assert runs
 
 
-def test_arguments_that_overlap_are_not_recorded(copy):
+def test_arguments_that_overlap_may_be_replayed_but_are_not_recorded(copy):
     def host(a, b):
         copy(b, y := a.new_empty(8), 8, 1.0)
         copy(a, y, 8, 1.0)
@@ -128,6 +128,11 @@ def test_arguments_that_overlap_are_not_recorded(copy):
     replayed, _ = warmed(host, x, x.view(8))
     replayed(a := torch.zeros(8), b := torch.zeros(8))
     assert [event.arguments[0] for event in events()] == [b.data_ptr(), a.data_ptr()]
+    replayed, runs = warmed(host, a, b)
+    replayed(x, x.view(8))
+    assert not runs
+    replayed(x, x)
+    assert [event.arguments[0] for event in events()] == [x.data_ptr()] * 4
 
 
 def test_a_temporary_is_dropped_after_its_last_launch(copy, monkeypatch):
