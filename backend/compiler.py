@@ -18,6 +18,7 @@ from ..ir.plans import Binary, TensorMap
 from ..ir.types import DType
 from ..ir.verify import verify
 from .break_runs import break_runs
+from .guard_divisors import guard_divisors
 from .hide_constants import hide_constants
 from .line_table import with_true_lines
 from .triton_api import Toolchain, disassembler, ir, passes
@@ -111,7 +112,7 @@ def _check_size(function: Function, threads: int) -> None:
 
 
 def _lower(function: Function, toolchain: Toolchain, listener: Listener | None) -> str:
-    module = build_module(hide_constants(break_runs(function)), toolchain.context)
+    module = build_module(hide_constants(guard_divisors(break_runs(function))), toolchain.context)
     if not module.verify():
         raise RuntimeError("the TTIR does not verify")
     stages = toolchain.stages

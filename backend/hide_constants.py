@@ -1,7 +1,7 @@
-"""Hides from Triton 3.6 two kinds of constant that crash its axis analysis.
+"""Hides from Triton 3.6 the conditions that it could work out.
 
-It propagates constants through loops. It then fails on a tensor op in a branch that it has proved dead,
-and traps on a divisor that is zero in the first iteration, even under an `if` that excludes that.
+Its axis analysis propagates constants through loops, and then crashes on a tensor op in a branch that it has
+proved dead.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from ..ir.analysis.structure import Structure
 from ..ir.nodes import Function, Op, Value
-from ..ir.opcodes import CONTROL, DIVISIONS, Opcode
+from ..ir.opcodes import CONTROL, Opcode
 from ..ir.rewrite import Rewriter
 
 _DECIDED_BY_ONE_OPERAND = (Opcode.MUL, Opcode.AND, Opcode.OR, Opcode.SELECT, Opcode.MIN, Opcode.MAX)
@@ -54,8 +54,6 @@ class _Hiding(Rewriter):
 
     def rewrite(self, op: Op) -> Sequence[Value]:
         b, operands = self.b, self.mapped(op.operands)
-        if op.code in DIVISIONS and op.can_fault and op.operands[1] in self.constants:
-            operands[1] = b.select(b.apply(Opcode.EQ, operands[1], 0), 1, operands[1])
         if op.code is Opcode.IF and op.operands[0] in self.constants and _is_analysed(op):
             operands[0] = self._opaque(operands[0])
         if op.code is not Opcode.WHILE or op.regions[0].yields[0] not in self.constants:

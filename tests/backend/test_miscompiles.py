@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 from teenyc.driver import Job
 from teenyc.passes.facts import judge_by_launch
+from tests.devices import launch_on_gpu
 from tests.passes.harness import function_of, kernel, leaves_for, source
 
 
@@ -51,6 +52,7 @@ def test_a_store_is_as_wide_as_its_mask_allows(lengths, store):
     "body",
     [
         "T::store(y.add_offsets(i / 8 * n + i % 8), 1.0);",
+        "T::store(y.add_offsets(i / n * 2 * n + i % n), 1.0);",
         "let mut p = y.add_offsets(i); for _ in 0..n { T::store(p, 1.0); p = p.add_offsets(1024); }",
     ],
 )
@@ -92,3 +94,39 @@ def test_a_mask_made_from_such_fills_is_not_taken_to_be_uniform():
     T::store(y.add_offsets(i), 1, Some(v < 5));"""
     ptx = stages(source("x: *i32, y: *i32, n: i32", body), n=5)["ptx"]
     assert set(re.findall(r"st\.global\.(\S+)", ptx)) == {"b32"}
+
+
+IDLE_LOOPS = {
+    "a remainder in the loop": "for _ in 0..n { total = total * 3 + 9 % n; }",
+    "an unsigned one": "for _ in 0..n { total = total * 3 + (9 % n as u32) as i32; }",
+    "one of a tile": "for _ in 0..n { total = total * 3 + T::sum(T::arange(0, 4) % n); }",
+    "one in a `while`": "let mut i = 0; while i * i < n { total = total * 3 + 9 % n; i += 1; }",
+    "one by the program's id": "let id = T::program_id(Axis::X); for _ in 0..id { total = total * 3 + 9 % id; }",
+    "a quotient before it": "T::store(y.add_offsets(1), 9 / n); for _ in 0..n as u32 { total = total * 3 + n; }",
+}
+
+
+def idle_loop(name):
+    return source(
+        "y: *i32, n: i32", f"let mut total = 7; {IDLE_LOOPS[name]} T::store(y.add_offsets(0), total);"
+    )
+
+
+@pytest.mark.parametrize("name", IDLE_LOOPS)
+def test_no_divisor_tells_llvm_that_a_loop_runs(name):
+    before_any_test, _ = stages(idle_loop(name), n=0)["llir"].split("  br i1 ", 1)
+    for divisor in re.findall(r"= [su](?:div|rem) \w+ [^,]+, (%\w+)", before_any_test):
+        magnitude = re.search(rf"{divisor} = .*@llvm\.abs\.i32\(i32 (%\w+)", before_any_test)
+        assert f"{magnitude[1] if magnitude else divisor} = select" in before_any_test
+
+
+@pytest.mark.parametrize("name", [*IDLE_LOOPS][:-1])
+def test_a_loop_that_would_divide_by_zero_may_not_run(launch, name):
+    launch(kernel(idle_loop(name), eager=False), 1, y := np.zeros(2, np.int32), 0)
+    assert y[0] == 7
+
+
+@pytest.mark.gpu
+def test_a_division_by_zero_changes_nothing_but_its_result():
+    launch_on_gpu(kernel(idle_loop("a quotient before it"), eager=False), 1, y := np.zeros(2, np.int32), 0)
+    assert y[0] == 7

@@ -11,7 +11,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from tests.devices import launch_on_cpu, launch_on_gpu
-from tests.fuzz.compare import SETTINGS, check
+from tests.fuzz.compare import SETTINGS
+from tests.fuzz.watchdog import check_in_time
 
 
 def print_counts(title, counts):
@@ -32,7 +33,7 @@ def main():
     args = parser.parse_args()
 
     launch = launch_on_gpu if args.device == "gpu" else launch_on_cpu
-    job = functools.partial(check, launch=launch, settings=args.settings, minimises=args.minimise)
+    job = functools.partial(check_in_time, launch=launch, settings=args.settings, minimises=args.minimise)
     features, passes, failed = Counter(), Counter(), 0
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(args.jobs, context) as workers:
