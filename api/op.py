@@ -16,6 +16,7 @@ except ModuleNotFoundError as missing:
         "`teenyc.Op` needs PyTorch: pip install 'teenyc[torch]'", name="torch"
     ) from missing
 
+from .ir.errors import LaunchError
 from .runtime.arrays import is_traced_by_make_fx
 
 _NEEDS_GRAD = "needs_grad"
@@ -64,12 +65,16 @@ class Op:
                 bound = self._signature.bind(*args, **keywords)
                 bound.apply_defaults()
                 args = bound.args
-            if torch._C._are_functorch_transforms_active() and any(map(_is_transformed, args)):
-                raise RuntimeError(f"`{self._name}` does not work under the transforms of `torch.func`")
             is_recorded = torch.is_grad_enabled() and torch._C._any_requires_grad(*args)
             # A tangent would be dropped in silence, were autograd not to see it.
             is_recorded = is_recorded or forward_ad._current_level >= 0
-            results = self._function.apply(*args) if is_recorded else self._forward(*args)
+            try:
+                results = self._function.apply(*args) if is_recorded else self._forward(*args)
+            except (RuntimeError, LaunchError) as failure:
+                if any(map(_is_transformed, args)):
+                    message = f"`{self._name}` does not work under the transforms of `torch.func`"
+                    raise RuntimeError(message) from failure
+                raise
         if not self._returns_tuple:
             return results
         return results[0] if self._outputs == 1 else tuple(results[: self._outputs])

@@ -96,9 +96,9 @@ def channel_bias(input: Tensor, bias: Tensor) -> Tensor:
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Like `torch.flatten`, but always contiguous: a view if `input` is contiguous, and else a copy."""
-    check_dense("flatten", "input", input)
-    if input.is_contiguous():
+    if isinstance(input, Tensor) and input.is_contiguous():
         return input.flatten(start_dim, end_dim)
+    check_dense("flatten", "input", input)
     shape = list(input.shape)
     flat_shape = torch.empty(shape, device="meta").flatten(start_dim, end_dim).shape
     output: Tensor = _operators.flatten(input, shape, list(flat_shape))

@@ -125,6 +125,14 @@ def test_the_transforms_of_torch_func_are_refused(affine, transform):
         getattr(torch.func, transform)(lambda x: affine(x).sum())(torch.ones(2, 3))
 
 
+def test_vmap_may_batch_an_argument_that_no_kernel_gets(scaled):
+    def forward(x: Tensor, w: Tensor) -> Tensor:
+        return x + scaled(w, 2.0)
+
+    shift = teenyc.Op("test::shift", forward)
+    assert torch.vmap(shift, (0, None))(torch.eye(2), torch.ones(2)).tolist() == [[3, 2], [2, 3]]
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_make_fx_sees_ops_their_gradients_and_plain_launches(affine, scaled, device):
     def function(x):

@@ -184,6 +184,11 @@ def test_what_is_no_tensor(function, arguments, message, autocast):
         function(*arguments)
 
 
+def test_a_contiguous_nested_tensor_is_flattened_as_a_view():
+    nested = torch.nested.nested_tensor([ones(2, 3, 4), ones(1, 3, 4)], layout=torch.jagged)
+    assert [part.shape for part in functional.flatten(nested, 2, 3).unbind()] == [(2, 12), (1, 12)]
+
+
 def test_a_nested_tensor():
     with pytest.raises(RuntimeError, match="`input` must be dense, not nested"):
         functional.linear(
