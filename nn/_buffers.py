@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ._channels import sum_in_one_launch
-from ._checks import check_alike, check_dense, check_matrix, check_shape
+from ._checks import byte_range, check_alike, check_dense, check_matrix, check_shape
 from ._operators import gelu_consts
 from ._products import Product
 
@@ -121,13 +121,8 @@ def _check(caller: str, read: _Buffers, written: _Buffers) -> None:
             raise RuntimeError(f"{caller}: `{name}` must be contiguous")
     if torch.compiler.is_compiling():  # There are no addresses yet.
         return
-    spans = {name: _span(entry[0]) for name, entry in buffers.items() if entry[0].numel()}
+    spans = {name: byte_range(entry[0]) for name, entry in buffers.items() if entry[0].numel()}
     for name in filter(spans.__contains__, written):
-        for other, (start, end) in spans.items():
-            if other != name and start < spans[name][1] and spans[name][0] < end:
+        for other, span in spans.items():
+            if other != name and span.start < spans[name].stop and spans[name].start < span.stop:
                 raise RuntimeError(f"{caller}: `{name}` is written, so it must not overlap `{other}`")
-
-
-def _span(tensor: Tensor) -> tuple[int, int]:
-    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()

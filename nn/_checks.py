@@ -16,6 +16,12 @@ def is_only_a_shape(tensor: Tensor) -> bool:
     return isinstance(tensor, FakeTensor) or tensor.is_meta
 
 
+def byte_range(tensor: Tensor) -> range:
+    """The addresses from its first element to the end of its last."""
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return range(tensor.data_ptr(), tensor.data_ptr() + (last + 1 if tensor.numel() else 0) * tensor.itemsize)
+
+
 def check_dense(caller: str, name: str, tensor: object) -> None:
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{caller}: `{name}` must be a Tensor, not {type(tensor).__name__}")

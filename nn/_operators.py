@@ -104,10 +104,12 @@ def _first_layer_backward(
     needs_grad: Sequence[bool],
 ) -> Gradients:
     grad, needs_bias = slopes.new_empty(slopes.shape), needs_grad[2]
-    sums = as_matrix(grad)  # Where there are only shapes, this has as many columns.
-    if not is_only_a_shape(grad):
+    if is_only_a_shape(grad):
+        sums = grad.new_empty((0, w2.shape[1]), dtype=torch.float32)
+    else:
         product = Product(as_matrix(grad_output), as_matrix(w2), loads_a_tile=True)
-        sums = grad.new_empty((-(-len(sums) // product.tiling.rows), w2.shape[1]), dtype=torch.float32)
+        bands = -(-grad.shape[:-1].numel() // product.tiling.rows)
+        sums = grad.new_empty((bands, w2.shape[1]), dtype=torch.float32)
         product.finish("matmul_gelu_backward", contiguous(slopes), grad, sums, SUMS=needs_bias)
     db1 = column_sums(sums, grad.dtype) if needs_bias else None
     dx, dw1, _ = _linear_backward(grad, x, w1, [*needs_grad[:2], False])

@@ -18,16 +18,16 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from ..ir.plans import ALIGNMENT
-from ..ir.signature import DTYPE_BYTES
 from ..runtime.arguments import Call
 from ..runtime.arrays import CPU, describe
 from ..runtime.fast_path import layout_test
 from ..runtime.kernel import RECORDERS
 from ..runtime.on_gpu import Launcher
+from ._checks import byte_range
 from ._products import tf32_is_on
 
 CALLS_BEFORE_RECORDING = 8
-"""A recording costs about as much as it saves in this many calls, and some shapes never come again."""
+"""A recording prepares every launch anew, which is wasted on shapes that seldom come again."""
 _MAX_SHAPES = 1024
 _MAX_LAYOUTS = 8
 _ALLOCATIONS = (torch.ops.aten.new_empty.default, torch.ops.aten.empty_like.default)
@@ -117,7 +117,7 @@ class _Recorder(TorchDispatchMode):
     def __init__(self, tensors: Sequence[Tensor]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._arguments = tensors
-        self._spans = [range(0), *map(_span, tensors)]
+        self._spans = [range(0), *map(byte_range, tensors)]
         self._layouts: dict[int, _Layout] = {}
         self._launches: list[_Launch] = []
         self.device = describe("", tensors[0]).device
@@ -140,7 +140,7 @@ class _Recorder(TorchDispatchMode):
         result = op(*args, **(keywords or {}))
         if op in _ALLOCATIONS and result.device == self._arguments[0].device:
             self._layouts[len(self._spans)] = _Layout.of(result)
-            self._spans.append(_span(result))
+            self._spans.append(byte_range(result))
         elif not (op.is_view and _share_memory(args[0], *tree_leaves(result))):  # `reshape` may copy.
             self._is_complete = False
         return result
@@ -167,7 +167,7 @@ class _Recorder(TorchDispatchMode):
         for slot, argument in enumerate(self._arguments, _NULL + 1):
             if result is argument:
                 return slot
-        found = (_span(result), _Layout.of(result))
+        found = (byte_range(result), _Layout.of(result))
         slots = [slot for slot, layout in self._layouts.items() if (self._spans[slot], layout) == found]
         self._is_complete &= bool(slots) and result._base is None
         return max(slots, default=_NULL)
@@ -184,11 +184,6 @@ class _Recorder(TorchDispatchMode):
 
 def _share_memory(*tensors: Tensor) -> bool:
     return len({tensor.untyped_storage().data_ptr() for tensor in tensors}) == 1
-
-
-def _span(tensor: Tensor) -> range:
-    array = describe("", tensor)
-    return range(array.address, array.address + array.extent * DTYPE_BYTES[str(array.dtype)])
 
 
 class _Replay:

@@ -49,12 +49,18 @@ def is_fake_tensor(value: object) -> bool:
     return bool(torch._subclasses.fake_tensor.is_fake(value))
 
 
+def dispatch_modes() -> int:
+    """How many of torch's are active on this thread."""
+    torch = sys.modules.get("torch")
+    return 0 if torch is None else torch._C._len_torch_dispatch_stack()
+
+
 def is_traced_by_make_fx() -> bool:
     """Which may trace real tensors."""
-    torch = sys.modules.get("torch")
-    if torch is None or not torch._C._len_torch_dispatch_stack():
+    if not dispatch_modes():
         return False
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+    torch = sys.modules["torch"]._C
+    return torch._get_dispatch_mode(torch._TorchDispatchModeKey.PROXY) is not None
 
 
 def describe(name: str, value: Any, stream: int | None = None) -> Array:

@@ -27,7 +27,7 @@ from .arguments import (
     name_arguments,
     spellings,
 )
-from .arrays import CPU, is_fake_tensor, is_torch_tensor, is_traced_by_make_fx
+from .arrays import CPU, dispatch_modes, is_fake_tensor, is_torch_tensor, is_traced_by_make_fx
 from .fast_path import SOURCE_GRID
 from .live_integers import WatchedLeaves
 
@@ -83,10 +83,6 @@ def _is_traced() -> bool:
     return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
 
 
-def _dispatch_modes() -> int:
-    return sys.modules["torch"]._C._len_torch_dispatch_stack() if "torch" in sys.modules else 0
-
-
 KERNELS: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
 """By token, which is how a traced graph names one."""
 _serial_numbers = itertools.count()
@@ -112,7 +108,7 @@ class Kernel:
         torch = sys.modules.get("torch")
         # Torch's own functions are quicker.
         self._is_traced = torch.compiler.is_dynamo_compiling if torch else _is_traced
-        self._dispatch_modes = torch._C._len_torch_dispatch_stack if torch else _dispatch_modes
+        self._dispatch_modes = torch._C._len_torch_dispatch_stack if torch else dispatch_modes
         self._token = f"{code.signature.name}#{next(_serial_numbers)}"
         KERNELS[self._token] = self
         self.__name__ = code.signature.name
