@@ -245,7 +245,7 @@ class Indices(Structure):
                 return Bounds(0, expr.sub(self.grid[axis], 1))
             case Lane(_, size):
                 return Bounds(0, size - 1)
-        return self.bounds(atom.value)
+        return self.bounds(atom.value) if isinstance(atom, Unknown) else None
 
     def _unknown_bounds(self, value: Value) -> Bounds | None:
         loop = self.owner.get(value)

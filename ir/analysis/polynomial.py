@@ -10,20 +10,24 @@ from ..expr import Expr
 from ..nodes import Value
 
 
+class Atom:
+    """What a polynomial does not look into."""
+
+
 @dataclass(frozen=True)
-class Host:
+class Host(Atom):
     """An integer that the host can work out before the launch."""
 
     value: Expr
 
 
 @dataclass(frozen=True)
-class ProgramId:
+class ProgramId(Atom):
     axis: int
 
 
 @dataclass(frozen=True)
-class Lane:
+class Lane(Atom):
     """The position along one axis of a tensor."""
 
     axis: int
@@ -31,14 +35,13 @@ class Lane:
 
 
 @dataclass(frozen=True)
-class Unknown:
+class Unknown(Atom):
     """A loop's index, or a value that is no polynomial. `lanes` are the ones that it differs along."""
 
     value: Value
     lanes: tuple[Lane, ...] = ()
 
 
-Atom = Host | ProgramId | Lane | Unknown
 Monomial = frozenset[tuple[Atom, int]]
 """Each atom with its power."""
 

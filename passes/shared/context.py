@@ -84,6 +84,8 @@ class Draft:
     grid: tuple[Expr, ...] = USER_GRID
     num_warps: int | None = None
     num_stages: int | None = None
+    is_scheduled: bool = False
+    """Whether a formula's schedule made it, and so chose its tiles and its grid."""
 
     @cached_property
     def indices(self) -> Indices:

@@ -1,0 +1,237 @@
+"""Formulas: what a kernel computes, with its programs, loops and tiles taken away.
+
+    for m < M, n < N:  y[m*N + n] = b[n] + sum(k < K) x[m*K + k] * w[n*K + k]
+
+The guard under which a kernel was raised shows all of this:
+
+- Every extent is from 1 to 2^31 - 1. Every host value is defined and fits an i32, and one that multiplies an index
+  is not negative.
+- Over the box, every offset is exact and fits an i32. So working it out in i32, in any order, gives it.
+- No term faults at any value of its indices, even outside the box, unless it loads there.
+- Formulas share no buffer that one of them writes, so they may run in any order, or together.
+- Points of a box do not meet in memory. A point may load the element that it writes, and does so first.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+from .analysis.polynomial import Atom, Polynomial
+from .diagnostics import Span
+from .dtypes import DType
+from .expr import Expr
+from .nodes import Number, Value
+from .opcodes import Combine, Opcode, Precision
+
+
+@dataclass(frozen=True)
+class Index(Atom):
+    """Runs from 0 up to its extent. Sums and formulas that walk the same data share their indices."""
+
+    name: str
+    extent: Expr
+
+
+@dataclass(frozen=True)
+class Opaque(Atom):
+    """An integer in a polynomial that is no polynomial itself, such as a quotient."""
+
+    term: Term
+
+
+class _Interned(type):
+    """Equal terms are one object, so that comparing them never walks a graph."""
+
+    _made: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+
+    def __call__(cls, *values: Any, **named: Any) -> Any:
+        term = super().__call__(*values, **named)
+        # repr tells 0.0 from -0.0, and finds NaN equal to itself.
+        parts = (getattr(term, each.name) for each in fields(term) if each.compare)
+        key = (cls, *(repr(part) if isinstance(part, float) else part for part in parts))
+        return cls._made.setdefault(key, term)
+
+
+@dataclass(frozen=True, eq=False)
+class Term(metaclass=_Interned):
+    """A scalar that depends on indices, and on memory as it was when the launch began."""
+
+    dtype: DType
+
+    @property
+    def parts(self) -> tuple[Term, ...]:
+        """The terms that it is made of, those in its polynomials too."""
+        return ()
+
+    @cached_property
+    def free(self) -> frozenset[Index]:
+        """The indices that it depends on."""
+        return frozenset().union(*(part.free for part in self.parts))
+
+
+@dataclass(frozen=True, eq=False)
+class Const(Term):
+    value: Number
+
+
+@dataclass(frozen=True, eq=False)
+class Argument(Term):
+    """A scalar parameter."""
+
+    param: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Position(Term):
+    """A polynomial in indices, host values and opaque terms, worked out in its dtype."""
+
+    polynomial: Polynomial
+
+    @property
+    def parts(self) -> tuple[Term, ...]:
+        return opaque_terms(self.polynomial)
+
+    @cached_property
+    def free(self) -> frozenset[Index]:
+        return indices_of(self.polynomial)
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Term):
+    """An elementwise op of the IR."""
+
+    code: Opcode
+    operands: tuple[Term, ...]
+    attrs: tuple[tuple[str, Any], ...] = ()
+
+    @property
+    def parts(self) -> tuple[Term, ...]:
+        return self.operands
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Term):
+    pointer: Value
+    """A parameter."""
+    offset: Polynomial
+    mask: Term
+    """What is left of the kernel's mask inside the box, such as a convolution's border. Usually `TRUE`."""
+    fill: Term
+    indirect: tuple[Term, ...] = ()
+    """Further offsets, which come from memory and so may be anything."""
+
+    @property
+    def parts(self) -> tuple[Term, ...]:
+        return (*opaque_terms(self.offset), self.mask, self.fill, *self.indirect)
+
+    @cached_property
+    def free(self) -> frozenset[Index]:
+        return indices_of(self.offset).union(*(part.free for part in self.parts))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it reads a strided view, as a descriptor can."""
+        return self.mask is TRUE and not self.indirect and strides_of(self.offset) is not None
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Term):
+    """Combines the body over further indices, in any order. A sum of 16-bit floats is made in f32."""
+
+    kind: Combine
+    over: tuple[Index, ...]
+    body: Term
+
+    @property
+    def parts(self) -> tuple[Term, ...]:
+        return (self.body,)
+
+    @cached_property
+    def free(self) -> frozenset[Index]:
+        return self.body.free.difference(self.over)
+
+
+@dataclass(frozen=True, eq=False)
+class Product(Term):
+    """The sum of `left * right` as a `dot` of that precision makes it, in the term's own dtype."""
+
+    over: tuple[Index, ...]
+    left: Term
+    right: Term
+    precision: Precision
+
+    @property
+    def parts(self) -> tuple[Term, ...]:
+        return (self.left, self.right)
+
+    @cached_property
+    def free(self) -> frozenset[Index]:
+        return (self.left.free | self.right.free).difference(self.over)
+
+
+TRUE, FALSE = Const(DType.BOOL, True), Const(DType.BOOL, False)
+
+
+class Write(NamedTuple):
+    """Each point of the box has an element of its own."""
+
+    pointer: Value
+    offset: Polynomial
+    value: Term
+    combine: Combine | None = None
+    """None for a store. Else the value is combined with the element, by relaxed atomics."""
+    span: Span | None = None
+
+
+@dataclass(frozen=True)
+class Formula:
+    box: tuple[Index, ...]
+    writes: tuple[Write, ...]
+    spans: dict[Term, Span | None] = field(default_factory=dict, compare=False)
+    """The source of each term that came from one op."""
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        """Each once, after its parts."""
+        offsets = (term for write in self.writes for term in opaque_terms(write.offset))
+        return list(walk([*offsets, *(write.value for write in self.writes)]))
+
+
+def walk(terms: Iterable[Term]) -> Iterator[Term]:
+    """The terms and all that they are made of, each once and after its parts."""
+    seen: set[Term] = set()
+    pending = [(term, False) for term in reversed(list(terms))]
+    while pending:
+        term, is_ready = pending.pop()
+        if is_ready:
+            yield term
+        elif term not in seen:
+            seen.add(term)
+            pending += [(term, True), *((part, False) for part in reversed(term.parts))]
+
+
+def opaque_terms(polynomial: Polynomial) -> tuple[Term, ...]:
+    return tuple(atom.term for atom in polynomial.atoms if isinstance(atom, Opaque))
+
+
+def indices_of(polynomial: Polynomial) -> frozenset[Index]:
+    """Those in its opaque terms too."""
+    own = frozenset(atom for atom in polynomial.atoms if isinstance(atom, Index))
+    return own.union(*(term.free for term in opaque_terms(polynomial)))
+
+
+class Strides(NamedTuple):
+    start: Expr
+    steps: dict[Index, Expr]
+
+
+def strides_of(offset: Polynomial) -> Strides | None:
+    """The offset as a start and a step for each of its indices, if the host knows them all."""
+    indices = sorted(indices_of(offset), key=lambda index: index.name)
+    start, steps = offset.without(indices).on_host(), {i: offset.coefficient(i).on_host() for i in indices}
+    known = {index: step for index, step in steps.items() if step is not None}
+    return Strides(start, known) if start is not None and len(known) == len(steps) else None

@@ -1,0 +1,138 @@
+"""Builds the IR of a step from a formula's terms, on whatever tiles a schedule has chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from ...ir import expr
+from ...ir.analysis.polynomial import Atom, Host, Polynomial, factors
+from ...ir.builder import broadcast_shapes
+from ...ir.diagnostics import Span
+from ...ir.dtypes import DType
+from ...ir.expr import Expr
+from ...ir.formulas import Apply, Argument, Const, Index, Load, Opaque, Position, Term, Write, indices_of
+from ...ir.nodes import Value
+from ...ir.opcodes import Opcode
+from ...ir.types import Type
+from ..shared.context import Draft, DraftRewriter
+
+
+class StepBuilder(DraftRewriter):
+    """A step with the kernel's parameters, a grid of its own, and an empty body."""
+
+    def __init__(self, draft: Draft, grid: Sequence[Expr]) -> None:
+        super().__init__(draft, [*grid, 1, 1, 1][:3])
+
+    def step(self, body: Callable[[], object], num_warps: int, num_stages: int | None = None) -> Draft:
+        self._body = body
+        return replace(self.finish(), num_warps=num_warps, num_stages=num_stages, is_scheduled=True)
+
+    def build(self) -> None:
+        self._body()
+
+    def host(self, value: Expr, stem: str = "size") -> Value:
+        """As an i32."""
+        params = (p for p in self.draft.function.params if p.type == Type(DType.I32))
+        return next((p for p in params if expr.arg(p.name) == value), None) or self.from_host(value, stem)
+
+
+class Tile:
+    """Terms at some positions of their indices. The positions are i32 scalars, or tensors that broadcast together.
+
+    `live` has a mask for each index whose positions may lie outside the box. A load takes those of its own indices.
+    `known` has the values of sums and products, and of whatever else the schedule works out for itself.
+    """
+
+    def __init__(
+        self,
+        step: StepBuilder,
+        spans: Mapping[Term, Span | None],
+        positions: Mapping[Index, Value],
+        live: Mapping[Index, Value],
+        known: Mapping[Term, Value] | None = None,
+    ) -> None:
+        self.step, self.b, self.spans = step, step.b, spans
+        self.positions, self.live, self.known = dict(positions), dict(live), dict(known or {})
+
+    def value(self, term: Term) -> Value:
+        """With a size of 1 along the axes that it does not depend on, or a scalar."""
+        if term not in self.known:
+            outer = self.b.span
+            self.b.span = self.spans.get(term) or outer
+            self.known[term] = self._build(term)
+            self.b.span = outer
+        return self.known[term]
+
+    def _build(self, term: Term) -> Value:
+        b = self.b
+        match term:
+            case Const():
+                return b.const(term.value, Type(term.dtype))
+            case Argument():
+                return term.param
+            case Position():
+                return self.integer(term.polynomial, term.dtype)
+            case Apply(code=Opcode.CAST | Opcode.BITCAST):
+                source = self.value(term.operands[0])
+                return b.one(term.code, [source], Type(term.dtype, source.shape), **dict(term.attrs))
+            case Apply():
+                return b.apply(term.code, *map(self.value, term.operands))
+            case Load():
+                pointers = self.pointers(term.pointer, term.offset)
+                for offset in term.indirect:
+                    pointers = b.apply(Opcode.ADDPTR, pointers, self.value(offset))
+                mask = b.all_of(self.value(term.mask), self.mask(term.free))
+                return b.one(Opcode.LOAD, self.together(pointers, mask, self.value(term.fill)))
+        raise AssertionError(f"the schedule has not worked out a {type(term).__name__}")
+
+    def integer(self, polynomial: Polynomial, dtype: DType = DType.I32) -> Value:
+        """The smallest tensors are added first, so that few additions are of the whole tile."""
+        b, total = self.b, self.b.const(0, Type(dtype))
+        addends = []
+        for monomial, factor in polynomial.terms.items():
+            addend = b.const(factor, Type(dtype))
+            for atom in sorted(
+                factors(monomial), key=lambda atom: (not isinstance(atom, Host), _order(atom))
+            ):
+                addend = b.mul(b.cast(self._atom(atom), dtype), addend)
+            addends.append(addend)
+        for addend in sorted(addends, key=lambda each: each.type.size):
+            total = b.add(total, addend)
+        return total
+
+    def _atom(self, atom: Atom) -> Value:
+        if isinstance(atom, Index):
+            return self.positions[atom]
+        if isinstance(atom, Host):
+            return self.step.host(atom.value)
+        assert isinstance(atom, Opaque)
+        return self.value(atom.term)
+
+    def pointers(self, base: Value, offset: Polynomial) -> Value:
+        return self.b.apply(Opcode.ADDPTR, base, self.integer(offset))
+
+    def mask(self, indices: frozenset[Index]) -> Value:
+        """Where those indices are inside the box."""
+        return self.b.all_of(*dict.fromkeys(live for index, live in self.live.items() if index in indices))
+
+    def together(self, *values: Value) -> list[Value]:
+        shape = broadcast_shapes(*(value.shape for value in values))
+        assert shape is not None
+        return [self.b.broadcast(value, shape) for value in values]
+
+    def write(self, writes: Sequence[Write]) -> None:
+        """Every value is worked out first, since one may load the element that another is stored to."""
+        for write, value in [(write, self.value(write.value)) for write in writes]:
+            self.b.span = write.span
+            pointers = self.pointers(write.pointer, write.offset)
+            operands = self.together(pointers, value, self.mask(indices_of(write.offset)))
+            if write.combine is None:
+                self.b.emit(Opcode.STORE, operands)
+            else:
+                self.b.emit(Opcode.ATOMIC, operands, kind=write.combine, sem="relaxed")
+
+
+def _order(atom: Atom) -> str:
+    """A monomial is a set, whose order changes from run to run."""
+    return repr(atom) if isinstance(atom, Host | Index) else "~"
