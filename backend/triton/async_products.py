@@ -6,14 +6,32 @@ may still be running. Blackwell's `tcgen05` writes tensor memory, and a wait nam
 
 from __future__ import annotations
 
+import itertools
+import operator
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from .ttgir import Module, Op
 
 _WGMMA, _WGMMA_WAIT = "ttng.warp_group_dot", "ttng.warp_group_dot_wait"
 _TCGEN, _TCGEN_WAIT = "ttng.tc_gen5_mma", "ttng.wait_barrier"
-_VIEWS = ("tt.trans", "tt.reshape", "ttg.memdesc_index", "ttg.memdesc_reinterpret", "ttng.tmem_subslice")
+_VIEWS = (
+    *("tt.trans", "tt.reshape", "ttng.tmem_subslice"),
+    *(f"ttg.memdesc_{kind}" for kind in ("index", "reinterpret", "trans", "reshape", "subslice")),
+)
+_SHARED_WRITES = (
+    "ttg.async_copy_global_to_local",
+    "ttng.async_tma_copy_global_to_local",
+    "ttng.async_tma_gather",
+    "ttg.local_store",
+)
+_COUNTING: dict[str, Callable[..., int]] = {
+    "arith.addi": operator.add,
+    "arith.cmpi sge": operator.ge,
+    "arith.select": lambda condition, first, second: first if condition else second,
+}
+"""How a pipeline steps through the slots of a buffer."""
 _TURNS = 4
 """Of a loop, after which the products that are running repeat themselves."""
 
@@ -28,6 +46,14 @@ def wait_for_register_operands(module: Module) -> bool:
                 module.lines[wait.first] = re.sub(r"pendings = \d+", "pendings = 0", module.lines[wait.first])
                 changed = True
     return changed
+
+
+def wait_for_shared_operands(module: Module) -> bool:
+    """A pipeline has a spare slot for a running `wgmma` to read, but only if nothing else uses the loaded tile."""
+    products = [op for op in rehearsed(module).overtaken if op.name == _WGMMA]
+    for product in products:
+        module.lines[product.first] = module.lines[product.first].replace("isAsync = true", "isAsync = false")
+    return bool(products)
 
 
 def fence_copies(module: Module) -> bool:
@@ -47,36 +73,56 @@ def wait_for_readers(module: Module) -> bool:
     return bool(loads)
 
 
-def reads_too_early(module: Module) -> bool:
-    try:
-        _Rehearsal().run(module.root.regions[0])
-    except _TooEarly:
-        return True
-    return False
+def rehearsed(module: Module) -> Rehearsal:
+    rehearsal = Rehearsal()
+    if module.having(_WGMMA, _TCGEN):
+        rehearsal.run(module.root.regions[0])
+    return rehearsal
 
 
-class _TooEarly(Exception):
-    pass
+class _Slot(NamedTuple):
+    """A part of shared memory."""
+
+    allocation: Op
+    number: int | None = None
+    """None for any."""
+
+    def meets(self, other: _Slot) -> bool:
+        numbers = {self.number, other.number}
+        return self.allocation is other.allocation and (None in numbers or len(numbers) == 1)
+
+
+class _Integer(NamedTuple):
+    value: int | None
+    """None for any."""
+
+
+_UNKNOWN: frozenset[object] = frozenset([_Integer(None)])
 
 
 class _Product(NamedTuple):
     number: int
     result: object
     """The allocation of tensor memory that it writes. For a `wgmma`, its number."""
-    barriers: frozenset[object] = frozenset()
+    op: Op
+    operands: frozenset[_Slot]
+    barriers: frozenset[Op] = frozenset()
 
 
-class _Rehearsal:
+class Rehearsal:
     """Walks both sides of each branch, and a few turns of each loop."""
 
     def __init__(self) -> None:
+        self.reads_too_early = False
+        self.overtaken: set[Op] = set()
+        """The products whose operands in shared memory are written while they run."""
         self.running: list[_Product] = []
         self.started = 0
         self.origins: dict[str, frozenset[object]] = {}
-        """The allocations that each value may be, or the products whose result it may be."""
+        """The memory or the integers that each value may be, or the products whose result it may be."""
 
     def of(self, *names: str) -> frozenset[object]:
-        return frozenset().union(*(self.origins.get(name, ()) for name in names))
+        return frozenset().union(*(self.origins.get(name, _UNKNOWN) for name in names))
 
     def run(self, region: list[Op]) -> list[frozenset[object]]:
         """Gives what the region yields."""
@@ -84,27 +130,50 @@ class _Rehearsal:
             if op.name == "scf.yield":
                 return [self.of(name) for name in op.values]
             results = self._run_op(op, op.values)
-            self.origins.update(dict.fromkeys(op.results, frozenset()))
+            self.origins.update(dict.fromkeys(op.results, _UNKNOWN))
             self.origins.update(zip(op.results, results, strict=False))
         return []
 
+    def _slots(self, *names: str) -> frozenset[_Slot]:
+        return frozenset(each for each in self.of(*names) if isinstance(each, _Slot))
+
+    def _integer(self, name: str) -> int | None:
+        only, *others = self.of(name) or _UNKNOWN
+        return only.value if isinstance(only, _Integer) and not others else None
+
     def _touch(self, *names: str) -> None:
         touched = self.of(*names)
-        if any(product.result in touched for product in self.running):
-            raise _TooEarly
+        self.reads_too_early |= any(product.result in touched for product in self.running)
+
+    def _write(self, slots: frozenset[_Slot]) -> None:
+        for product in self.running:
+            if any(read.meets(written) for read, written in itertools.product(product.operands, slots)):
+                self.overtaken.add(product.op)
 
     def _run_op(self, op: Op, values: list[str]) -> list[frozenset[object]]:
-        if op.name in ("ttg.local_alloc", "ttng.tmem_alloc") and not values:
+        if (count := self._counted(op, values)) is not None:
+            return [frozenset([_Integer(count)])]
+        if op.name == "ttg.local_alloc":
+            self._touch(*values)
+            self._write(whole := frozenset([_Slot(op)]))
+            return [whole]
+        if op.name == "ttng.tmem_alloc" and not values:
             # Several accumulators in one allocation take turns, which this does not follow.
-            takes_turns = op.name == "ttng.tmem_alloc" and re.search(r"memdesc<[2-9]x\d+x\d+x", op.rest)
-            return [frozenset(() if takes_turns else [op])]
+            return [frozenset(() if re.search(r"memdesc<[2-9]x\d+x\d+x", op.rest) else [op])]
+        if op.name == "ttg.memdesc_index" and (slots := self._slots(values[0])):
+            number = self._integer(values[1])
+            return [
+                frozenset(each._replace(number=number) if each.number is None else each for each in slots)
+            ]
         if op.name in _VIEWS:
             return [self.of(values[0])]
+        if op.name in _SHARED_WRITES:
+            self._write(self._slots(*values))
         if op.name == _WGMMA:
             self._touch(*values[:2])
             self.started += 1
             if "isAsync = true" in op.rest:
-                self.running.append(_Product(self.started, self.started))
+                self.running.append(_Product(self.started, self.started, op, self._slots(*values[:2])))
             else:
                 self.running = []
             return [frozenset([self.started])]
@@ -113,11 +182,16 @@ class _Rehearsal:
             return [self.of(name) for name in values]
         if op.name == _TCGEN:
             self.started += 1
-            barriers = self.of(*re.findall(r"(%[\w$.#]+)\[%", op.rest))
-            self.running += [_Product(self.started, each, barriers) for each in self.of(values[2]) or [None]]
+            barriers = frozenset(
+                each.allocation for each in self._slots(*re.findall(r"(%[\w$.#]+)\[%", op.rest))
+            )
+            self.running += [
+                _Product(self.started, total, op, self._slots(*values[:2]), barriers)
+                for total in self.of(values[2]) - _UNKNOWN or [None]
+            ]
             return []
         if op.name == _TCGEN_WAIT:
-            barrier = self.of(values[0])
+            barrier = {each.allocation for each in self._slots(values[0])}
             ended = next((product.number for product in self.running if product.barriers & barrier), 0)
             self.running = [product for product in self.running if product.number > ended]
             return []
@@ -132,6 +206,14 @@ class _Rehearsal:
         for region in op.regions:
             self.run(region)
         return []
+
+    def _counted(self, op: Op, values: list[str]) -> int | None:
+        if op.name == "arith.constant":
+            return int(found[1]) if (found := re.match(r" (-?\d+) : i32", op.rest)) else None
+        function = _COUNTING.get(op.name + op.rest[:4] * (op.name == "arith.cmpi"))
+        if function is None or None in (operands := [*map(self._integer, values)]):
+            return None
+        return function(*operands)
 
     def _branch(self, op: Op) -> list[frozenset[object]]:
         before, afters, yields = self.running, [], []

@@ -22,6 +22,7 @@ from .ttir import build_module, symbol_of
 _TENSOR_MEMORY_COLUMNS = 512
 _MENDS: dict[str, Callable[[Module], bool]] = {
     "register_operands": async_products.wait_for_register_operands,
+    "shared_operands": async_products.wait_for_shared_operands,
     "copy_fences": async_products.fence_copies,
     "tensor_memory_barriers": async_products.wait_for_readers,
     "reduce_layouts": mend_layouts.mend_reductions,
@@ -126,8 +127,11 @@ class _Lowering:
             if fault in self.faults and mend(text):
                 module = self.toolchain.parse(str(text))
                 text = Module(module.str())
-        if "early_reads" in self.faults and async_products.reads_too_early(text):
+        rehearsal = async_products.rehearsed(text)
+        if "early_reads" in self.faults and rehearsal.reads_too_early:
             raise Unsound("it would read a product before the tensor cores have finished it")
+        if "early_writes" in self.faults and rehearsal.overtaken:
+            raise Unsound("it would overwrite an operand that the tensor cores are still reading")
         return module
 
 

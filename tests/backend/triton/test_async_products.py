@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tests.backend.triton.harness import compiled, detours, on_triton, phases
+from tests.devices import launch_on_gpu
 from tests.passes.harness import integers, kernel, source
 
 
@@ -115,3 +116,73 @@ def test_a_total_in_tensor_memory_may_be_cleared_by_rows():
         "tcgen05"
         in phases(looping("total = T::where_(rows != step, total, 0.0);", FIRST), arch=100, n=6)["ptx"]
     )
+
+
+def sharing(use, described=False):
+    """The left tile of each product, `u`, has one more use. `v` is the right one."""
+    view = "T::make_tensor_descriptor({}, &[n * 64, 64], &[64, 1], &[64, 64])"
+    load = (
+        f"T::load_tensor_descriptor({view}, &[step * 64, 0])"
+        if described
+        else "T::load({} + step * 4096 + cells)"
+    )
+    body = f"""let cells = T::expand_dims(T::arange(0, 64), 1) * 64 + T::arange(0, 64);
+    let (mut total, mut other) = (T::zeros::<f32>(&[64, 64]), T::zeros::<f32>(&[64, 64]));
+    for step in 0..n {{
+        let (u, v) = ({load.format("a")}, {load.format("b")});
+        {use}
+        total = T::dot(u, v, Some(total), InputPrecision::IEEE);
+    }}
+    T::store(y + T::program_id(Axis::X) * 4096 + cells, total + other);"""
+    return source("a: *f16, b: *f16, y: *f32, n: i32", body)
+
+
+OTHER_USES = {
+    "left added": ("other += u.cast::<f32>();", lambda u, v: u.sum(0)),
+    "right added": ("other += v.cast::<f32>();", lambda u, v: v.sum(0)),
+    "left reduced": (
+        "other += T::max(u.cast::<f32>(), Some(1), true);",
+        lambda u, v: u.max(2, keepdims=True).sum(0),
+    ),
+    "in two products": (
+        "other = T::dot(T::trans(v), u, Some(other), InputPrecision::IEEE);",
+        lambda u, v: (v.mT @ u).sum(0),
+    ),
+}
+by_each_copy = pytest.mark.parametrize("described", [False, True], ids=["cp.async", "tma"])
+
+
+@by_each_copy
+@pytest.mark.parametrize("name", OTHER_USES)
+def test_an_operand_may_have_another_use(launch, name, described):
+    use, expected = OTHER_USES[name]
+    (a, b), programs = integers(2, 9, 64, 64, dtype=np.float16), 1000 if launch is launch_on_gpu else 1
+    y = np.zeros((programs, 64, 64), np.float32)
+    launch(kernel(sharing(use, described), eager=False), programs, a, b, y, 9)
+    u, v = a.astype(np.float64), b.astype(np.float64)
+    assert_array_equal(y, np.broadcast_to((u @ v).sum(0) + expected(u, v), y.shape))
+
+
+@by_each_copy
+def test_a_product_ends_before_a_copy_overwrites_its_operand(described):
+    text = sharing(OTHER_USES["left added"][0], described)
+    unmended = phases(text, without=["shared_operands", "early_writes"], n=6)["ttgir"]
+    # Two tiles are in flight, so only the right operand has a slot to spare for the product that runs on.
+    assert re.findall(r"local_alloc.*<(\d)x64x64xf16", unmended) == ["2", "3"] and "pendings = 1" in unmended
+    assert "overwrite an operand" in detours(compiled(text, without=["shared_operands"], n=6))[0]
+    ptx = phases(text, n=6)["ptx"]
+    assert "cp.async" in ptx
+    assert re.findall(
+        r"wgmma\.commit_group|wait_group\S* \d|cp\.async\.(?:cg|bulk)", ptx.partition("wgmma.mma")[2]
+    )[:2] == [
+        "wgmma.commit_group",
+        "wait_group.sync.aligned 0",
+    ]
+
+
+@by_each_copy
+@pytest.mark.parametrize("arch", [90, 100])
+def test_operands_with_one_use_are_left_alone(arch, described):
+    text = sharing("", described)
+    unchecked = phases(text, arch=arch, without=["shared_operands", "early_writes"], n=6)
+    assert phases(text, arch=arch, n=6)["ptx"] == unchecked["ptx"]
