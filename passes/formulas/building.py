@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from ...ir import expr
 from ...ir.analysis.polynomial import Atom, Host, Polynomial, factors
-from ...ir.builder import broadcast_shapes
+from ...ir.builder import Builder, broadcast_shapes
 from ...ir.diagnostics import Span
 from ...ir.dtypes import DType
 from ...ir.expr import Expr
@@ -23,6 +24,7 @@ class StepBuilder(DraftRewriter):
 
     def __init__(self, draft: Draft, grid: Sequence[Expr]) -> None:
         super().__init__(draft, [*grid, 1, 1, 1][:3])
+        self._top = Builder(self.b.block)
 
     def step(self, body: Callable[[], object], num_warps: int, num_stages: int | None = None) -> Draft:
         self._body = body
@@ -35,6 +37,18 @@ class StepBuilder(DraftRewriter):
         """As an i32."""
         params = (p for p in self.draft.function.params if p.type == Type(DType.I32))
         return next((p for p in params if expr.arg(p.name) == value), None) or self.from_host(value, stem)
+
+    def buffer(self, pointer: Value) -> Value:
+        """A parameter, or scratch memory that another step may have named first."""
+        return self.param(pointer.name, pointer.type)
+
+    @contextmanager
+    def at_top(self) -> Iterator[None]:
+        """Builds outside every loop and branch, before those that are being built."""
+        inner, self.b = self.b, self._top
+        self.b.span = inner.span
+        yield
+        self.b = inner
 
 
 class Tile:
@@ -110,7 +124,7 @@ class Tile:
         return self.value(atom.term)
 
     def pointers(self, base: Value, offset: Polynomial) -> Value:
-        return self.b.apply(Opcode.ADDPTR, base, self.integer(offset))
+        return self.b.apply(Opcode.ADDPTR, self.step.buffer(base), self.integer(offset))
 
     def mask(self, indices: frozenset[Index]) -> Value:
         """Where those indices are inside the box."""
@@ -125,12 +139,15 @@ class Tile:
         """Every value is worked out first, since one may load the element that another is stored to."""
         for write, value in [(write, self.value(write.value)) for write in writes]:
             self.b.span = write.span
-            pointers = self.pointers(write.pointer, write.offset)
-            operands = self.together(pointers, value, self.mask(indices_of(write.offset)))
-            if write.combine is None:
-                self.b.emit(Opcode.STORE, operands)
-            else:
-                self.b.emit(Opcode.ATOMIC, operands, kind=write.combine, sem="relaxed")
+            self.store(write, value)
+
+    def store(self, write: Write, value: Value) -> None:
+        pointers = self.pointers(write.pointer, write.offset)
+        operands = self.together(pointers, value, self.mask(indices_of(write.offset)))
+        if write.combine is None:
+            self.b.emit(Opcode.STORE, operands)
+        else:
+            self.b.emit(Opcode.ATOMIC, operands, kind=write.combine, sem="relaxed")
 
 
 def _order(atom: Atom) -> str:

@@ -27,10 +27,10 @@ from ..shared.context import Declined, Draft, DraftRewriter, replace_ops
 from ..shared.divisibility import is_multiple, vector_length
 from ..shared.facts import Fact
 
-_MAX_RANK = 5
+MAX_RANK = 5
 _MAX_BLOCK_SIDE = 1024
 _MAX_STRIDE_BYTES = 2**40
-_SHARED_ALIGNMENT = 128
+SHARED_ALIGNMENT = 128
 
 
 class Rule(NamedTuple):
@@ -125,7 +125,7 @@ def tma_rules(draft: Draft, descriptor: Op) -> Iterator[Rule]:
         return Rule(Fact.RANGE, int(holds), text)
 
     yield static(has_tma(arch), f"sm_{arch} has no TMA")
-    yield static(block.rank <= _MAX_RANK, f"its rank must be at most {_MAX_RANK}")
+    yield static(block.rank <= MAX_RANK, f"its rank must be at most {MAX_RANK}")
     yield static(block.dtype is not DType.BOOL, "its elements must be numbers")
     yield static(block.shape[-1] >= vector, "its block's rows must be at least 16 bytes long")
     fits = max(block.shape) <= _MAX_BLOCK_SIDE and block.size * width < CARDS[arch].shared_bytes
@@ -134,7 +134,7 @@ def tma_rules(draft: Draft, descriptor: Op) -> Iterator[Rule]:
         loop for op in accesses for loop in indices.loops_around(op)
     )
     yield static(
-        not pipelined or block.size * width >= _SHARED_ALIGNMENT,
+        not pipelined or block.size * width >= SHARED_ALIGNMENT,
         "in a loop with a `dot`, its block must be at least 128 bytes",
     )
 
