@@ -36,7 +36,7 @@ def _is_tf32(op: Op) -> bool:
     return (
         op.code is Opcode.DOT
         and op.operands[0].dtype is DType.F32
-        and op.attrs["precision"] == Precision.TF32
+        and op.attrs["precision"] in (Precision.TF32, Precision.TF32ROUNDED)
     )
 
 

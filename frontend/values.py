@@ -22,7 +22,7 @@ from .source_types import ANY, Ty, scalar_type
 ENUMS = {
     "Axis": ("X", "Y", "Z"),
     "PaddingOption": ("Zero", "Nan"),
-    "InputPrecision": ("TF32", "TF32x3", "IEEE"),
+    "InputPrecision": ("TF32", "TF32x3", "IEEE", "TF32Rounded"),
     "CacheModifier": ("Ca", "Cg", "Cv", "Wb", "Cs"),
     "EvictionPolicy": ("EvictFirst", "EvictLast", "NoEvict"),
     "FpDowncastRounding": ("Rtne", "Rtz"),

@@ -80,7 +80,7 @@ class Opcode(StrEnum):
     # A descriptor is never a region's argument or result, so each use can see where it was made.
     DESCRIPTOR = auto()  # base, shape..., strides... {pad_nan?}: any strided view
     TMA_DESCRIPTOR = auto()  # the same, bound by the hardware's rules, as a descriptor parameter is
-    DESCRIPTOR_LOAD = auto()  # descriptor, i32 offsets...
+    DESCRIPTOR_LOAD = auto()  # descriptor, i32 offsets... {as_tf32?}: which only `round_operands` sets
     DESCRIPTOR_STORE = auto()  # descriptor, values, i32 offsets... {ordered?: after earlier TMA stores}
 
     HINT = auto()  # value {kind, values}: a promise about the value, from here on
@@ -111,6 +111,7 @@ class Combine(StrEnum):
 
 class Precision(StrEnum):
     TF32 = auto()
+    TF32ROUNDED = auto()
     TF32X3 = auto()
     IEEE = auto()
 

@@ -51,6 +51,7 @@ NEEDED_PASSES = {
     "pad_dots": "the tensor cores get a short `dot` wrong",
     "check_bounds": "it is how `sanitize` checks accesses",
     "add_in_dots": _WORKAROUND,
+    "round_operands": "the tensor cores do not round for `TF32Rounded`",
     "break_runs": _WORKAROUND,
     "guard_divisors": _WORKAROUND,
     "hide_constants": _WORKAROUND,

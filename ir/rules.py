@@ -404,6 +404,7 @@ _ATTRIBUTES: dict[Opcode, dict[str, Any]] = {
     Opcode.ATOMIC_CAS: _ORDERING,
     Opcode.DESCRIPTOR: {"pad_nan?": bool},
     Opcode.TMA_DESCRIPTOR: {"pad_nan?": bool},
+    Opcode.DESCRIPTOR_LOAD: {"as_tf32?": bool},
     Opcode.DESCRIPTOR_STORE: {"ordered?": bool},
     Opcode.HINT: {"kind": tuple(Hint), "values": tuple},
     Opcode.ASSERT: {"message": str},

@@ -62,6 +62,7 @@ from .workarounds.hide_constants import hide_constants
 from .workarounds.hide_reshapes import hide_reshapes
 from .workarounds.hide_selects import hide_selects
 from .workarounds.keep_carried import keep_carried
+from .workarounds.round_operands import round_operands
 from .workarounds.unpipeline import unpipeline
 from .workarounds.widen_dots import widen_dots
 
@@ -115,6 +116,7 @@ FINISH: list[Pass] = [
 # they would hide a division by zero from it.
 WORKAROUNDS: list[Pass] = [
     add_in_dots,
+    round_operands,
     break_runs,
     guard_divisors,
     hide_constants,

@@ -28,6 +28,8 @@ Listener = Callable[[str, str], None]
 
 _DRIVER_TYPE_NUMBERS = {8: 10, 9: 8, 10: 9}
 """Triton numbers TMA's element types as the device does, which differs from the driver in these."""
+_AS_TF32 = 11
+"""The driver's type for f32 elements that TMA rounds as it loads them."""
 _COMPLAINT = re.compile(
     r"^\S.*(?:\berror:|Assertion).*|^(?:LLVM ERROR|Fatal Python error|UNREACHABLE).*", re.MULTILINE
 )
@@ -120,10 +122,11 @@ def _attempt(request: Request, as_ptx: bool, seconds: float, listener: Listener 
         for phase, text in texts.items():
             listener(phase, text)
     names = [param.name for param in request.function.params if param.type.is_descriptor]
+    rounded = {op.operands[0].name for op in request.function.walk() if op.attrs.get("as_tf32")}
     tensor_maps = tuple(
         TensorMap(
             name,
-            _DRIVER_TYPE_NUMBERS.get(m["elem_type"], m["elem_type"]),
+            _AS_TF32 if name in rounded else _DRIVER_TYPE_NUMBERS.get(m["elem_type"], m["elem_type"]),
             m["elem_size"],
             tuple(m["block_size"]),
             m["swizzle"],

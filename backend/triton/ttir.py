@@ -17,7 +17,7 @@ from .arithmetic import FLOAT_RULES, INTEGER_RULES, Arithmetic, Handle, Tile
 from .bindings import cache_arguments, ir
 from .line_table import printable
 
-_PRECISIONS = {"tf32": "TF32", "tf32x3": "TF32x3", "ieee": "IEEE"}
+_PRECISIONS = {"tf32": "TF32", "tf32rounded": "TF32", "tf32x3": "TF32x3", "ieee": "IEEE"}
 _HINT_ATTRIBUTES = {
     Hint.MULTIPLE_OF: "tt.divisibility",
     Hint.CONTIGUOUS: "tt.contiguity",

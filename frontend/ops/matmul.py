@@ -44,7 +44,8 @@ def _product(
     "dot<E: Num, O: Num>(a: Tensor<E>, b: Tensor<E>, acc: Option<Tensor<O>>, precision: InputPrecision, "
     "max_imprecise: Option<i32> = None) -> Tensor<O>",
     "`a` times `b`, plus `acc`, for matrices or batches of them. Narrow types are summed in 32 bits. "
-    "`precision` counts for f32 only, and `max_imprecise` changes nothing.",
+    "`precision` counts for f32 only, and `max_imprecise` changes nothing. `TF32` cuts each operand's last 13 "
+    "bits off, which shrinks every product. `TF32Rounded` rounds them as cuBLAS does, and only teenyc has it.",
 )
 def dot(c: Call, a: Value, b: Value, acc: Value | None, precision: str, max_imprecise: Value | None) -> Value:
     source, output = a.dtype, c.dtype("O")
