@@ -45,9 +45,8 @@ def test_dot_keeps_the_precision_asked_for_and_propagates_nan(launch, name):
     if name == "f32":
         # Three TF32 products of an infinity's parts need not sum to an infinity.
         cases.append(Case(f"{dot}(finite, b, None, InputPrecision::TF32x3, None)", finite @ b, name, 64, 16))
-        cases.append(
-            Case(f"{dot}(a, b, None, InputPrecision::TF32, None)", exact(a) @ b, name, 3e-3 * 2**23, 16)
-        )
+        for precision in "InputPrecision::TF32", "InputPrecision::TF32Rounded":
+            cases.append(Case(f"{dot}(a, b, None, {precision}, None)", exact(a) @ b, name, 3e-3 * 2**23, 16))
     check(launch, cases, a=a, b=b, finite=narrowed(finite, name))
 
 
