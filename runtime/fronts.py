@@ -107,10 +107,12 @@ def front_for(
         source_grid="\n".join(indented(indented(source_grid))), named=listed(named)
     ).splitlines()
 
-    for name, reads in zip(call.arrays, reader.reads, strict=True):
-        for leaf, text in zip((expr.address(name), expr.extent(name)), reads, strict=True):
-            lines.append(f"{variable(leaf, signature)} = {text}")
-    leaves = listed(variable(leaf, signature) for leaf in inputs)
+    texts = {
+        leaf: text
+        for name, reads in zip(call.arrays, reader.reads, strict=True)
+        for leaf, text in zip((expr.address(name), expr.extent(name)), reads, strict=True)
+    }
+    leaves = listed(texts.get(leaf) or variable(leaf, signature) for leaf in inputs)
     lines += _DECIDE.format(
         inputs=leaves, integers_fit=" and ".join(fit_on_a_miss), size=MEMO_SIZE
     ).splitlines()

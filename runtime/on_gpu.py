@@ -1,21 +1,23 @@
 """A CUDA GPU, as a device that host programs run steps on.
 
 The driver reads a call's arguments from a *frame*: memory that one `pack_into` fills. A call takes a frame from a
-pool and puts it back, since other threads run while the driver does.
+pool and puts it back, since other threads run while the driver does. A pool is a deque: a list would free its
+memory each time that it is emptied.
 """
 
 from __future__ import annotations
 
 import ctypes
 import struct
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import byref, c_uint32, c_void_p
-from functools import partial
+from functools import cache, partial
 from types import MethodType
 from typing import Any, NamedTuple
 
 from ..backend.host.program import Argument, Encode, Parameter, Pointer, RunStep, TakeScratch
-from ..backend.host.python import Run
+from ..backend.host.python import Run, defined, listed
 from ..ir.errors import KernelFault, LaunchError
 from ..ir.plans import FAULT_RECORD, Binary, Variant
 from ..ir.targets import Target
@@ -31,6 +33,26 @@ _OTHER_CONTEXT = 201
 _SLOTS = {"u64": "Q", "f16": "e6x", "bf16": "f12x", "f32": "f4x", "f64": "d"}
 # The two halves of a CUlaunchConfig: grid, block and shared bytes, then the stream and no attributes.
 _GEOMETRY, _STREAM = "7I4x", "Q16x"
+_LAUNCH = """\
+def make(frames, new_frame, in_context):
+    def launch(head, stream, {late}):
+        try:
+            write, call = frame = frames.pop()
+        except IndexError:
+            write, call = frame = new_frame()
+        write(head, stream, {late})
+        if status := call():
+            in_context(call, status, "the launch")
+        frames.append(frame)
+    return launch
+"""
+
+
+@cache
+def _launch_maker(late_count: int) -> Any:
+    """Python calls a function with a fixed number of parameters much faster than one with `*values`."""
+    late = listed(f"value{number}" for number in range(late_count))
+    return defined("make", [_LAUNCH.format(late=late)], {}, "launch")
 
 
 def check_fit(variant: Variant, config: Config, device: cuda.Device) -> None:
@@ -142,7 +164,7 @@ class Gpu:
         box, ones = (c_uint32 * rank)(*reversed(layout.box)), (c_uint32 * rank)(*[1] * rank)
         # Drivers up to 13.1 set a bit that lets the hardware read past a small tensor.
         least_safe_span = 128 * 1024 if cuda.driver_version() <= 13010 else 0
-        frames: list[Any] = []
+        frames: deque[Any] = deque()
 
         def new_frame() -> tuple[Any, ...]:
             memory = _aligned_memory(fields.size)
@@ -187,7 +209,6 @@ class Gpu:
         )
         function = c_void_p.from_param(device.function(binary).value)  # Which ctypes need not convert again.
         pack, threads, shared_bytes = head.pack, binary.threads, binary.shared_bytes
-        frames: list[Any] = []
 
         def new_frame() -> tuple[Any, ...]:
             memory = _aligned_memory(whole.size)
@@ -198,16 +219,7 @@ class Gpu:
             )
             return partial(whole.pack_into, memory, 0), self._here_only(call)
 
-        def launch(*values: Any) -> None:
-            try:
-                write, call = frame = frames.pop()
-            except IndexError:
-                write, call = frame = new_frame()
-            write(*values)
-            if status := call():
-                self._in_context(call, status, "the launch")
-            frames.append(frame)
-
+        launch = _launch_maker(len(late))(deque(), new_frame, self._in_context)
         # A bound method is quicker to make, and to call, than a `partial`.
         return lambda x, y, z, *values: MethodType(
             launch, pack(*values, x, y, z, threads, 1, 1, shared_bytes)
