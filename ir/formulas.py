@@ -5,7 +5,7 @@
 The guard under which a kernel was raised shows all of this:
 
 - Every extent is from 1 to 2^31 - 1. Every host value is defined and fits an i32, and one that multiplies an index
-  is not negative.
+  in an offset is not negative.
 - Over the box, every offset is exact and fits an i32. So working it out in i32, in any order, gives it.
 - No term faults at any value of its indices, even outside the box, unless it loads there.
 - Formulas share no buffer that one of them writes, so they may run in any order, or together.
@@ -14,13 +14,14 @@ The guard under which a kernel was raised shows all of this:
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 from weakref import WeakValueDictionary
 
-from .analysis.polynomial import Atom, Polynomial
+from .analysis.polynomial import Atom, Host, Polynomial, factors
 from .diagnostics import Span
 from .dtypes import DType
 from .expr import Expr
@@ -46,7 +47,7 @@ class Opaque(Atom):
 class _Interned(type):
     """Equal terms are one object, so that comparing them never walks a graph."""
 
-    _made: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+    _made: ClassVar[WeakValueDictionary[Hashable, Any]] = WeakValueDictionary()
 
     def __call__(cls, *values: Any, **named: Any) -> Any:
         term = super().__call__(*values, **named)
@@ -71,6 +72,12 @@ class Term(metaclass=_Interned):
     def free(self) -> frozenset[Index]:
         """The indices that it depends on."""
         return frozenset().union(*(part.free for part in self.parts))
+
+    @cached_property
+    def rank(self) -> int:
+        """Sorts terms the same way in every run, which their addresses would not."""
+        described = [type(self).__name__, *(_described(getattr(self, each.name)) for each in fields(self))]
+        return zlib.crc32(repr(described).encode())
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,8 +221,36 @@ def walk(terms: Iterable[Term]) -> Iterator[Term]:
             pending += [(term, True), *((part, False) for part in reversed(term.parts))]
 
 
+def _described(part: object) -> object:
+    if isinstance(part, Polynomial):
+        return [
+            (sorted(map(atom_rank, factors(monomial))), factor) for monomial, factor in part.terms.items()
+        ]
+    if isinstance(part, tuple):
+        return [_described(each) for each in part]
+    return part.rank if isinstance(part, Term) else part.name if isinstance(part, Value) else part
+
+
+def atom_rank(atom: Atom) -> tuple[int, str]:
+    """Indices, then opaque terms, then host values."""
+    if isinstance(atom, Opaque):
+        return 1, str(atom.term.rank)
+    return 2 if isinstance(atom, Host) else 0, repr(atom)
+
+
+def in_order(polynomial: Polynomial) -> Polynomial:
+    """Equal polynomials then list their terms alike."""
+    ranks = {
+        monomial: sorted(map(atom_rank, factors(monomial))) or [(3, "")] for monomial in polynomial.terms
+    }
+    return Polynomial(
+        {monomial: polynomial.terms[monomial] for monomial in sorted(ranks, key=ranks.__getitem__)}
+    )
+
+
 def opaque_terms(polynomial: Polynomial) -> tuple[Term, ...]:
-    return tuple(atom.term for atom in polynomial.atoms if isinstance(atom, Opaque))
+    found = [atom.term for atom in polynomial.atoms if isinstance(atom, Opaque)]
+    return tuple(sorted(found, key=lambda term: term.rank))
 
 
 def indices_of(polynomial: Polynomial) -> frozenset[Index]:

@@ -20,6 +20,7 @@ OPTIONAL_PASSES = (
     "unit_strides",
     "relax_atomics",
     "solve_loops",
+    "schedule_formulas",
     "split_jobs",
     "drop_idle_programs",
     "lay_out_operands",

@@ -22,6 +22,7 @@ from .canonical.count_loops import count_loops
 from .canonical.lift_breaks import lift_breaks
 from .canonical.select_branches import select_branches
 from .canonical.shorten_indices import shorten_indices
+from .formulas.schedule_formulas import schedule_formulas
 from .legalise.check_bounds import check_bounds
 from .legalise.check_descriptors import check_descriptors
 from .legalise.choose_tma import choose_tma, strict_requirements
@@ -79,6 +80,7 @@ PREPARE: list[Pass] = [
 OPTIMISE: list[Pass] = [
     relax_atomics,
     solve_loops,
+    schedule_formulas,
     split_jobs,
     drop_idle_programs,
     lay_out_operands,  # Once the grid tells how often each element is loaded.
@@ -146,6 +148,7 @@ PASSES: dict[str, Pass] = {
 NEED_A_HOST = frozenset(
     each.__name__
     for each in (
+        schedule_formulas,
         split_jobs,
         drop_idle_programs,
         lay_out_operands,
@@ -156,6 +159,19 @@ NEED_A_HOST = frozenset(
     )
 )
 """They change the grid or the parameters."""
+RETILE = frozenset(
+    {
+        split_jobs,
+        drop_idle_programs,
+        lay_out_operands,
+        narrow_dots,
+        defer_sums,
+        resize_strips,
+        split_loops,
+        merge_programs,
+    }
+)
+"""They improve on the author's tiles and grid, and so leave a schedule's alone."""
 
 CHECK_PASSES = "TEENYC_CHECK_PASSES"
 """With this in the environment, as in the tests, the IR is verified after each pass and not only after the last."""
@@ -214,7 +230,7 @@ def _run_in_turn(
         context.current_pass = each.__name__
         following: list[Draft] = []
         for old in drafts:
-            new = each(old)
+            new = None if old.is_scheduled and each in RETILE else each(old)
             if new is not None and each.__name__ not in fired:
                 fired.append(each.__name__)
             made = [old] if new is None else [new] if isinstance(new, Draft) else new

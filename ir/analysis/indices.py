@@ -81,6 +81,10 @@ class Indices(Structure):
         """A signed scalar's value, or a flag's, if the host can work it out."""
         return None if value.dtype in _UNSIGNED else self._host.get(value)
 
+    def whole(self, value: Value) -> Expr | None:
+        """The same for a scalar that may be unsigned."""
+        return self._host.get(value)
+
     def of(self, value: Value) -> Polynomial:
         """An integer, or a pointer's offset in elements from its `base`."""
         if value in self._polynomials:

@@ -16,7 +16,7 @@ MOST_ACCESSES_PAIRED = 48
 """Accesses are compared in pairs. Among more than this many, the answer is no, so that time stays linear."""
 
 
-def _buffers_apart(scratch: frozenset[Value], a: Value, b: Value, if_same_base: Expr) -> Expr:
+def buffers_apart(scratch: frozenset[Value], a: Value, b: Value, if_same_base: Expr) -> Expr:
     if a.name == b.name:
         return if_same_base
     if a in scratch or b in scratch:
@@ -30,7 +30,7 @@ def _buffers_apart(scratch: frozenset[Value], a: Value, b: Value, if_same_base: 
 
 def apart(draft: Draft, a: Access, b: Access, if_same_base: Expr = 0) -> Expr:
     """Their buffers do not overlap, or else start at one address and `if_same_base` holds."""
-    each = [_buffers_apart(draft.scratch, p, q, if_same_base) for p in a.roots for q in b.roots]
+    each = [buffers_apart(draft.scratch, p, q, if_same_base) for p in a.roots for q in b.roots]
     return each[0] if len(each) == 1 else expr.all_of(*each)
 
 
@@ -80,7 +80,7 @@ def share_no_buffer(
     others = buffers(second_draft or draft, second)
     pairs = [(p, q) for p, writes in buffers(draft, first).items() for q in others if writes or others[q]]
     scratch = draft.scratch | (second_draft or draft).scratch
-    return expr.all_of(*(_buffers_apart(scratch, p, q, 0) for p, q in pairs))
+    return expr.all_of(*(buffers_apart(scratch, p, q, 0) for p, q in pairs))
 
 
 def programs_communicate(draft: Draft) -> bool:

@@ -1,0 +1,449 @@
+"""Makes terms, in the simplest form that the bounds of their indices allow."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any
+
+from ....ir.analysis.polynomial import Atom, Host, Polynomial, factors
+from ....ir.diagnostics import Span
+from ....ir.dtypes import DType
+from ....ir.formulas import (
+    FALSE,
+    TRUE,
+    Apply,
+    Const,
+    Index,
+    Load,
+    Opaque,
+    Position,
+    Term,
+    in_order,
+    indices_of,
+    opaque_terms,
+    walk,
+)
+from ....ir.nodes import Number, Value
+from ....ir.opcodes import COMPARISONS, Combine, Opcode, Precision
+from ....ir.scalars import convert, fold, wrap
+from .ranges import ONE, ZERO, Ranges, host_part, is_host, polynomial_of, ratio
+
+_MOST_TERMS, _MOST_FACTORS = 32, 10
+OPCODES: dict[Combine, Opcode] = {kind: Opcode(kind) for kind in Combine if kind is not Combine.XCHG}
+
+
+@dataclass(frozen=True, eq=False)
+class Below(Term):
+    """Whether the polynomial, worked out exactly, is negative. Every comparison of indices takes this form."""
+
+    polynomial: Polynomial
+
+    @property
+    def parts(self) -> tuple[Term, ...]:
+        return opaque_terms(self.polynomial)
+
+    @cached_property
+    def free(self) -> frozenset[Index]:
+        return indices_of(self.polynomial)
+
+
+@dataclass(frozen=True, eq=False)
+class Sum(Term):
+    """A `Reduce`, or with two bodies a `Product`, that still runs over the kernel's own loops and lanes."""
+
+    kind: Combine
+    over: tuple[Index, ...]
+    given: Term
+    """Where it is false the bodies must not even be loaded, so it has to become a bound of the box."""
+    bodies: tuple[Term, ...]
+    precision: Precision | None
+
+    @property
+    def parts(self) -> tuple[Term, ...]:
+        return (self.given, *self.bodies)
+
+    @cached_property
+    def free(self) -> frozenset[Index]:
+        return frozenset().union(*(part.free for part in self.parts)).difference(self.over)
+
+
+def const(value: Number, dtype: DType) -> Term:
+    return Const(dtype, convert(value, dtype))
+
+
+def identity(kind: Combine, dtype: DType) -> Term:
+    if kind in (Combine.MAX, Combine.MIN):
+        low, high = (-math.inf, math.inf) if dtype.is_float else (dtype.min, dtype.max)
+        return const(low if kind is Combine.MAX else high, dtype)
+    return const(-1 if kind is Combine.AND else 0, dtype)
+
+
+def is_index_type(dtype: DType) -> bool:
+    return dtype.is_int and dtype.bits >= 32
+
+
+def operands_of(term: Term, code: Opcode) -> tuple[Term, ...]:
+    """Empty unless the term is that op."""
+    return term.operands if isinstance(term, Apply) and term.code is code else ()
+
+
+def conjuncts(condition: Term) -> list[Term]:
+    found = []
+    while pair := operands_of(condition, Opcode.AND):
+        condition, last = pair
+        found.append(last)
+    return [each for each in (condition, *reversed(found)) if each is not TRUE]
+
+
+class Algebra:
+    """Until it is finished, a `Load` has all its offsets in `indirect`, and first the sum of those with bounds."""
+
+    def __init__(self) -> None:
+        self.ranges = Ranges()
+        self.spans: dict[Term, Span | None] = {}
+
+    def position(self, polynomial: Polynomial, dtype: DType = DType.I32) -> Term:
+        polynomial = _recombined(polynomial, dtype)
+        if (constant := polynomial.constant) is not None:
+            return const(constant, dtype)
+        if any(abs(factor) > dtype.max for factor in polynomial.terms.values()):
+            signed = DType.integer(dtype.bits, signed=True)
+            polynomial = Polynomial({m: wrap(factor, signed) for m, factor in polynomial.terms.items()})
+        match opaque_terms(polynomial):
+            case (term,) if term.dtype is dtype and polynomial == Polynomial.of(Opaque(term)):
+                return term
+        return Position(dtype, in_order(polynomial))
+
+    def apply(
+        self, code: Opcode, dtype: DType, *operands: Term, attrs: tuple[tuple[str, Any], ...] = ()
+    ) -> Term:
+        simpler = None if attrs else self._simplified(code, dtype, operands)
+        return simpler or Apply(dtype, code, operands, attrs)
+
+    def cast(self, term: Term, dtype: DType) -> Term:
+        return self.apply(Opcode.CAST, dtype, term)
+
+    def select(self, condition: Term, a: Term, b: Term) -> Term:
+        return self.apply(Opcode.SELECT, a.dtype, condition, a, b)
+
+    def combine(self, kind: Combine, a: Term, b: Term) -> Term:
+        """For totals, where adding a zero of either sign changes nothing."""
+        neutral = identity(kind, a.dtype)
+        return b if a is neutral else a if b is neutral else self.apply(OPCODES[kind], a.dtype, a, b)
+
+    def _simplified(self, code: Opcode, dtype: DType, operands: tuple[Term, ...]) -> Term | None:
+        first = operands[0]
+        if code is Opcode.SELECT:
+            return self._selected(*operands)
+        if code is Opcode.CAST:
+            return self._cast(first, dtype)
+        values = [operand.value for operand in operands if isinstance(operand, Const)]
+        if len(values) == len(operands) and (folded := fold(code, first.dtype, values)) is not None:
+            return Const(dtype, folded)
+        if first.dtype is DType.BOOL and code in (Opcode.AND, Opcode.OR):
+            return self.both(*operands) if code is Opcode.AND else self.either(*operands)
+        if first.dtype is DType.BOOL and code is Opcode.NOT:
+            return self.negation(first)
+        if code is Opcode.FMA and operands[1] is const(1, dtype):
+            return self.apply(Opcode.ADD, dtype, first, operands[2])
+        return self._of_integers(code, dtype, operands) if is_index_type(first.dtype) else None
+
+    def _cast(self, source: Term, dtype: DType) -> Term | None:
+        if source.dtype is dtype:
+            return source
+        if isinstance(source, Const):
+            return const(source.value, dtype)
+        if not (is_index_type(source.dtype) and is_index_type(dtype)):
+            return None
+        is_widened = dtype.bits > source.dtype.bits
+        return self.position(self.ranges.exact(source) if is_widened else polynomial_of(source), dtype)
+
+    def _selected(self, condition: Term, a: Term, b: Term) -> Term | None:
+        if isinstance(condition, Const) or a is b:
+            return b if condition is FALSE else a
+        if a.dtype is DType.BOOL and (a is TRUE or b is FALSE):
+            return self.either(condition, b) if a is TRUE else self.both(condition, a)
+        if isinstance(condition, Below) and is_index_type(a.dtype):
+            gap = polynomial_of(a) - polynomial_of(b)
+            for code, difference in ((Opcode.MIN, gap), (Opcode.MAX, ZERO - gap)):
+                if condition.polynomial in (difference, difference - ONE) and self._are_indices(a, b):
+                    return self.apply(code, a.dtype, a, b)
+        if isinstance(condition, Below):
+            moving = condition.polynomial - host_part(condition.polynomial)
+            if max(moving.terms.values(), default=1) < 0:  # As an upper bound, it may clip the box.
+                return self.select(self.negation(condition), b, a)
+        return None
+
+    def _are_indices(self, *terms: Term) -> bool:
+        """Whether they have bounds. If so, their polynomials are exact from now on."""
+        if any(self.ranges.bounds(polynomial_of(term)) is None for term in terms):
+            return False
+        for term in terms:
+            self.ranges.exact(term)
+        return True
+
+    def _of_integers(self, code: Opcode, dtype: DType, operands: tuple[Term, ...]) -> Term | None:
+        a, b = polynomial_of(operands[0]), polynomial_of(operands[-1])
+        if code in (Opcode.SHL, Opcode.SHR, Opcode.AND) and (bits := b.constant) is not None:
+            return self._by_power_of_two(code, operands[0], bits)
+        if code in (Opcode.ADD, Opcode.SUB, Opcode.NEG, Opcode.MUL):
+            sums = {Opcode.ADD: a + b, Opcode.SUB: a - b, Opcode.NEG: ZERO - a}
+            result = a * b if code is Opcode.MUL else sums[code]
+            is_small = len(result.terms) <= _MOST_TERMS and all(
+                len(factors(monomial)) <= _MOST_FACTORS for monomial in result.terms
+            )
+            return self.position(result, dtype) if is_small else None
+        if code in (Opcode.DIV, Opcode.REM) and is_host(b) and b and self._are_indices(*operands):
+            return self._divided(code, dtype, a, b)
+        if code is Opcode.MIN and (b.constant or 0) >= DType.I32.max and self._are_indices(operands[0]):
+            return operands[0]
+        if code in (Opcode.MIN, Opcode.MAX) and self.ranges.bounds(a - b) is not None:
+            for small, large in (operands, operands[::-1]):
+                is_ordered = self.ranges.is_at_least_zero(polynomial_of(large) - polynomial_of(small))
+                if is_ordered and self._are_indices(*operands):
+                    return small if code is Opcode.MIN else large
+        if code in COMPARISONS and self._are_indices(*operands):
+            return self._compared(code, a, b)
+        return None
+
+    def _by_power_of_two(self, code: Opcode, term: Term, bits: int) -> Term | None:
+        dtype = term.dtype
+        scale = bits + 1 if code is Opcode.AND else 1 << bits % dtype.bits
+        if code is Opcode.SHL:
+            return self.apply(Opcode.MUL, dtype, term, const(scale, dtype))
+        # A hash shifts and masks too, and is meant to wrap. It has large factors, where an index has none.
+        polynomial = polynomial_of(term)
+        is_plain = all(abs(factor) < 2**16 for factor in polynomial.terms.values()) and not is_host(
+            polynomial
+        )
+        if (
+            is_plain
+            and 0 < scale < 2**16
+            and scale.bit_count() == 1
+            and self.ranges.is_at_least_zero(polynomial)
+        ):
+            return self.apply(
+                Opcode.REM if code is Opcode.AND else Opcode.DIV, dtype, term, const(scale, dtype)
+            )
+        return None
+
+    def _divided(self, code: Opcode, dtype: DType, dividend: Polynomial, divisor: Polynomial) -> Term | None:
+        """Takes the whole multiples of the divisor out, where that leaves one atom or less than the divisor."""
+        if divisor.constant is not None and divisor.constant < 0:
+            return None
+        self.ranges.demand_positive(divisor)
+        if code is Opcode.DIV and is_host(dividend):
+            return self.position(self.ranges.quotient("/", dividend, divisor), dtype)
+        moving = [atom for atom in dividend.atoms if not isinstance(atom, Host)]
+        whole = ratio(host_part(dividend), divisor) or ZERO
+        for atom in moving:
+            whole += (ratio(dividend.coefficient(atom), divisor) or ZERO) * Polynomial.of(atom)
+        rest = dividend - whole * divisor
+        if not all(map(self.ranges.is_at_least_zero, (whole, rest))):
+            return None
+        if self.ranges.is_below_zero(rest - divisor):
+            return self.position(whole if code is Opcode.DIV else rest, dtype)
+        if not whole or not any(rest == Polynomial.of(atom) for atom in moving):
+            return None
+        left = self.apply(code, dtype, self.position(rest, dtype), self.position(divisor, dtype))
+        return self.position(whole + polynomial_of(left), dtype) if code is Opcode.DIV else left
+
+    def _compared(self, code: Opcode, a: Polynomial, b: Polynomial) -> Term:
+        if code is Opcode.EQ:
+            return self.both(self.below(a - b - ONE), self.below(b - a - ONE))
+        if code is Opcode.NE:
+            return self.either(self.below(a - b), self.below(b - a))
+        gap = a - b if code in (Opcode.LT, Opcode.LE) else b - a
+        return self.below(gap if code in (Opcode.LT, Opcode.GT) else gap - ONE)
+
+    def below(self, polynomial: Polynomial) -> Term:
+        """`polynomial < 0`, with the minima and counts that bound it taken apart."""
+        if self.ranges.is_below_zero(polynomial):
+            return TRUE
+        if self.ranges.is_at_least_zero(polynomial):
+            return FALSE
+        for bound in opaque_terms(polynomial):
+            if not isinstance(bound, Apply) or polynomial.coefficient(Opaque(bound)).constant != -1:
+                continue
+            if simpler := self._under(polynomial.without([Opaque(bound)]), bound):
+                return simpler
+        return Below(DType.BOOL, in_order(polynomial))
+
+    def _under(self, value: Polynomial, bound: Apply) -> Term | None:
+        if self.ranges.bounds(Polynomial.of(Opaque(bound))) is None:
+            return None
+        a, b = map(polynomial_of, bound.operands[-2:])
+        match bound.code:
+            case Opcode.MIN:
+                return self.both(self.below(value - a), self.below(value - b))
+            case Opcode.MAX:
+                return self.either(self.below(value - a), self.below(value - b))
+            case Opcode.SELECT if self.ranges.is_at_least_zero(value - b):
+                return self.both(bound.operands[0], self.below(value - a))
+            case Opcode.CDIV:
+                return self.below(value * b - a)
+            case Opcode.DIV if not bound.dtype.is_signed or self.ranges.is_at_least_zero(value):
+                return self.below((value + ONE) * b - a - ONE)
+        return None
+
+    def implies(self, premise: Term, conclusion: Term) -> bool:
+        if isinstance(premise, Below) and isinstance(conclusion, Below):
+            return self.ranges.is_at_least_zero(premise.polynomial - conclusion.polynomial)
+        return premise is conclusion
+
+    def both(self, *conditions: Term) -> Term:
+        kept = sorted({part for each in conditions for part in conjuncts(each)}, key=lambda part: part.rank)
+        if FALSE in kept:
+            return FALSE
+        for each in list(kept):
+            if any(other is not each and self.implies(other, each) for other in kept):
+                kept.remove(each)
+        return reduce(lambda a, b: Apply(DType.BOOL, Opcode.AND, (a, b)), kept) if kept else TRUE
+
+    def either(self, a: Term, b: Term) -> Term:
+        if TRUE in (a, b):
+            return TRUE
+        return b if a in (b, FALSE) else a if b is FALSE else Apply(DType.BOOL, Opcode.OR, (a, b))
+
+    def negation(self, condition: Term) -> Term:
+        if isinstance(condition, Const):
+            return Const(DType.BOOL, not condition.value)
+        if isinstance(condition, Below):
+            return self.below(ZERO - condition.polynomial - ONE)
+        if pair := operands_of(condition, Opcode.OR):
+            return self.both(*map(self.negation, pair))
+        inner = operands_of(condition, Opcode.NOT)
+        return inner[0] if inner else Apply(DType.BOOL, Opcode.NOT, (condition,))
+
+    def load(self, pointer: Value, offsets: Sequence[Term], mask: Term, fill: Term) -> Term:
+        if mask is FALSE:
+            return fill
+        bounded = [offset for offset in offsets if self.ranges.bounds(polynomial_of(offset)) is not None]
+        # Their sum will have to fit an i32. If none is negative, that shows that none of them wraps.
+        is_rising = all(self.ranges.is_at_least_zero(polynomial_of(offset)) for offset in bounded)
+        known = self.position(
+            sum(map(polynomial_of if is_rising else self.ranges.exact, bounded), ZERO), DType.I64
+        )
+        others = (offset for offset in offsets if offset not in bounded)
+        return Load(
+            pointer.dtype,
+            pointer,
+            ZERO,
+            mask,
+            const(0, fill.dtype) if mask is TRUE else fill,
+            (known, *others),
+        )
+
+    def place(self, pointer: Value, offsets: Sequence[Term]) -> Load:
+        """The element that a write goes to, as a load of it."""
+        load = self.load(pointer, offsets, TRUE, const(0, pointer.dtype))
+        assert isinstance(load, Load)
+        return load
+
+    def total(self, kind: Combine, over: Sequence[Index], given: Term, body: Term) -> Term:
+        """Sums that lie directly inside one another become one."""
+        dtype, neutral = body.dtype, identity(kind, body.dtype)
+        if body is neutral or given is FALSE:
+            return neutral
+        if not over and given is TRUE:
+            return body
+        if kind is Combine.ADD and dtype.is_half:
+            return self.cast(self.total(kind, over, given, self.cast(body, DType.F32)), dtype)
+        # Where a partial sum is rounded on its way into the total is part of the order of the sum.
+        for narrow in operands_of(body, Opcode.CAST):
+            for partial in operands_of(narrow, Opcode.CAST):
+                if partial.dtype is dtype and narrow.dtype.is_half and _holds_sum(partial, kind):
+                    body = partial
+        if isinstance(body, Sum) and body.kind is kind:
+            return Sum(
+                dtype, kind, (*over, *body.over), self.both(given, body.given), body.bodies, body.precision
+            )
+        if _holds_sum(body, kind):
+            if pair := operands_of(body, OPCODES[kind]):
+                return self.combine(kind, *(self.total(kind, over, given, each) for each in pair))
+            if negated := operands_of(body, Opcode.NEG):
+                return self.apply(Opcode.NEG, dtype, self.total(kind, over, given, *negated))
+        match operands_of(body, Opcode.SELECT):
+            case (condition, Sum() as inner, other) if other is neutral and inner.kind is kind:
+                if all(isinstance(each, Below) for each in conjuncts(condition)):
+                    return self.total(kind, over, self.both(given, condition), inner)
+        return Sum(dtype, kind, tuple(over), given, (body,), None)
+
+    def rewritten(
+        self,
+        terms: Sequence[Term],
+        atoms: Mapping[Atom, Polynomial] | None = None,
+        known: Mapping[Term, Term] | None = None,
+        after: Callable[[Term], Term] | None = None,
+    ) -> list[Term]:
+        """With those atoms and terms replaced, and simplified again. `after` may change each term as it is made."""
+        made = dict(known or {})
+        atoms = atoms or {}
+        for term in walk(terms):
+            if term not in made:
+                is_touched = not term.free.isdisjoint(atoms) or any(
+                    made[part] is not part for part in term.parts
+                )
+                new = self._remade(term, made, atoms) if is_touched else term
+                made[term] = after(new) if after else new
+            if term in self.spans:
+                self.spans.setdefault(made[term], self.spans[term])
+        return [made[term] for term in terms]
+
+    def _remade(self, term: Term, made: Mapping[Term, Term], atoms: Mapping[Atom, Polynomial]) -> Term:
+        parts = [made[part] for part in term.parts]
+        match term:
+            case Position() | Below():
+                inner: dict[Atom, Polynomial] = {
+                    Opaque(part): self._within(term, made[part]) for part in term.parts
+                }
+                polynomial = term.polynomial.substituted({**inner, **atoms})
+                return (
+                    self.below(polynomial)
+                    if isinstance(term, Below)
+                    else self.position(polynomial, term.dtype)
+                )
+            case Apply():
+                return self.apply(term.code, term.dtype, *parts, attrs=term.attrs)
+            case Load():
+                return self.load(term.pointer, parts[2:], *parts[:2])
+            case Sum(precision=None):
+                return self.total(term.kind, term.over, *parts)
+        assert isinstance(term, Sum)
+        return Sum(term.dtype, term.kind, term.over, parts[0], tuple(parts[1:]), term.precision)
+
+    def _within(self, holder: Term, part: Term) -> Polynomial:
+        """What an opaque term stands for in a polynomial. One that is no wider may wrap as it will."""
+        may_wrap = isinstance(holder, Position) and holder.dtype.bits <= part.dtype.bits
+        return polynomial_of(part) if may_wrap else self.ranges.exact(part)
+
+
+def _holds_sum(term: Term, kind: Combine) -> bool:
+    """Whether it is such a sum, alone or combined with other terms in the same way."""
+    pending, seen = [term], set()
+    while pending:
+        if isinstance(each := pending.pop(), Sum) and each.kind is kind:
+            return True
+        if each not in seen:
+            seen.add(each)
+            pending += operands_of(each, OPCODES[kind])
+            pending += operands_of(each, Opcode.NEG) if kind is Combine.ADD else ()
+    return False
+
+
+def _recombined(polynomial: Polynomial, dtype: DType) -> Polynomial:
+    """`a / b * b + a % b` is `a`."""
+    for term in opaque_terms(polynomial):
+        if (pair := operands_of(term, Opcode.REM)) and term.dtype is dtype:
+            quotient, scale = Opaque(Apply(dtype, Opcode.DIV, pair)), polynomial.coefficient(Opaque(term))
+            if (
+                is_host(scale)
+                and scale
+                and polynomial.coefficient(quotient) == scale * polynomial_of(pair[1])
+            ):
+                rest = polynomial.without([quotient, Opaque(term)])
+                return _recombined(rest + scale * polynomial_of(pair[0]), dtype)
+    return polynomial

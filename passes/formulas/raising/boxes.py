@@ -1,0 +1,348 @@
+"""Changes the variables of a write or a sum, one for one, until they are the indices of a box.
+
+Each change maps the old points to the new ones one to one, so a tile that was visited twice, or skipped, still is.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from ....ir import expr
+from ....ir.analysis.polynomial import Atom, Polynomial
+from ....ir.dtypes import DType
+from ....ir.formulas import FALSE, TRUE, Apply, Const, Index, Load, Opaque, Position, Term, walk
+from ....ir.opcodes import Combine, Opcode
+from ...shared.context import Declined
+from .algebra import Algebra, Below, Sum, conjuncts, identity, operands_of
+from .ranges import ONE, ZERO, host_part, is_host, on_host, polynomial_of, ratio
+
+_MOST_CHANGES = 64
+
+
+class Scope:
+    """Terms at each value of some variables for which `given` holds."""
+
+    def __init__(
+        self,
+        algebra: Algebra,
+        lanes: set[Index],
+        variables: Iterable[Index],
+        given: Term,
+        terms: Sequence[Term],
+    ) -> None:
+        self.algebra, self.ranges = algebra, algebra.ranges
+        self.lanes = lanes
+        """The variables that count elements of a tile, and not programs or trips."""
+        self.variables, self.given, self.terms = list(variables), given, list(terms)
+        self._clipped: set[Index] = set()
+        self._siblings: set[frozenset[Index]] = set()
+
+    def settle(self) -> None:
+        for _ in range(_MOST_CHANGES):
+            self._assume(conjuncts(self.given))
+            if self.given is FALSE or not self._change_once():
+                return
+        raise Declined("its indices are too involved")
+
+    def _change_once(self) -> bool:
+        changes = (self._drop_single, self._clip, self._ungroup, self._merge, self._split, self._clip_scaled)
+        return any(change() for change in changes)
+
+    def _every_term(self) -> list[Term]:
+        return list(walk([self.given, *self.terms]))
+
+    def _assume(self, conditions: Sequence[Term]) -> None:
+        implied = [
+            term
+            for term in (walk(self.terms) if conditions else ())
+            if term.dtype is DType.BOOL and any(self.algebra.implies(each, term) for each in conditions)
+        ]
+        if implied:
+            self.terms = self.algebra.rewritten(self.terms, known=dict.fromkeys(implied, TRUE))
+
+    def _replace(
+        self,
+        old: Sequence[Index],
+        new: Sequence[Index],
+        atoms: Mapping[Atom, Polynomial],
+        known: Mapping[Term, Term] | None = None,
+    ) -> bool:
+        self.given, *self.terms = self.algebra.rewritten([self.given, *self.terms], atoms, known)
+        place = self.variables.index(old[0])
+        self.variables[place:place] = new
+        for each in old:
+            del self.variables[len(self.variables) - 1 - self.variables[::-1].index(each)]
+        if not self.lanes.isdisjoint(old):
+            self.lanes.update(new)
+        return True
+
+    def _drop_single(self) -> bool:
+        single = next((each for each in self.variables if each.extent == 1), None)
+        return single is not None and self.drop(single)
+
+    def drop(self, variable: Index) -> bool:
+        """Demands that it has one value."""
+        self.ranges.demand_equal(self.ranges.extents[variable], ONE)
+        return self._replace([variable], [], {variable: ZERO})
+
+    def _limit(self, condition: Term) -> tuple[Index, Polynomial, Polynomial] | None:
+        """Of `variable * scale < bound`, for a variable of this scope."""
+        if not isinstance(condition, Below) or len(condition.free) != 1 or condition.parts:
+            return None
+        (variable,) = condition.free
+        scale = condition.polynomial.coefficient(variable)
+        is_own = variable in self.variables and is_host(scale)
+        return (variable, scale, ZERO - host_part(condition.polynomial)) if is_own else None
+
+    def _clip(self) -> bool:
+        limits = [(each, limit) for each in conjuncts(self.given) if (limit := self._limit(each))]
+        for condition, (variable, scale, bound) in limits:
+            if scale == ONE:
+                return self._shorten(variable, bound, condition)
+        for condition, (variable, scale, bound) in limits:
+            if scale == ZERO - ONE:
+                first = ONE - bound
+                self.ranges.demand_at_most(ZERO, first)
+                rest = self.ranges.index(
+                    f"{variable.name}-{on_host(first)}", self.ranges.extents[variable] - first
+                )
+                return self._replace(
+                    [variable], [rest], {variable: Polynomial.of(rest) + first}, {condition: TRUE}
+                )
+        return False
+
+    def _clip_scaled(self) -> bool:
+        """Last, since a mask on lanes usually implies such a test of where a tile starts."""
+        for condition in conjuncts(self.given):
+            if (limit := self._limit(condition)) and self.ranges.is_never_negative(limit[1] - ONE):
+                return self._shorten(limit[0], self.ranges.quotient("cdiv", limit[2], limit[1]), condition)
+        return False
+
+    def _shorten(self, variable: Index, bound: Polynomial, condition: Term) -> bool:
+        if variable in self._clipped:
+            bound = self.ranges.extreme("min", bound, self.ranges.extents[variable])
+        else:
+            self.ranges.demand_at_most(bound, self.ranges.extents[variable])
+        self._clipped.add(shorter := self.ranges.index(variable.name, bound))
+        return self._replace([variable], [shorter], {variable: Polynomial.of(shorter)}, {condition: TRUE})
+
+    def _merge(self) -> bool:
+        """`tile * BLOCK + lane` becomes one index, where neither is used without the other."""
+        terms = self._every_term()
+        polynomials = [term.polynomial for term in terms if isinstance(term, Position | Below)]
+        compared = [term.polynomial for term in terms if isinstance(term, Below)]
+        compared += [polynomial_of(term.operands[0]) for term in _divisions(terms)]
+        for low, high in itertools.permutations(reversed(self.variables), 2):
+            scale = _common_ratio(polynomials, high, low)
+            if scale is None or frozenset((low, high)) in self._siblings:
+                continue
+            size, count = self.ranges.extents[low], self.ranges.extents[high]
+            is_reversed = max(scale.terms.values()) < 0
+            scale = ZERO - scale if is_reversed else scale
+            is_compared = any(low in each.atoms for each in compared)
+            # Rows that merely follow one another stay two indices, which other formulas may share.
+            if not (scale == size if size.constant else is_compared):
+                continue
+            self.ranges.demand_equal(scale, size)
+            merged = self.ranges.index(f"({high.name} {low.name})", count * scale)
+            start = count - ONE if is_reversed else ZERO
+            return self._replace([high, low], [merged], {high: start, low: Polynomial.of(merged)})
+        return False
+
+    def _split(self) -> bool:
+        """`number / size` and `number % size` become two indices. The largest size goes first."""
+        divisors: dict[Index, list[Polynomial]] = {}
+        for term in _divisions(self._every_term()):
+            dividend, divisor = map(polynomial_of, term.operands)
+            if is_host(divisor) and (variable := self._bare(dividend)):
+                divisors.setdefault(variable, []).append(divisor)
+        for variable, found in divisors.items():
+            size = next(
+                each
+                for each in found
+                if not any(o != each and ratio(o, each) not in (None, ZERO - ONE) for o in found)
+            )
+            extent = self.ranges.extents[variable]
+            if (count := ratio(extent, size)) is None:
+                # Elements may end anywhere in a row. Programs and trips are taken to come in whole rows.
+                if variable in self.lanes or (extent.constant and size.constant):
+                    continue
+                self.ranges.demand(expr.equal(expr.apply("%", on_host(extent), on_host(size)), 0))
+                count = self.ranges.quotient("/", extent, size)
+            high = self.ranges.index(f"{variable.name}/{on_host(size)}", count)
+            low = self.ranges.index(f"{variable.name}%{on_host(size)}", size)
+            self._siblings.add(frozenset((high, low)))
+            return self._replace(
+                [variable], [high, low], {variable: Polynomial.of(high) * size + Polynomial.of(low)}
+            )
+        return False
+
+    def _bare(self, polynomial: Polynomial) -> Index | None:
+        return next((each for each in self.variables if polynomial == Polynomial.of(each)), None)
+
+    def _ungroup(self) -> bool:
+        """Tiles that are numbered down bands of `height` rows, of which the last may be lower.
+
+        band = number / (height * columns)        low = min(rows - band * height, height)
+        within = number % (height * columns)      row = band * height + within % low,  column = within / low
+        """
+        algebra, terms = self.algebra, self._every_term()
+        for column in _divisions(terms):
+            if column.code is not Opcode.DIV or not (shape := self._band_shape(*column.operands)):
+                continue
+            number, band, height, rows, columns = shape
+            within, low = column.operands
+            # `number % low` takes the same values down a column, in another order.
+            downs = [Apply(column.dtype, Opcode.REM, (each, low)) for each in (within, band.operands[0])]
+            if len(downs := [each for each in downs if each in terms]) != 1:
+                continue
+            i, j = (
+                self.ranges.index(f"{number.name}.row", rows),
+                self.ranges.index(f"{number.name}.column", columns),
+            )
+            row, dtype = algebra.position(Polynomial.of(i), column.dtype), column.dtype
+            new_band = algebra.apply(Opcode.DIV, dtype, row, algebra.position(height, dtype))
+            down = algebra.position(Polynomial.of(i) - polynomial_of(new_band) * height, dtype)
+            known: dict[Term, Term] = {
+                band: new_band,
+                downs[0]: down,
+                column: algebra.position(Polynomial.of(j), dtype),
+            }
+            if any(number in term.free for term in algebra.rewritten([self.given, *self.terms], known=known)):
+                continue
+            self.ranges.demand_positive(height)
+            self.ranges.demand_equal(self.ranges.extents[number], rows * columns)
+            for size in (rows, height * columns):
+                self.ranges.demand_fit(size)
+            return self._replace([number], [i, j], {}, known)
+        return False
+
+    def _band_shape(
+        self, within: Term, low: Term
+    ) -> tuple[Index, Apply, Polynomial, Polynomial, Polynomial] | None:
+        pair, sides = operands_of(within, Opcode.REM), operands_of(low, Opcode.MIN)
+        if (
+            not pair
+            or not (number := self._bare(polynomial_of(pair[0])))
+            or not is_host(polynomial_of(pair[1]))
+        ):
+            return None
+        band = Apply(within.dtype, Opcode.DIV, pair)
+        for left, height in itertools.permutations(map(polynomial_of, sides), 2):
+            rows, columns = left + Polynomial.of(Opaque(band)) * height, ratio(polynomial_of(pair[1]), height)
+            if is_host(height) and is_host(rows) and columns is not None:
+                return number, band, height, rows, columns
+        return None
+
+
+class SumScope(Scope):
+    """A sum's masks bound its box too, since the lanes that they turn off add the same thing each."""
+
+    def __init__(self, algebra: Algebra, lanes: set[Index], total: Sum) -> None:
+        super().__init__(algebra, lanes, total.over, total.given, total.bodies)
+        self.total, self.neutral = total, identity(total.kind, total.dtype)
+        self.padding = self.neutral
+        """What the lanes past the box came to."""
+
+    def settled(self) -> Term:
+        self.settle()
+        algebra, total = self.algebra, self.total
+        if self.given is FALSE:
+            return self.padding
+        if self.given is not TRUE:
+            raise Declined("the bounds of a sum are not the same for the whole launch")
+        unused = [each for each in self.variables if any(each not in term.free for term in self.terms)]
+        if total.precision and (unused or not self.variables):
+            raise Declined("a `dot` sums along an axis that one side does not have")
+        over = tuple(each for each in self.variables if each not in unused)
+        if total.precision:
+            whole: Term = Sum(total.dtype, total.kind, over, TRUE, tuple(self.terms), total.precision)
+        else:
+            whole = algebra.total(total.kind, over, TRUE, self.terms[0])
+        algebra.spans.setdefault(whole, algebra.spans.get(total))
+        for each in unused:
+            whole = self._repeated(whole, self.ranges.extents[each])
+        return algebra.combine(total.kind, whole, self.padding)
+
+    def _repeated(self, term: Term, count: Polynomial) -> Term:
+        algebra, kind = self.algebra, self.total.kind
+        if kind is Combine.XOR and term is not self.neutral:
+            raise Declined("its result depends on the size of its blocks")
+        if kind is not Combine.ADD or term is self.neutral:
+            return term
+        self.ranges.demand_fit(count)
+        return algebra.apply(Opcode.MUL, term.dtype, term, algebra.cast(algebra.position(count), term.dtype))
+
+    def _change_once(self) -> bool:
+        return self._adopt_mask() or super()._change_once() or self._clip_by_mask()
+
+    def _masks(self) -> Iterator[Below]:
+        return (t for t in walk(self.terms) if isinstance(t, Below) and not t.free.isdisjoint(self.variables))
+
+    def _where_not(self, mask: Term) -> Term:
+        algebra = self.algebra
+        sides = algebra.rewritten(self.terms, known={mask: FALSE})
+        if len(sides) == 1:
+            return sides[0]
+        return algebra.apply(
+            Opcode.MUL, self.total.dtype, *(algebra.cast(side, self.total.dtype) for side in sides)
+        )
+
+    def _is_neutral(self, term: Term) -> bool:
+        return (
+            isinstance(term, Const) and isinstance(self.neutral, Const) and term.value == self.neutral.value
+        )
+
+    def _adopt_mask(self) -> bool:
+        """A loop's own bound tests only where a tile starts. A mask that implies it can take its place."""
+        for mask in self._masks() if self.given is not TRUE else ():
+            implies = any(self.algebra.implies(mask, each) for each in conjuncts(self.given))
+            if implies and self._is_neutral(self._where_not(mask)):
+                self.given = self.algebra.both(self.given, mask)
+                return True
+        return False
+
+    def _clip_by_mask(self) -> bool:
+        algebra, kind = self.algebra, self.total.kind
+        for mask in self._masks():
+            if (limit := self._limit(mask)) is None or limit[1] != ONE:
+                continue
+            variable, _, bound = limit
+            if variable in (outside := self._where_not(mask)).free | self.given.free:
+                continue
+            if not self._is_neutral(outside):
+                if isinstance(outside, Const) and kind is Combine.ADD:
+                    raise Declined("its result depends on the size of its blocks")
+                loads = {term for term in walk([outside]) if isinstance(term, Load)}
+                if variable in self._clipped or not loads.issubset(walk(self.terms)):
+                    continue
+                spare = self.ranges.extents[variable] - bound
+                others = algebra.total(
+                    kind, [v for v in self.variables if v != variable], self.given, outside
+                )
+                extra = algebra.select(
+                    algebra.below(ZERO - spare), self._repeated(others, spare), self.neutral
+                )
+                self.padding = algebra.combine(kind, self.padding, extra)
+            return self._shorten(variable, bound, mask)
+        return False
+
+
+def _divisions(terms: Iterable[Term]) -> list[Apply]:
+    return [
+        t for t in terms if isinstance(t, Apply) and t.code in (Opcode.DIV, Opcode.REM) and t.dtype.is_int
+    ]
+
+
+def _common_ratio(polynomials: Sequence[Polynomial], high: Index, low: Index) -> Polynomial | None:
+    """What a step of one variable is worth in steps of the other, if that is the same wherever either stands."""
+    found = None
+    for polynomial in polynomials:
+        if high in polynomial.atoms or low in polynomial.atoms:
+            big, small = polynomial.coefficient(high), polynomial.coefficient(low)
+            scale = ratio(big, small)
+            if not scale or not is_host(scale) or found not in (None, scale) or {high, low} & small.atoms:
+                return None
+            found = scale
+    return found
