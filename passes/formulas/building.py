@@ -87,9 +87,9 @@ class Tile:
                 return term.param
             case Position():
                 return self.integer(term.polynomial, term.dtype)
-            case Apply(code=Opcode.CAST | Opcode.BITCAST):
-                source = self.value(term.operands[0])
-                return b.one(term.code, [source], Type(term.dtype, source.shape), **dict(term.attrs))
+            case Apply(code=Opcode.CAST | Opcode.BITCAST | Opcode.INLINE_ASM):
+                sources = self.together(*map(self.value, term.operands))
+                return b.one(term.code, sources, Type(term.dtype, sources[0].shape), **dict(term.attrs))
             case Apply():
                 return b.apply(term.code, *map(self.value, term.operands))
             case Load():

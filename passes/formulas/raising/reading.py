@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,6 +21,10 @@ from .ranges import ONE, ZERO, is_host, of_host, polynomial_of
 _DEEPEST, _MOST_READS, _MOST_OFFSETS = 120, 6000, 12
 _POLYNOMIAL = (Opcode.ADD, Opcode.SUB, Opcode.MUL, Opcode.NEG, Opcode.CAST, Opcode.CONST)
 _RESHAPING = (Opcode.BROADCAST, Opcode.EXPAND_DIMS, Opcode.TRANSPOSE, Opcode.RESHAPE, Opcode.HINT)
+_ARITHMETIC = re.compile(
+    r"\s*(add|sub|mul|fma|div|min|max|abs|neg|rcp|sqrt|rsqrt|ex2|lg2|sin|cos|tanh)(\.\w+)*\.b?f\d+\s+\$0(,\s*\$\d)+;\s*"
+)
+"""One float instruction on its operands alone. Other assembly may fault, or depend on the thread that runs it."""
 
 Lanes = tuple[Polynomial, ...]
 """A position along each axis of a tensor."""
@@ -52,6 +57,12 @@ class _Loop(NamedTuple):
     variable: Index
     trips: Polynomial
     given: Term
+
+
+def _is_elementwise(op: Op) -> bool:
+    if op.code is Opcode.INLINE_ASM:
+        return op.is_pure and op.attrs["pack"] == 1 and bool(_ARITHMETIC.fullmatch(op.attrs["asm"]))
+    return op.code in ELEMENTWISE and op.code is not Opcode.ADDRESS
 
 
 class Reader:
@@ -142,7 +153,7 @@ class Reader:
                 return algebra.position(at[0] + Polynomial.of(op.attrs["start"]))
             case code if code in _RESHAPING:
                 return self.term(op.operands[0], self._source_lanes(op, at))
-            case code if code in ELEMENTWISE and code is not Opcode.ADDRESS:
+            case _ if _is_elementwise(op):
                 operands = [self.term(operand, at) for operand in op.operands]
                 return algebra.apply(code, dtype, *operands, attrs=tuple(op.attrs.items()))
             case Opcode.SPLIT:
