@@ -322,10 +322,13 @@ class Algebra:
         if mask is FALSE:
             return fill
         bounded = [offset for offset in offsets if self.ranges.bounds(polynomial_of(offset)) is not None]
-        # Their sum will have to fit an i32. If none is negative, that shows that none of them wraps.
-        is_rising = all(self.ranges.is_at_least_zero(polynomial_of(offset)) for offset in bounded)
+        # Their sum will have to fit an i32. That shows that none of them wraps, if there is one or none is negative.
+        moving = [offset for offset in bounded if polynomial_of(offset)]
+        is_shown = (len(moving) == 1 and moving[0].dtype.is_signed) or all(
+            self.ranges.is_at_least_zero(polynomial_of(offset)) for offset in moving
+        )
         known = self.position(
-            sum(map(polynomial_of if is_rising else self.ranges.exact, bounded), ZERO), DType.I64
+            sum(map(polynomial_of if is_shown else self.ranges.exact, moving), ZERO), DType.I64
         )
         others = (offset for offset in offsets if offset not in bounded)
         return Load(
@@ -378,8 +381,12 @@ class Algebra:
         atoms: Mapping[Atom, Polynomial] | None = None,
         known: Mapping[Term, Term] | None = None,
         after: Callable[[Term], Term] | None = None,
+        keeps_values: bool = False,
     ) -> list[Term]:
-        """With those atoms and terms replaced, and simplified again. `after` may change each term as it is made."""
+        """With those atoms and terms replaced, and simplified again. `after` may change each term as it is made.
+
+        With `keeps_values`, each term takes no value that it did not take before.
+        """
         made = dict(known or {})
         atoms = atoms or {}
         for term in walk(terms):
@@ -389,6 +396,8 @@ class Algebra:
                 )
                 new = self._remade(term, made, atoms) if is_touched else term
                 made[term] = after(new) if after else new
+            if keeps_values and term in self.ranges.shown_exact and term.dtype is made[term].dtype:
+                self.ranges.shown_exact.add(made[term])
             if term in self.spans:
                 self.spans.setdefault(made[term], self.spans[term])
         return [made[term] for term in terms]

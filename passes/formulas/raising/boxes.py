@@ -68,7 +68,9 @@ class Scope:
         atoms: Mapping[Atom, Polynomial],
         known: Mapping[Term, Term] | None = None,
     ) -> bool:
-        self.given, *self.terms = self.algebra.rewritten([self.given, *self.terms], atoms, known)
+        self.given, *self.terms = self.algebra.rewritten(
+            [self.given, *self.terms], atoms, known, keeps_values=True
+        )
         place = self.variables.index(old[0])
         self.variables[place:place] = new
         for each in old:
@@ -82,8 +84,7 @@ class Scope:
         return single is not None and self.drop(single)
 
     def drop(self, variable: Index) -> bool:
-        """Demands that it has one value."""
-        self.ranges.demand_equal(self.ranges.extents[variable], ONE)
+        """It must have one value."""
         return self._replace([variable], [], {variable: ZERO})
 
     def _limit(self, condition: Term) -> tuple[Index, Polynomial, Polynomial] | None:

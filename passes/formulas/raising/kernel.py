@@ -33,7 +33,7 @@ from ...shared.facts import Fact
 from .algebra import Algebra, Below, Sum, conjuncts
 from .boxes import Scope, SumScope
 from .finishing import Finisher, Naming, split_offsets
-from .ranges import ONE, ZERO, Ranges, is_host, on_host
+from .ranges import ONE, ZERO, Ranges, is_host, on_host, ratio
 from .reading import Effect, Reader
 
 _MOST_OPS, _MOST_WRITES, _MOST_REGIONS = 800, 12, 16
@@ -53,7 +53,7 @@ def raise_kernel(draft: Draft) -> list[Formula]:
     algebra = Algebra()
     reader, params = Reader(draft.indices, algebra), draft.function.params
     finisher = Finisher(algebra, params, Naming(param.name for param in params))
-    effects = [reader.effect(op) for op in _writes_of(draft)]
+    effects = _joined(algebra, [reader.effect(op) for op in _writes_of(draft)])
     raised = [each for effect in effects if (each := _raise_effect(draft, reader, finisher, effect))]
     if not raised:
         raise Declined("it writes nothing")
@@ -63,6 +63,8 @@ def raise_kernel(draft: Draft) -> list[Formula]:
     apart = list(_buffers_apart(draft, reader, list(groups.values())))
     if 0 in apart:
         raise Declined("it may read or write an element that another point writes")
+    if not draft.context.assume(Fact.INCIDENTAL, *algebra.ranges.doubtful):
+        raise Declined("its mask may not be a box, or it may write an element more than once")
     if not draft.context.assume(Fact.RANGE, *algebra.ranges.conditions()):
         raise Declined("its grid, loops and masks may not cover a box once, or its indices may overflow")
     if not draft.context.assume(Fact.APART, *apart):
@@ -82,6 +84,21 @@ def _writes_of(draft: Draft) -> list[Op]:
     for op in effects:
         if op.code not in _WRITES or op.attrs.get("kind") == Combine.XCHG:
             raise Declined(f"it uses `{op.attrs.get('kind', op.code)}`", op)
+    return effects
+
+
+def _joined(algebra: Algebra, effects: list[Effect]) -> list[Effect]:
+    """Two stores to one place, of which a condition picks one, are a store of a selected value."""
+    for (first, a), (second, b) in itertools.combinations(enumerate(effects), 2):
+        if (a.place, a.variables) != (b.place, b.variables) or Opcode.ATOMIC in (a.op.code, b.op.code):
+            continue
+        common = [each for each in conjuncts(a.given) if each in conjuncts(b.given)]
+        ours, theirs = (algebra.both(*(c for c in conjuncts(x.given) if c not in common)) for x in (a, b))
+        if algebra.negation(ours) is theirs or algebra.negation(theirs) is ours:
+            one = a._replace(given=algebra.both(*common), value=algebra.select(ours, a.value, b.value))
+            return _joined(
+                algebra, [one if i == first else each for i, each in enumerate(effects) if i != second]
+            )
     return effects
 
 
@@ -168,7 +185,7 @@ def _demand_true(scope: Scope) -> None:
     ranges = scope.ranges
     for condition in conjuncts(scope.given):
         if isinstance(condition, Below) and (bounds := ranges.bounds(condition.polynomial)):
-            ranges.demand_at_most(bounds[1] + ONE, ZERO)
+            ranges.doubtful.append(expr.apply("<", on_host(bounds[1]), 0))
         elif (truth := _on_host(ranges, condition)) is not None:
             ranges.demand(truth)
         else:
@@ -180,6 +197,7 @@ def _drop_repeats(scope: Scope) -> None:
     for variable in [each for each in scope.variables if each not in scope.terms[1].free]:
         if all(leaf[0] != "grid" for leaf in expr.leaves_of(variable.extent)):
             raise Declined("it writes an element more than once")
+        scope.ranges.doubtful.append(expr.equal(variable.extent, 1))
         scope.drop(variable)
 
 
@@ -198,20 +216,27 @@ def _demand_one_to_one(ranges: Ranges, offset: Polynomial, variables: Sequence[I
     def needs(order: Sequence[Index]) -> Iterator[Expr]:
         span = ZERO
         for variable in order:
-            if not ranges.is_never_negative(strides[variable] - span - ONE):
-                is_past = expr.apply("<", on_host(span), on_host(strides[variable]))
-                yield (
-                    expr.any_of(is_past, expr.equal(variable.extent, 1))
-                    if len(strides[variable].terms) == 1
-                    else is_past
-                )
-            span += strides[variable] * (ranges.extents[variable] - ONE)
+            stride = strides[variable]
+            if not ranges.is_never_negative(stride - span - ONE):
+                # The stride of an axis of one element may be anything.
+                is_excused = 0 if stride.constant else expr.equal(variable.extent, 1)
+                yield expr.any_of(expr.apply("<", on_host(span), on_host(stride)), is_excused)
+            span += stride * (ranges.extents[variable] - ONE)
+
+    def is_possible(order: Sequence[Index]) -> bool:
+        """Of two strides that are multiples of one another, the lesser comes first."""
+        pairs = itertools.combinations(order, 2)
+        return all(ratio(strides[a], strides[b]) is None for a, b in pairs)
 
     likely = sorted(variables, key=size, reverse=True)[::-1]
+    if len(set(strides.values())) < len(strides):
+        raise Declined("it writes an element more than once")
     ties = [list(tied) for _, tied in itertools.groupby(likely, key=lambda variable: size(variable)[0])]
-    orders = itertools.product(*(itertools.permutations(tied) if len(tied) <= 3 else [tied] for tied in ties))
-    ways = [expr.all_of(*needs([v for tied in order for v in tied])) for order in itertools.islice(orders, 6)]
-    ranges.demand(expr.any_of(*ways))
+    choices = itertools.product(
+        *(itertools.permutations(tied) if len(tied) <= 3 else [tied] for tied in ties)
+    )
+    orders = filter(is_possible, ([variable for tied in choice for variable in tied] for choice in choices))
+    ranges.demand(expr.any_of(*(expr.all_of(*needs(order)) for order in itertools.islice(orders, 6))))
     return likely[::-1]
 
 

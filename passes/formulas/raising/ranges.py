@@ -68,6 +68,9 @@ class Ranges:
         """Those that are not negative by what they are made of."""
         self._not_negative: dict[Polynomial, None] = {}
         self._others: dict[Expr, None] = {}
+        self.shown_exact: set[Term] = set()
+        self.doubtful: list[Expr] = []
+        """Further conditions, which a kernel of that form is as likely to break as to keep."""
         self._opaque: dict[Term, Bounds | None] = {}
 
     def index(self, name: str, extent: Polynomial) -> Index:
@@ -140,7 +143,8 @@ class Ranges:
         if not isinstance(term, Position):
             return polynomial_of(term)
         is_whole = term.dtype is DType.I64 and _is_lone(term.polynomial)
-        if is_whole or self.demand_fit(term.polynomial, term.dtype):
+        if term in self.shown_exact or is_whole or self.demand_fit(term.polynomial, term.dtype):
+            self.shown_exact.add(term)
             return term.polynomial
         return Polynomial.of(Opaque(term))
 

@@ -86,9 +86,7 @@ class Reader:
         at = tuple(map(self._at, variables))
         place, mask = self._access(op, at, 2)
         loops = [self._loop(outer) for outer in reversed(self.indices.loops_around(op))]
-        given = self.algebra.both(
-            mask, *(loop.given for loop in loops), *self._branches(op, all_of_them=True)
-        )
+        given = self.algebra.both(mask, *(loop.given for loop in loops), *self._branches(op))
         value = self.term(op.operands[1], at)
         target = self.algebra.place(*place)
         if any(isinstance(term, _Running) for term in walk([given, value, target])):
@@ -103,11 +101,11 @@ class Reader:
     def _at(self, variable: Index) -> Polynomial:
         return ZERO if variable.extent == 1 else Polynomial.of(variable)
 
-    def _branches(self, op: Op, *, all_of_them: bool) -> list[Term]:
-        """The conditions on which the op runs. A value can leave only those branches that give one."""
+    def _branches(self, op: Op) -> list[Term]:
+        """The conditions on which the op runs."""
         conditions = []
         for outer in self.indices.ancestors(op):
-            if outer.code is Opcode.IF and (all_of_them or outer.results):
+            if outer.code is Opcode.IF:
                 condition = self.term(outer.operands[0], ())
                 is_then = self.indices.block[op] is outer.regions[0]
                 conditions.append(condition if is_then else self.algebra.negation(condition))
@@ -207,9 +205,7 @@ class Reader:
             fill = self.term(op.operands[2], at)
         else:
             fill = const(math.nan if view.attrs.get("pad_nan") else 0, op.result.dtype)
-        load = self.algebra.load(
-            *place, self.algebra.both(mask, *self._branches(op, all_of_them=False)), fill
-        )
+        load = self.algebra.load(*place, self.algebra.both(mask, *self._branches(op)), fill)
         self.loads.setdefault(load, []).append(op)
         return load
 
