@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from . import cache
 from .ir.expr import Expr, Leaves, from_json, holds
 from .ir.options import Options
-from .ir.pass_names import disabling, kernel_options
+from .ir.pass_names import disabling, keeping_tiles, kernel_options
 from .ir.plans import Binary, Contract, Plan, Variant, to_json
 from .ir.targets import CARDS, DEFAULT_ARCH, nearest_target
 from .runtime.arguments import Config, spellings
@@ -165,7 +165,7 @@ class SourceKernel:
         function, target = self.definition(config), nearest_target(arch)
         return Job(
             function,
-            kernel_options(self.options, self._as_written, function.span),
+            keeping_tiles(kernel_options(self.options, self._as_written, function.span), config.keeps_tiles),
             target,
             config.num_warps,
             config.num_stages,
@@ -190,6 +190,13 @@ class SourceKernel:
             of_source = self.file.module.kernel_warnings(self.name)
         found = [*of_source, *race_warnings(job.function)]
         return {"contract": to_json(job.contract()), "warnings": [render(each) for each in found]}
+
+    def is_scheduled(self, config: Config, leaves: Leaves, arch: int) -> bool:
+        with unforked():
+            from .passes.shared.facts import judge_by_launch
+
+        plan = self._job(config, arch or DEFAULT_ARCH).plan(judge_by_launch(leaves)).variant.plan
+        return "schedule_formulas" in plan.passes
 
     def has_stopgap(self, config: Config) -> bool:
         return any(

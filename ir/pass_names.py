@@ -116,6 +116,10 @@ def disabling(options: Options, names: str | Iterable[str]) -> Options:
     return options._replace(disabled=options.disabled | chosen)
 
 
+def keeping_tiles(options: Options, keeps: bool) -> Options:
+    return disabling(options, "schedule_formulas") if keeps else options
+
+
 def kernel_options(options: Options, signature: Signature, span: Span | None) -> Options:
     """Those that one kernel is compiled with, given its `#[launch(disable = ..)]`."""
     from .codes import Code

@@ -27,6 +27,8 @@ _Result = TypeVar("_Result")
 
 Settings = Mapping[str, bool | int | str]
 """Values for some of a kernel's dtype parameters and consts, `num_warps` and `num_stages`, by their keywords."""
+OWN_TILES = "own tiles"
+"""A setting that only tuning chooses: the source's tiles beat the compiler's schedule. No keyword can be spelled so."""
 
 
 class Config(NamedTuple):
@@ -35,6 +37,7 @@ class Config(NamedTuple):
     bindings: tuple[tuple[str, bool | int | str], ...]
     num_warps: int | None = None
     num_stages: int | None = None
+    keeps_tiles: bool = False
 
     def __str__(self) -> str:
         settings = [*self.bindings, ("num_warps", self.num_warps), ("num_stages", self.num_stages)]
@@ -121,7 +124,12 @@ def config_of(signature: Signature, settings: Settings) -> Config:
         tuple(bindings.items()),
         int(settings.get("num_warps", 0)) or signature.num_warps,
         int(settings.get("num_stages", 0)) or signature.num_stages,
+        bool(settings.get(OWN_TILES)),
     )
+
+
+def without_own_tiles(settings: Settings) -> Bindings:
+    return {name: value for name, value in settings.items() if name != OWN_TILES}
 
 
 def const_keywords(signature: Signature, config: Config) -> dict[str, bool | int | str]:
@@ -240,7 +248,7 @@ def checked_settings(signature: Signature, named: Mapping[str, Any]) -> Bindings
 
 
 def show_settings(settings: Settings) -> str:
-    return ", ".join(f"{name}={value}" for name, value in settings.items())
+    return ", ".join(f"{name}={value}" for name, value in without_own_tiles(settings).items())
 
 
 def stream_handle(stream: Any) -> int | None:

@@ -19,7 +19,7 @@ from ..ir.expr import SM_COUNT, Leaves
 from ..ir.nodes import Function
 from ..ir.options import Options
 from ..ir.packages import PTX, Instance, Notes, describe_settings
-from ..ir.pass_names import CannotDisable, disabling, kernel_options
+from ..ir.pass_names import CannotDisable, disabling, keeping_tiles, kernel_options
 from ..ir.plans import Contract
 from ..ir.signature import Bindings, Signature
 from ..ir.targets import CARDS, DEFAULT_ARCH, PORTABLE_ARCH, nearest_target
@@ -48,6 +48,7 @@ class Request(NamedTuple):
     dump_folder: Path | None = None
     launches: tuple[Launch, ...] = ()
     """Recorded ones, whose variants go ahead of the ladder."""
+    keeps_tiles: bool = False
 
     def __str__(self) -> str:
         settings = describe_settings(self.bindings, self.num_warps, self.num_stages)
@@ -200,7 +201,7 @@ def _compile_share(
     dumps = request.dump_folder if target != PTX else None
     job = Job(
         function,
-        settings.options,
+        keeping_tiles(settings.options, request.keeps_tiles),
         arch,
         request.num_warps,
         request.num_stages,

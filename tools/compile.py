@@ -19,6 +19,7 @@ from ..ir.options import Options
 from ..ir.packages import Package, PackedKernel
 from ..ir.signature import Signature, python_name
 from ..ir.targets import CARDS, nearest_target
+from ..runtime.arguments import Config, without_own_tiles
 from ..runtime.cuda import present_arch
 from ..runtime.recording import text_checksum
 from ..runtime.winners import Winner
@@ -127,7 +128,7 @@ class _FileJob:
             message = f"`{name}` has no tuning results for this text of `{self.file.path}`"
             help = "launch it once through `.tune(..)` or `#[tune(..)]`"
             self._console.report(Diagnostic(None, message, help=help, level="warning"))
-        configs = dict.fromkeys(winner.config(signature) for winner in found)
+        configs = dict.fromkeys(winner.config(signature)._replace(keeps_tiles=False) for winner in found)
         requests = [Request(self.file, name, dict(c.bindings), c.num_warps, c.num_stages) for c in configs]
         for request in plain_requests(self.file, signature, self._defines, args):
             is_complete = all(const.name in request.bindings for const in signature.consts)
@@ -136,6 +137,9 @@ class _FileJob:
                 requests.append(request)
         requests = self._with_recorded(signature, requests)
         found += [each for each in winners_among(self._recorded[name], signature) if each not in found]
+        requests = [
+            _as_tuned(request, [winner.config(signature) for winner in found]) for request in requests
+        ]
         if not args.dump_dir:
             return requests
         folder = args.dump_dir / self.file.package
@@ -176,7 +180,9 @@ class _FileJob:
                     self._console.write("".join(_emitted(built, self._args.emit)))
                 instances.append(built.packed())
             if len(instances) == len(requests):
-                found = tuple(winner.to_json() for winner in self._winners[name])
+                found = tuple(
+                    w._replace(chosen=without_own_tiles(w.chosen)).to_json() for w in self._winners[name]
+                )
                 yield PackedKernel(self._signature_as_built(name), tuple(instances), found)
 
     def _signature_as_built(self, name: str) -> Signature:
@@ -241,6 +247,13 @@ class _FileJob:
             value = getattr(args, option)
             if value and value != getattr(Options(), option, None):
                 yield from [f"--{option.replace('_', '-')}"] + [str(value)] * (value is not True)
+
+
+def _as_tuned(request: Request, winners: Sequence[Config]) -> Request:
+    """A package has one instance for some settings. It keeps its tiles if they won wherever those settings did."""
+    settings = request.bindings, request.num_warps, request.num_stages
+    own = [each for each in winners if (dict(each.bindings), each.num_warps, each.num_stages) == settings]
+    return request._replace(keeps_tiles=bool(own) and all(each.keeps_tiles for each in own))
 
 
 def _emitted(built: Built, phase: str) -> Iterator[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Protocol
 
+from ..ir.expr import Leaves
 from ..ir.options import Options
 from ..runtime.arguments import Config
 from ..runtime.code import Code
@@ -15,6 +16,9 @@ class Tunable(Code, Protocol):
     name: str
     options: Options
     options_key: Any
+
+    def is_scheduled(self, config: Config, leaves: Leaves, arch: int) -> bool:
+        """Whether the compiler would replace its tiles in that launch. The CPU's `arch` is 0."""
 
     def has_stopgap(self, config: Config) -> bool:
         """Whether the compiler fell back on plainer code for it."""

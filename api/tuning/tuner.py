@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -11,8 +12,17 @@ from .. import cache
 from ..ir.dtypes import FLOAT_DTYPES
 from ..ir.errors import LaunchError, TeenycError
 from ..ir.signature import Signature
+from ..ir.targets import CARDS, DEFAULT_ARCH
 from ..runtime import cuda, forks
-from ..runtime.arguments import Request, Settings, checked_settings, show_settings, spellings
+from ..runtime.arguments import (
+    OWN_TILES,
+    Request,
+    Settings,
+    checked_settings,
+    show_settings,
+    spellings,
+    without_own_tiles,
+)
 from ..runtime.arrays import CPU, launch_stream
 from ..runtime.code import Choice
 from ..runtime.launcher import resolve
@@ -102,8 +112,8 @@ class Tuner:
             return self._first_that_runs(request, field), True
         card, arch = card_of(request)
         contest = cache.digest(card, sorted(fixed.items()), key, field, code.options_key)
-        if (stored := results.find(code.file, code.name, contest)) and stored.chosen in field:
-            return field[field.index(stored.chosen)], True
+        if (stored := results.find(code.file, code.name, contest)) and _is_of(stored, field):
+            return stored.chosen, True
         if not may_launch:
             return self._stand_in(request, field), False
         if _is_capturing(request):
@@ -116,7 +126,7 @@ class Tuner:
         with forks.unforked():
             from .trials import run_trials  # Which imports NumPy.
 
-        if (result := run_trials(code, request, field)) is None:
+        if (result := run_trials(code, request, self._entrants(request, field, arch))) is None:
             return self._first_that_runs(request, field), False
         chosen, seconds, setbacks = result
         if setbacks:
@@ -129,9 +139,22 @@ class Tuner:
             results.save(code.file, code.name, contest, Winner(card, arch, fixed, key, dict(chosen)), seconds)
         return chosen, True
 
+    def _entrants(self, request: Request, field: Sequence[Settings], arch: int) -> Sequence[Settings]:
+        """The compiler's schedule is the same for any tiles, so it runs once, beside each candidate as written."""
+        for candidate in field:
+            with contextlib.suppress(
+                TeenycError
+            ):  # The trials meet it again, and say it if no candidate runs.
+                call = request.call(candidate)
+                sms = cuda.device(request.device).sms if arch else CARDS[DEFAULT_ARCH].sms
+                if 0 in call.grid or not self._code.is_scheduled(call.config, call.leaves(sms), arch):
+                    break
+                return [candidate, *({**each, OWN_TILES: True} for each in field)]
+        return field
+
     def _stand_in(self, request: Request, field: Sequence[Settings]) -> Settings:
         code = self._code
-        known = [winner for winner in results.newest(code.file, code.name) if winner.chosen in field]
+        known = [winner for winner in results.newest(code.file, code.name) if _is_of(winner, field)]
         closest = nearest(known, request, self.key)(request.key(self.key))
         return self._first_that_runs(request, [closest, *field] if closest else field)
 
@@ -145,6 +168,10 @@ class Tuner:
             except TeenycError as failure:
                 failures.append(failure)
         raise failures[0]
+
+
+def _is_of(winner: Winner, field: Sequence[Settings]) -> bool:
+    return without_own_tiles(winner.chosen) in field
 
 
 def _is_capturing(request: Request) -> bool:
