@@ -2,7 +2,7 @@
 
 import random
 
-from tests.fuzz import matmuls, nests, strips
+from tests.fuzz import formulas, matmuls, nests, strips
 from tests.fuzz.kernel import Kernel
 from tests.fuzz.machine import INTEGERS, Invalid
 from tests.fuzz.tiles import chains, dots, loops, rounding
@@ -13,6 +13,7 @@ _OPTIMISED = [
     *(strips.write_strips, strips.write_elementwise, matmuls.write_matmul, strips.write_strips),
     *(strips.write_atomics, strips.write_elementwise, matmuls.write_jobs, strips.write_strips),
     *(strips.write_windows, matmuls.write_tiles, strips.write_strips),
+    *(formulas.write_maps, formulas.write_sums, formulas.write_products),
 ]
 _ON_TILES = [
     *(chains.write_chains, loops.write_folds, dots.write_dot_loops, chains.write_merged, chains.write_chains),
