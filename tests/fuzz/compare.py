@@ -9,6 +9,7 @@ import time
 import traceback
 import warnings
 from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -24,7 +25,7 @@ from teenyc.ir.targets import CARDS
 from teenyc.library import loads_with
 from teenyc.passes import pipeline
 from teenyc.passes.pipeline import PASSES
-from teenyc.passes.shared.context import replace_ops
+from teenyc.passes.shared.context import Context, replace_ops
 from teenyc.runtime import on_cpu
 from teenyc.tools import compile as compile_command
 from teenyc.tools.main import main as teenyc_command
@@ -33,6 +34,7 @@ from tests.edges import DTYPES, FLOATS
 from tests.fuzz.generate import family_of, generate
 from tests.fuzz.machine import Invalid
 from tests.fuzz.statements import If, walk
+from tests.passes.formulas.pointwise import scheduling_pointwise
 
 SETTINGS = {
     "default": {},
@@ -42,11 +44,14 @@ SETTINGS = {
     "optimised-flat": {"flatten_loops": "always", "descriptors": "pointers"},
     "eager": {"eager": True},
     "eager-less-one": {"eager": True},
+    # These two are `deterministic` only so that the cache tells them from the others.
+    "by-chance": {"deterministic": True},
+    "pointwise": {"deterministic": True, "flatten_loops": "never"},
     "sanitized": {"sanitize": True},
     # On the CPU, this one also runs the passes whose result only Triton otherwise gets.
     "worked-round": {"eager": True, "flatten_loops": "never"},
 }
-_SHARES = {"default": 12, "plain": 2, "flat": 1, "eager": 4, "optimised-flat": 1}
+_SHARES = {"default": 12, "plain": 2, "flat": 1, "eager": 4, "by-chance": 2, "optimised-flat": 1}
 WORKAROUNDS = [*workarounds.FAULTS, *(each.__name__ for each in pipeline.WORKAROUNDS)]
 
 
@@ -229,6 +234,15 @@ def planning_with_workarounds():
     return mock.patch.object(pipeline, "passes_for", passes_for)
 
 
+def paying_by_chance(seed):
+    """The cost model tosses a coin, since a rewrite is right whether or not it pays."""
+
+    def pays(context, condition, kind=None):
+        return random.Random(f"{seed} {condition}").random() < 0.6
+
+    return mock.patch.object(Context, "pays", pays)
+
+
 def minimise(kernel, still_fails):
     """Drops statements and lifts branches, for as long as the kernel stays valid and fails."""
     shrinking = True
@@ -261,7 +275,8 @@ def check(seed, way, settings=tuple(SETTINGS), minimises=False, without=()):
         options = options_for(setting, seed, fired)
         options = options._replace(disabled=options.disabled | (set(without) & PASSES.keys()))
         works_round = setting == "worked-round" and way == Launch(launch_on_cpu)
-        planning = planning_with_workarounds if works_round else nullcontext
+        patches = {"by-chance": partial(paying_by_chance, seed), "pointwise": scheduling_pointwise}
+        planning = planning_with_workarounds if works_round else patches.get(setting, nullcontext)
 
         def attempt(machine, options=options, planning=planning):
             with _noting(notices), planning(), mock.patch.object(workarounds, "DISABLED", set(without)):

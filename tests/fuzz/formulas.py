@@ -68,7 +68,10 @@ def write_maps(k):
 
 
 def write_sums(k):
-    dtype, kind = k.rng.choice(["f32", "f32", "f32", "i32", "f64"]), k.rng.choice(["sum"] * 4 + ["max", "min"])
+    dtype, kind = (
+        k.rng.choice(["f32", "f32", "f32", "i32", "f64"]),
+        k.rng.choice(["sum"] * 4 + ["max", "min"]),
+    )
     kept, along = axis(k, "M", [None, None, *_BLOCKS[:4]]), axis(k, "N", [None, *_BLOCKS, 128], 6)
     outer, summed = [*[axis(k, "A", [None], 3)] * k.chance(0.3), kept], [along]
     summed += [axis(k, "B", [None], 3)] * k.chance(0.3)
@@ -83,7 +86,9 @@ def write_sums(k):
     is_by_lane = k.chance(0.5)
     with tiled(k, outer + dealt):
         narrow = tuple(1 if place == slot else size for place, size in enumerate(shape))
-        total = k.let("total", e.full(shape if is_by_lane else narrow, _LIMITS.get(kind, 0), dtype), mutable=True)
+        total = k.let(
+            "total", e.full(shape if is_by_lane else narrow, _LIMITS.get(kind, 0), dtype), mutable=True
+        )
         with ExitStack() as loops:
             for each in k.rng.sample(summed, len(summed)):
                 if each not in dealt:
@@ -145,7 +150,10 @@ def write_products(k):
                         loops.enter_context(looped(k, each))
                 a, b = operand(left, {rows: 0, inner: 1}), operand(right, {inner: 0, columns: 1})
                 zero = e.full(total.shape, 0, wide)
-                k.assign(total, e.dot(a, b, total, precision) if k.chance(0.8) else total + e.dot(a, b, zero, precision))
+                k.assign(
+                    total,
+                    e.dot(a, b, total, precision) if k.chance(0.8) else total + e.dot(a, b, zero, precision),
+                )
         c = _output(k, "c", outer, wide)
         if dealt:
             c.write(slots, total, "add")

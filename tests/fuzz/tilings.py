@@ -98,7 +98,10 @@ def tiled(k, axes):
 @contextmanager
 def _dealt(k, axes, pid, programs):
     """Deals the tiles of some axes to the programs along one axis of the grid, and gives their number."""
-    tiles, count = math.prod(each.tiles for each in axes), reduce(lambda a, b: a * b, (each.count for each in axes))
+    tiles, count = (
+        math.prod(each.tiles for each in axes),
+        reduce(lambda a, b: a * b, (each.count for each in axes)),
+    )
     way = k.rng.choice(["one each"] * 4 + ["strided", "strided while", "chunks"])
     k.features.add(f"tiles dealt: {way}")
     if way == "one each":
@@ -182,7 +185,9 @@ class Array:
             at = each.at(slots.get(each))
             if each.block:
                 rest = each.size - each.start
-                masks.append(k.rng.choice([at < each.size] * 3 + [at - each.start < rest, at - 1 < each.size - 1]))
+                masks.append(
+                    k.rng.choice([at < each.size] * 3 + [at - each.start < rest, at - 1 < each.size - 1])
+                )
             if shifts and each in shifts:
                 at = e.full((1, 1), 0, "i32") + at + shifts[each]
                 masks += [at >= 0, at < each.size]
@@ -209,10 +214,19 @@ class Array:
         if values.shape != offsets.shape:
             values = values + e.full(offsets.shape, 0, values.dtype)
         if near_miss(k, "a mask is not a box", 0.05):
-            first, last = (e.full(offsets.shape, 0, "i32") + each.at(slots.get(each)) for each in (self.axes[0], self.axes[-1]))
-            odd = k.rng.choice([last < first + 2, e.equal((first + last) % 3, 0), first + last < self.axes[0].size])
+            first, last = (
+                e.full(offsets.shape, 0, "i32") + each.at(slots.get(each))
+                for each in (self.axes[0], self.axes[-1])
+            )
+            odd = k.rng.choice(
+                [last < first + 2, e.equal((first + last) % 3, 0), first + last < self.axes[0].size]
+            )
             mask = mask & odd if mask else odd
         elif not kind and (corner := self.described(slots)):
             k.do(e.store_block(*corner, values))
             return
-        k.do(e.atomic(kind, self.view, offsets, values, mask) if kind else e.store(self.view, offsets, values, mask))
+        k.do(
+            e.atomic(kind, self.view, offsets, values, mask)
+            if kind
+            else e.store(self.view, offsets, values, mask)
+        )
