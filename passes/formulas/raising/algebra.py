@@ -104,6 +104,8 @@ class Algebra:
     def __init__(self) -> None:
         self.ranges = Ranges()
         self.spans: dict[Term, Span | None] = {}
+        self.lanes: set[Index] = set()
+        """The variables that count elements of a tile, and not programs or trips, and those that are made of one."""
 
     def position(self, polynomial: Polynomial, dtype: DType = DType.I32) -> Term:
         polynomial = _recombined(polynomial, dtype)
@@ -242,7 +244,11 @@ class Algebra:
         for atom in moving:
             whole += (ratio(dividend.coefficient(atom), divisor) or ZERO) * Polynomial.of(atom)
         rest = dividend - whole * divisor
-        if not all(map(self.ranges.is_at_least_zero, (whole, rest))):
+        # `(tile * 32 + lane) % 4` is left whole, or the tile and the lane could not become one index.
+        parts_a_tile = not self.lanes.isdisjoint(rest.atoms) and any(
+            atom not in self.lanes for atom in whole.atoms if not isinstance(atom, Host)
+        )
+        if parts_a_tile or not all(map(self.ranges.is_at_least_zero, (whole, rest))):
             return None
         if self.ranges.is_below_zero(rest - divisor):
             return self.position(whole if code is Opcode.DIV else rest, dtype)

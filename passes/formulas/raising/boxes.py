@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from ....ir import expr
 from ....ir.analysis.polynomial import Atom, Polynomial
 from ....ir.dtypes import DType
-from ....ir.formulas import FALSE, TRUE, Apply, Const, Index, Load, Opaque, Position, Term, walk
+from ....ir.formulas import FALSE, TRUE, Apply, Const, Index, Load, Opaque, Position, Term, opaque_terms, walk
 from ....ir.opcodes import Combine, Opcode
 from ...shared.context import Declined
 from .algebra import Algebra, Below, Sum, conjuncts, identity, operands_of
@@ -26,14 +26,11 @@ class Scope:
     def __init__(
         self,
         algebra: Algebra,
-        lanes: set[Index],
         variables: Iterable[Index],
         given: Term,
         terms: Sequence[Term],
     ) -> None:
         self.algebra, self.ranges = algebra, algebra.ranges
-        self.lanes = lanes
-        """The variables that count elements of a tile, and not programs or trips."""
         self.variables, self.given, self.terms = list(variables), given, list(terms)
         self._clipped: set[Index] = set()
         self._siblings: set[frozenset[Index]] = set()
@@ -68,6 +65,8 @@ class Scope:
         atoms: Mapping[Atom, Polynomial],
         known: Mapping[Term, Term] | None = None,
     ) -> bool:
+        if not self.algebra.lanes.isdisjoint(old):
+            self.algebra.lanes.update(new)
         self.given, *self.terms = self.algebra.rewritten(
             [self.given, *self.terms], atoms, known, keeps_values=True
         )
@@ -75,8 +74,6 @@ class Scope:
         self.variables[place:place] = new
         for each in old:
             del self.variables[len(self.variables) - 1 - self.variables[::-1].index(each)]
-        if not self.lanes.isdisjoint(old):
-            self.lanes.update(new)
         return True
 
     def _drop_single(self) -> bool:
@@ -166,8 +163,9 @@ class Scope:
             )
             extent = self.ranges.extents[variable]
             if (count := ratio(extent, size)) is None:
-                # Elements may end anywhere in a row. Programs and trips are taken to come in whole rows.
-                if variable in self.lanes or (extent.constant and size.constant):
+                # Elements may end anywhere in a row, and so may rows that are only told apart by `row % 2`.
+                is_ragged = size.constant and (extent.constant or self._is_used_whole(variable))
+                if is_ragged or variable in self.algebra.lanes:
                     continue
                 self.ranges.demand(expr.equal(expr.apply("%", on_host(extent), on_host(size)), 0))
                 count = self.ranges.quotient("/", extent, size)
@@ -178,6 +176,14 @@ class Scope:
                 [variable], [high, low], {variable: Polynomial.of(high) * size + Polynomial.of(low)}
             )
         return False
+
+    def _is_used_whole(self, variable: Index) -> bool:
+        """Whether it stands in an offset, other than in `number - number / size * size`."""
+        offsets = (polynomial_of(term.indirect[0]) for term in self._every_term() if isinstance(term, Load))
+        return any(
+            variable in each.atoms and all(variable not in term.free for term in opaque_terms(each))
+            for each in offsets
+        )
 
     def _bare(self, polynomial: Polynomial) -> Index | None:
         return next((each for each in self.variables if polynomial == Polynomial.of(each)), None)
@@ -240,8 +246,8 @@ class Scope:
 class SumScope(Scope):
     """A sum's masks bound its box too, since the lanes that they turn off add the same thing each."""
 
-    def __init__(self, algebra: Algebra, lanes: set[Index], total: Sum) -> None:
-        super().__init__(algebra, lanes, total.over, total.given, total.bodies)
+    def __init__(self, algebra: Algebra, total: Sum) -> None:
+        super().__init__(algebra, total.over, total.given, total.bodies)
         self.total, self.neutral = total, identity(total.kind, total.dtype)
         self.padding = self.neutral
         """What the lanes past the box came to."""

@@ -109,14 +109,14 @@ def _raise_effect(draft: Draft, reader: Reader, finisher: Finisher, effect: Effe
         truth = _on_host(algebra.ranges, condition)
         if truth is not None and draft.context.assume(Fact.INCIDENTAL, expr.negation(truth)):
             return None
-    scope = Scope(algebra, reader.lanes, effect.variables, effect.given, [effect.value, effect.place])
+    scope = Scope(algebra, effect.variables, effect.given, [effect.value, effect.place])
     try:
         scope.settle()
         if scope.given is FALSE:
             return None
         if kind:
             _gather_addends(scope, kind)
-        scope.terms = _with_settled_sums(draft, reader, scope.terms)
+        scope.terms = _with_settled_sums(draft, algebra, scope.terms)
         scope.settle()
         _demand_true(scope)
         _drop_repeats(scope)
@@ -158,11 +158,9 @@ def _gather_addends(scope: Scope, kind: Combine) -> None:
     scope.variables = [variable for variable in scope.variables if variable in placing]
 
 
-def _with_settled_sums(draft: Draft, reader: Reader, terms: Sequence[Term]) -> list[Term]:
-    algebra = reader.algebra
-
+def _with_settled_sums(draft: Draft, algebra: Algebra, terms: Sequence[Term]) -> list[Term]:
     def settled(term: Term) -> Term:
-        return SumScope(algebra, reader.lanes, term).settled() if isinstance(term, Sum) else term
+        return SumScope(algebra, term).settled() if isinstance(term, Sum) else term
 
     # Twice, since what a sum's padding came to may be a sum itself.
     for _ in range(2):
@@ -231,11 +229,7 @@ def _demand_one_to_one(ranges: Ranges, offset: Polynomial, variables: Sequence[I
     likely = sorted(variables, key=size, reverse=True)[::-1]
     if len(set(strides.values())) < len(strides):
         raise Declined("it writes an element more than once")
-    ties = [list(tied) for _, tied in itertools.groupby(likely, key=lambda variable: size(variable)[0])]
-    choices = itertools.product(
-        *(itertools.permutations(tied) if len(tied) <= 3 else [tied] for tied in ties)
-    )
-    orders = filter(is_possible, ([variable for tied in choice for variable in tied] for choice in choices))
+    orders = filter(is_possible, itertools.permutations(likely) if len(likely) <= 5 else [likely])
     ranges.demand(expr.any_of(*(expr.all_of(*needs(order)) for order in itertools.islice(orders, 6))))
     return likely[::-1]
 

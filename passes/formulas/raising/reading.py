@@ -68,7 +68,6 @@ def _is_elementwise(op: Op) -> bool:
 class Reader:
     def __init__(self, indices: Indices, algebra: Algebra) -> None:
         self.indices, self.algebra, self.ranges = indices, algebra, algebra.ranges
-        self.lanes: set[Index] = set()
         self.loads: dict[Term, list[Op]] = {}
         used = {op.attrs["axis"] for op in indices.having(Opcode.PROGRAM_ID)}
         self._programs = {
@@ -95,7 +94,7 @@ class Reader:
         return Effect(op, tuple(each for each in every if each.extent != 1), given, target, value)
 
     def _lane(self, name: str, size: int) -> Index:
-        self.lanes.add(lane := self.ranges.index(name, Polynomial.of(size)))
+        self.algebra.lanes.add(lane := self.ranges.index(name, Polynomial.of(size)))
         return lane
 
     def _at(self, variable: Index) -> Polynomial:
