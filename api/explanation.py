@@ -65,7 +65,11 @@ def _unbound(given: Any) -> tuple[Kernel, Any]:
 
 
 def _section(title: str, items: list[str], otherwise: str = "") -> list[str]:
-    return [title, *(f"  {item}" for item in items)] if items else [f"{title} {otherwise}"]
+    return (
+        [title, *(f"  {item}".replace("\n", "\n    ") for item in items)]
+        if items
+        else [f"{title} {otherwise}"]
+    )
 
 
 def _title(standing: Standing) -> str:

@@ -235,7 +235,10 @@ def _dump(folder: Path, request: Request, compiled: Compiled) -> None:
     has_steps = len(compiled.variant.plan.steps) > 1
     for phase, step, text in compiled.trace:
         name = f"{phase}.ir" if step is None else f"{f'step{step + 1}-' * has_steps}{phase}.{phase}"
-        named.append((name, text))
+        said = [each.message for each in compiled.remarks if each.message.startswith(f"{phase}: ")]
+        named.append(
+            (name, text + "".join(f"// {line}\n" for message in said for line in message.splitlines()))
+        )
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         for stale in folder.iterdir():

@@ -12,11 +12,14 @@ from numpy.testing import assert_array_equal
 import teenyc
 from teenyc import cache
 from teenyc.ir.dtypes import DType
+from teenyc.runtime.arguments import OWN_TILES
 from teenyc.runtime.kernel import Kernel
 from teenyc.runtime.winners import Pretuned, Winner
+from teenyc.tools.main import main
 from teenyc.tuning import results, trials, workbench
 from tests.agreement import assert_agrees
 from tests.buffers import Guarded, cdiv
+from tests.passes.formulas.pointwise import scheduling_pointwise
 from tests.runtime.samples import SOURCE, kernels
 
 pytestmark = pytest.mark.filterwarnings("error:tuning")
@@ -305,3 +308,34 @@ def test_no_trial_runs_during_capture(contests):
     for expected in (200, 300):
         kernel(x, total, 100)
         assert (total.item(), len(contests)) == (expected, 1)
+
+
+@pytest.mark.parametrize("schedule_wins", [True, False])
+def test_the_compilers_schedule_runs_beside_the_authors_tiles(schedule_wins, monkeypatch, contests, tmp_path):
+    configs, prepare = {}, workbench.Workbench.prepare
+
+    def noting(self, call, *args):
+        configs[run := prepare(self, call, *args)] = call.config
+        return run
+
+    def seconds(config):
+        return 1 / dict(config.bindings)["BLOCK"] if config.keeps_tiles else 1e-3 if schedule_wins else 1.0
+
+    monkeypatch.setattr(workbench._OnCpu, "prepare", noting)
+    monkeypatch.setattr(workbench._OnCpu, "time", lambda self, runs: [seconds(configs[run]) for run in runs])
+    (path := tmp_path / "marks.rs").write_text(MARKING)
+    with scheduling_pointwise():
+        for _ in range(2):  # The second finds the stored winner.
+            count, y = teenyc.load(path).count.tune(BLOCK=[8, 16]), np.zeros(40, np.int32)
+            count(y, 40)
+            assert_array_equal(y, np.arange(40))
+            assert ("schedule_formulas" in teenyc.explain(count, y, 40)) == schedule_wins
+        assert (
+            main(["compile", str(path), "--tuned", "--emit", "ir", "--dump-dir", str(tmp_path / "dumps")])
+            == 0
+        )
+    assert [[OWN_TILES in each for each in entrants] for entrants in contests] == [[False, True, True]]
+    (winner,) = results.winners(path, "count")
+    assert winner.chosen == ({"BLOCK": 8} if schedule_wins else {"BLOCK": 16, OWN_TILES: True})
+    dumps = [dump.read_text() for dump in tmp_path.glob("dumps/**/*-schedule_formulas.ir")]
+    assert any("//     y[i] = i\n" in dump for dump in dumps) == schedule_wins
