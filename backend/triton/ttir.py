@@ -267,7 +267,12 @@ class _Emitter:
         if count >= number.type.dtype.bits - 1:
             return subject.handle
         cleared = math.apply(Opcode.MUL, math.apply(Opcode.SHR, number, count), 1 << count).handle
-        return self.builder.create_int_to_ptr(cleared, math.type_of(subject.type)) if is_pointer else cleared
+        if not is_pointer:
+            return cleared
+        # Triton's analysis does not follow an integer into a pointer.
+        pointer = self.builder.create_int_to_ptr(cleared, math.type_of(subject.type))
+        pointer.set_attr(_HINT_ATTRIBUTES[Hint.MULTIPLE_OF], ir.make_attr([1 << count], self.context))
+        return pointer
 
     def assume(self, op: Op, condition: Tile) -> None:
         if not condition.type.shape:  # LLVM can assume only a scalar.

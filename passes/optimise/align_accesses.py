@@ -25,9 +25,12 @@ _MOST_SIZES_TRIED = 24
 
 
 def align_accesses(draft: Draft) -> Draft | None:
+    if draft.aligned_from is None:
+        return None
     if largest_tile(draft.indices.ops) <= 32 * (draft.num_warps or DEFAULT_WARPS):
         return None  # No thread has two lanes.
     accesses = draft.indices.having(Opcode.LOAD, Opcode.STORE, Opcode.ATOMIC)
+    accesses = [op for op in accesses if op.operands[0].type.size >= draft.aligned_from]
     if not accesses:
         return None
     with draft.attempt(draft.function.span):

@@ -33,17 +33,17 @@ def test_every_pass_is_either_optional_or_needed():
 
 def test_the_option_and_the_attribute_add_up():
     passes, said = launched(teenyc.loads(SCALE).scale)
-    assert {"merge_programs", "align_accesses"} <= passes
+    assert {"schedule_formulas", "align_accesses"} <= passes
     assert "disabled" not in said
 
     both = teenyc.loads(
-        disabling('["merge_programs"]') + SCALE.replace("fn scale", "fn other"), disable=["align_accesses"]
+        disabling('["schedule_formulas"]') + SCALE.replace("fn scale", "fn other"), disable=["align_accesses"]
     )
     passes, said = launched(both.scale)
-    assert not {"merge_programs", "align_accesses"} & passes
-    assert "\ndisabled passes: align_accesses, merge_programs\n" in said
+    assert not {"schedule_formulas", "align_accesses"} & passes
+    assert "\ndisabled passes: align_accesses, schedule_formulas\n" in said
     passes, said = launched(both.other)
-    assert {"merge_programs", "align_accesses"} & passes == {"merge_programs"}
+    assert {"schedule_formulas", "align_accesses"} & passes == {"schedule_formulas"}
     assert "\ndisabled passes: align_accesses\n" in said
 
 

@@ -54,7 +54,7 @@ def test_it_launches_nothing_and_gives_the_grid_that_a_launch_gets(scale, steps,
     assert text == teenyc.explain(scale[lambda named: -(-n // named["BLOCK"])], *arguments, BLOCK=64)
     scale(*arguments)
     assert re.search(rf"1\. grid {re.escape(str(steps[0]))}, \d+ warps?\n", text)
-    assert bool(re.search(r"line \d+: merge_programs: \d+ programs", text)) == (n == LARGE)
+    assert bool(re.search(r"line \d+: schedule_formulas: one flat range, in vectors", text)) == (n == LARGE)
 
 
 def test_it_names_each_missed_fact(scale):

@@ -36,15 +36,7 @@ def test_a_wrong_result_is_noticed():
         ("matvec", ["stepped_i64"]),
         ("gemm", ["indexed", "stepped"]),
         ("attention", ["while_i64"]),
-        pytest.param(
-            "softmax",
-            ["clamped"],
-            marks=pytest.mark.xfail(
-                strict=True,
-                raises=AssertionError,
-                reason="lanes that `min` has clamped are not consecutive, and no pass makes a mask of that",
-            ),
-        ),
+        ("softmax", ["clamped"]),
     ],
 )
 def test_no_style_falls_off_a_cliff(name, styles):

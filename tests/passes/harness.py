@@ -9,6 +9,9 @@ from teenyc.ir.options import Options
 from teenyc.library import loads_with
 from teenyc.passes.shared.facts import judge_by_launch
 
+OWN_TILES = frozenset({"schedule_formulas"})
+"""Disabled, for the passes that serve kernels which cannot be raised."""
+
 
 def source(parameters, body):
     """`x: *f32` is short for a pointer."""

@@ -15,7 +15,7 @@ from teenyc.passes.shared.facts import judge_by_launch
 from teenyc.passes.shared.variant_costs import bulk_of
 from teenyc.passes.shared.vector_widths import VectorWidths
 from tests.backend.triton.test_vector_widths import COLUMNS, ROWS, N, random_index
-from tests.passes.harness import function_of, leaves_for, source
+from tests.passes.harness import OWN_TILES, function_of, leaves_for, source
 
 # Each program takes every `workers`-th tile, with pointers that the loop moves along.
 DEALT = source(
@@ -73,7 +73,9 @@ SQUARE = {"m": 4096, "n": 4096, "k": 4096, "x_row": 4096, "w_row": 4096}
 
 @functools.cache
 def packaged(text):
-    job = Job(function_of(text), as_ptx=True)
+    job = Job(
+        function_of(text), Options(disabled=OWN_TILES if text == LOOKED_UP else frozenset()), as_ptx=True
+    )
     return job, job.ladder()
 
 

@@ -14,7 +14,7 @@ from teenyc.executor.run import run
 from teenyc.ir.dtypes import DType
 from teenyc.passes.shared.facts import assume_nothing
 from tests.ir.analysis.integer_programs import wrapped
-from tests.passes.harness import fired, function_of, ir_of, kernel, source
+from tests.passes.harness import OWN_TILES, fired, function_of, ir_of, kernel, source
 
 PARAMETERS = "x: *i32, y: *i32, a: i32, b: i32, w: i64"
 SIZE = 2048
@@ -158,7 +158,7 @@ def test_two_offsets_that_wrap_apart_are_not_regrouped():
         let live = Some(t * 128 + lane < 256);
         T::store(y + (t * 128 + lane), T::load((x + (a - t * 128)) + (b - lane) + w, live), live);
     }"""
-    reverse = kernel(source(PARAMETERS, START + body))
+    reverse = kernel(source(PARAMETERS, START + body), disabled=OWN_TILES)
     x, y = np.arange(256, dtype=np.int32), np.zeros(256, np.int32)
     for b, is_resized in ((0, True), (130 - 2**31, False)):
         reverse[1](x, y, 0, b, 255 - b)

@@ -48,15 +48,13 @@ def test_the_package_runs_what_was_run_and_leaves_better_launches_to_the_ladder(
     assert succeed("inspect", "build/ops").out.count("variant 1, as recorded") == 2
 
     monkeypatch.setenv("TEENYC_RECORD", "again.jsonl")
-    for launch in [
-        (301, 1, {"BLOCK": 256}),
-        (301, 0, {"BLOCK": 512, "num_warps": 2}),
-        (512, 0, {"BLOCK": 256}),
-    ]:
+    for launch in [(301, 1, {"BLOCK": 256}), (301, 0, {"BLOCK": 512, "num_warps": 2})]:
         fresh = library.load("ops.rs").scale
         for kernel in (package.scale, fresh):
             run_scale(kernel, *launch[:2], **launch[2])
         assert ran(package.scale) == ran(fresh)
+    run_scale(package.scale, 2**17, 0, BLOCK=256)
+    assert "align_accesses" in package.scale._variants()[-1].plan.passes
 
     # Its own command rebuilds it, from lines in any order.
     before, lines = contents("build/ops"), RECORDING.read_text().splitlines(keepends=True)

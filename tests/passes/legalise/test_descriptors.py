@@ -4,7 +4,7 @@ from numpy.testing import assert_array_equal
 
 import teenyc
 from tests.buffers import CANARY, Guarded
-from tests.passes.harness import fired, integers, ir_of, kernel, source
+from tests.passes.harness import OWN_TILES, fired, integers, ir_of, kernel, source
 
 PARAMETERS = "x: *f32, y: *f32, rows: i32, columns: i32, pitch: i32, step: i32, top: i32, left: i32"
 LOAD = """
@@ -100,7 +100,7 @@ def test_each_descriptor_is_judged_by_itself(launch):
     let to = T::make_tensor_descriptor(y, &[8, 8], &[8, 1], &[8, 8]);
     T::store_tensor_descriptor(to, &[0, 0], T::load_tensor_descriptor(from, &[0, 0]));"""
     text, x, y = source("x: *f32, y: *f32, pitch: i32", body), integers(8, 9), integers(8, 8)
-    launch(copy := kernel(text), 1, x, y, 9)
+    launch(copy := kernel(text, disabled=OWN_TILES), 1, x, y, 9)
     assert_array_equal(y, x[:, :8])
     assert "descriptor_store" in ir_of(copy)
     assert "descriptor_load" not in ir_of(copy)

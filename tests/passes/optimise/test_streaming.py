@@ -1,5 +1,7 @@
 """Merging programs, and resizing and splitting loops: where they fire, and the near misses where they must not."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -9,7 +11,11 @@ from teenyc.ir import expr
 from teenyc.ir.options import Options
 from teenyc.passes.shared.facts import judge_by_launch
 from tests.buffers import CANARY, Guarded, cdiv
-from tests.passes.harness import fired, function_of, integers, kernel, leaves_for, plan_for, remarks, source
+from tests.passes import harness
+from tests.passes.harness import OWN_TILES, fired, function_of, integers, leaves_for, remarks, source
+
+kernel = partial(harness.kernel, disabled=OWN_TILES)
+plan_for = partial(harness.plan_for, options=Options(disabled=OWN_TILES))
 
 BLOCK = "let i = T::program_id(Axis::X) * 128 + T::arange(0, 128); let live = Some(i.lt(n));"
 DOUBLE = source(
@@ -210,7 +216,7 @@ def test_a_short_loop_is_narrowed_and_its_programs_merged(launch):
 def test_a_small_launch_and_an_unoptimised_one_run_as_written():
     for compiled in (
         plan_for(DOUBLE, (8,), n=1024),
-        plan_for(DOUBLE, (2**19,), Options(optimize=False), n=2**26),
+        plan_for(DOUBLE, (2**19,), options=Options(optimize=False), n=2**26),
     ):
         assert [step.grid for step in compiled.variant.plan.steps] == [tuple(map(expr.grid, range(3)))]
 

@@ -1,0 +1,83 @@
+"""How a formula's accesses lie in memory: which index runs fastest, and which indices leave no gaps."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from itertools import pairwise
+
+from ...ir import expr
+from ...ir.analysis.polynomial import Polynomial, factors
+from ...ir.expr import Expr
+from ...ir.formulas import Formula, Index, Load, Write, indices_of, opaque_terms
+from ..shared.context import Context
+from ..shared.divisibility import vector_length
+from ..shared.facts import Fact
+from .reindexing import Rewriting, from_host
+
+Access = Load | Write
+
+
+def accesses_of(formulas: Iterable[Formula]) -> list[Access]:
+    """The writes come first."""
+    formulas = list(formulas)
+    loads = dict.fromkeys(term for formula in formulas for term in formula.terms if isinstance(term, Load))
+    return [*(write for formula in formulas for write in formula.writes), *loads]
+
+
+def heaviest(formulas: Iterable[Formula], indices: Collection[Index]) -> list[Access]:
+    """The accesses whose offsets move with the most of those indices, and so make most of the traffic."""
+    counts = [(len(indices_of(each.offset).intersection(indices)), each) for each in accesses_of(formulas)]
+    most = max(count for count, _ in counts)
+    return [each for count, each in counts if count == most]
+
+
+def stride(offset: Polynomial, index: Index) -> int | None:
+    """If it is a constant."""
+    is_hidden = any(index in term.free for term in opaque_terms(offset))
+    return None if is_hidden else offset.coefficient(index).constant
+
+
+def streams(access: Access, index: Index) -> bool:
+    """Whether neighbours along the index are neighbours in memory, under one mask."""
+    others = [getattr(access, "mask", None), *getattr(access, "indirect", ())]
+    return stride(access.offset, index) == 1 and not any(term and index in term.free for term in others)
+
+
+def vector_of(accesses: Iterable[Access]) -> int:
+    return max((vector_length(each.pointer.dtype) for each in accesses), default=1)
+
+
+def by_stride(indices: Iterable[Index], offset: Polynomial) -> list[Index]:
+    """Longest first. With no sizes to go by, a product of more of them is taken to be longer."""
+
+    def length(index: Index) -> tuple[int, int]:
+        terms = offset.coefficient(index).terms.items()
+        return max(((len(factors(monomial)), abs(factor)) for monomial, factor in terms), default=(99, 0))
+
+    return sorted(indices, key=length, reverse=True)
+
+
+def made_dense(
+    context: Context, formulas: Sequence[Formula], indices: Sequence[Index]
+) -> list[Formula] | None:
+    """If the heaviest accesses have no gaps between those indices: with offsets from which that is plain."""
+    conditions: list[Expr] = []
+    dense: dict[Polynomial, Polynomial] = {}
+    for access in heaviest(formulas, indices):
+        offset = access.offset
+        if any(not term.free.isdisjoint(indices) for term in opaque_terms(offset)):
+            return None
+        step = offset.coefficient(indices[-1])
+        dense[offset] = offset.without(indices) + step * Polynomial.of(indices[-1])
+        for inner, outer in pairwise(reversed(indices)):
+            step, own = step * from_host(inner.extent), offset.coefficient(outer)
+            dense[offset] += step * Polynomial.of(outer)
+            wanted, found = step.on_host(), own.on_host()
+            if wanted is None or found is None or not own:
+                return None
+            conditions.append(1 if step == own else expr.equal(found, wanted))
+    # A package counts on whole grids, but not on strides that are arguments: padded rows are too common.
+    rests_on_grid = (any(leaf[0] == "grid" for leaf in expr.leaves_of(c)) for c in conditions if c != 1)
+    if not context.assume(Fact.RANGE if all(rests_on_grid) else Fact.INCIDENTAL, *conditions):
+        return None
+    return Rewriting(offsets=dense).formulas(formulas)

@@ -1,0 +1,152 @@
+"""Tiles within tiles, so that a term is worked out once, where the last of its indices is set."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from ...ir import expr
+from ...ir.analysis.polynomial import Host, Monomial, Polynomial
+from ...ir.builder import Builder, broadcast_shapes
+from ...ir.diagnostics import Span
+from ...ir.dtypes import DType
+from ...ir.expr import Expr
+from ...ir.formulas import Index, Reduce, Term, walk
+from ...ir.nodes import Value
+from ...ir.opcodes import Combine, Opcode
+from ...ir.types import Type
+from ..shared import map_costs
+from .building import StepBuilder, Tile
+from .layouts import stride
+from .reindexing import Quotient
+
+Positions = Mapping[Index, Value]
+
+
+@dataclass(frozen=True, eq=False)
+class Window(Reduce):
+    """A reduction that each point works out by itself. Its indices are its own, with the fastest last."""
+
+
+def neutral(b: Builder, term: Reduce, shape: tuple[int, ...]) -> Value:
+    dtype = term.dtype
+    lowest, highest = (-math.inf, math.inf) if dtype.is_float else (dtype.min, dtype.max)
+    values = {Combine.MAX: lowest, Combine.MIN: highest, Combine.AND: -1 if dtype.is_signed else highest}
+    return b.const(values.get(term.kind, 0), Type(dtype, shape))
+
+
+def combined(b: Builder, term: Reduce, total: Value | None, addend: Value) -> Value:
+    return addend if total is None else b.apply(Opcode(term.kind.value), total, addend)
+
+
+def divided(step: StepBuilder, dividend: Value, divisor: Expr) -> Value:
+    """Both fit 31 bits, so the top half of `2 * dividend * cdiv(2^63, divisor)` is exact."""
+    b = step.b
+    unsigned = b.cast(dividend, DType.U32)
+    if isinstance(divisor, int):
+        return dividend if divisor == 1 else b.cast(b.apply(Opcode.DIV, unsigned, divisor), DType.I32)
+    below = step.from_host(expr.apply("/", expr.HIGHEST, divisor), "reciprocal", DType.I64)
+    multiplier, doubled = b.add(b.cast(below, DType.U64), 1), b.apply(Opcode.SHL, unsigned, 1)
+    low, high = b.cast(multiplier, DType.U32), b.apply(Opcode.SHR, multiplier, 32)
+    carried = b.cast(b.apply(Opcode.MULHI, doubled, low), DType.U64)
+    product = b.add(b.mul(b.cast(doubled, DType.U64), high), carried)
+    return b.cast(b.apply(Opcode.SHR, product, 32), DType.I32)
+
+
+class Scope(Tile):
+    """A tile that leaves to its parent whatever depends on none of its own indices."""
+
+    def __init__(
+        self,
+        step: StepBuilder,
+        spans: Mapping[Term, Span | None],
+        positions: Positions,
+        live: Positions,
+        parent: Scope | None = None,
+    ) -> None:
+        inherited = ({**parent.positions}, {**parent.live}) if parent else ({}, {})
+        super().__init__(step, spans, inherited[0] | dict(positions), inherited[1] | dict(live))
+        self.parent, self.own = parent, frozenset(positions)
+
+    def at(self, positions: Positions, live: Positions | None = None) -> Scope:
+        return Scope(self.step, self.spans, positions, live or {}, self)
+
+    def value(self, term: Term) -> Value:
+        if self.parent and self.own.isdisjoint(term.free) and term not in self.known:
+            return self.parent.value(term)
+        return super().value(term)
+
+    def hoist(self, terms: Iterable[Term]) -> None:
+        """Comes before a loop that works those out: what its scopes leave to this one must be built outside it."""
+        for term in walk(terms):
+            if term.free.issubset(self.positions):
+                self.value(term)
+
+    def _build(self, term: Term) -> Value:
+        match term:
+            case Quotient():
+                return divided(self.step, self.integer(term.dividend), term.divisor)
+            case Window():
+                return self.windows(term, [{}])[0]
+        return super()._build(term)
+
+    def integer(self, polynomial: Polynomial, dtype: DType = DType.I32) -> Value:
+        """With one multiplication for each index or quotient. Scalars go last, so that taps share the rest."""
+        b = self.b
+        multipliers: defaultdict[Monomial, dict[Monomial, int]] = defaultdict(dict)
+        for monomial, factor in polynomial.terms.items():
+            on_host = frozenset(part for part in monomial if isinstance(part[0], Host))
+            multipliers[monomial - on_host][on_host] = factor
+        plain = super().integer
+        addends = [
+            b.mul(plain(Polynomial({varying: 1}), dtype), plain(Polynomial(multiplier), dtype))
+            for varying, multiplier in multipliers.items()
+        ]
+        tensors = scalars = b.const(0, Type(dtype))
+        for addend in sorted(addends, key=lambda each: each.type.size):
+            if addend.shape:
+                tensors = b.add(tensors, addend)
+            else:
+                scalars = b.add(scalars, addend)
+        return b.add(tensors, scalars)
+
+    def pointers(self, base: Value, offset: Polynomial) -> Value:
+        """A tap's constant is added to the pointer, where it becomes part of the instruction."""
+        taps = {
+            index: step * int(at.constant)
+            for index, at in self.positions.items()
+            if at.constant is not None and (step := stride(offset, index))
+        }
+        return self.b.apply(Opcode.ADDPTR, super().pointers(base, offset.without(taps)), sum(taps.values()))
+
+    def windows(self, term: Window, copies: Sequence[Positions]) -> list[Value]:
+        """Its value with each of those further positions. They share a loop, and the loads that they can."""
+        b, looped, taps, count = self.b, list(term.over), list[Index](), 1
+        while looped and isinstance(size := looped[-1].extent, int) and count * size <= map_costs.MOST_TAPS:
+            taps, count = [looped.pop(), *taps], count * size
+
+        def unrolled(scope: Scope, totals: Sequence[Value | None]) -> list[Value]:
+            for numbers in itertools.product(*(range(expr.evaluate(tap.extent, {})) for tap in taps)):
+                tap = scope.at(dict(zip(taps, map(b.const, numbers), strict=True)))
+                addends = [tap.at(copy).value(term.body) for copy in copies]
+                totals = new = [combined(b, term, *pair) for pair in zip(totals, addends, strict=True)]
+            return new
+
+        def nested(scope: Scope, depth: int, totals: Sequence[Value]) -> list[Value]:
+            if depth == len(looped):
+                return unrolled(scope, totals)
+            scope.hoist([term.body])
+            index = looped[depth]
+            trip: Callable[..., list[Value]] = lambda at, *so_far: nested(  # noqa: E731
+                scope.at({index: at}), depth + 1, so_far
+            )
+            return b.for_(b.const(0), self.step.host(index.extent), totals, trip)
+
+        if not looped:
+            return unrolled(self, [None] * len(copies))
+        shape = broadcast_shapes((), *(at.shape for i, at in self.positions.items() if i in term.free))
+        assert shape is not None
+        return nested(self, 0, [neutral(b, term, shape)] * len(copies))

@@ -1,0 +1,172 @@
+"""Builds a step whose programs sweep along the indices of some sums, once for each sum that waits on another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from ...ir import expr
+from ...ir.expr import Expr
+from ...ir.formulas import Formula, Index, Reduce, Term, Write, walk
+from ...ir.nodes import Value
+from ...ir.opcodes import Opcode
+from ..shared.context import Draft
+from ..shared.map_costs import Tiling
+from .building import StepBuilder
+from .reindexing import flattened, volume
+from .scopes import Scope, Window, combined, divided, neutral
+
+
+def sums_in(terms: Iterable[Term]) -> list[Reduce]:
+    """The reductions that lanes share, each after those that it needs."""
+    return [term for term in walk(terms) if isinstance(term, Reduce) and not isinstance(term, Window)]
+
+
+def first_of(sums: Sequence[Reduce]) -> list[Reduce]:
+    """Those that wait on none of the others."""
+    return [term for term in sums if set(sums).isdisjoint(sums_in([term.body]))]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A program has a tile of the `kept` indices, at one point of the `batch`. Its loop takes tiles of the `summed`
+    ones, at each point of the `outer`. Every sum is over those last two groups, and each group is outermost first.
+    """
+
+    batch: tuple[Index, ...]
+    kept: tuple[Index, ...]
+    outer: tuple[Index, ...]
+    summed: tuple[Index, ...]
+    tiling: Tiling
+    by_rows: bool = True
+    """Whether the summed indices run along memory. If not, the kept ones do."""
+    has_vectors: bool = True
+    is_whole: bool = False
+    """Whether one trip is known to be enough. Then there is no loop, and each element is loaded once."""
+    piece: Index | None = None
+    """Which share of the trips a program takes. Its sums are then partial."""
+    end: Expr | None = None
+    """Of `summed * kept.extent + kept`, where the last row is short."""
+
+    @property
+    def programs(self) -> Expr:
+        return expr.mul(volume(self.batch), expr.cdiv(volume(self.kept), self.tiling.kept))
+
+    @property
+    def trips(self) -> Expr:
+        return expr.mul(volume(self.outer), expr.cdiv(volume(self.summed), self.tiling.span))
+
+    def step(self, draft: Draft, formulas: Sequence[Formula]) -> Draft:
+        """Each formula's box has all the summed indices, or none."""
+        builder = _Sweeping(draft, self, formulas)
+        lanes = self.tiling.kept * self.tiling.summed if self.has_vectors else None
+        return replace(builder.step(builder.sweep_all, self.tiling.warps), aligned_from=lanes)
+
+
+class _Sweeping(StepBuilder):
+    def __init__(self, draft: Draft, sweep: Sweep, formulas: Sequence[Formula]) -> None:
+        super().__init__(draft, [sweep.programs, sweep.piece.extent if sweep.piece else 1])
+        self.sweep, self.tiling = sweep, sweep.tiling
+        formulas, self.batch = flattened(formulas, sweep.batch)
+        formulas, self.kept = flattened(formulas, sweep.kept)
+        formulas, self.outer = flattened(formulas, sweep.outer)
+        self.formulas, self.summed = flattened(formulas, sweep.summed)
+        # One row is a plain vector: Triton might lay the axes of a gather out either way.
+        self.rank = 1 + (self.tiling.kept > 1)
+        self.axis = self.rank - 1 if sweep.by_rows else 0
+        sizes = [self.tiling.kept] * self.rank
+        sizes[self.axis] = self.tiling.summed
+        self.shape = tuple(sizes)
+
+    def sweep_all(self) -> None:
+        root = self._program()
+        maps = [formula for formula in self.formulas if self.summed in formula.box]
+        sums = sums_in(term for formula in self.formulas for term in formula.terms)
+        held = self._chunks(root, self.b.const(0)) if self.sweep.is_whole else None
+        while sums or maps:
+            ready, free = first_of(sums), [each for each in maps if set(sums).isdisjoint(each.terms)]
+            writes = [write for formula in free for write in formula.writes]
+            if held:
+                totals = self._visit(held, ready, writes, [None] * len(ready))
+            else:
+                root.hoist([*(term.body for term in ready), *(t for formula in free for t in formula.terms)])
+                totals = self._loop(root, ready, writes)
+            for term, lanes in zip(ready, totals, strict=True):
+                self.b.span = root.spans.get(term) or self.b.span
+                total = self.b.reduce(lanes, term.kind, self.axis)
+                root.known[term] = self.b.expand_dims(total, self.axis) if total.shape else total
+            sums, maps = [t for t in sums if t not in ready], [each for each in maps if each not in free]
+        root.write([write for each in self.formulas if self.summed not in each.box for write in each.writes])
+
+    def _program(self) -> Scope:
+        b, size, number = self.b, self.tiling.kept, self.program_id(0)
+        batch, block = self._digits(number, self.batch, expr.cdiv(self.kept.extent, size))
+        at = b.along(b.add(b.arange(size), b.mul(block, size)), 1 - self.axis, 2) if size > 1 else block
+        positions = {self.batch: batch, self.kept: at}
+        if self.sweep.piece:
+            positions[self.sweep.piece] = self.program_id(1)
+        spans = {term: span for formula in self.formulas for term, span in formula.spans.items()}
+        return Scope(self, spans, positions, {self.kept: self._inside(self.kept, at, size)})
+
+    def _digits(self, number: Value, high: Index, radix: Expr) -> tuple[Value, Value]:
+        if high.extent == 1:
+            return self.b.const(0), number
+        leading = divided(self, number, radix)
+        return leading, self.b.sub(number, self.b.mul(leading, self.host(radix)))
+
+    def _inside(self, index: Index, at: Value, step: int) -> Value:
+        is_exact = step == 1 or (isinstance(index.extent, int) and index.extent % step == 0)
+        return self.b.mask(True) if is_exact else self.b.less(at, self.host(index.extent))
+
+    def _chunks(self, root: Scope, trip: Value) -> list[Scope]:
+        b, tiling = self.b, self.tiling
+        outer, block = self._digits(trip, self.outer, expr.cdiv(self.summed.extent, tiling.span))
+        scope, chunks = root.at({self.outer: outer}) if self.sweep.outer else root, []
+        for chunk in range(tiling.chunks):
+            lanes = b.add(b.arange(tiling.summed, chunk * tiling.summed), b.mul(block, tiling.span))
+            at = b.along(lanes, self.axis, self.rank)
+            live = self._inside(self.summed, at, tiling.span)
+            if self.sweep.end is not None:
+                flat = b.add(b.mul(at, self.host(self.kept.extent)), root.positions[self.kept])
+                live = b.all_of(live, b.less(flat, self.host(self.sweep.end)))
+            # A load of one row for the whole tile would get a layout of its own, and pass through shared memory.
+            if self.sweep.by_rows or self.sweep.end is not None:
+                at = b.broadcast(at, self.shape)
+            chunks.append(scope.at({self.summed: at}, {self.summed: live}))
+        return chunks
+
+    def _loop(self, root: Scope, sums: Sequence[Reduce], writes: Sequence[Write]) -> list[Value]:
+        """Pieces take the trips in turn, so that the programs that run together read one stretch of memory."""
+        b, piece = self.b, self.sweep.piece
+        count = self.host(self.sweep.trips, "trips")
+        first, step = (root.positions[piece], self.host(piece.extent, "pieces")) if piece else (0, 1)
+        count = b.apply(Opcode.CDIV, b.sub(count, first), step)
+
+        def trip(number: Value, *totals: Value) -> list[Value]:
+            return self._visit(self._chunks(root, b.add(b.mul(number, step), first)), sums, writes, totals)
+
+        zeros = [neutral(b, term, self.shape) for term in sums]
+        return b.for_(b.const(0), count, zeros, trip, independent=True)
+
+    def _visit(
+        self,
+        chunks: Sequence[Scope],
+        sums: Sequence[Reduce],
+        writes: Sequence[Write],
+        totals: Sequence[Value | None],
+    ) -> list[Value]:
+        """No store comes before the last load, since the load would then have to wait for it."""
+        b, found = self.b, []
+        for term, total in zip(sums, totals, strict=True):
+            for chunk in chunks:
+                nothing = neutral(b, term, self.shape)
+                addend = b.select(chunk.live[self.summed], chunk.value(term.body), nothing)
+                total = combined(b, term, total, b.broadcast(addend, self.shape))
+            assert total
+            found.append(total)
+        for chunk in chunks:
+            for write in writes:
+                chunk.value(write.value)
+        for chunk in chunks:
+            chunk.write(writes)
+        return found
