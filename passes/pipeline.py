@@ -169,6 +169,8 @@ RETILE = frozenset(
         resize_strips,
         split_loops,
         merge_programs,
+        persist,
+        split_stores,
     }
 )
 """They improve on the author's tiles and grid, and so leave a schedule's alone."""

@@ -1,10 +1,208 @@
-"""Schedules a formula that holds a product."""
+"""Schedules a formula with matrix products: it copies awkward operands, multiplies, and adds up any pieces."""
 
 from __future__ import annotations
 
-from ...ir.formulas import Formula
-from ..shared.context import Declined, Draft
+from collections.abc import Mapping
+
+from ...ir import expr
+from ...ir.dtypes import DType
+from ...ir.formulas import Formula, Index, Load, Term
+from ...ir.opcodes import Precision
+from ...ir.targets import PORTABLE_ARCH
+from ..shared import product_costs
+from ..shared.aliasing import buffers_apart
+from ..shared.context import Context, Declined, Draft
+from ..shared.divisibility import vector_length
+from ..shared.facts import Fact
+from ..shared.product_costs import Choices, Form, Problem, Tiling
+from .contractions import Contraction, Operand, Sum, contraction_of, has_unit_stride, loads_in, points_in
+from .copies import Matrices, copying_step, plan_copy
+from .multiplying import Multiplying, Split, Traffic, adding_step, tile_count
+from .operand_forms import (
+    Unit,
+    consecutive_index,
+    feed_plain_multipliers,
+    feed_tensor_cores,
+    unit_of,
+    view_of,
+)
+from .windows import aligned_view
 
 
 def schedule_product(draft: Draft, formula: Formula) -> list[Draft]:
-    raise Declined("products have no schedule")
+    context = draft.context
+    if context.arch < PORTABLE_ARCH:
+        raise Declined(f"products have no schedule for sm_{context.arch}")
+    work = contraction_of(
+        formula,
+        lambda index: product_costs.fills_a_side(context, index.extent),
+        lambda index: product_costs.fills_a_step(context, index.extent),
+    )
+    unit = unit_of(work)
+    axes = [work.rows, work.columns, *work.loops]
+    sizes = [axis.extent for axis in axes if len(axis.outer + axis.inner) > 1]
+    sizes += [points_in(formula.box)] * (len(formula.box) > 2)
+    if not context.assume(Fact.RANGE, *(expr.at_most(size, DType.I32.max) for size in sizes)):
+        raise Declined("it has too many points")
+
+    feed = feed_plain_multipliers if unit is Unit.PLAIN else feed_tensor_cores
+    copies, forms, is_swapped = feed(context, work, _problem(context, work))
+    steps, work = _with_copies(draft, work.transposed() if is_swapped else work, copies)
+    tiling = product_costs.choose(context, _choices(context, work, unit, forms))
+    work = work.transposed() if tiling.is_swapped else work
+    lefts, stored = len({each.left for each in work.sums}), len(formula.writes) + len(_tiles_loaded(work))
+    tiling = product_costs.fitted(context, tiling, len(work.sums), lefts, stored)
+    traffic = _traffic(context, work, unit, forms, tiling)
+    context.remark(formula.writes[0].span, _described(work, tiling, traffic, len(copies)))
+    if tiling.pieces == 1:
+        return [*steps, Multiplying(draft, work, tiling, traffic).finish()]
+    return [*steps, *_in_pieces(draft, work, tiling, traffic)]
+
+
+def _problem(context: Context, work: Contraction) -> Problem:
+    depth = expr.add(
+        *(expr.mul(axis.extent, sums[0].left.term.dtype.bytes) for axis, sums in work.loops.items())
+    )
+    problem = Problem(
+        work.rows.extent,
+        work.columns.extent,
+        depth,
+        lambda rows, columns: tile_count(work, rows, columns),
+        points_in(work.batch),
+        may_split=len(work.loops) == 1,
+    )
+    return problem.in_miniature() if context.options.eager else problem
+
+
+def _with_copies(
+    draft: Draft, work: Contraction, along_depth: Mapping[Operand, bool]
+) -> tuple[list[Draft], Contraction]:
+    copies = {each: plan_copy(draft.context, each, work.batch, way) for each, way in along_depth.items()}
+
+    def read(operand: Operand) -> Operand:
+        return copies[operand].target if operand in copies else operand
+
+    steps = [copying_step(draft, work.formula, list(copies.values()))] if copies else []
+    return steps, work.with_sums(lambda each: Sum(each.product, read(each.left), read(each.right)))
+
+
+def _choices(context: Context, work: Contraction, unit: Unit, forms: tuple[Form, Form]) -> Choices:
+    problem, is_roomy = _problem(context, work), product_costs.is_roomy(context)
+    if unit is Unit.PLAIN:
+        return product_costs.for_plain_multipliers(problem)
+    if forms[1] is not Form.READY:
+        return product_costs.for_any_layout(problem)
+    if unit is Unit.THREE_PASSES:
+        return product_costs.for_short_registers(problem)
+    if forms[0] is not Form.READY:
+        return product_costs.through_registers(problem, forms[0])
+    if _is_ragged(context, work):
+        return product_costs.for_ragged_results(problem, is_roomy=is_roomy)
+    return product_costs.for_ready_operands(problem, is_busy=bool(_tiles_loaded(work)), is_roomy=is_roomy)
+
+
+def _is_ragged(context: Context, work: Contraction) -> bool:
+    """Whether a result is stored an element at a time, where other sizes or addresses would let it go in vectors."""
+    axes = work.rows, work.columns
+    if any(len(axis.inner) > 1 for axis in axes):
+        return False
+    for write in work.formula.writes:
+        view = aligned_view(context, write.pointer, write.offset, axes)
+        vector = vector_length(write.pointer.dtype)
+        if view is None or not context.assume(Fact.DIVISIBLE, expr.divides(vector, view.fastest.extent)):
+            return True
+    return False
+
+
+def _tiles_loaded(work: Contraction) -> list[Load]:
+    """After the loop."""
+    loads = loads_in(*(write.value for write in work.formula.writes))
+    return [
+        load
+        for load in loads
+        if not any(load.free.isdisjoint(axis.inner) for axis in (work.rows, work.columns))
+    ]
+
+
+def _traffic(
+    context: Context, work: Contraction, unit: Unit, forms: tuple[Form, Form], tiling: Tiling
+) -> Traffic:
+    operands = [operand for each in work.sums for operand in (each.left, each.right)]
+    left = work.sums[0].left
+    if unit is Unit.PLAIN:
+        # Triton spills when it reads a TMA block that the plain multipliers need transposed.
+        lies_well = isinstance(left.term, Load) and consecutive_index(left.term, left) in left.depth.inner
+        return Traffic((lies_well, lies_well), False, False, False, 0)
+    is_split, options = tiling.pieces != 1, context.options
+    by_tma = all(view_of(context, operand) for operand in operands)
+    persists = by_tma and tiling.part and len(work.loops) == 1 and options.flatten_loops != "never"
+    return Traffic(
+        (True, not (is_split and _is_better_by_pointers(context, work, tiling))),
+        options.eager or tiling.rows * tiling.columns > product_costs.COPY_TILE**2,
+        forms == (Form.TURNED, Form.READY) and left.term.dtype is DType.F32,
+        any(view_of(context, operand) for operand in operands)
+        and unit is Unit.TENSOR_CORES
+        and (is_split or _may_repeat(context, work)),
+        _problem(context, work).sms if persists and "persist" not in options.disabled else 0,
+    )
+
+
+def _is_better_by_pointers(context: Context, work: Contraction, tiling: Tiling) -> bool:
+    """Of a right operand with fewer rows than its tile, which TMA would be slow to fill."""
+    product, _, right = work.sums[0]
+    if not tiling.is_swapped or not isinstance(right.term, Load):
+        return False
+    if right.term.dtype is DType.F32 and product.precision is Precision.TF32ROUNDED:
+        return False
+    index = consecutive_index(right.term, right)
+    return index in right.depth.inner and context.assume(
+        Fact.DIVISIBLE, expr.divides(vector_length(right.term.dtype), right.depth.length)
+    )
+
+
+def _may_repeat(context: Context, work: Contraction) -> bool:
+    """Whether a point does no harm by running twice."""
+    writes, loads = work.formula.writes, _tiles_loaded(work)
+    apart = [buffers_apart(frozenset(), write.pointer, load.pointer, 0) for write in writes for load in loads]
+    return not any(write.combine for write in writes) and context.assume(Fact.APART, *apart)
+
+
+def _in_pieces(draft: Draft, work: Contraction, tiling: Tiling, traffic: Traffic) -> list[Draft]:
+    (depth,) = work.loops
+    steps = depth.tiles(work.in_a_step(tiling.depth))
+    share = expr.cdiv(steps, tiling.pieces)
+    piece = Index("piece", expr.cdiv(steps, share))
+    is_turned = has_unit_stride(work.formula.writes[0].offset, work.rows.inner[-1])
+    lying = work.transposed() if is_turned else work
+    partials: dict[Term, Load] = {}
+    for product, _, _ in work.sums:
+        partials[product], rows, columns = Matrices.of(
+            draft.context,
+            "partial",
+            product.dtype,
+            [piece, *work.batch],
+            lying.rows,
+            lying.columns,
+            vector_length(product.dtype),
+        )
+    split = Split(piece, share, partials, rows, columns)
+    as_multiplied = split._replace(rows=columns, columns=rows) if is_turned else split
+    return [
+        Multiplying(draft, work, tiling, traffic, as_multiplied).finish(),
+        adding_step(draft, lying, split),
+    ]
+
+
+def _described(work: Contraction, tiling: Tiling, traffic: Traffic, copies: int) -> str:
+    rows, columns = ("*".join(index.name for index in axis.inner) for axis in (work.rows, work.columns))
+    depth = work.in_a_step(tiling.depth)
+    parts = {
+        f"its tiles are {tiling.rows} of `{rows}` by {tiling.columns} of `{columns}`, {depth} deep": True,
+        f"it first copies {'an operand' if copies == 1 else f'{copies} operands'}": copies,
+        "only half are worked out, as the result is symmetric": work.is_symmetric
+        and tiling.rows == tiling.columns,
+        "the left operand is turned in registers": traffic.turns_left,
+        "one program for each SM loops over them": traffic.workers,
+        "programs share each sum, and a further step adds their pieces": tiling.pieces != 1,
+    }
+    return "; ".join(text for text, holds in parts.items() if holds)

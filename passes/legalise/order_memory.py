@@ -90,7 +90,7 @@ class _Placement:
     def stores_that_wait(self) -> set[Op]:
         """The TMA stores that may overwrite what an earlier one is still writing."""
         draft, position, waiting = self.draft, self.draft.indices.position, set()
-        for op in filter(_is_tma_store, self.accesses):
+        for op in () if draft.is_scheduled else filter(_is_tma_store, self.accesses):
             mine, conditions = self.accesses[op], []
             for other in filter(_is_tma_store, draft.indices.users[op.operands[0]]):
                 if position[other] < position[op]:
@@ -149,6 +149,8 @@ class _Placement:
         # One thread releases or acquires for all: the others have to be done before it, and wait after it.
         if first in self.synchronising or second in self.synchronising:
             return True
+        if draft.is_scheduled and first.code in WRITES:
+            return False  # A formula never comes back to an element that it has written.
         a, b = self.accesses[first], self.accesses[second]
         if _is_tma_store(first) and _is_tma_store(second):
             return False  # No barrier would order them.

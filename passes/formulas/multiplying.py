@@ -1,0 +1,251 @@
+"""The steps that multiply tiles, and that add up the pieces of a sum that was split."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from ...ir import expr
+from ...ir.expr import Expr
+from ...ir.formulas import Index, Load, Term, Write
+from ...ir.nodes import Value
+from ...ir.opcodes import Opcode
+from ...ir.types import Type
+from ..shared.context import Draft
+from ..shared.cost_model import LARGE_ACCUMULATOR
+from ..shared.divisibility import vector_length
+from ..shared.product_costs import ADDING_TILE, PIECES_AT_ONCE, TILES_IN_A_BAND, Tiling
+from .building import StepBuilder
+from .contractions import Axis, Contraction, Operand, Sum
+from .windows import Run, Window, digits, run_of
+
+Totals = Mapping[Term, Value]
+
+
+def tile_count(work: Contraction, rows: int, columns: int) -> Expr:
+    """For one item of the batch. Of a symmetric result, square tiles cover only half."""
+    down, across = work.rows.tiles(rows), work.columns.tiles(columns)
+    if work.is_symmetric and rows == columns:
+        return expr.apply("/", expr.mul(down, expr.add(down, 1)), 2)
+    return expr.mul(down, across)
+
+
+class Split(NamedTuple):
+    """Each program sums one piece of the depth, and leaves that in scratch memory."""
+
+    piece: Index
+    share: Expr
+    """The steps in a piece."""
+    partials: dict[Term, Load]
+    """By product."""
+    rows: Axis
+    columns: Axis
+
+
+class Traffic(NamedTuple):
+    """How tiles come and go."""
+
+    loads_by_tma: tuple[bool, bool]
+    """For the left operand, and the right."""
+    stores_by_tma: bool
+    turns_left: bool
+    """Whether the left operand lies the wrong way for the tensor cores."""
+    may_overlap: bool
+    """Whether an element of the result can be worked out and stored twice."""
+    workers: Expr
+    """The most programs, which then take tiles in turns. With 0, each tile has its own."""
+
+
+class Multiplying:
+    def __init__(
+        self, draft: Draft, work: Contraction, tiling: Tiling, traffic: Traffic, split: Split | None = None
+    ) -> None:
+        self.work, self.tiling, self.traffic, self.split = work, tiling, traffic, split
+        self.items, self.writes = work.batch, work.formula.writes
+        if split:
+            self.items += (split.piece,)
+            self.writes = tuple(
+                Write(each.pointer, each.offset, product) for product, each in split.partials.items()
+            )
+        self.counts = [*(index.extent for index in self.items), tile_count(work, tiling.rows, tiling.columns)]
+        self.is_mirrored = work.is_symmetric and tiling.rows == tiling.columns
+        tiles = expr.mul(*self.counts)
+        self.step = StepBuilder(
+            draft, [expr.apply("min", tiles, traffic.workers) if traffic.workers else tiles]
+        )
+        self.b = self.step.b
+
+    def finish(self) -> Draft:
+        return self.step.step(self._program, self.tiling.warps, self.tiling.stages)
+
+    def _program(self) -> None:
+        b, step = self.b, self.step
+        first = step.program_id(0)
+        if not self.traffic.workers:
+            self._tile(first)
+            return
+        workers = b.one(Opcode.NUM_PROGRAMS, axis=0)
+        turns = b.apply(Opcode.CDIV, b.sub(step.host(expr.mul(*self.counts), "tiles"), first), workers)
+        b.for_(
+            b.const(0),
+            turns,
+            [],
+            lambda turn: self._tile(b.add(first, b.mul(turn, workers))),
+            independent=True,
+        )
+
+    def _tile(self, number: Value) -> list[Value]:
+        b, work, tiling = self.b, self.work, self.tiling
+        *items, number = digits(self.step, number, self.counts)
+        batch = dict(zip(self.items, items, strict=True))
+        down, across = self._on_diagonals(number) if self.is_mirrored else self._in_bands(number)
+        rows = self._strips(self._run(work.rows, tiling.rows, down), tiling.strip or tiling.rows)
+        columns = self._strips(self._run(work.columns, tiling.columns, across), tiling.columns)
+        blocks = list(itertools.product(rows, columns))
+        totals: list[dict[Term, Value]] = [{} for _ in blocks]
+        for depth, sums in work.loops.items():
+            found = iter(self._sum(depth, sums, batch, blocks))
+            for own in totals:
+                own.update({each.product: next(found) for each in sums})
+
+        def write(first: Axis, second: Axis) -> list[Value]:
+            for (row, column), own in zip(blocks, totals, strict=True):
+                self._write(batch, row._replace(axis=first), column._replace(axis=second), own)
+            return []
+
+        target = self.split or work
+        write(target.rows, target.columns)
+        if self.is_mirrored:
+            b.if_(b.apply(Opcode.NE, down, across), partial(write, target.columns, target.rows))
+        return []
+
+    def _run(self, axis: Axis, size: int, number: Value) -> Run:
+        """The last tile moves back inside, as TMA takes four times as long to fill a row with zeros as to fetch it."""
+        b, run = self.b, run_of(self.step, axis, size, number)
+        dtypes = [self.work.sums[0].left.term.dtype, *(write.pointer.dtype for write in self.writes)]
+        unit = max(map(vector_length, dtypes))
+        if not self.traffic.may_overlap or self.is_mirrored or size % unit:
+            return run
+        last = self.step.host(expr.cdiv(expr.apply("max", expr.sub(axis.length, size), 0), unit), "last")
+        return run._replace(
+            start=b.mul(b.apply(Opcode.MIN, b.apply(Opcode.DIV, run.start, unit), last), unit)
+        )
+
+    def _strips(self, run: Run, most: int) -> list[Run]:
+        """Each is a power of two, as a tensor's sides must be."""
+        strips: list[Run] = []
+        while left := run.size - (done := sum(each.size for each in strips)):
+            size = 2 ** (min(left, most).bit_length() - 1)
+            strips.append(run._replace(size=size, start=self.b.add(run.start, done)))
+        return strips
+
+    def _in_bands(self, number: Value) -> tuple[Value, Value]:
+        """Tiles that run at the same time then share their operands in the L2 cache."""
+        b, step = self.b, self.step
+        down, across = self.work.rows.tiles(self.tiling.rows), self.work.columns.tiles(self.tiling.columns)
+        band = b.mul(step.host(across, "across"), TILES_IN_A_BAND)
+        top, within = (
+            b.mul(b.apply(Opcode.DIV, number, band), TILES_IN_A_BAND),
+            b.apply(Opcode.REM, number, band),
+        )
+        height = b.apply(Opcode.MIN, b.sub(step.host(down, "down"), top), TILES_IN_A_BAND)
+        return b.add(top, b.apply(Opcode.REM, within, height)), b.apply(Opcode.DIV, within, height)
+
+    def _on_diagonals(self, number: Value) -> tuple[Value, Value]:
+        """The first half of the diagonals that wrap round has one of each tile and its mirror image."""
+        b, side = self.b, self.step.host(self.work.rows.tiles(self.tiling.rows), "down")
+        down = b.apply(Opcode.REM, number, side)
+        return down, b.apply(Opcode.REM, b.add(down, b.apply(Opcode.DIV, number, side)), side)
+
+    def _sum(
+        self,
+        depth: Axis,
+        sums: Sequence[Sum],
+        batch: Mapping[Index, Value],
+        blocks: Sequence[tuple[Run, Run]],
+    ) -> list[Value]:
+        b, step, tiling, spans = self.b, self.step, self.tiling, self.work.formula.spans
+        start, end = b.const(0), step.host(depth.tiles(self.work.in_a_step(tiling.depth)), "steps")
+        if self.split:
+            share = step.host(self.split.share, "share")
+            start = b.mul(batch[self.split.piece], share)
+            end = b.apply(Opcode.MIN, b.add(start, share), end)
+
+        def multiply(number: Value, *totals: Value) -> list[Value]:
+            inner = run_of(step, depth, self.work.in_a_step(tiling.depth), number)
+            windows: dict[tuple[Run, Run], Window] = {}
+
+            def tile(operand: Operand, side: Run, place: int) -> Value:
+                own = side._replace(axis=operand.side), inner._replace(axis=operand.depth)
+                runs = own[place], own[1 - place]
+                if runs not in windows:
+                    windows[runs] = Window(step, spans, batch, runs, by_tma=self.traffic.loads_by_tma[place])
+                return windows[runs].padded(operand.term, operand.depth.inner[0])
+
+            factors = [
+                (tile(each.left, rows, 0), tile(each.right, columns, 1)) for (rows, columns), each in parts
+            ]
+            following = []
+            for (_, (product, _, _)), (left, right), total in zip(parts, factors, totals, strict=True):
+                b.span = spans.get(product) or b.span
+                # Triton hands the tensor cores a value that was worked out in registers, however it lay.
+                turned = b.add(left, 0.0) if self.traffic.turns_left else left
+                following.append(b.one(Opcode.DOT, [turned, right, total], precision=product.precision))
+            return following
+
+        parts = list(itertools.product(blocks, sums))
+        zeros = [
+            b.const(0, Type(each.product.dtype, (rows.size, columns.size))) for (rows, columns), each in parts
+        ]
+        if not self.traffic.workers and tiling.rows * tiling.columns >= LARGE_ACCUMULATOR:
+            # If the loop might not run, ptxas often waits for each tensor-core instruction before the next.
+            b.emit(Opcode.ASSUME, [b.less(start, end)])
+        return b.for_(start, end, zeros, multiply)
+
+    def _write(self, batch: Mapping[Index, Value], rows: Run, columns: Run, totals: Totals) -> None:
+        """A part at a time, since each takes shared memory on its way out."""
+        b, spans = self.b, self.work.formula.spans
+        widest = max(write.pointer.dtype.bytes for write in self.writes)
+        if not self.traffic.workers or columns.size <= max(self.tiling.part // widest, 2):
+            Window(self.step, spans, batch, (rows, columns), totals, self.traffic.stores_by_tma).write(
+                self.writes
+            )
+            return
+        half = columns.size // 2
+        stacked = (
+            b.transpose(b.reshape(total, (rows.size, 2, half)), (0, 2, 1)) for total in totals.values()
+        )
+        halves = zip(*[b.emit(Opcode.SPLIT, [each]) for each in stacked], strict=True)
+        for part, own in zip(self._strips(columns, half), halves, strict=True):
+            self._write(batch, rows, part, dict(zip(totals, own, strict=True)))
+
+
+def adding_step(draft: Draft, work: Contraction, split: Split) -> Draft:
+    """Adds the pieces in order, and does the rest of the formula."""
+    (height, width), piece, partials = ADDING_TILE, split.piece, split.partials
+    counts = [*(index.extent for index in work.batch), work.rows.tiles(height), work.columns.tiles(width)]
+    step = StepBuilder(draft, [expr.mul(*counts)])
+    b, spans = step.b, work.formula.spans
+
+    def program() -> None:
+        *items, down, across = digits(step, step.program_id(0), counts)
+        batch = dict(zip(work.batch, items, strict=True))
+        runs = run_of(step, work.rows, height, down), run_of(step, work.columns, width, across)
+        in_scratch = runs[0]._replace(axis=split.rows), runs[1]._replace(axis=split.columns)
+
+        def add_some(turn: Value, *totals: Value) -> Sequence[Value]:
+            for offset in range(PIECES_AT_ONCE):
+                number = b.add(b.mul(turn, PIECES_AT_ONCE), offset)
+                window = Window(step, spans, batch | {piece: number}, in_scratch)
+                window.live[piece] = b.less(number, step.host(piece.extent, "pieces"))
+                totals = tuple(map(b.add, totals, map(window.value, partials.values())))
+            return totals
+
+        zeros = [b.const(0, Type(product.dtype, ADDING_TILE)) for product in partials]
+        turns = b.apply(Opcode.CDIV, step.host(piece.extent, "pieces"), PIECES_AT_ONCE)
+        totals = b.for_(b.const(0), turns, zeros, add_some)
+        Window(step, spans, batch, runs, dict(zip(partials, totals, strict=True))).write(work.formula.writes)
+
+    return step.step(program, num_warps=4)

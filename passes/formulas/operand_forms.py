@@ -1,0 +1,161 @@
+"""Finds what keeps a product's operands from streaming to the multipliers, and which of them to copy."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from ...ir import expr
+from ...ir.dtypes import DType
+from ...ir.formulas import Index, Load
+from ...ir.opcodes import Precision
+from ...ir.plans import ALIGNMENT
+from ..shared import product_costs
+from ..shared.context import Context, Declined
+from ..shared.divisibility import is_multiple, vector_length
+from ..shared.facts import Fact
+from ..shared.product_costs import SECTOR_BYTES, Form, Problem, asks
+from .contractions import Contraction, Operand, has_unit_stride, loads_in
+from .windows import View, aligned_view, may_use_tma
+
+
+class Unit(Enum):
+    """What multiplies."""
+
+    TENSOR_CORES = auto()
+    THREE_PASSES = auto()
+    PLAIN = auto()
+
+
+class Feeding(NamedTuple):
+    copies: dict[Operand, bool]
+    """With whether each copy is consecutive along the depth."""
+    forms: tuple[Form, Form]
+    """Of the left operands and the right, once those are made."""
+    is_swapped: bool = False
+
+
+def unit_of(work: Contraction) -> Unit:
+    units = set()
+    for product, left, _ in work.sums:
+        dtype = left.term.dtype
+        if not dtype.is_half and dtype not in (DType.F32, DType.I8):
+            raise Declined(f"products of `{dtype}` have no schedule")
+        slower = {Precision.IEEE: Unit.PLAIN, Precision.TF32X3: Unit.THREE_PASSES}
+        units.add(
+            slower.get(product.precision, Unit.TENSOR_CORES) if dtype is DType.F32 else Unit.TENSOR_CORES
+        )
+    if len(units) > 1:
+        raise Declined("its products differ in precision")
+    return units.pop()
+
+
+def view_of(context: Context, operand: Operand) -> View | None:
+    """If TMA can bring it."""
+    term = operand.term
+    if not may_use_tma(context) or not isinstance(term, Load) or not term.is_plain:
+        return None
+    return aligned_view(context, term.pointer, term.offset, (operand.side, operand.depth))
+
+
+def consecutive_index(load: Load, operand: Operand) -> Index | None:
+    lanes = (axis.inner[0] for axis in (operand.depth, operand.side) if len(axis.inner) == 1)
+    is_clear = (index for index in lanes if not any(index in part.free for part in load.parts))
+    return next((index for index in is_clear if has_unit_stride(load.offset, index)), None)
+
+
+def _moves_in_vectors(context: Context, load: Load, operand: Operand) -> bool:
+    if view_of(context, operand._replace(term=load)):
+        return True
+    if (index := consecutive_index(load, operand)) is None:
+        return False
+    vector = vector_length(load.dtype)
+    is_whole = is_multiple(load.offset.without([index]), vector), expr.divides(vector, index.extent)
+    is_aligned = expr.divides(ALIGNMENT, expr.address(load.pointer.name))
+    return context.assume(Fact.ALIGNED, is_aligned) and context.assume(Fact.DIVISIBLE, *is_whole)
+
+
+def _form_of(context: Context, operand: Operand, along_depth: bool | None) -> Form:
+    """`along_depth` is how the hardware wants it to lie, if that matters."""
+    axes = operand.side, operand.depth
+    matrices = [
+        load for load in loads_in(operand.term) if not any(load.free.isdisjoint(axis.inner) for axis in axes)
+    ]
+    if not all(_moves_in_vectors(context, load, operand) for load in matrices):
+        return Form.SCATTERED
+    if matrices != [operand.term]:
+        return Form.COMPUTED
+    lies = consecutive_index(matrices[0], operand) in operand.depth.inner
+    return Form.READY if along_depth in (None, lies) else Form.TURNED
+
+
+def _worst(context: Context, operands: list[Operand], along_depth: bool | None) -> Form:
+    return max((_form_of(context, each, along_depth) for each in operands), key=lambda form: form.value)
+
+
+def _sides(work: Contraction) -> tuple[list[Operand], list[Operand]]:
+    return [each.left for each in work.sums], [each.right for each in work.sums]
+
+
+def _lies_along_depth(operand: Operand) -> bool:
+    """Unless it plainly does not. A copy that need not turn it is quicker."""
+    found = [
+        consecutive_index(load, operand)
+        for load in loads_in(operand.term)
+        if not load.free.isdisjoint(operand.depth.inner)
+    ]
+    return not found or not all(index in operand.side.inner for index in found)
+
+
+def feed_tensor_cores(context: Context, work: Contraction, problem: Problem) -> Feeding:
+    """Leaves the right operands ready, unless neither side is worth a copy."""
+    sides, extents = _sides(work), (problem.rows, problem.columns)
+    dtypes = {each.term.dtype for each in sides[0]}
+    # Hopper's tensor cores transpose only 16-bit floats on their way in.
+    along_depth = True if DType.I8 in dtypes or (context.arch == 90 and DType.F32 in dtypes) else None
+    forms = [_worst(context, side, along_depth) for side in sides]
+    awkward = [number for number in (0, 1) if forms[number] is not Form.READY]
+    if not awkward:
+        return Feeding(_evened(context, work, problem), (Form.READY, Form.READY))
+    if asks(context, problem.is_tiny):
+        return Feeding({}, (Form.SCATTERED, Form.SCATTERED))
+    copied = [
+        number
+        for number in awkward
+        if asks(
+            context, product_costs.worth_a_copy(problem, forms[number], extents[number], extents[1 - number])
+        )
+    ]
+    if len(awkward) == 2 and not copied:
+        if asks(context, product_costs.is_too_thin_to_copy(problem)):
+            return Feeding({}, (forms[0], forms[1]))
+        copied = [int(asks(context, expr.at_most(problem.columns, problem.rows)))]
+    copies = {each: along_depth or _lies_along_depth(each) for number in copied for each in sides[number]}
+    left, right = (
+        Form.READY if copies.keys() >= set(side) else form for side, form in zip(sides, forms, strict=True)
+    )
+    return Feeding(copies, (left, right)) if right is Form.READY else Feeding(copies, (right, left), True)
+
+
+def _evened(context: Context, work: Contraction, problem: Problem) -> dict[Operand, bool]:
+    """Of the widest tile, two rows in three are the right operand's."""
+    uneven = {}
+    for operand in _sides(work)[1]:
+        if view := view_of(context, operand):
+            pitch, sector = list(view.strides.values())[-2], SECTOR_BYTES // operand.term.dtype.bytes
+            pays = product_costs.worth_evening(problem, problem.columns, problem.rows)
+            if context.assume(Fact.INCIDENTAL, pays, expr.negation(expr.divides(sector, pitch))):
+                uneven[operand] = _lies_along_depth(operand)
+    return uneven
+
+
+def feed_plain_multipliers(context: Context, work: Contraction, problem: Problem) -> Feeding:
+    """They are three times as slow on a right operand that is not consecutive along its columns."""
+    lefts, rights = _sides(work)
+    ready = Form.READY, Form.READY
+    if _worst(context, rights, False) is Form.READY or asks(context, problem.is_tiny):
+        return Feeding({}, ready)
+    if _worst(context, lefts, False) is Form.READY:
+        return Feeding({}, ready, True)
+    is_swapped = not asks(context, expr.at_most(problem.columns, problem.rows))
+    return Feeding(dict.fromkeys(lefts if is_swapped else rights, False), ready, is_swapped)

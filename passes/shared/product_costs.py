@@ -1,0 +1,277 @@
+"""The cost model of matrix products, fitted on an H100.
+
+Each choice is the first of a list whose condition holds, so that a tiling is one variant however a launch comes to it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import NamedTuple
+
+from ...ir import expr
+from ...ir.expr import Expr, all_of, at_most, cdiv, mul
+from ...ir.targets import CARDS
+from .context import Context
+from .facts import Fact
+
+COPY_TILE = 64
+LINE_BYTES = 128
+"""A step along the depth takes a multiple of this, and so does a row of a copy."""
+SECTOR_BYTES = 32
+"""TMA is half as fast on rows that do not start on one."""
+ADDING_TILE = (4, 128)
+PIECES_AT_ONCE = 16
+TILES_IN_A_BAND = 8
+_MOST_PIECES = 64
+_RESERVED_SHARED_BYTES = 1024
+_TOTALS_IN_A_WARP = 160 * 32
+"""What its registers hold beside addresses and operands."""
+_LONG_SIDE, _LONG_STEP = 256, 32
+"""From these extents, one of an axis' indices is worth the lanes to itself."""
+
+# For `eager`, which tests use, a small product stands for one that is this much larger, on a card of 8 SMs.
+_MINIATURE_SIDE, _MINIATURE_DEPTH, _MINIATURE_SMS = 8, 64, 8
+
+
+class Form(Enum):
+    """What keeps an operand from streaming to the multipliers at full speed."""
+
+    READY = auto()
+    TURNED = auto()
+    """It is consecutive along the wrong axis."""
+    COMPUTED = auto()
+    SCATTERED = auto()
+    """It comes an element at a time."""
+
+
+class Tiling(NamedTuple):
+    rows: int
+    columns: int
+    """If it is no power of two, the tile is two products side by side."""
+    depth: int
+    """In bytes."""
+    warps: int
+    stages: int
+    part: int = 0
+    """The bytes of a row that a persistent program stores at a time. With 0, each tile has its own program."""
+    strip: int = 0
+    """The rows of one `dot`, if not all. Under 64 it uses the older tensor-core instructions, which take any layout."""
+    is_swapped: bool = False
+    """Whether the tile's rows are the formula's columns."""
+    pieces: Expr = 1
+    """How many programs share a tile's sum."""
+
+
+_SLIM = Tiling(64, 16, 256, 4, 5)
+_THIN = Tiling(64, 32, 256, 4, 4)
+_SMALL = Tiling(64, 64, 256, 4, 5)
+_NARROW = Tiling(64, 64, 128, 4, 4)
+_LOW = Tiling(64, 128, 128, 4, 6)
+_SQUARE = Tiling(128, 128, 128, 4, 5, part=256)
+_PAIRED = Tiling(128, 128, 128, 4, 3)
+_BROAD = Tiling(128, 160, 128, 4, 3)
+_WIDE = Tiling(128, 256, 128, 8, 4, part=256)
+_TURN_COSTS = {_SQUARE: 100, _BROAD: 130, _WIDE: 178}
+"""The time in which an SM does one tile."""
+
+Choices = Iterator[tuple[Expr, Tiling]]
+
+
+@dataclass(frozen=True)
+class Problem:
+    rows: Expr
+    columns: Expr
+    depth: Expr
+    """In bytes, of all its sums together."""
+    count: Callable[[int, int], Expr]
+    """Of the tiles with that many rows and columns."""
+    items: Expr = 1
+    sms: Expr = expr.SM_COUNT
+    may_split: bool = True
+
+    def in_miniature(self) -> Problem:
+        def count(rows: int, columns: int) -> Expr:
+            return self.count(_shrunk(rows), _shrunk(columns))
+
+        rows, columns = mul(self.rows, _MINIATURE_SIDE), mul(self.columns, _MINIATURE_SIDE)
+        depth = mul(self.depth, _MINIATURE_DEPTH)
+        return replace(self, rows=rows, columns=columns, depth=depth, count=count, sms=_MINIATURE_SMS)
+
+    def tiles(self, tiling: Tiling) -> Expr:
+        sides = tiling.rows, tiling.columns
+        return mul(self.items, self.count(*(sides[::-1] if tiling.is_swapped else sides)))
+
+    def fit_at_once(self, tiling: Tiling, times: int = 1, per_sm: int = 1) -> Expr:
+        return at_most(mul(self.tiles(tiling), times), mul(self.sms, per_sm))
+
+    def split(
+        self, tiling: Tiling, least_depth: Expr, given: Expr = 1, per_sm: int = 1, times: int = 2
+    ) -> Choices:
+        """Where the card has room for each tile that many times, and the sum repays a second launch."""
+        room = expr.apply("/", mul(self.sms, per_sm), self.tiles(tiling))
+        most = expr.apply("min", cdiv(self.depth, max(512 // per_sm, 2 * tiling.depth)), _MOST_PIECES)
+        is_long = at_most(least_depth, self.depth)
+        if self.may_split:
+            pieces = expr.apply("max", expr.apply("min", room, most), 1)
+            yield (
+                all_of(given, is_long, self.fit_at_once(tiling, times, per_sm)),
+                tiling._replace(pieces=pieces, part=0),
+            )
+
+    def split_or_whole(self, tiling: Tiling, least_depth: Expr, given: Expr = 1, per_sm: int = 1) -> Choices:
+        yield from self.split(tiling, least_depth, given, per_sm)
+        yield given, tiling
+
+    @property
+    def is_tiny(self) -> Expr:
+        """Whether a second launch would cost more than any layout."""
+        return all_of(at_most(self.depth, 1200), at_most(mul(self.items, self.rows, self.columns), 320 * 320))
+
+
+def _shrunk(side: int) -> int:
+    return max(side // _MINIATURE_SIDE, 2)
+
+
+def asks(context: Context, condition: Expr) -> bool:
+    """Unlike `Context.pays`, it looks at the launch under `eager` too."""
+    return context.assume(Fact.PROFIT, condition)
+
+
+def fills_a_side(context: Context, extent: Expr) -> bool:
+    return asks(context, at_most(_LONG_SIDE // (_MINIATURE_SIDE**2 if context.options.eager else 1), extent))
+
+
+def fills_a_step(context: Context, extent: Expr) -> bool:
+    return asks(context, at_most(_LONG_STEP // (_MINIATURE_SIDE if context.options.eager else 1), extent))
+
+
+def worth_a_copy(problem: Problem, form: Form, own: Expr, reuse: Expr) -> Expr:
+    """Of an operand with `own` rows, each of which meets `reuse` rows of the other."""
+    size = mul(problem.items, own, problem.depth)
+    match form:
+        case Form.SCATTERED:
+            return at_most(65, reuse)
+        case Form.COMPUTED:
+            return at_most(512, reuse)
+        case Form.TURNED:
+            return expr.any_of(at_most(2048, reuse), all_of(at_most(512, reuse), at_most(size, 5 * 2**20)))
+    return 0
+
+
+def worth_evening(problem: Problem, own: Expr, reuse: Expr) -> Expr:
+    return all_of(at_most(1536, reuse), at_most(512, own), at_most(1024, problem.depth))
+
+
+def is_too_thin_to_copy(problem: Problem) -> Expr:
+    """With both operands awkward, and neither worth its copy."""
+    return at_most(expr.apply("min", problem.rows, problem.columns), 256)
+
+
+def for_ready_operands(problem: Problem, *, is_busy: bool, is_roomy: bool) -> Choices:
+    """A busy tile loads another after its loop, which only a second program on the SM can hide."""
+    yield from _for_few(problem, _SLIM, problem.columns)
+    yield from _for_few(problem, _SLIM._replace(is_swapped=True), problem.rows)
+    yield from _for_few(problem, _THIN._replace(is_swapped=True), problem.rows)
+    yield from problem.split(_SMALL, 4096, times=4)
+    yield from problem.split(_LOW, expr.add(mul(problem.tiles(_LOW), 40), 4096))
+    yield from problem.split(_SQUARE, mul(problem.tiles(_SQUARE), 320))
+    yield problem.fit_at_once(_SMALL), _SMALL
+    yield at_most(problem.columns, _NARROW.columns), _NARROW
+    yield expr.any_of(problem.fit_at_once(_LOW), at_most(problem.rows, _LOW.rows)), _LOW
+    if not is_roomy:
+        yield 1, _PAIRED
+    if is_busy:
+        yield at_most(problem.depth, 4096), _PAIRED
+    square, broad, wide = (
+        mul(cdiv(problem.tiles(each), problem.sms), cost) for each, cost in _TURN_COSTS.items()
+    )
+    is_wide = all_of(at_most(wide, square), at_most(_WIDE.columns - 32, problem.columns))
+    yield all_of(is_wide, at_most(wide, broad)), _WIDE
+    yield expr.apply("<", broad, square), _BROAD
+    yield 1, _SQUARE
+
+
+def for_ragged_results(problem: Problem, *, is_roomy: bool) -> Choices:
+    """Fewer, since the sizes that make a result's rows start anywhere lie between all the others."""
+    yield from _for_few(problem, _SLIM._replace(is_swapped=True), problem.rows)
+    yield from problem.split(_NARROW, 4096, per_sm=2, times=4)
+    yield (
+        expr.any_of(
+            problem.fit_at_once(_NARROW, per_sm=3),
+            at_most(expr.apply("min", problem.rows, problem.columns), 128),
+        ),
+        _NARROW,
+    )
+    yield 1, _WIDE._replace(part=0) if is_roomy else _PAIRED
+
+
+def _for_few(problem: Problem, tiling: Tiling, side: Expr) -> Choices:
+    least_depth = expr.add(mul(problem.tiles(tiling), 32), 4096)
+    return problem.split_or_whole(tiling, least_depth, at_most(side, tiling.columns))
+
+
+def through_registers(problem: Problem, form: Form) -> Choices:
+    """For an awkward left operand. Programs wait for each step of it, so several share an SM."""
+    per_sm = 4 if form is Form.SCATTERED else 2
+    slim, narrow = (Tiling(64, columns, 128 if form is Form.SCATTERED else 256, 4, 3) for columns in (16, 64))
+    low, square = Tiling(64, 128, 128, 4, 4), Tiling(128, 128, 128, 8, 3)
+    yield from problem.split_or_whole(slim._replace(stages=4), 1024, at_most(problem.columns, 16), per_sm)
+    yield from problem.split_or_whole(narrow, 2048, at_most(problem.columns, 64), per_sm)
+    yield from problem.split(low, 2048, per_sm=2)
+    yield from problem.split(square, 4096, per_sm=2)
+    yield problem.fit_at_once(low, per_sm=2), low
+    yield 1, square
+
+
+def for_any_layout(problem: Problem) -> Choices:
+    small, low = Tiling(32, 32, 256, 4, 3), Tiling(64, 128, 128, 4, 4, strip=32)
+    yield problem.is_tiny, small
+    is_small = at_most(expr.apply("min", problem.rows, problem.columns), 64)
+    yield from problem.split_or_whole(small._replace(columns=64), 2048, is_small, per_sm=2)
+    yield from problem.split_or_whole(low, 2048, per_sm=2)
+
+
+def for_plain_multipliers(problem: Problem) -> Choices:
+    slim, small, large = Tiling(64, 16, 128, 4, 4), Tiling(32, 32, 128, 2, 3), Tiling(64, 64, 128, 4, 3)
+    yield all_of(problem.is_tiny, problem.fit_at_once(tiny := Tiling(16, 16, 256, 4, 3), per_sm=2)), tiny
+    yield from problem.split_or_whole(slim, 1024, at_most(problem.columns, 16), per_sm=2)
+    yield from problem.split_or_whole(Tiling(16, 64, 256, 4, 3), 1024, at_most(problem.rows, 16), per_sm=2)
+    yield from problem.split(small, 2560, problem.fit_at_once(large, 3), per_sm=4)
+    yield problem.fit_at_once(small, per_sm=2), small
+    yield from problem.split(large, 2560, per_sm=3)
+    yield 1, large
+
+
+def for_short_registers(problem: Problem) -> Choices:
+    """For three passes of TF32, which keep both halves of each operand."""
+    yield from problem.split_or_whole(Tiling(64, 64, 128, 4, 3), 4096, problem.fit_at_once(_SMALL, per_sm=2))
+    yield 1, Tiling(128, 128, 128, 8, 3)
+
+
+def choose(context: Context, choices: Choices) -> Tiling:
+    return next(tiling for condition, tiling in choices if asks(context, condition))
+
+
+def fitted(context: Context, tiling: Tiling, sums: int, lefts: int, stored: int) -> Tiling:
+    """Within the card's registers and shared memory, with that many totals, left operands and tiles to store."""
+    while tiling.rows * tiling.columns * sums > tiling.warps * _TOTALS_IN_A_WARP and tiling.columns > 16:
+        tiling = tiling._replace(columns=2 ** ((tiling.columns - 1).bit_length() - 1))
+    if context.options.eager:
+        rows, columns, strip = (
+            side and _shrunk(side) for side in (tiling.rows, tiling.columns, tiling.strip)
+        )
+        tiling = tiling._replace(rows=rows, columns=columns, strip=strip)
+        return tiling._replace(depth=tiling.depth // 4, part=tiling.part // 4, stages=2)
+    tiling = tiling._replace(part=tiling.part >> (stored - 1).bit_length())
+    room = CARDS[context.arch].shared_bytes - _RESERVED_SHARED_BYTES - tiling.rows * tiling.part * stored
+    lines = tiling.rows * lefts + tiling.columns * sums
+    if room < 3 * lines * tiling.depth:
+        tiling = tiling._replace(depth=tiling.depth // 2)
+    return tiling._replace(stages=max(2, min(tiling.stages, room // (lines * tiling.depth))))
+
+
+def is_roomy(context: Context) -> bool:
+    """Whether the widest tile fits with three stages."""
+    return CARDS[context.arch].shared_bytes >= 3 * (_WIDE.rows + _WIDE.columns) * _WIDE.depth
