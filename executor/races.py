@@ -22,7 +22,12 @@ from .faults import Fault, Grid, first_lane, program_name
 from .memory import Access, access_name
 from .values import Array
 
-_CONFLICTS = {"load": ("store", "atomic"), "atomic": ("store", "load"), "store": ("store", "atomic", "load")}
+_CONFLICTS = {
+    "load": ("store", "repeated", "atomic"),
+    "atomic": ("store", "repeated", "load"),
+    "store": ("store", "repeated", "atomic", "load"),
+    "repeated": ("store", "atomic", "load"),
+}
 
 
 class _Log:
@@ -173,7 +178,7 @@ class RaceDetector:
         self, op: Op, logs: dict[str, _Log], cells: Array, stamps: Array, reach: range
     ) -> Iterator[tuple[_Log, Array]]:
         """Records the access, and gives the stamps of those that it may race with."""
-        kind = access_name(op)
+        kind = "repeated" if op.attrs.get("repeated") else access_name(op)
         # A volatile load is how a program watches a flag that others set atomically.
         polls = op in self.polls
         if not polls:

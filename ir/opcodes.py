@@ -73,7 +73,7 @@ class Opcode(StrEnum):
     DOT = auto()  # a, b, accumulator {precision}; rank 2, or 3 with a batch
 
     LOAD = auto()  # pointers, mask, fill {cache?, evict?, volatile?}
-    STORE = auto()  # pointers, values, mask {cache?, evict?}
+    STORE = auto()  # pointers, values, mask {cache?, evict?, repeated?: other programs may store the same}
     ATOMIC = auto()  # pointers, values, mask {kind, sem?, scope?}; masked lanes give zero
     ATOMIC_CAS = auto()  # pointers, expected, values {sem?, scope?}; compares bits
 
@@ -81,7 +81,9 @@ class Opcode(StrEnum):
     DESCRIPTOR = auto()  # base, shape..., strides... {pad_nan?}: any strided view
     TMA_DESCRIPTOR = auto()  # the same, bound by the hardware's rules, as a descriptor parameter is
     DESCRIPTOR_LOAD = auto()  # descriptor, i32 offsets... {as_tf32?}: which only `round_operands` sets
-    DESCRIPTOR_STORE = auto()  # descriptor, values, i32 offsets... {ordered?: after earlier TMA stores}
+    DESCRIPTOR_STORE = (
+        auto()
+    )  # descriptor, values, i32 offsets... {ordered?: after earlier TMA stores, repeated?}
 
     HINT = auto()  # value {kind, values}: a promise about the value, from here on
     ASSUME = auto()  # condition

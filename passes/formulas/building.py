@@ -141,11 +141,11 @@ class Tile:
             self.b.span = write.span
             self.store(write, value)
 
-    def store(self, write: Write, value: Value) -> None:
+    def store(self, write: Write, value: Value, **attrs: object) -> None:
         pointers = self.pointers(write.pointer, write.offset)
         operands = self.together(pointers, value, self.mask(indices_of(write.offset)))
         if write.combine is None:
-            self.b.emit(Opcode.STORE, operands)
+            self.b.emit(Opcode.STORE, operands, None, (), **attrs)
         else:
             self.b.emit(Opcode.ATOMIC, operands, kind=write.combine, sem="relaxed")
 

@@ -129,9 +129,8 @@ class Multiplying:
         if not self.traffic.may_overlap or self.is_mirrored or size % unit:
             return run
         last = self.step.host(expr.cdiv(expr.apply("max", expr.sub(axis.length, size), 0), unit), "last")
-        return run._replace(
-            start=b.mul(b.apply(Opcode.MIN, b.apply(Opcode.DIV, run.start, unit), last), unit)
-        )
+        start = b.mul(b.apply(Opcode.MIN, b.apply(Opcode.DIV, run.start, unit), last), unit)
+        return run._replace(start=start, may_overlap=True)
 
     def _strips(self, run: Run, most: int) -> list[Run]:
         """Each is a power of two, as a tensor's sides must be."""

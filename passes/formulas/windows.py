@@ -31,6 +31,8 @@ class Run(NamedTuple):
     size: int
     outer: tuple[Value, ...]
     start: Value
+    may_overlap: bool = False
+    """With the tile before it."""
 
 
 class View(NamedTuple):
@@ -111,7 +113,7 @@ class Window(Tile):
         self.runs, self.shape = runs, tuple(run.size for run in runs)
         self.by_tma = by_tma and may_use_tma(step.context)
         self._zero_outside: set[Term] = set()
-        for number, (axis, size, outer, start) in enumerate(runs):
+        for number, (axis, size, outer, start, _) in enumerate(runs):
             flat = self.b.along(self.b.add(self.b.arange(size), start), number, 2)
             self.positions.update(zip(axis.outer, outer, strict=True))
             self.positions.update(
@@ -137,16 +139,17 @@ class Window(Tile):
         block = self.b.one(Opcode.DESCRIPTOR_LOAD, [self._descriptor(view), *self._corner(view)])
         return self._turned(self.b.reshape(block, block.shape[-2:]), view)
 
-    def store(self, write: Write, value: Value) -> None:
+    def store(self, write: Write, value: Value, **attrs: object) -> None:
+        attrs["repeated"] = any(run.may_overlap for run in self.runs) or None
         view = None if write.combine else self._view(write.pointer, write.offset)
         # TMA writes on to the next 16 bytes.
         if view is None or not self.step.context.assume(
             Fact.DIVISIBLE, expr.divides(vector_length(value.dtype), view.fastest.extent)
         ):
-            return super().store(write, value)
+            return super().store(write, value, **attrs)
         descriptor = self._descriptor(view)
         block = self.b.reshape(self._turned(self.b.broadcast(value, self.shape), view), descriptor.shape)
-        self.b.emit(Opcode.DESCRIPTOR_STORE, [descriptor, block, *self._corner(view)])
+        self.b.emit(Opcode.DESCRIPTOR_STORE, [descriptor, block, *self._corner(view)], None, (), **attrs)
 
     def _view(self, pointer: Value, offset: Polynomial) -> View | None:
         width = pointer.dtype.bytes

@@ -99,7 +99,7 @@ def test_an_attribute_that_an_option_forbids_stops_only_its_own_kernel():
 def test_a_matmul_persists_only_if_its_nest_may_be_flattened(names, expected):
     m, n, k = 2**16, 8, 64
     a, b, bias = (np.zeros(shape, np.float16) for shape in ((m, k), (k, n), n))
-    kernel = teenyc.load(MATMUL, disable=names).matmul_bias
+    kernel = teenyc.load(MATMUL, disable=["schedule_formulas", *names]).matmul_bias
     said = teenyc.explain(kernel, a, b, bias, np.zeros((m, n), np.float16), m, n, k, TILE_M=128, TILE_N=256)
     (variant,) = kernel._variants()
     assert {"persist", "flatten_loops"}.intersection(variant.plan.passes) == expected, said

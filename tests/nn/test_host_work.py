@@ -97,7 +97,7 @@ def test_an_mlp_gives_the_same_bits_as_one_node_and_as_two(monkeypatch, device, 
 def test_batch_sizes_share_a_few_variants():
     model = torch.nn.Sequential(nn.Linear(512, 512), nn.MLP(512)).bfloat16()
     with cards.launches_on(90, "bf16") as variants:
-        for tokens in 64, 65, 512, 513, 768, 769:
+        for tokens in 64, 65, *range(129, 1001, 64):
             step(model, tokens)
         known = len(variants)
         for tokens in range(66, 1001, 7):

@@ -74,7 +74,7 @@ SQUARE = {"m": 4096, "n": 4096, "k": 4096, "x_row": 4096, "w_row": 4096}
 @functools.cache
 def packaged(text):
     job = Job(
-        function_of(text), Options(disabled=OWN_TILES if text == LOOKED_UP else frozenset()), as_ptx=True
+        function_of(text), Options(disabled=frozenset() if text == COLUMNS_OF else OWN_TILES), as_ptx=True
     )
     return job, job.ladder()
 

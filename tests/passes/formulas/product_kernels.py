@@ -29,7 +29,9 @@ def gemm(dtype="f32", precision="TF32", left="x", right="y", result="total", wri
     let at = c + (rows * cm + columns * cn);
     {write};"""
     pointers = f"a: *{dtype}, b: *{dtype}, c: *{wide}, _d: *{wide}"
-    return source(f"{pointers}, m: i32, n: i32, k: i32, am: i32, ak: i32, bk: i32, bn: i32, cm: i32, cn: i32", body)
+    return source(
+        f"{pointers}, m: i32, n: i32, k: i32, am: i32, ak: i32, bk: i32, bn: i32, cm: i32, cn: i32", body
+    )
 
 
 def gram(precision):
@@ -57,7 +59,8 @@ def batched(shares_b):
         let across = T::expand_dims(step * 16 + T::arange(0, 16), 0);
         let down = T::expand_dims(step * 16 + T::arange(0, 16), 1);
         let x = T::load(a + ((item * m + rows) * k + across), Some((rows < m) & (across < k)));
-        let y = T::load(b + (({"0" if shares_b else "item"} * k + down) * n + columns), Some((down < k) & (columns < n)));
+        let own = {"0" if shares_b else "item"};
+        let y = T::load(b + ((own * k + down) * n + columns), Some((down < k) & (columns < n)));
         total = T::dot(x, y, Some(total), InputPrecision::TF32);
     }}
     T::store(c + ((item * m + rows) * n + columns), total, Some(inside));""",

@@ -107,7 +107,9 @@ def test_a_result_that_is_added_to_memory_is_added_once(launch, size, write):
 
 @pytest.mark.parametrize("size", FEW)
 def test_two_products_share_a_loop_and_feed_two_writes(launch, size):
-    both = "T::store(at, total * other, Some(inside)); T::store(_d + (columns * m + rows), other, Some(inside))"
+    both = (
+        "T::store(at, total * other, Some(inside)); T::store(_d + (columns * m + rows), other, Some(inside))"
+    )
     product, (m, n, k) = kernel(gemm(write=both, second=True)), size
     a, b, c, d = integers(m, k), integers(2 * n, k).T, integers(m, n), integers(n, m)
     multiplied(launch, product, a, b, c, d)

@@ -3,8 +3,19 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from teenyc.ir import expr
+from teenyc.ir.options import Options
 from tests.buffers import cdiv, element_strides
-from tests.passes.harness import fired, function_of, integers, kernel, leaves_for, plan_for, remarks, source
+from tests.passes.harness import (
+    OWN_TILES,
+    fired,
+    function_of,
+    integers,
+    kernel,
+    leaves_for,
+    plan_for,
+    remarks,
+    source,
+)
 
 
 def matmul(precision="TF32", rows=64, columns=64, depth=64):
@@ -43,7 +54,7 @@ def test_operands_are_copied_only_where_their_layout_is_slow(launch, precision, 
         np.asarray(integers(k, n), order=b_order),
         integers(m, n),
     )
-    product = kernel(matmul(precision))
+    product = kernel(matmul(precision), disabled=OWN_TILES)
     launch(product, cdiv(m, 64) * cdiv(n, 64), a, b, c, m, n, k, *element_strides(a, b))
     assert_array_equal(c, a @ b)
     plan = product._variants()[-1].plan
@@ -71,7 +82,8 @@ def test_an_operand_that_the_kernel_overwrites_is_not_copied(launch):
 def test_only_a_large_product_is_made_persistent():
     def plan(size):
         sizes = {"m": size, "n": size, "k": size, "am": size, "ak": 1, "bk": 1, "bn": size}
-        return plan_for(matmul(rows=128, columns=256, depth=32), (size // 128 * size // 256,), **sizes)
+        text, grid = matmul(rows=128, columns=256, depth=32), (size // 128 * size // 256,)
+        return plan_for(text, grid, Options(disabled=OWN_TILES), **sizes)
 
     (step,) = plan(4096).variant.plan.steps
     assert (expr.show(step.grid[0]), step.num_warps, step.num_stages) == ("min(grid.x, sms)", 8, 4)
