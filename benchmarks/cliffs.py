@@ -19,28 +19,21 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from benchmarks import profiles
-from benchmarks.profiles import ARCH, SM_COUNT, Profile
+from benchmarks.ahead import launch_of
+from benchmarks.profiles import ARCH, Profile
 from benchmarks.style_cases import chosen_on_command_line
 from benchmarks.timing import markdown_table
 from teenyc.ir import expr
 from teenyc.passes.shared.facts import judge_by_launch
-from teenyc.runtime.arguments import config_of
 
 _DTYPES = {torch.bfloat16: "bf16", torch.float32: "fp32"}
 
 
 def compiled(case, style, size, optimize=True):
     """The variant that `load` builds, and the launch that it is for. The arrays are aligned and apart."""
-    values, code = case.values(size, "meta"), case.kernel(style, optimize)._code
-    leaves = {expr.grid(axis): count for axis, count in enumerate((*case.grid(style, values), 1, 1)[:3])}
-    leaves[expr.SM_COUNT] = SM_COUNT
-    for index, param in enumerate(code.signature.params):
-        if param.is_pointer:
-            leaves[expr.address(param.name)] = (index + 1) << 36
-            leaves |= {expr.extent(param.name): values[param.name].numel(), expr.before(param.name): 0}
-        elif isinstance(values[param.name], int):
-            leaves[expr.arg(param.name)] = values[param.name]
-    job = code._job(config_of(code.signature, case.keywords(style, values) | {"D": "bf16"}), ARCH)
+    kernel, *launch = case.described(style, size, optimize)
+    config, leaves = launch_of(kernel, *launch)
+    job = kernel._code._job(config, ARCH)
     return replace(job, traced=True).compile(judge_by_launch(leaves)), leaves
 
 

@@ -1,11 +1,14 @@
 """Times teenygrad's reference kernels beside their Python Triton twins and torch.
 
 python -m benchmarks.reference FOLDER [--only NAME] [--chart FILE.svg] [--json FILE]
+python -m benchmarks.reference FOLDER --quick [--only NAME]
 """
 
 import argparse
+import functools
 import json
 import statistics
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,10 +17,12 @@ import triton
 
 import teenyc
 from benchmarks import twins
+from benchmarks.ahead import compile_ahead
 from benchmarks.timing import copy_bandwidth, interleaved, markdown_table
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import NARROW_ROWS, ODD_ADDRESSES, WORKLOADS, placed
 
 L2_BYTES = 50 * 2**20
+LEAST_OF_TORCH = 0.95
 
 
 def checked_launches(workload, folder):
@@ -141,6 +146,47 @@ def draw_chart(rows, bandwidth, path):
     figure.savefig(path, metadata={"Date": None})
 
 
+def quick_rows(folder, only):
+    """Compiles every memory-bound launch over 50 MB. Each comes as its maker, its offsets and its kernels by name."""
+    library = functools.cache(lambda file, disable: teenyc.load(folder / f"{file}.rs", disable=disable))
+    rows, launches = [], []
+    for make, offsets in [*((make, ()) for make in (*WORKLOADS, *NARROW_ROWS)), *ODD_ADDRESSES]:
+        work = placed(make, "meta", offsets)
+        if work.traffic > L2_BYTES and only in work.kernel:
+            settings = {"teenyc": (), "own tiles": "schedule_formulas"}
+            kernels = {name: getattr(library(work.file, off), work.kernel) for name, off in settings.items()}
+            launches += [
+                (k, work.grid(**work.upstream), work.arguments, work.upstream) for k in kernels.values()
+            ]
+            rows.append((make, offsets, kernels))
+    compile_ahead(launches)
+    return rows
+
+
+def report_quickly(rows):
+    """At upstream's constants, beside torch and beside the passes that keep the author's tiles."""
+    table, ratios, bandwidth = [], {}, copy_bandwidth()
+    for make, offsets, kernels in rows:
+        work = placed(make, "cuda", offsets)
+        launches = {name: work.launcher(kernel, {}) for name, kernel in kernels.items()}
+        work.check(launches["teenyc"])
+        times = interleaved(launches | {"torch": work.with_torch})
+        name, ours = (
+            f"`{work.kernel}` {work.shape}" + f", offsets {offsets}" * bool(offsets),
+            times.pop("teenyc"),
+        )
+        peers = [f"{taken:.1f} ({taken / ours:.2f}x)" for taken in times.values()]
+        table.append([name, f"{ours:.1f}", *peers, f"{work.traffic / ours / bandwidth:.0%}"])
+        ratios[name] = times["torch"] / ours
+    print(markdown_table(["Work", "teenyc", "Own tiles", "torch", "Of copy bandwidth"], table))
+    mean, least = statistics.geometric_mean(ratios.values()), min(ratios.values())
+    print(
+        f"\n{len(table)} rows on {torch.cuda.get_device_name()}: {mean:.2f}x torch in the mean, at least {least:.2f}x."
+    )
+    if slow := [name for name, ratio in ratios.items() if ratio < LEAST_OF_TORCH]:
+        sys.exit(f"under {LEAST_OF_TORCH}x torch: {'; '.join(slow)}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument(
@@ -149,7 +195,16 @@ def main():
     parser.add_argument("--only", default="", help="only the kernels whose names hold this")
     parser.add_argument("--chart", type=Path)
     parser.add_argument("--json", type=Path, help="where to write every time")
+    parser.add_argument(
+        "--quick",
+        action="store_true",
+        help="only memory-bound work, untuned, with narrow rows and odd addresses too",
+    )
     arguments = parser.parse_args()
+    if arguments.quick:
+        if not (rows := quick_rows(arguments.folder, arguments.only)):
+            parser.error(f"no memory-bound kernel's name holds `{arguments.only}`")
+        return report_quickly(rows)
     workloads = [each for make in WORKLOADS if arguments.only in (each := make()).kernel]
     with ThreadPoolExecutor(12) as pool:  # Compiling takes far longer than timing.
         launches = list(pool.map(lambda workload: checked_launches(workload, arguments.folder), workloads))

@@ -76,6 +76,13 @@ class Case(NamedTuple):
         sizes = self.kernel(style or "indexed")._code.signature.grid
         return tuple(expr.evaluate(size, leaves) for size in sizes)
 
+    def described(self, style, size, optimize=True):
+        """A launch, as `benchmarks.ahead` takes it."""
+        values, kernel = self.values(size, "meta"), self.kernel(style, optimize)
+        settings = self.keywords(style, values)
+        arguments = [settings.pop(param.name) for param in kernel._code.signature.params]
+        return kernel, self.grid(style, values), arguments, settings
+
     def checked_launch(self, style, values, optimize=True):
         """Runs a style, or with None the twin, and raises unless `y` is right. Gives what runs it again."""
         expected, y = self.reference(*(values[name].double() for name in self.arrays)), values["y"].clone()

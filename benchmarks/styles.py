@@ -9,6 +9,7 @@ import sys
 
 import torch
 
+from benchmarks.ahead import compile_ahead
 from benchmarks.style_cases import chosen_on_command_line
 from benchmarks.timing import interleaved, markdown_table
 
@@ -28,14 +29,20 @@ def timed(case, styles, size):
         yield style, ours, ours / best, ours / times[style, False], ours / times["twin"]
 
 
+def launches_of(chosen):
+    each = ((case, style, size) for case, styles, sizes in chosen for style in styles for size in sizes)
+    return [case.described(style, size, on) for case, style, size in each for on in (True, False)]
+
+
 def main():
     chosen = chosen_on_command_line(__doc__)
-    if not torch.cuda.is_available():
+    if not torch.cuda.device_count():  # `is_available` would start CUDA.
         for case, styles, _ in chosen:
             for style in styles:
                 case.checked_launch(style, case.values("small", "cpu"))
         print("there is no GPU to time them on; their small launches are right on the CPU")
         return
+    compile_ahead(launches_of(chosen))
     rows, slow = [], []
     for case, styles, sizes in chosen:
         for size in sizes:

@@ -110,9 +110,10 @@ def muon_frob_norm_sq(power, extra=0):
     )  # fmt: skip
 
 
-def bias_add(direction, *shape):
+def bias_add(direction, *shape, dtype=torch.float32):
     """Channels-last for a shape (N, C), and else (B, C, HW)."""
-    x, y, bias, channels = _random(*shape), _random(*shape), _random(shape[1]), shape[1]
+    x, y, bias = (_random(*each, dtype=dtype) for each in (shape, shape, shape[1:2]))
+    channels, is_f32 = shape[1], dtype is torch.float32
     if len(shape) == 2:
         family, block, sizes, grid, others, column = "channel", "BLOCK_N", shape, (channels,), (0,), bias
     else:
@@ -135,19 +136,21 @@ def bias_add(direction, *shape):
             torch.sum(x, others, out=bias)
 
     return Workload(
-        "channel_bias_add", f"{family}_bias_add_{direction}", "x".join(map(str, shape)), (*tensors, *sizes),
+        "channel_bias_add", f"{family}_bias_add_{direction}", "x".join(map(str, shape)) + " bf16" * (not is_f32),
+        (*tensors, *sizes),
         lambda **_: grid, {block: 128}, _blocks(block) if shape[-1] != 49 else [{block: 64, "num_warps": 1}],
-        results, with_torch, traffic=2 * x.nbytes,
+        results, with_torch, 1e-5 if is_f32 else BF16_TOLERANCE, traffic=2 * x.nbytes,
     )  # fmt: skip
 
 
-def flatten(direction, order, size=8192):
-    dense, strided = _random(size, size), _random(size, size)
-    strided = strided if order == "row" else strided.T
+def flatten(direction, order, size=8192, width=None):
+    width = width or size
+    dense, strided = _random(size, width), _random(size, width) if order == "row" else _random(width, size).T
     source, target = (strided, dense) if direction == "forward" else (dense, strided)
     return Workload(
-        "flatten", f"flatten_{direction}", f"{size}², {order}-major", (source, target, size, size, *strided.stride()),
-        lambda BLOCK_B, BLOCK_N, **_: (cdiv(size, BLOCK_B) * cdiv(size, BLOCK_N),), {"BLOCK_B": 32, "BLOCK_N": 32},
+        "flatten", f"flatten_{direction}", f"{size}{'²' if width == size else f'x{width}'}, {order}-major",
+        (source, target, size, width, *strided.stride()),
+        lambda BLOCK_B, BLOCK_N, **_: (cdiv(size, BLOCK_B) * cdiv(width, BLOCK_N),), {"BLOCK_B": 32, "BLOCK_N": 32},
         [{"BLOCK_N": 256}, {"BLOCK_B": 64, "BLOCK_N": 64}], [(target, NAN, source.double())],
         lambda: target.copy_(source), traffic=2 * dense.nbytes, has_twin=order == "row",
     )  # fmt: skip
@@ -230,3 +233,30 @@ WORKLOADS = [
     *(partial(muon_ns_xtx, transpose) for transpose in (False, True)),
     muon_ns_step,
 ]
+
+
+_ELEMENTS = 2**24
+_ROWS = (1, 2, 3, 5, 9, 16, 17, 33, 49, 65, 100, 127, 130)
+_NARROW_BIASES = [shape for n in _ROWS for shape in ((_ELEMENTS // n, n), (_ELEMENTS // (512 * n), 512, n))]
+_NARROW_BIASES += [(112, 3, 50176), (111, 3, 50175), (16, 116509, 9), (2, 2796203, 3)]
+_HALF_BIASES = [(2 * _ELEMENTS // n, n) for n in (3, 100, 130)] + [(1337, 512, 49), (8, 64, 50175)]
+NARROW_ROWS = [
+    *(partial(bias_add, direction, *shape) for direction in _DIRECTIONS for shape in _NARROW_BIASES),
+    *(partial(bias_add, way, *shape, dtype=torch.bfloat16) for way in _DIRECTIONS for shape in _HALF_BIASES),
+    *(
+        partial(flatten, direction, order, _ELEMENTS // n, n)
+        for direction in _DIRECTIONS
+        for order in ("row", "column")
+        for n in (1, 3, 17, 100, 130)
+    ),
+]
+_AT_ODD_ADDRESSES = [
+    *(partial(muon_update, 24, extra) for extra in (0, 3)),
+    *(partial(bias_add, way, *shape) for way in _DIRECTIONS for shape in ((65537, 255), (33, 64, 8191))),
+    *(partial(flatten, "forward", order, 4097) for order in ("row", "column")),
+]
+ODD_ADDRESSES = [
+    *((make, offsets) for make in _AT_ODD_ADDRESSES for offsets in ((), (1, 1), (1, 0), (0, 3))),
+    *((partial(muon_frob_norm_sq, 25, extra), offsets) for extra in (0, 3) for offsets in ((), (1,))),
+]
+"""Each with the elements by which its first tensors start past an aligned address."""
