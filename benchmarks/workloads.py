@@ -193,11 +193,12 @@ def linear_backward(m, n, k):
     )  # fmt: skip
 
 
-def muon_ns_xtx(transpose, size=2048):
-    x, gram = _random(size, size), _random(size, size)
+def muon_ns_xtx(transpose, rows=2048, columns=None):
+    x = _random(rows, columns := columns or rows)
     left = x.T if transpose else x
+    gram, shape = _random(size := len(left), size), f"{rows}²" if rows == columns else f"{rows}x{columns}"
     return Workload(
-        "muon", "muon_ns_xtx", f"{size}²{', transposed' * transpose}", (x, gram, size, size, size),
+        "muon", "muon_ns_xtx", shape + ", transposed" * transpose, (x, gram, rows, columns, columns),
         lambda BLOCK_R, **_: (cdiv(size, BLOCK_R) ** 2,),
         {"TRANSPOSE": transpose, "BLOCK_R": 32, "BLOCK_K": 32, "GROUP_R": 8},
         _tiles(("BLOCK_R", "BLOCK_K"), (128, 16, 8, 3), (64, 16, 2, 3), (64, 16, 4, 3), (64, 32, 4, 3)),

@@ -134,10 +134,13 @@ def _traffic(
         lies_well = isinstance(left.term, Load) and consecutive_index(left.term, left) in left.depth.inner
         return Traffic((lies_well, lies_well), False, False, False, 0)
     is_split, options = tiling.pieces != 1, context.options
+    short = (
+        _has_too_few_rows(context, work, tiling) if is_split and forms[0] is Form.READY else (False, False)
+    )
     by_tma = all(view_of(context, operand) for operand in operands)
     persists = by_tma and tiling.part and len(work.loops) == 1 and options.flatten_loops != "never"
     return Traffic(
-        (True, not (is_split and _is_better_by_pointers(context, work, tiling))),
+        (not short[0], not short[1]),
         options.eager or tiling.rows * tiling.columns > product_costs.COPY_TILE**2,
         forms == (Form.TURNED, Form.READY) and left.term.dtype is DType.F32,
         any(view_of(context, operand) for operand in operands)
@@ -147,17 +150,20 @@ def _traffic(
     )
 
 
-def _is_better_by_pointers(context: Context, work: Contraction, tiling: Tiling) -> bool:
-    """Of a right operand with fewer rows than its tile, which TMA would be slow to fill."""
-    product, _, right = work.sums[0]
-    if not tiling.is_swapped or not isinstance(right.term, Load):
-        return False
-    if right.term.dtype is DType.F32 and product.precision is Precision.TF32ROUNDED:
-        return False
-    index = consecutive_index(right.term, right)
-    return index in right.depth.inner and context.assume(
-        Fact.DIVISIBLE, expr.divides(vector_length(right.term.dtype), right.depth.length)
+def _has_too_few_rows(context: Context, work: Contraction, tiling: Tiling) -> tuple[bool, bool]:
+    """For each side, whether pointers should bring it, since TMA is slow to fill a tile with zeros."""
+    product, left, right = work.sums[0]
+    operand = right if tiling.is_swapped else left
+    term, depth = operand.term, operand.depth
+    # Only TMA rounds for nothing.
+    if not isinstance(term, Load) or (term.dtype is DType.F32 and product.precision is Precision.TF32ROUNDED):
+        return False, False
+    is_short = (
+        consecutive_index(term, operand) in depth.inner
+        and (tiling.is_swapped or product_costs.leaves_rows_empty(context, left.side.length, tiling))
+        and context.assume(Fact.DIVISIBLE, expr.divides(vector_length(term.dtype), depth.length))
     )
+    return is_short and not tiling.is_swapped, is_short and tiling.is_swapped
 
 
 def _may_repeat(context: Context, work: Contraction) -> bool:

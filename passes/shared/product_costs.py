@@ -147,6 +147,12 @@ def fills_a_step(context: Context, extent: Expr) -> bool:
     return asks(context, at_most(_LONG_STEP // (_MINIATURE_SIDE if context.options.eager else 1), extent))
 
 
+def leaves_rows_empty(context: Context, rows: Expr, tiling: Tiling) -> bool:
+    """Of the low tile, whose steps take as long as TMA does."""
+    is_low = (tiling.rows, tiling.columns) == (_LOW.rows, _LOW.columns)
+    return is_low and asks(context, at_most(rows, _LOW.rows - 8))
+
+
 def worth_a_copy(problem: Problem, form: Form, own: Expr, reuse: Expr) -> Expr:
     """Of an operand with `own` rows, each of which meets `reuse` rows of the other."""
     size = mul(problem.items, own, problem.depth)
