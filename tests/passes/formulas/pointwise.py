@@ -1,9 +1,10 @@
-"""The plainest schedule, which takes every formula: a program for each point, and a loop for each sum.
+"""The plainest schedule, which takes any small formula: a program for each point, and a loop for each sum.
 
 It shows what raising made of a kernel, whatever the real schedules would do with that.
 """
 
 from contextlib import contextmanager
+from functools import partial, reduce
 from unittest import mock
 
 from teenyc.ir import expr
@@ -12,6 +13,10 @@ from teenyc.ir.opcodes import Combine, Opcode
 from teenyc.passes.formulas import schedule_formulas
 from teenyc.passes.formulas.building import StepBuilder, Tile
 from teenyc.passes.formulas.raising.algebra import identity
+from teenyc.passes.shared.context import Declined
+from teenyc.passes.shared.facts import Fact
+
+_MOST_TRIPS = 4000
 
 
 class _Point(Tile):
@@ -38,7 +43,18 @@ def _kind(term):
     return term.kind if isinstance(term, Reduce) else Combine.ADD
 
 
+def _trips(term, known):
+    """Of the longest nest of sums in it."""
+    if term not in known:
+        inner = reduce(partial(expr.apply, "max"), {_trips(part, known): 0 for part in term.parts}, 1)
+        known[term] = expr.mul(inner, *(index.extent for index in getattr(term, "over", ())))
+    return known[term]
+
+
 def _step(draft, formula):
+    trips = [_trips(write.value, {}) for write in formula.writes]
+    if not draft.context.assume(Fact.RANGE, *(expr.at_most(each, _MOST_TRIPS) for each in trips)):
+        raise Declined("its sums would take the executor too long")
     step = StepBuilder(draft, [expr.mul(*(index.extent for index in formula.box))])
 
     def body():
