@@ -4,6 +4,8 @@ import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from teenyc.backend.triton.ptx_loops import blocks_of
+
 ARCH, SM_COUNT = 90, 132
 """An H100."""
 VECTOR_BYTES = 16
@@ -15,8 +17,6 @@ _BULK_SHARE = 0.2
 _INSTRUCTION = re.compile(
     r"\b(?:ld\.global|st\.global|cp\.async\.c[ag]|cp\.async\.bulk\.tensor|mma\.sync|wgmma\.mma_async|tcgen05\.mma)[^;]*"
 )
-# LLVM starts each block with its name, and with comments that say which loop it is in.
-_BLOCK = re.compile(r"^(?:\$L__BB\d+_|// %bb\.)(\d+):(.*(?:\n\s+//.*)*)", re.MULTILINE)
 
 
 class Profile(NamedTuple):
@@ -93,15 +93,9 @@ def cliffs(ours, peer, *, stores_matter=True):
 
 def _by_loop(ptx):
     """The instructions of each loop, by its depth and its first block. Those outside all loops have depth 0."""
-    entry, *rest = _BLOCK.split(ptx)
-    found = defaultdict(list, {(0, ""): _INSTRUCTION.findall(entry)})
-    for name, comments, code in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
-        loop = 0, ""
-        if header := re.search(r"Loop Header: Depth=(\d+)", comments):
-            loop = int(header[1]), name
-        elif member := re.search(r"in Loop: Header=BB\d+_(\d+) Depth=(\d+)", comments):
-            loop = int(member[2]), member[1]
-        found[loop] += _INSTRUCTION.findall(code)
+    found = defaultdict(list)
+    for block in blocks_of(ptx):
+        found[block.depth, block.loop] += _INSTRUCTION.findall(block.text)
     return found
 
 

@@ -37,7 +37,7 @@ class Opcode(StrEnum):
     NEG = auto()
     NOT = auto()
     ABS = auto()
-    EXP = auto()
+    EXP = auto()  # this and EXP2 may flush subnormal f32 results on the GPU
     EXP2 = auto()
     LOG = auto()
     LOG2 = auto()
@@ -73,6 +73,7 @@ class Opcode(StrEnum):
     DOT = auto()  # a, b, accumulator {precision}; rank 2, or 3 with a batch
 
     LOAD = auto()  # pointers, mask, fill {cache?, evict?, volatile?}
+    # {ordered?: after every thread's earlier stores}
     STORE = auto()  # pointers, values, mask {cache?, evict?, repeated?: other programs may store the same}
     ATOMIC = auto()  # pointers, values, mask {kind, sem?, scope?}; masked lanes give zero
     ATOMIC_CAS = auto()  # pointers, expected, values {sem?, scope?}; compares bits
@@ -89,13 +90,13 @@ class Opcode(StrEnum):
     ASSUME = auto()  # condition
     ASSERT = auto()  # condition {message}
     PRINT = auto()  # value {prefix, hex}
-    BARRIER = auto()
+    BARRIER = auto()  # {copies?: it orders TMA stores too}
     INLINE_ASM = auto()  # operands... {asm, constraints, pure, pack}
 
     IF = auto()  # condition; two regions
     FOR = (
         auto()
-    )  # start, end, initial... {stages?, independent?}; step 1; the region gets (index, carried...)
+    )  # start, end, initial... {stages?, independent?, stagger?}; step 1; the region gets (index, carried...)
     WHILE = auto()  # initial...; both regions get the carried values, and the first yields the condition
 
 

@@ -36,11 +36,16 @@ OPTIONAL_PASSES = (
     "pick_resources",
     "persist",
     "split_stores",
+    "join_loops",
     "place_descriptors",
     "fuse_sums",
+    "peel_edges",
+    "skip_masks",
     "align_accesses",
     "unsigned_division",
     "flatten_loops",
+    "order_programs",
+    "stagger_warps",
 )
 _WORKAROUND = "it works round a fault of Triton's"
 NEEDED_PASSES = {

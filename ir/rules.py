@@ -399,18 +399,19 @@ _ATTRIBUTES: dict[Opcode, dict[str, Any]] = {
     Opcode.SCAN: {"axis": int, "reverse": bool},
     Opcode.DOT: {"precision": tuple(Precision)},
     Opcode.LOAD: {**_CACHING, "volatile?": bool},
-    Opcode.STORE: {**_CACHING, "repeated?": bool},
+    Opcode.STORE: {**_CACHING, "ordered?": bool, "repeated?": bool},
     Opcode.ATOMIC: {"kind": tuple(Combine), **_ORDERING},
     Opcode.ATOMIC_CAS: _ORDERING,
     Opcode.DESCRIPTOR: {"pad_nan?": bool},
     Opcode.TMA_DESCRIPTOR: {"pad_nan?": bool},
     Opcode.DESCRIPTOR_LOAD: {"as_tf32?": bool},
     Opcode.DESCRIPTOR_STORE: {"ordered?": bool, "repeated?": bool},
+    Opcode.BARRIER: {"copies?": bool},
     Opcode.HINT: {"kind": tuple(Hint), "values": tuple},
     Opcode.ASSERT: {"message": str},
     Opcode.PRINT: {"prefix": str, "hex": bool},
     Opcode.INLINE_ASM: {"asm": str, "constraints": str, "pure": bool, "pack": int},
-    Opcode.FOR: {"stages?": int, "independent?": bool},
+    Opcode.FOR: {"stages?": int, "independent?": bool, "stagger?": bool},
 }
 
 

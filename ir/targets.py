@@ -46,5 +46,9 @@ def has_tma(arch: int) -> bool:
     return arch >= 90
 
 
+def has_warp_group_products(arch: int) -> bool:
+    return 90 <= arch < 100
+
+
 def has_tensor_memory(arch: int) -> bool:
     return 100 <= arch < 120

@@ -38,19 +38,24 @@ from .optimise.defer_sums import defer_sums
 from .optimise.drop_idle_programs import drop_idle_programs
 from .optimise.flip_descriptors import flip_descriptors
 from .optimise.fuse_sums import fuse_sums
+from .optimise.join_loops import join_loops
 from .optimise.lay_out_operands import lay_out_operands
 from .optimise.merge_programs import merge_programs
 from .optimise.narrow_dots import narrow_dots
+from .optimise.order_programs import order_programs
 from .optimise.orient_accesses import orient_accesses
+from .optimise.peel_edges import peel_edges
 from .optimise.persist import persist
 from .optimise.pick_resources import pick_resources
 from .optimise.place_descriptors import place_descriptors
 from .optimise.relax_atomics import relax_atomics
 from .optimise.resize_strips import resize_strips
+from .optimise.skip_masks import skip_masks
 from .optimise.solve_loops import solve_loops
 from .optimise.split_jobs import split_jobs
 from .optimise.split_loops import split_loops
 from .optimise.split_stores import split_stores
+from .optimise.stagger_warps import stagger_warps
 from .optimise.unit_strides import unit_strides
 from .optimise.unsigned_division import unsigned_division
 from .shared.context import DEFAULT_STAGES, DEFAULT_WARPS, Context, Draft, Pass
@@ -104,8 +109,11 @@ OPTIMISE_LEGAL: list[Pass] = [
     pick_resources,
     persist,
     split_stores,
+    join_loops,  # While both use the same descriptors.
     place_descriptors,
     fuse_sums,  # After the passes that look for additions.
+    peel_edges,
+    skip_masks,
 ]
 FINISH: list[Pass] = [
     settle_polls,  # Once the number of threads is known.
@@ -113,6 +121,10 @@ FINISH: list[Pass] = [
     align_accesses,
     unsigned_division,
     flatten_loops,  # Last, since it hides the loop indices.
+]
+OPTIMISE_FINISHED: list[Pass] = [
+    order_programs,  # No analysis can follow a program's number after it.
+    stagger_warps,
 ]
 # These run on each step on its way to Triton. The plan keeps the IR from before them, which is what the CPU runs:
 # they would hide a division by zero from it.
@@ -140,6 +152,7 @@ PASSES: dict[str, Pass] = {
         *LEGALISE,
         *OPTIMISE_LEGAL,
         *FINISH,
+        *OPTIMISE_FINISHED,
         check_bounds,
         *WORKAROUNDS,
         *WITHOUT_TENSOR_CORES,
@@ -156,6 +169,7 @@ NEED_A_HOST = frozenset(
         split_loops,
         merge_programs,
         persist,
+        order_programs,
     )
 )
 """They change the grid or the parameters."""
@@ -191,12 +205,13 @@ class Planned(NamedTuple):
 
 def passes_for(options: Options) -> list[Pass]:
     early, late = (OPTIMISE, OPTIMISE_LEGAL) if options.optimize else ([], [])
+    last = OPTIMISE_FINISHED if options.optimize else []
     if options.sanitize:
         chosen = [*PREPARE, unit_strides, order_memory, lower_descriptors, check_bounds, *FINISH]
     elif options.descriptors == "strict":
-        chosen = [*PREPARE, choose_tma, unit_strides, *early, *LEGALISE[1:], *late, *FINISH]
+        chosen = [*PREPARE, choose_tma, unit_strides, *early, *LEGALISE[1:], *late, *FINISH, *last]
     else:
-        chosen = [*PREPARE, unit_strides, *early, *LEGALISE, *late, *FINISH]
+        chosen = [*PREPARE, unit_strides, *early, *LEGALISE, *late, *FINISH, *last]
     return [each for each in chosen if each.__name__ not in options.disabled]
 
 

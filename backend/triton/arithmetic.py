@@ -14,6 +14,7 @@ Handle = Any
 
 _TYPE_NAMES = {DType.F16: "half", DType.BF16: "bf16", DType.F32: "float", DType.F64: "double"}
 _CONSTANT_NAMES = {DType.F16: "fp16", DType.BF16: "bf16", DType.F32: "fp32", DType.F64: "fp64"}
+_LOG2_E = 1.4426950408889634
 
 
 class Tile(NamedTuple):
@@ -78,6 +79,11 @@ class Arithmetic:
         return self.builder.create_extern_elementwise(
             "", "", f"__nv_{name}", [x.handle for x in operands], result, True
         )
+
+    def assembly(self, text: str, constraints: str, value: Tile) -> Handle:
+        """One pure instruction for each lane, which LLVM cannot see into. The result has the value's type."""
+        types = [self.type_of(value.type)]
+        return self.builder.create_inline_asm(text, constraints, [value.handle], types, True, 1).get_result(0)
 
     def cast(self, value: Tile, dtype: DType, toward_zero: bool = False) -> Tile:
         builder, source, type_ = self.builder, value.type.dtype, Type(dtype, value.type.shape)
@@ -167,6 +173,15 @@ def _library(name: str, in_f32: Rule | None = None) -> Rule:
     return rule
 
 
+def _power_of_two(math: Arithmetic, a: Tile) -> Handle:
+    """Keeping subnormal results would take three more instructions beside this one."""
+    return math.assembly("ex2.approx.ftz.f32 $0, $1;", "=f,f", a)
+
+
+def _power_of_e(math: Arithmetic, a: Tile) -> Handle:
+    return _power_of_two(math, math.apply(Opcode.MUL, a, _LOG2_E))
+
+
 def _shift(name: str, unsigned: str) -> Rule:
     return lambda math, a, b: _direct(name, unsigned)(
         math, a, math.apply(Opcode.AND, b, a.type.dtype.bits - 1)
@@ -233,7 +248,9 @@ FLOAT_RULES: dict[Opcode, Rule] = {
     **{code: _direct(f"fcmpO{code.name}") for code in (*_ORDERINGS, Opcode.EQ)},
     Opcode.NE: _direct("fcmpUNE"),
     **{code: _direct(code) for code in (Opcode.FLOOR, Opcode.CEIL, Opcode.FMA)},
-    **{code: _library(code, _direct(code)) for code in (Opcode.EXP, Opcode.EXP2, Opcode.SQRT)},
+    Opcode.EXP: _library("exp", _power_of_e),
+    Opcode.EXP2: _library("exp2", _power_of_two),
+    Opcode.SQRT: _library("sqrt", _direct("sqrt")),
     **{code: _library(code) for code in (Opcode.LOG, Opcode.LOG2, Opcode.SIN, Opcode.COS, Opcode.RSQRT)},
     **{code: _library(code) for code in (Opcode.ATAN, Opcode.TANH, Opcode.ERF, Opcode.POW)},
     Opcode.REM: _library("fmod"),

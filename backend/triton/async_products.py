@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from .ttgir import Module, Op
 
-_WGMMA, _WGMMA_WAIT = "ttng.warp_group_dot", "ttng.warp_group_dot_wait"
+WGMMA, WGMMA_WAIT = "ttng.warp_group_dot", "ttng.warp_group_dot_wait"
 _TCGEN, _TCGEN_WAIT = "ttng.tc_gen5_mma", "ttng.wait_barrier"
 _VIEWS = (
     *("tt.trans", "tt.reshape", "ttng.tmem_subslice"),
@@ -41,8 +41,8 @@ def wait_for_register_operands(module: Module) -> bool:
     changed = False
     for loop in module.having("scf.for"):
         (body,) = loop.regions
-        if any(op.name == _WGMMA and re.search(r" : tensor<[^*]*\* ", op.rest) for op in body):
-            for wait in (op for op in body if op.name == _WGMMA_WAIT and op.number("pendings")):
+        if any(op.name == WGMMA and re.search(r" : tensor<[^*]*\* ", op.rest) for op in body):
+            for wait in (op for op in body if op.name == WGMMA_WAIT and op.number("pendings")):
                 module.lines[wait.first] = re.sub(r"pendings = \d+", "pendings = 0", module.lines[wait.first])
                 changed = True
     return changed
@@ -50,7 +50,7 @@ def wait_for_register_operands(module: Module) -> bool:
 
 def wait_for_shared_operands(module: Module) -> bool:
     """A pipeline has a spare slot for a running `wgmma` to read, but only if nothing else uses the loaded tile."""
-    products = [op for op in rehearsed(module).overtaken if op.name == _WGMMA]
+    products = [op for op in rehearsed(module).overtaken if op.name == WGMMA]
     for product in products:
         module.lines[product.first] = module.lines[product.first].replace("isAsync = true", "isAsync = false")
     return bool(products)
@@ -58,7 +58,7 @@ def wait_for_shared_operands(module: Module) -> bool:
 
 def fence_copies(module: Module) -> bool:
     """The tensor cores read shared memory by another path than `cp.async` writes it, and may see old values."""
-    if not (module.having(_WGMMA, _TCGEN) and module.having("ttg.async_copy_global_to_local")):
+    if not (module.having(WGMMA, _TCGEN) and module.having("ttg.async_copy_global_to_local")):
         return False
     for wait in module.having("ttg.async_wait"):
         module.lines[wait.last] += f"\nttng.fence_async_shared {{bCluster = false}}{module.location(wait)}"
@@ -75,7 +75,7 @@ def wait_for_readers(module: Module) -> bool:
 
 def rehearsed(module: Module) -> Rehearsal:
     rehearsal = Rehearsal()
-    if module.having(_WGMMA, _TCGEN):
+    if module.having(WGMMA, _TCGEN):
         rehearsal.run(module.root.regions[0])
     return rehearsal
 
@@ -169,7 +169,7 @@ class Rehearsal:
             return [self.of(values[0])]
         if op.name in _SHARED_WRITES:
             self._write(self._slots(*values))
-        if op.name == _WGMMA:
+        if op.name == WGMMA:
             self._touch(*values[:2])
             self.started += 1
             if "isAsync = true" in op.rest:
@@ -177,7 +177,7 @@ class Rehearsal:
             else:
                 self.running = []
             return [frozenset([self.started])]
-        if op.name == _WGMMA_WAIT:
+        if op.name == WGMMA_WAIT:
             del self.running[: max(0, len(self.running) - op.number("pendings"))]
             return [self.of(name) for name in values]
         if op.name == _TCGEN:
@@ -229,7 +229,7 @@ class Rehearsal:
     def _loop(self, op: Op) -> list[frozenset[object]]:
         pairs = re.findall(r"(%[\w$.]+) = (%[\w$.#]+)", op.rest)[1:]
         carried = [self.of(initial) for _, initial in pairs]
-        has_products = any(inner.name in (_WGMMA, _TCGEN) for inner in op.walk())
+        has_products = any(inner.name in (WGMMA, _TCGEN) for inner in op.walk())
         is_innermost = not any(inner.name == "scf.for" for inner in op.walk() if inner is not op)
         for _ in range(1 if not has_products else _TURNS if is_innermost else 2):
             self.origins.update(zip((name for name, _ in pairs), carried, strict=True))

@@ -11,7 +11,7 @@ from ...ir.dtypes import DType
 from ...ir.nodes import Function
 from ...ir.opcodes import Opcode
 from ...ir.targets import CARDS
-from . import async_products, mend_layouts, mend_ptx, pass_list, workarounds
+from . import async_products, mend_layouts, mend_ptx, mend_ttir, pass_list, stagger, workarounds
 from .bindings import VERSION, Toolchain, disassembler, get_ptxas, ir
 from .line_table import with_true_lines
 from .messages import Lowered, Request, Unsound
@@ -59,6 +59,9 @@ class _Lowering:
         module = build_module(self.function, toolchain.context, self.settings.arch)
         if not module.verify():
             raise RuntimeError("the TTIR does not verify")
+        if {Opcode.DESCRIPTOR_LOAD, Opcode.RESHAPE} <= self.codes:
+            text = Module(module.str())
+            module = toolchain.parse(str(text)) if mend_ttir.fold_reshapes_into_loads(text) else module
         toolchain.run(module, pass_list.chosen(pass_list.TTIR, VERSION, self.settings, self.faults))
         self._show("ttir", module.str)
         module = self._checked(self._laid_out(module))
@@ -77,6 +80,7 @@ class _Lowering:
             ptx = mend_ptx.without_ors_of_flags(ptx)
         if "descriptor_sums" in self.faults:
             ptx = mend_ptx.without_shared_descriptor_sums(ptx)
+        ptx = stagger.with_staggered_barriers(ptx)
         self._show("ptx", lambda: ptx)
         return Lowered(
             # File names reach its comments, and ptxas takes only ASCII.
@@ -123,8 +127,9 @@ class _Lowering:
             return module
         self.toolchain.run(module, pass_list.BEFORE_CHECKS)
         text = Module(module.str())
-        for fault, mend in _MENDS.items():
-            if fault in self.faults and mend(text):
+        mends = [mend for fault, mend in _MENDS.items() if fault in self.faults]
+        for edit in (*mends, stagger.mark_places):
+            if edit(text):
                 module = self.toolchain.parse(str(text))
                 text = Module(module.str())
         rehearsal = async_products.rehearsed(text)

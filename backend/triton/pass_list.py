@@ -89,7 +89,7 @@ TTIR = (
     TritonPass(
         "combine",
         left_out="it moves a masked load past stores, makes a sum of products a TF32 `dot`, and shuffles a "
-        "reshape under an `argmax`. `add_in_dots` does the part that pays",
+        "reshape under an `argmax`. `add_in_dots` and `mend_ttir.py` do what pays",
         fault="combine",
     ),
     TritonPass(

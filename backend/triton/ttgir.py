@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-VALUE = re.compile(r"%[\w$.]+(?:#\d+)?")
+VALUE = re.compile(r"%[\w$.-]+(?:#\d+)?")
 _ALIAS = re.compile(r"(#\w+) = (.*)")
 _HEAD = re.compile(r'\s*(?:(?P<results>%[^=]*) = )?"?(?P<name>[\w.]+)"?(?P<rest>.*)')
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
@@ -106,10 +106,15 @@ class Module:
     def location(self, op: Op) -> str:
         return self.lines[op.last][self.lines[op.last].rindex(" loc(") :]
 
-    def rename_after(self, op: Op, names: dict[str, str]) -> None:
-        """Changes the uses of an op's results. Another region may have values of the same names."""
+    def after(self, op: Op) -> list[Op]:
+        """The ops that may use its results. Another region may have values of the same names."""
         assert op.parent is not None
-        end = next(region for region in op.parent.regions if op in region)[-1].last
+        region = next(region for region in op.parent.regions if op in region)
+        return [inner for later in region[region.index(op) + 1 :] for inner in later.walk()]
+
+    def rename_after(self, op: Op, names: dict[str, str]) -> None:
+        """Changes the uses of an op's results."""
+        end = max((later.last for later in self.after(op)), default=op.last)
         either = re.compile(f"{_STRING.pattern}|{VALUE.pattern}")
         for number in range(op.last + 1, end + 1):
             self.lines[number] = either.sub(lambda old: names.get(old[0], old[0]), self.lines[number])

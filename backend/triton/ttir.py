@@ -10,9 +10,9 @@ from typing import Any
 from ...ir.builder import splatted
 from ...ir.dtypes import DType
 from ...ir.nodes import Block, Function, Op, Value
-from ...ir.opcodes import Combine, Hint, Opcode
+from ...ir.opcodes import MASK_SLOTS, Combine, Hint, Opcode
 from ...ir.types import I32, I64, Type
-from . import atomics
+from . import atomics, stagger
 from .arithmetic import FLOAT_RULES, INTEGER_RULES, Arithmetic, Handle, Tile
 from .bindings import cache_arguments, ir
 from .line_table import printable
@@ -127,11 +127,15 @@ class _Emitter:
 
     def for_(self, op: Op, start: Tile, end: Tile, *inits: Tile) -> list[Handle]:
         step = self.math.constant(1, start.type.dtype)
+        if _would_be_widened(op):
+            end = Tile(self.math.assembly("mov.b32 $0, $1;", "=r,r", end), end.type)
         made = self.builder.create_for_op(
             start.handle, end.handle, step.handle, [init.handle for init in inits]
         )
         if "stages" in op.attrs:
             made.set_attr("tt.num_stages", self.builder.get_int32_attr(op.attrs["stages"]))
+        if op.attrs.get("stagger"):
+            made.set_attr(stagger.ATTRIBUTE, self.builder.get_unit_attr())
         self._fill(op.regions[0], made.get_body(0))
         return self._results(made, op)
 
@@ -218,6 +222,8 @@ class _Emitter:
             self.math.cast(values, _in_memory(values.type.dtype)),
             self._caching(op, _STORE_CACHING),
         )
+        if op.attrs.get("ordered"):
+            self._statement("bar.sync 0;")  # Triton pipelines no loop that has a barrier of its own kind.
         if op.operands[2].constant is True:
             self.builder.create_store(pointers.handle, stored.handle, *caching)
         else:
@@ -242,6 +248,11 @@ class _Emitter:
             # this one then makes every thread's wait count.
             self._statement("cp.async.bulk.wait_group 0;")
         self.builder.create_descriptor_store(descriptor.handle, values.handle, [x.handle for x in offsets])
+
+    def barrier(self, op: Op) -> None:
+        if op.attrs.get("copies"):
+            self._statement("cp.async.bulk.wait_group 0; fence.proxy.async.global;")
+        self.builder.create_barrier()
 
     def hint(self, op: Op, subject: Tile) -> None:
         value, kind, values = op.operands[0], Hint(op.attrs["kind"]), op.attrs["values"]
@@ -289,6 +300,16 @@ class _Emitter:
         return self.builder.create_inline_asm(
             text, constraints, [x.handle for x in operands], types, pure, pack
         ).get_result(0)
+
+
+def _would_be_widened(loop: Op) -> bool:
+    """From a count such as `cdiv(n, BLOCK)`, LLVM can show that `t * BLOCK + lane` does not wrap.
+
+    It then works out every lane's index in 64 bits, at twice the registers and twice the comparisons.
+    """
+    end = loop.operands[1]
+    is_computed = end.type == I32 and end.op is not None and end.constant is None
+    return is_computed and any(op.code in MASK_SLOTS and op.operands[0].shape for op in loop.walk())
 
 
 def _can_pad_with(fill: Value) -> bool:
@@ -346,7 +367,7 @@ EMITTERS: dict[Opcode, Callable[..., Any]] = {
     Opcode.ASSUME: _Emitter.assume,
     Opcode.ASSERT: lambda e, op, x: e.builder.create_assert(x.handle, op.attrs["message"]),
     Opcode.PRINT: _Emitter.print,
-    Opcode.BARRIER: lambda e, op: e.builder.create_barrier(),
+    Opcode.BARRIER: _Emitter.barrier,
     Opcode.INLINE_ASM: _Emitter.inline_asm,
     Opcode.IF: _Emitter.if_,
     Opcode.FOR: _Emitter.for_,

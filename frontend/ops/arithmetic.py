@@ -23,8 +23,8 @@ COMPARISONS = {
     "ne": (Opcode.NE, "!="),
 }
 _FLOAT_FUNCTIONS = {
-    "exp": (Opcode.EXP, "e to the power `x`."),
-    "exp2": (Opcode.EXP2, "2 to the power `x`."),
+    "exp": (Opcode.EXP, "e to the power `x`. On the GPU, but for f64, a result under 2⁻¹²⁶ is zero."),
+    "exp2": (Opcode.EXP2, "2 to the power `x`. On the GPU, but for f64, a result under 2⁻¹²⁶ is zero."),
     "log": (Opcode.LOG, "The natural logarithm."),
     "log2": (Opcode.LOG2, "The logarithm to base 2."),
     "sqrt": (Opcode.SQRT, "The square root. In f32 the GPU approximates it."),

@@ -76,15 +76,16 @@ class _Digit(NamedTuple):
 def _digits_are_unique(digits: Sequence[_Digit]) -> Expr:
     """In some order, each weight exceeds all that the lesser digits can add up to."""
     orders = itertools.permutations(digits) if len(digits) <= 3 else [digits[::-1]]
-    alternatives = []
-    for order in orders:
-        span: Expr = 0
-        conditions = []
-        for weight, count in order:
-            conditions.append(expr.apply("<", span, _magnitude(weight)))
-            span = expr.add(span, expr.mul(_magnitude(weight), expr.sub(count, 1)))
-        alternatives.append(expr.all_of(*conditions, expr.at_most(span, _ADDRESS_SPACE)))
-    return expr.any_of(*alternatives)
+    return expr.any_of(*map(_rise_in_turn, orders))
+
+
+def _rise_in_turn(digits: Sequence[_Digit]) -> Expr:
+    span: Expr = 0
+    conditions = []
+    for weight, count in digits:
+        conditions.append(expr.apply("<", span, _magnitude(weight)))
+        span = expr.add(span, expr.mul(_magnitude(weight), expr.sub(count, 1)))
+    return expr.all_of(*conditions, expr.at_most(span, _ADDRESS_SPACE))
 
 
 @remembered
@@ -204,7 +205,18 @@ def lie_apart(indices: Indices, a: Access, b: Access) -> Expr:
         return 0
     if first.loop is not None and first.loop not in indices.loops_around(b.op):
         return 0
-    return _ranges_apart(indices, first.lanes, second.origin - first.origin, second.lanes)
+    distance = second.origin - first.origin
+    side_by_side = _interleave(a, distance) if b.offset - a.offset == distance and a.lanes == b.lanes else 0
+    return expr.any_of(_ranges_apart(indices, first.lanes, distance, second.lanes), side_by_side)
+
+
+def _interleave(access: Access, distance: Polynomial) -> Expr:
+    """A block that far off lies in the gaps between its rows, as the two halves of each head do."""
+    if access.offset is None or len(access.lanes) != 2 or (gap := distance.constant) is None:
+        return 0
+    weights = [access.offset.coefficient(lane).on_host() for lane in access.lanes]
+    digits = [_Digit(w, lane.size) for w, lane in zip(weights, access.lanes, strict=True) if w is not None]
+    return _rise_in_turn([digits[1], _Digit(gap, 2), digits[0]]) if len(digits) == 2 else 0
 
 
 @remembered

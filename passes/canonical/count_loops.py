@@ -3,6 +3,9 @@
 while i < n { body(i); i += step }      for t in 0..cdiv(n - first, step) { body(first + t * step) }
 
 The condition may be several comparisons that must all hold, and each may scale and shift its counter.
+
+Where the counter might overflow, as on its way to a loaded limit, the `while` stays around the `for`. That takes the
+counter as far as it can go without wrapping, so the `while` runs once, but for a loop that does wrap.
 """
 
 from __future__ import annotations
@@ -14,9 +17,10 @@ from typing import NamedTuple
 from ...ir import expr
 from ...ir.analysis.indices import Bounds, Indices
 from ...ir.analysis.polynomial import Polynomial, Unknown
+from ...ir.analysis.structure import contains
 from ...ir.dtypes import DType
 from ...ir.nodes import Op, Value
-from ...ir.opcodes import Opcode
+from ...ir.opcodes import LOOPS, Opcode
 from ..shared.context import Declined, Draft, DraftRewriter
 from ..shared.facts import Fact
 
@@ -52,6 +56,11 @@ class _Comparison(NamedTuple):
         return is_counter and not self.inclusive and self.counter.step.constant == 1
 
 
+class _Count(NamedTuple):
+    comparisons: list[_Comparison]
+    may_wrap: bool = False
+
+
 def count_loops(draft: Draft) -> Draft | None:
     result = None
     # An inner loop's bounds may be known only once the loop around it is counted.
@@ -71,7 +80,7 @@ def count_loops(draft: Draft) -> Draft | None:
     return result
 
 
-def _read_condition(draft: Draft, loop: Op) -> list[_Comparison]:
+def _read_condition(draft: Draft, loop: Op) -> _Count:
     test = loop.regions[0]
     if not all(op.is_pure for op in test.ops):
         raise Declined("the condition does more than compare counters with limits")
@@ -83,8 +92,23 @@ def _read_condition(draft: Draft, loop: Op) -> list[_Comparison]:
     if len(found) > 1 or not found[0].is_plain:
         cannot_wrap = expr.all_of(*(_cannot_wrap(draft.indices, loop, each) for each in found))
         if not draft.context.assume(Fact.RANGE, draft.where_it_runs(loop, cannot_wrap)):
-            raise Declined("the counter might overflow")
-    return found
+            if not _gains_a_pipeline(draft, loop, found):
+                raise Declined("the counter might overflow")
+            return _Count(found, may_wrap=True)
+    return _Count(found)
+
+
+def _gains_a_pipeline(draft: Draft, loop: Op, comparisons: Sequence[_Comparison]) -> bool:
+    """No analysis gains by a `for` inside a `while`. Its steps have to be positive."""
+    if contains(loop, LOOPS) or not contains(loop, [Opcode.DOT]):
+        return False
+    conditions = []
+    for each in comparisons:
+        if (step := draft.indices.bounds(each.counter.step)) is None:
+            return False
+        fits = expr.at_most(expr.mul(step.high, abs(each.scale)), DType.I32.max)
+        conditions += [step.given, expr.at_most(1, step.low), fits]
+    return draft.context.options.descriptors != "strict" and draft.context.assume(Fact.RANGE, *conditions)
 
 
 def _comparisons_in(condition: Value) -> list[tuple[Op, bool]]:
@@ -171,7 +195,7 @@ def _cannot_wrap(indices: Indices, loop: Op, comparison: _Comparison) -> expr.Ex
 
 
 class _Counting(DraftRewriter):
-    def __init__(self, draft: Draft, counted: dict[Op, list[_Comparison]]) -> None:
+    def __init__(self, draft: Draft, counted: dict[Op, _Count]) -> None:
         super().__init__(draft)
         self.counted = counted
 
@@ -183,10 +207,28 @@ class _Counting(DraftRewriter):
         stride = b.mul(b.cast(self[comparison.counter.step], signed), abs(comparison.scale))
         return b.apply(Opcode.CDIV, b.add(distance, int(comparison.inclusive)), stride)
 
+    def _trips_before_wrapping(self, comparison: _Comparison) -> Value:
+        """Given that the comparison holds, so that its distance fits the unsigned type."""
+        b, unsigned = self.b, DType.integer(comparison.limit.dtype.bits, signed=False)
+        first, limit = self[comparison.moving], self[comparison.limit]
+        distance = b.cast(b.sub(limit, first) if comparison.rises else b.sub(first, limit), unsigned)
+        stride = b.mul(b.cast(self[comparison.counter.step], unsigned), abs(comparison.scale))
+        further = b.apply(Opcode.DIV, b.sub(distance, int(not comparison.inclusive)), stride)
+        return b.add(b.cast(b.apply(Opcode.MIN, further, DType.I32.max - 1), DType.I32), 1)
+
     def rewrite(self, op: Op) -> Sequence[Value]:
         if op not in self.counted:
             return self.copy(op)
-        b, comparisons, firsts = self.b, self.counted[op], self.mapped(op.operands)
+        if not self.counted[op].may_wrap:
+            return self._counted(op, self.mapped(op.operands))
+        return self.b.while_(
+            self.mapped(op.operands),
+            lambda *carried: self.inline(op.regions[0], carried)[0],
+            lambda *carried: self._counted(op, carried),
+        )
+
+    def _counted(self, op: Op, firsts: Sequence[Value]) -> list[Value]:
+        b, (comparisons, may_wrap) = self.b, self.counted[op]
         counters = {each.counter.slot: each.counter for each in comparisons}
         steps = {slot: self.hoisted(counter.step, op) for slot, counter in counters.items()}
         self.inline(op.regions[0], firsts)
@@ -196,7 +238,8 @@ class _Counting(DraftRewriter):
             first, limit = self[plain.moving], self[plain.limit]
             start, end = (first, limit) if plain.rises else (limit, first)
         else:
-            end = functools.reduce(functools.partial(b.apply, Opcode.MIN), map(self._trips, comparisons))
+            trips = map(self._trips_before_wrapping if may_wrap else self._trips, comparisons)
+            end = functools.reduce(functools.partial(b.apply, Opcode.MIN), trips)
             start = b.const(0, end.type)
 
         def counter_at(slot: int, index: Value) -> Value:

@@ -6,15 +6,26 @@ from collections.abc import Sequence
 
 from ...ir.nodes import Op, Value
 from ...ir.opcodes import Opcode
-from ..shared.context import Draft, DraftRewriter
+from ..shared import cost_model
+from ..shared.context import Draft, DraftRewriter, replace_ops
 
 _MAX_OPS = 24
 
 
 def select_branches(draft: Draft) -> Draft | None:
-    if not any(map(_can_run_both, draft.indices.having(Opcode.IF))):
-        return None
-    return _Selector(draft).finish()
+    chosen = {
+        op for op in draft.indices.having(Opcode.IF) if _can_run_both(op) and not _saves_work(draft, op)
+    }
+    return replace_ops(draft, chosen, _selected)
+
+
+def _saves_work(draft: Draft, branch: Op) -> bool:
+    """Whether it skips arithmetic on a product, as attention skips its mask. No analysis reads such a tile."""
+    loops = draft.indices.loops_around(branch)
+    floats = [value for value in branch.results if value.type.is_number and value.dtype.is_float]
+    return any(
+        cost_model.is_worth_a_branch(draft, tile, loop) for tile in floats if tile.shape for loop in loops[:1]
+    )
 
 
 def _can_run_both(branch: Op) -> bool:
@@ -29,11 +40,8 @@ def _can_run_both(branch: Op) -> bool:
     return True
 
 
-class _Selector(DraftRewriter):
-    def rewrite(self, op: Op) -> Sequence[Value]:
-        if op.code is not Opcode.IF or not _can_run_both(op):
-            return self.copy(op)
-        self.context.remark(op.span, "both branches are computed, and a select chooses")
-        then, otherwise = (self.inline(region) for region in op.regions)
-        self.b.span = op.span
-        return [self.b.select(self[op.operands[0]], a, b) for a, b in zip(then, otherwise, strict=True)]
+def _selected(rewriter: DraftRewriter, op: Op) -> Sequence[Value]:
+    rewriter.context.remark(op.span, "both branches are computed, and a select chooses")
+    then, otherwise = (rewriter.inline(region) for region in op.regions)
+    rewriter.b.span = op.span
+    return [rewriter.b.select(rewriter[op.operands[0]], a, b) for a, b in zip(then, otherwise, strict=True)]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...ir import expr
 from ...ir.analysis.dependence import describe
 from ...ir.analysis.indices import Indices
+from ...ir.analysis.polynomial import Unknown
 from ...ir.analysis.structure import remembered
 from ...ir.codes import Code
 from ...ir.dtypes import DType
@@ -23,9 +24,11 @@ from ..shared.aliasing import (
     apart_within_iteration,
     programs_communicate,
 )
-from ..shared.context import Declined, Draft, DraftRewriter, replace_ops
-from ..shared.divisibility import is_multiple, vector_length
+from ..shared.context import Declined, Draft
+from ..shared.divisibility import vector_length
 from ..shared.facts import Fact
+from ..shared.promises import Promises
+from .guard_tma import DeviceTest, Relation, TmaBuilding, site_of
 
 MAX_RANK = 5
 _MAX_BLOCK_SIDE = 1024
@@ -37,21 +40,31 @@ class Rule(NamedTuple):
     kind: Fact
     condition: Expr
     text: str
+    test: DeviceTest | None = None
+    """What the kernel can test for itself, where the rule is about a value that the host does not know."""
+
+    @property
+    def is_about_emptiness(self) -> bool:
+        return self.test is not None and self.test.relation is Relation.NOT_EMPTY
 
 
 def choose_tma(draft: Draft) -> Draft | None:
-    context = draft.context
-    chosen = set()
+    context, chosen = draft.context, {}
     for op in draft.indices.having(Opcode.DESCRIPTOR):
         with draft.attempt(op.span):
             if context.options.descriptors == "pointers":
                 raise Declined("`descriptors` is set to `pointers`")
-            for rule in sorted(tma_rules(draft, op), key=lambda rule: rule.condition != 0):
+            left = []
+            for rule in sorted(tma_rules(draft, op), key=lambda rule: bool(rule.condition or rule.test)):
                 if not context.assume(rule.kind, draft.where_it_runs(op, rule.condition)):
-                    raise Declined(rule.text)
+                    if rule.test is None:
+                        raise Declined(rule.text)
+                    left.append(rule)
             context.remark(op.span, f"the descriptor over {_argument(draft, op)} uses TMA")
-            chosen.add(op)
-    return replace_ops(draft, chosen, _with_tma)
+            for rule in left:
+                context.remark(op.span, f"the kernel tests a rule for itself: {rule.text}")
+            chosen[op] = [rule.test for rule in left if rule.test]
+    return TmaBuilding(draft, chosen).finish() if chosen else None
 
 
 def strict_requirements(draft: Draft) -> list[Requirement]:
@@ -59,11 +72,14 @@ def strict_requirements(draft: Draft) -> list[Requirement]:
     requirements = []
     for op in draft.indices.having(Opcode.DESCRIPTOR):
         for rule in tma_rules(draft, op):
+            if rule.is_about_emptiness and rule.condition == 0:
+                continue  # The kernel meets it with no pointers.
             message = f"the descriptor over {_argument(draft, op)} cannot use TMA: {rule.text}"
             if rule.condition == 0:
-                raise error(
-                    Code.ILLEGAL_DESCRIPTOR, message, op.span, help="`auto` falls back to pointers here"
-                )
+                help = "`auto` falls back to pointers here"
+                if rule.test:
+                    help = "promise it with `assume` or `multiple_of`; `auto` tests it on the device"
+                raise error(Code.ILLEGAL_DESCRIPTOR, message, op.span, help=help)
             if rule.condition != 1:
                 requirements.append(Requirement(draft.where_it_runs(op, rule.condition), message))
     return requirements
@@ -73,52 +89,77 @@ def _argument(draft: Draft, descriptor: Op) -> str:
     return " or ".join(f"`{root.name}`" for root in draft.indices.roots(descriptor.result))
 
 
-def _at_least(indices: Indices, value: Value, least: int) -> Expr:
-    bounds = indices.bounds(value)
-    return 0 if bounds is None else expr.all_of(bounds.given, expr.at_most(least, bounds.low))
+class _ValueRules:
+    """Words the rules about the integers of a descriptor, or of one access through it."""
+
+    def __init__(self, indices: Indices, descriptor: Op, access: Op | None = None) -> None:
+        self.indices, self.descriptor, self.access = indices, descriptor, access
+        self.promises = Promises(indices, access or descriptor)
+
+    def test(self, value: Value, relation: Relation, number: int) -> DeviceTest | None:
+        """None for what follows from the arguments and the program's number, or would stop a pipeline."""
+        indices, access, test = self.indices, self.access, DeviceTest(value, relation, number, self.access)
+        is_followed = not value.type.is_pointer or indices.base(value) in indices.function.params
+        if is_followed and not any(isinstance(atom, Unknown) for atom in indices.of(value).atoms):
+            return None
+        if access and access.code is Opcode.DESCRIPTOR_LOAD:
+            loop = indices.loops_around(site := site_of(indices, self.descriptor, access, test))[:1]
+            if site is access and not _loops_with_dots(indices).isdisjoint(loop):
+                return None
+        return test
+
+    def whole_vectors(self, value: Value, text: str) -> Rule:
+        vector = vector_length(self.descriptor.result.dtype)
+        test = self.test(value, Relation.MULTIPLE_OF, ALIGNMENT if value.type.is_pointer else vector)
+        return Rule(Fact.DIVISIBLE, self.promises.is_multiple(value, vector), text, test)
+
+    def at_least(self, value: Value, least: int, text: str) -> Rule:
+        test = self.test(value, Relation.AT_LEAST, least)
+        return Rule(Fact.RANGE, self.promises.is_at_least(value, least), text, test)
+
+    def not_empty(self, size: Value) -> Rule:
+        test = DeviceTest(size, Relation.NOT_EMPTY, 1) if self.indices.host(size) is None else None
+        return self.at_least(size, 1, "its shape must not be empty")._replace(test=test)
+
+    def below(self, value: Value, limit: int, text: str) -> Rule:
+        bounds, cast = self.indices.bounds(value), value.made_by(Opcode.CAST)
+        if cast and cast.operands[0].type.is_int and cast.operands[0].dtype.max < limit:
+            return Rule(Fact.RANGE, 1, text)
+        holds = 0 if bounds is None else expr.all_of(bounds.given, expr.apply("<", bounds.high, limit))
+        return Rule(Fact.RANGE, holds, text, self.test(value, Relation.BELOW, limit))
 
 
 def view_rules(draft: Draft, descriptor: Op) -> Iterator[Rule]:
     """What building the descriptor takes, whatever is then done with it."""
-    indices, dtype = draft.indices, descriptor.result.dtype
+    indices, rules = draft.indices, _ValueRules(draft.indices, descriptor)
     base, shape, strides = descriptor_parts(descriptor)
-    width, vector = dtype.bytes, vector_length(dtype)
     inner = indices.host(strides[-1])
     if inner != 1 and any(stride.constant == 1 for stride in strides[:-1]):
         yield Rule(Fact.RANGE, 0, "its last stride must be 1, and it is column-major")
     yield Rule(Fact.ROW_MAJOR, 0 if inner is None else expr.equal(inner, 1), "its last stride must be 1")
-    root = indices.base(base)
-    if root not in draft.function.params:
-        yield Rule(Fact.RANGE, 0, "its base must be a known offset from one argument")
+    root, *other_roots = indices.roots(base)
+    if other_roots:
+        yield Rule(Fact.RANGE, 0, "its base must be an offset from one argument")
     elif root not in draft.scratch:
         yield Rule(
             Fact.ALIGNED,
             expr.divides(ALIGNMENT, expr.address(root.name)),
             "its base must be aligned to 16 bytes",
         )
-    yield Rule(Fact.DIVISIBLE, is_multiple(indices.of(base), vector), "its base must be aligned to 16 bytes")
+    yield rules.whole_vectors(base, "its base must be aligned to 16 bytes")
     for stride in strides[:-1]:
-        yield Rule(
-            Fact.DIVISIBLE,
-            is_multiple(indices.of(stride), vector),
-            "its row pitch must be a multiple of 16 bytes",
-        )
-        yield Rule(Fact.RANGE, _at_least(indices, stride, 1), "its strides must be positive")
-        if stride.dtype is DType.I64 and (bounds := indices.bounds(stride)):
-            yield Rule(
-                Fact.RANGE,
-                expr.apply("<", bounds.high, _MAX_STRIDE_BYTES // width),
-                "its strides must be under 2^40 bytes",
-            )
-    for size in shape:
-        yield Rule(Fact.RANGE, _at_least(indices, size, 1), "its shape must not be empty")
+        yield rules.whole_vectors(stride, "its row pitch must be a multiple of 16 bytes")
+        yield rules.at_least(stride, 1, "its strides must be positive")
+        if stride.dtype is DType.I64:
+            limit = _MAX_STRIDE_BYTES // descriptor.result.dtype.bytes
+            yield rules.below(stride, limit, "its strides must be under 2^40 bytes")
+    yield from map(rules.not_empty, shape)
 
 
 def tma_rules(draft: Draft, descriptor: Op) -> Iterator[Rule]:
     indices, arch, block = draft.indices, draft.context.arch, descriptor.result.type
     _, shape, _ = descriptor_parts(descriptor)
     accesses = indices.users[descriptor.result]
-    stores = [op for op in accesses if op.code is Opcode.DESCRIPTOR_STORE]
     width, vector = block.dtype.bytes, vector_length(block.dtype)
 
     def static(holds: bool, text: str) -> Rule:
@@ -140,18 +181,13 @@ def tma_rules(draft: Draft, descriptor: Op) -> Iterator[Rule]:
 
     yield from view_rules(draft, descriptor)
     for op in accesses:
-        offset = indices.of(descriptor_offsets(op)[-1])
-        yield Rule(
-            Fact.DIVISIBLE, is_multiple(offset, vector), "its last offset must be a multiple of 16 bytes"
-        )
-    if stores:
-        text = "the rows that it stores must be a multiple of 16 bytes long, or TMA writes past their end"
-        yield Rule(Fact.DIVISIBLE, is_multiple(indices.of(shape[-1]), vector), text)
-    for op in stores:
-        for start in descriptor_offsets(op):
-            yield Rule(
-                Fact.RANGE, _at_least(indices, start, 0), "the offsets of a store must not be negative"
-            )
+        rules, offsets = _ValueRules(indices, descriptor, op), descriptor_offsets(op)
+        yield rules.whole_vectors(offsets[-1], "its last offset must be a multiple of 16 bytes")
+        if op.code is Opcode.DESCRIPTOR_STORE:
+            text = "the rows that it stores must be a multiple of 16 bytes long, or TMA writes past their end"
+            yield rules.whole_vectors(shape[-1], text)
+            for start in offsets:
+                yield rules.at_least(start, 0, "the offsets of a store must not be negative")
 
     yield static(
         not programs_communicate(draft), "programs synchronise here, and TMA does not take part in that"
@@ -181,8 +217,3 @@ def _needs_no_order(draft: Draft, op: Op) -> Expr:
             conditions.append(apart_within_iteration(draft, mine, other))
         conditions += apart_in_shared_loops(draft, mine, other)
     return expr.all_of(*conditions)
-
-
-def _with_tma(rewriter: DraftRewriter, op: Op) -> Sequence[Value]:
-    operands = [*rewriter.mapped(op.operands[:-1]), rewriter.b.const(1)]
-    return rewriter.b.emit(Opcode.TMA_DESCRIPTOR, operands, op.result.type, **op.attrs)

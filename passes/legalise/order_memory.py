@@ -7,6 +7,7 @@ such a barrier is not pipelined, since that would move its loads above the store
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from ...ir.analysis.dependence import describe, same_addresses
@@ -30,7 +31,7 @@ _MOST_THREADS = 1024
 def order_memory(draft: Draft) -> Draft | None:
     placement = _Placement(draft)
     placement.scan(draft.function.body.ops)
-    ordered = placement.stores_that_wait()
+    ordered = placement.stores_that_wait() | placement.waiting
     if not placement.before and not placement.at_end and not ordered:
         return None
     return _Insertion(draft, placement, ordered).finish()
@@ -73,6 +74,8 @@ class _Placement:
         self.before: set[Op] = set()
         self.at_end: set[Op] = set()
         """Loops whose iterations each end with a barrier."""
+        self.waiting: set[Op] = set()
+        """Stores through pointers that wait for those of the iteration before."""
 
     def scan(self, ops: Sequence[Op]) -> _Exposure:
         leading, pending, has_barrier = _Group(), _Group(), False
@@ -117,12 +120,29 @@ class _Placement:
             alone = self._group([op])
             return _Exposure(alone, alone, op.code is Opcode.BARRIER)
         leading, trailing, _ = self.scan([inner for region in op.regions for inner in region.ops])
-        if self._any_conflict(trailing, leading, op):
+        if self._orders_only_stores(op, trailing, leading):
+            self.waiting.update(leading.active)
+        elif self._any_conflict(trailing, leading, op):
             self.at_end.add(op)
             trailing = _Group()
         if op.code is Opcode.WHILE:  # It ends with its condition.
             trailing.add(self._group(op.regions[0].walk()))
         return _Exposure(leading, trailing, False)
+
+    def _orders_only_stores(self, loop: Op, trailing: _Group, leading: _Group) -> bool:
+        """Whether it is a persistent matmul whose tiles may overlap. A barrier would keep its pipeline to one tile."""
+        stores, reads = trailing.active + leading.active, _Group()
+        reads.ops = [op for op in dict.fromkeys(trailing.ops + leading.ops) if op not in self.active]
+        pipelined = [op for op in reads.ops if self.draft.indices.loops_around(op)[0] is not loop]
+        return (
+            contains(loop, [Opcode.DOT])
+            and bool(pipelined)
+            and all(op.operands[0].made_by(Opcode.TMA_DESCRIPTOR) for op in pipelined)
+            and all(op.code is Opcode.STORE and self.draft.indices.parent[op] is loop for op in stores)
+            and not self._any_conflict(trailing, reads, loop)
+            and not self._any_conflict(reads, leading, loop)
+            and self._any_conflict(trailing, leading, loop)
+        )
 
     def _any_conflict(self, earlier: _Group, later: _Group, loop: Op | None = None) -> bool:
         if not earlier.active and not later.active:
@@ -198,7 +218,7 @@ class _Insertion(DraftRewriter):
         if op in self.placement.before:
             self.b.emit(Opcode.BARRIER)
         if op in self.ordered:
-            return self.b.emit(op.code, self.mapped(op.operands), ordered=True)
+            return self.copy(replace(op, attrs=op.attrs | {"ordered": True}))
         if op.code not in LOOPS:
             return self.copy(op)
         regions: list[Block] = [self.copy_region(region) for region in op.regions]

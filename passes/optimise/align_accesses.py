@@ -17,9 +17,11 @@ from ...ir.plans import ALIGNMENT
 from ..shared import cost_model
 from ..shared.context import DEFAULT_WARPS, Declined, Draft, DraftRewriter
 from ..shared.divisibility import SeenByTriton, size_of, vector_length
+from ..shared.dot_operands import looped_dots
 from ..shared.facts import Fact
 from ..shared.vector_widths import VectorWidths
 
+_ROWS_TESTED_AS_ONE = 16
 _MOST_SIZES_TRIED = 24
 """Each costs a pass over the function. The rest are asked for."""
 
@@ -40,6 +42,7 @@ def align_accesses(draft: Draft) -> Draft | None:
         else:
             for op in accesses:
                 hints.consider(op)
+            hints.share_masks()
         if not hints.aligned:
             raise Declined("no access can move vectors")
         for op, root in hints.served:
@@ -95,6 +98,19 @@ class _Hints(DraftRewriter):
         roots = [root for root in self.draft.function.params if root in self.aligned]
         self.aligned = set(filter(self._is_aligned, roots))
         self.multiples = {size: n for size, n in list(self.multiples.items()) if self._divides(size, n)}
+
+    def share_masks(self) -> None:
+        """A thread of a matmul copies from several rows, and tests them as one if their limit is a multiple of 16.
+
+        Those tests stand between one product and the next.
+        """
+        pipelined = {self.indices.parent[dot] for dot in looped_dots(self.draft)}
+        for op, _ in self.served:
+            for limit in (
+                describe(self.indices, op).limits if self.indices.parent.get(op) in pipelined else ()
+            ):
+                if (size := limit.bound.on_host()) is not None and size in self.multiples:
+                    self._divides(size, _ROWS_TESTED_AS_ONE)
 
     def _scalars(self) -> Iterator[Value]:
         yield from self.draft.function.params

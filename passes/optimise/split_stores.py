@@ -20,14 +20,16 @@ _SMALLEST_PART = 32
 
 
 def split_stores(draft: Draft) -> Draft | None:
-    splitter = _Splitting(draft, 0 if draft.context.options.eager else spare_shared_bytes(draft))
+    is_eager = draft.context.options.eager
+    splitter = _Splitting(draft, 0 if is_eager else spare_shared_bytes(draft))
     stores = [
         op
         for op in draft.indices.having(Opcode.DESCRIPTOR_STORE)
         if op.operands[0].made_by(Opcode.TMA_DESCRIPTOR)
     ]
     stores = [op for op in stores if splitter.is_too_large(op.operands[1].type)]
-    if not stores or not looped_dots(draft):
+    # Once its loop has ended, a pipeline's memory is free. Only a store in a loop can be flattened into one.
+    if not (stores if is_eager else any(map(draft.indices.loops_around, stores))) or not looped_dots(draft):
         return None
     if not draft.context.assume(Fact.RANGE, *(_parts_do_not_wrap(draft, op) for op in stores)):
         draft.context.decline(stores[0].span, "the offset of a part may overflow")

@@ -14,8 +14,9 @@ from ...ir.analysis.structure import largest_tile, remembered
 from ...ir.expr import Expr
 from ...ir.nodes import Op, Value
 from ...ir.opcodes import LOOPS, Opcode
-from ...ir.targets import CARDS
-from .context import DEFAULT_STAGES, Declined, Draft
+from ...ir.targets import CARDS, has_tensor_memory
+from ...ir.types import Type
+from .context import DEFAULT_STAGES, DEFAULT_WARPS, Declined, Draft
 from .dot_operands import looped_dots, stage_bytes, uses_plain_multipliers
 
 FULL_BLOCK = 1024
@@ -39,6 +40,12 @@ MOST_REBUILT_VECTORS = 32
 """From before a loop, to give it another width. Loops in a row may each rest on all that the last one did."""
 LARGE_ACCUMULATOR = 128 * 128
 """A `dot` this large takes 8 warps."""
+LANES_WORTH_A_BRANCH = 16
+FEW_TURNS = 4
+LEAST_GROWTH = 1 / 16
+"""In turns of a loop from one program to the next, for their order to matter."""
+CACHED_BYTES = 16 * 2**20
+"""What stays in an H100's L2 cache: each half of its 50 MB keeps its own copy, and the outputs pass through too."""
 _RESERVED_SHARED_BYTES = 2048
 """For barriers, and whatever else Triton keeps beside the tiles."""
 SMALLEST_STORE_BYTES = 16 * 1024
@@ -85,6 +92,58 @@ def has_sm_to_itself(draft: Draft, dot: Op) -> bool:
         and (draft.num_warps or 8) >= 8
         and not uses_plain_multipliers(dot)
     )
+
+
+def _lanes_of_a_thread(draft: Draft, tile: Type) -> int:
+    return tile.size // (32 * (draft.num_warps or DEFAULT_WARPS))
+
+
+def is_worth_peeling(draft: Draft, pointers: Type) -> bool:
+    """Each thread has a whole vector to move. Wider elements fill the memory's bandwidth one at a time."""
+    is_narrow = pointers.dtype.bytes <= 2 and _lanes_of_a_thread(draft, pointers) * pointers.dtype.bytes >= 16
+    return pointers.rank == 1 and (is_narrow or (draft.context.options.eager and pointers.size >= 32))
+
+
+def can_branch_beside_products(draft: Draft, loop: Op) -> bool:
+    """Whether the loop has a `dot`, on a card whose totals stay in registers through a branch."""
+    return not has_tensor_memory(draft.context.arch) and any(
+        op.code is Opcode.DOT for op in loop.regions[-1].ops
+    )
+
+
+def is_worth_a_branch(draft: Draft, tile: Value, loop: Op) -> bool:
+    """Whether a loop around a `dot` should skip some arithmetic on the tile, in the turns that do not need it."""
+    is_large = _lanes_of_a_thread(draft, tile.type) >= LANES_WORTH_A_BRANCH or draft.context.options.eager
+    return is_large and can_branch_beside_products(draft, loop) and not _has_few_turns(draft.indices, loop)
+
+
+def _has_few_turns(indices: Indices, loop: Op) -> bool:
+    """As has a loop over just a diagonal, `(first..first + BM).step_by(BN)`. A guess, since it ignores wrapping."""
+
+    def estimate(value: Value) -> Polynomial:
+        op = value.made_by(Opcode.CAST, Opcode.SUB, Opcode.CDIV)
+        if op is None or not op.operands[0].type.is_int:
+            return indices.of(value)
+        first, *others = map(estimate, op.operands)
+        if op.code is Opcode.CDIV:
+            length, step = first.constant, others[0].constant
+            return Polynomial.of(-(-length // step)) if length is not None and step else indices.of(value)
+        return first - others[0] if others else first
+
+    turns = (
+        (estimate(loop.operands[1]) - estimate(loop.operands[0])).constant
+        if loop.code is Opcode.FOR
+        else None
+    )
+    return turns is not None and turns <= FEW_TURNS
+
+
+def rows_sharing_the_cache(total_bytes: Expr, rows: Expr) -> Expr:
+    """How many rows of the grid may run together, if each reads its own share of those bytes many times."""
+    fitting = expr.apply(
+        "/", CACHED_BYTES, expr.add(expr.apply("/", total_bytes, expr.apply("max", rows, 1)), 1)
+    )
+    return expr.apply("max", fitting, 1)
 
 
 def spare_shared_bytes(draft: Draft) -> int:

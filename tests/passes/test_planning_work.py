@@ -45,7 +45,7 @@ SHAPES = {
     ),
     "host sums": ("let mut a = n; let mut b = m;", "let c = a + b; b = a; a = c;", USES),
     "host squares": ("let mut a = n + m;", "a = a * a + 1;", USES),
-    "hidden constants": ("let mut a = n + 3 - n;", "a = a * a;", USES),
+    "hidden constants": ("let mut a = n + 3 - n;", "a = a * a + 2;", USES),
     "wide products": ("let mut w = n as i64;", "w = w * (m as i64) + 1;", "let a = w as i32;" + USES),
     "host chain": ("let mut a = n;", "a = a / m + 1;", USES),
     "bounds": ("let mut a = p + n;", "a = (a % (a + m)).max(a / (a + n));", USES),

@@ -101,8 +101,8 @@ def conjuncts(condition: Term) -> list[Term]:
 class Algebra:
     """Until it is finished, a `Load` has all its offsets in `indirect`, and first the sum of those with bounds."""
 
-    def __init__(self, ranges: Ranges) -> None:
-        self.ranges = ranges
+    def __init__(self) -> None:
+        self.ranges = Ranges()
         self.spans: dict[Term, Span | None] = {}
         self.lanes: set[Index] = set()
         """The variables that count elements of a tile, and not programs or trips, and those that are made of one."""

@@ -50,7 +50,7 @@ class _Raised(NamedTuple):
 
 def raise_kernel(draft: Draft) -> list[Formula]:
     """Raises Declined, so it belongs in an attempt."""
-    algebra = Algebra(Ranges(draft.context))
+    algebra = Algebra()
     reader, params = Reader(draft.indices, algebra), draft.function.params
     finisher = Finisher(algebra, params, Naming(param.name for param in params))
     effects = _joined(algebra, [reader.effect(op) for op in _writes_of(draft)])
@@ -175,7 +175,7 @@ def _with_settled_sums(draft: Draft, algebra: Algebra, terms: Sequence[Term]) ->
         and (bounds := algebra.ranges.bounds(mask.polynomial))
         and draft.context.assume(Fact.INCIDENTAL, expr.apply("<", on_host(bounds[1]), 0))
     ]
-    return algebra.rewritten(terms, known=dict.fromkeys(idle, TRUE), after=settled) if idle else list(terms)
+    return algebra.rewritten(terms, known=dict.fromkeys(idle, TRUE))
 
 
 def _demand_true(scope: Scope) -> None:

@@ -78,3 +78,38 @@ def test_counters_of_each_type_near_where_they_wrap(dtype):
     for _ in range(16):
         check_loop(rng, dtype, counts)
     assert min(counts[True], counts[False]) >= 3
+
+
+@pytest.mark.parametrize(
+    ("condition", "holds"),
+    [
+        ("i < limit", operator.lt),
+        ("i <= limit", operator.le),
+        ("i + 7 < limit", lambda i, n: wrapped(i + 7, 32) < n),
+    ],
+)
+def test_a_dot_loop_to_a_loaded_limit_is_counted_inside_its_while(launch, condition, holds):
+    body = f"""let (limit, mut i) = (T::load(given), T::load(given + 1));
+    let (ones, mut total) = (T::full::<f32>(&[16, 16], 1.0), T::zeros::<f32>(&[16, 16]));
+    while {condition} {{
+        total = T::dot(ones * (i >> 28) as f32, ones, Some(total * 2.0), InputPrecision::IEEE);
+        i += step;
+    }}
+    T::store(given, T::max(total) as i32); T::store(given + 1, i);"""
+    counting = kernel(source("given: *i32, step: i32", body))
+    # The last two step over the limit and wrap, and the one before has further to go than an i32 holds.
+    for first, limit, step in [
+        (5, 5, 4),
+        (9, 2, 4),
+        (0, 23, 4),
+        (-2 * 10**9, 10**9, 10**9),
+        (0, 19 * 10**8, 15 * 10**8),
+        (2**31 - 20, 2**31 - 12, 2**30 + 3),
+    ]:
+        i, total, turns = first, 0, 0
+        while holds(i, limit) and turns < 12:
+            i, total, turns = wrapped(i + step, 32), 2 * total + 16 * (i >> 28), turns + 1
+        if turns < 12:
+            launch(counting, 1, given := np.array([limit, first], np.int32), step)
+            assert given.tolist() == [total, i]
+            assert "count_loops" in fired(counting)

@@ -88,3 +88,31 @@ def test_past_a_number_of_accesses_barriers_stand_in_for_comparing_them():
     assert barriers("x: *f32, y: *f32, n: i32", copies, n=1024) == 4
     loads = " + ".join(f"T::load(x.add_offsets(i + n * {k}))" for k in range(40))
     assert barriers("x: *f32, y: *f32, n: i32", f"T::store(y.add_offsets(i), {loads});", n=1024) == 0
+
+
+@pytest.mark.parametrize(
+    ("pitch", "gap", "expected"), [(128, 64, 0), (128, 63, 1), (127, 64, 1), (200, 100, 0)]
+)
+def test_blocks_that_lie_between_each_other_s_rows_need_no_barrier(pitch, gap, expected):
+    body = f"""let at = x + T::expand_dims(T::arange(0, 16), 1) * n + T::arange(0, 64);
+    T::store(at, 1.0); T::store(at + {gap}, 2.0);"""
+    assert barriers("x: *f32, n: i32", body, n=pitch) == expected
+
+
+def test_a_persistent_matmul_keeps_its_stores_in_order_and_is_flattened(launch):
+    body = """let view = T::make_tensor_descriptor(x, &[64, 64], &[64, 1], &[16, 16]);
+    for tile in 0..n {
+        let mut total = T::zeros::<f32>(&[16, 16]);
+        for k in 0..n {
+            let left = T::load_tensor_descriptor(view, &[tile * 16, k * 16]);
+            total = T::dot(left, T::load_tensor_descriptor(view, &[k * 16, 0]), Some(total), InputPrecision::TF32);
+        }
+        T::store(y + (tile % 3 * 5 + T::expand_dims(T::arange(0, 16), 1)) * 16 + T::arange(0, 16), total);
+    }"""
+    x, y, expected = integers(64, 64), np.zeros((26, 16), np.float32), np.zeros((26, 16))
+    launch(overlapping := kernel(source("x: *f32, y: *f32, n: i32", body)), 1, x, y, 4)
+    for tile in range(4):
+        expected[tile % 3 * 5 :][:16] = x[tile * 16 :][:16] @ x[:, :16]
+    assert_array_equal(y, expected)
+    assert "flatten_loops" in fired(overlapping)
+    assert "ordered=true" in ir_of(overlapping)
