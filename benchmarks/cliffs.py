@@ -17,6 +17,7 @@ from typing import NamedTuple
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
+from triton.runtime.jit import mangle_type
 
 from benchmarks import profiles
 from benchmarks.ahead import launch_of
@@ -26,20 +27,17 @@ from benchmarks.timing import markdown_table
 from teenyc.ir import expr
 from teenyc.passes.shared.facts import judge_by_launch
 
-_DTYPES = {torch.bfloat16: "bf16", torch.float32: "fp32"}
 
-
-def compiled(case, style, size, optimize=True):
+def compiled(kernel, *launch):
     """The variant that `load` builds, and the launch that it is for. The arrays are aligned and apart."""
-    kernel, *launch = case.described(style, size, optimize)
     config, leaves = launch_of(kernel, *launch)
     job = kernel._code._job(config, ARCH)
     return replace(job, traced=True).compile(judge_by_launch(leaves)), leaves
 
 
-def style_profile(case, style, size, optimize=True):
+def kernel_profile(kernel, *launch):
     """Of the step that does the bulk of the work: the one with tensor cores, or else the first."""
-    result, leaves = compiled(case, style, size, optimize)
+    result, leaves = compiled(kernel, *launch)
     texts = [each.text for each in result.trace if each.phase == "ptx"]
     steps = [
         profiles.profile(ptx, binary.spilled_bytes, expr.evaluate(expr.mul(*step.grid), leaves))
@@ -48,21 +46,19 @@ def style_profile(case, style, size, optimize=True):
     return max(steps, key=lambda step: bool(step.tensor_cores))
 
 
-def twin_profile(case, size):
+def twin_profile(twin, grid, keywords):
     """Specialised as Triton's launcher would: on what divides by 16, and on integers that are 1."""
-    values = case.values(size, "meta")
-    keywords = case.keywords(None, values)
-    types, constants, attributes = {}, {}, {}
-    for param in case.twin.params:
+    keywords, types, constants, attributes = dict(keywords), {}, {}, {}
+    for param in twin.params:
         value = keywords.pop(param.name)
         is_array, is_integer = isinstance(value, torch.Tensor), isinstance(value, int)
         if param.is_constexpr or (is_integer and value == 1):
             types[param.name], constants[param.name] = "constexpr", value
             continue
-        types[param.name] = f"*{_DTYPES[value.dtype]}" if is_array else "i32" if is_integer else "fp32"
+        types[param.name] = mangle_type(value)
         if is_array or (is_integer and value % 16 == 0):
             attributes[param.num,] = [["tt.divisibility", 16]]
-    source = triton.compiler.ASTSource(case.twin, types, constants, attributes)
+    source = triton.compiler.ASTSource(twin, types, constants, attributes)
     with (
         tempfile.TemporaryDirectory() as empty,
         triton.knobs.cache.scope(),
@@ -73,14 +69,14 @@ def twin_profile(case, size):
         triton.knobs.cache.dir, triton.knobs.nvidia.dump_ptxas_log = empty, True
         kernel = triton.compile(source, GPUTarget("cuda", ARCH, 32), keywords)
     spilled_bytes = int(re.search(r"(\d+) bytes spill stores", log.getvalue())[1])
-    return profiles.profile(kernel.asm["ptx"], spilled_bytes, math.prod(case.grid(None, values)))
+    return profiles.profile(kernel.asm["ptx"], spilled_bytes, math.prod(grid))
 
 
-def cliffs_of(case, ours, peers):
+def cliffs_of(ours, peers, stores_matter=True):
     """`peers` has profiles by name. Each kind of cliff is given once, with the first peer that shows it."""
     found = {}
     for label, peer in peers.items():
-        for cliff in profiles.cliffs(ours, peer, stores_matter=not case.is_sum):
+        for cliff in profiles.cliffs(ours, peer, stores_matter=stores_matter):
             found.setdefault(cliff.split()[0], f"{cliff} ({label})")
     return list(found.values())
 
@@ -95,12 +91,14 @@ class Row(NamedTuple):
 
 def compared(case, styles, size):
     """Each style against itself at `-O0`, the twin, and the other styles."""
-    twin, ours = twin_profile(case, size), {style: style_profile(case, style, size) for style in styles}
+    values = case.values(size, "meta")
+    twin = twin_profile(case.twin, case.grid(None, values), case.keywords(None, values))
+    ours = {style: kernel_profile(*case.described(style, size)) for style in styles}
     rows = []
     for style in styles:
-        plain = style_profile(case, style, size, optimize=False)
+        plain = kernel_profile(*case.described(style, size, optimize=False))
         peers = {"-O0": plain, "the twin": twin} | {f"`{other}`": ours[other] for other in styles}
-        rows.append(Row(style, ours[style], plain, twin, cliffs_of(case, ours[style], peers)))
+        rows.append(Row(style, ours[style], plain, twin, cliffs_of(ours[style], peers, not case.is_sum)))
     return rows
 
 

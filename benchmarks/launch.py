@@ -1,11 +1,10 @@
 """Times the host's side of a launch, beside `@triton.jit`.
 
-python -m benchmarks.launch FOLDER LLM_FOLDER
+python -m benchmarks.launch FOLDER
 """
 
 import argparse
 import itertools
-import runpy
 import statistics
 import time
 import tracemalloc
@@ -15,6 +14,7 @@ import torch
 
 import teenyc
 from benchmarks import twins
+from benchmarks.llm import twins as llm_twins
 from benchmarks.timing import markdown_table, relative_error
 
 _BATCHES, _BATCH_SIZE = 20, 200
@@ -163,15 +163,14 @@ def peak_kilobytes(supply):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="of the reference kernels")
-    parser.add_argument("llm_folder", type=Path, help="with attention.rs and its twins.py")
     args = parser.parse_args()
     twins.allow_device_descriptors()
     updates = teenyc.load(args.folder / "muon.rs").muon_update, twins.muon_update
     linears = teenyc.load(args.folder / "linear.rs").linear_forward, twins.linear_forward
     dropouts = teenyc.load(Path(__file__).with_name("kernels") / "dropout.rs").dropout, twins.dropout
     flashes = (
-        teenyc.load(args.llm_folder / "attention.rs").flash_forward,
-        runpy.run_path(str(args.llm_folder / "twins.py"))["flash_forward"],
+        teenyc.load(Path(__file__).parent / "llm/attention.rs").flash_forward,
+        llm_twins.flash_forward,
     )
 
     def grid(named):

@@ -1,6 +1,6 @@
 """Times kernels from a package, from a package built from a recording, and from `teenyc.load`.
 
-python -m benchmarks.packages FOLDER [--cases FILE] [--against PYTHON] [--only REGEX]
+python -m benchmarks.packages FOLDER [--against PYTHON] [--only REGEX]
 
 With no GPU it checks small launches on the CPU, and gives only the packages' sizes and build times.
 """
@@ -25,7 +25,9 @@ import torch
 
 import teenyc
 from benchmarks import workloads
-from benchmarks.timing import interleaved, markdown_table, relative_error
+from benchmarks.llm import cases as llm
+from benchmarks.llm.running import check as check_llm
+from benchmarks.timing import interleaved, markdown_table
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
@@ -83,21 +85,13 @@ def imported(path, name):
     return module
 
 
-def further_cases(path, wanted):
-    """The file has `CASES`: by name, things with a `source` and a `work(size, device)`, in bf16."""
-
-    def check(name, work, expected, run):
-        for output in work.outputs:
-            output.fill_(torch.nan)
-        run()
-        for actual, right in zip(work.outputs, expected, strict=True):
-            if not (error := relative_error(actual, right)) <= work.slack * workloads.BF16_TOLERANCE:
-                raise AssertionError(f"{name} is off by {error:.1e}")
-
-    for name, case in imported(path, "further_cases").CASES.items():
+def llm_cases(wanted):
+    for name, case in llm.CASES.items():
         if wanted(name):
             work = case.work("full" if ON_GPU else "small", DEVICE)
-            yield Case(name, case.source, "bf16", work.launches, partial(check, name, work, work.expected()))
+            yield Case(
+                name, case.source, "bf16", work.launches, partial(check_llm, name, work, work.expected())
+            )
 
 
 class Build(NamedTuple):
@@ -167,15 +161,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
     add("folder", type=Path, help="holds linear.rs, flatten.rs, channel_bias_add.rs and muon.rs")
-    add("--cases", type=Path, help="a Python file of further cases")
     add("--against", help="the Python of another install of teenyc, to compare sizes and build times with")
     add("--only", default="", help="a regular expression for the cases' names")
     args = parser.parse_args()
     wanted = re.compile(args.only).search
     warnings.simplefilter("ignore", teenyc.PerformanceWarning)
-    cases = itertools.chain(
-        reference_cases(args.folder, wanted), further_cases(args.cases, wanted) if args.cases else ()
-    )
+    cases = itertools.chain(reference_cases(args.folder, wanted), llm_cases(wanted))
     times, builds = [], {}
     with tempfile.TemporaryDirectory() as parent:
         for case in cases:

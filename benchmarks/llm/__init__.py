@@ -1,0 +1,1 @@
+"""Kernels of today's language models, with their twins in Python Triton."""

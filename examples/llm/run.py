@@ -1,0 +1,52 @@
+"""Runs the three kernels of this folder, on the GPU or else the CPU, and checks them against torch.
+
+python examples/llm/run.py
+"""
+
+import sys
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+
+import teenyc
+
+FOLDER = Path(__file__).parent
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+BF16_TOLERANCE = 2e-2
+
+
+def random(*shape):
+    return torch.randn(shape, device=DEVICE, dtype=torch.bfloat16)
+
+
+def attention(heads=3, n=300, head=64):
+    q, k, v, out = (random(heads, n, head) for _ in range(4))
+    teenyc.load(FOLDER / "attention.rs").attention(q, k, v, out, heads, n, head**-0.5, HEAD=head)
+    return out, F.scaled_dot_product_attention(q.double(), k.double(), v.double(), is_causal=True)
+
+
+def gemm(m=200, n=136, k=300):
+    a, b, c = random(m, k), random(k, n), random(m, n)
+    teenyc.load(FOLDER / "gemm.rs").gemm(a, b, c, m, n, k)
+    return c, a.double() @ b.double()
+
+
+def rms_norm(rows=50, columns=1000):
+    x, gain, y = random(rows, columns), random(columns), random(rows, columns)
+    teenyc.load(FOLDER / "rms_norm.rs").rms_norm(x, gain, y, rows, columns, 1e-5, BLOCK=1024)
+    return y, F.rms_norm(x.double(), [columns], gain.double(), 1e-5)
+
+
+def main():
+    torch.manual_seed(0)
+    for example in (attention, gemm, rms_norm):
+        actual, expected = example()
+        error = ((actual - expected).abs().max() / expected.abs().max()).item()
+        if not error <= BF16_TOLERANCE:
+            sys.exit(f"{example.__name__} on {DEVICE} DIFFERS from torch (relative error {error:.1e})")
+        print(f"{example.__name__} on {DEVICE} agrees with torch (relative error {error:.1e})")
+
+
+if __name__ == "__main__":
+    main()
