@@ -22,7 +22,8 @@ ATTRIBUTE = "stagger"
 """Of a loop that is to be rewritten."""
 
 _EARLY, _LATE = "// one warp group waits here", "// the other warp group waits here"
-_REFILLS = ("ttng.barrier_expect", "ttng.async_tma_copy_global_to_local")
+_COPY = "ttng.async_tma_copy_global_to_local"
+_REFILLS = ("ttng.barrier_expect", _COPY)
 _WAIT_FOR_TILE = "ttng.wait_barrier"
 _NEEDS_A_BARRIER = re.compile(
     r"\b(?:ld\.shared|st\.|ldmatrix|stmatrix|atom\.|red\.|fence\.proxy|call\b|cp\.async\.c[ag]|mbarrier\.in"
@@ -62,16 +63,30 @@ def _mark(module: Module, loop: Op) -> bool:
         attributes = 'constraints = "=r", packed_element = 1 : i32, pure = false'
         return f'%{name}{loop.first} = tt.elementwise_inline_asm "{text}" {{{attributes}}} -> i32{where}'
 
-    # ptxas moves arithmetic past a barrier, but not past the loop that waits for a tile. So that stands beside each.
-    between = [op for op in loop.regions[0] if wait.first < op.first < last.first]
-    tile_waits = [lines[op.first] for op in between if op.name == _WAIT_FOR_TILE]
-    lines[wait.last] += "\n" + comment("early", _EARLY)
-    lines[last.first] = "\n".join([*tile_waits, comment("late", _LATE), lines[last.first]])
+    # ptxas moves arithmetic past a barrier, but not past the loop that waits for a tile. So one stands beside each.
+    tile_wait = _wait_for_operand(loop, last)
+    again = [lines[tile_wait.first]] if tile_wait else []
+    is_ahead = tile_wait is not None and tile_wait.first < wait.first
+    lines[wait.last] = "\n".join([lines[wait.last], comment("early", _EARLY), *again * is_ahead])
+    lines[last.first] = "\n".join([*again, comment("late", _LATE), lines[last.first]])
     # Triton counts on the loop's barriers to part what comes before it from what comes after.
     following = module.after(loop)[0]
     lines[loop.first] = f"gpu.barrier{where}\n{lines[loop.first]}"
     lines[(following if following.name == WGMMA_WAIT else loop).last] += f"\ngpu.barrier{where}"
     return True
+
+
+def _wait_for_operand(loop: Op, product: Op) -> Op | None:
+    """For its right-hand tile. That is not refilled in this turn, so the wait can be repeated, and returns at once."""
+    (body,) = loop.regions
+    views = {op.results[0]: op.values[0] for op in body if op.name.startswith("ttg.memdesc_")}
+
+    def buffers(names: list[str]) -> set[str]:
+        return {buffer for name in names for buffer in (buffers([views[name]]) if name in views else [name])}
+
+    copies = [op for op in body if op.name == _COPY and buffers(product.values[1:2]) <= buffers(op.values)]
+    filled = {buffer for op in copies for buffer in buffers(op.values)}
+    return next((op for op in body if op.name == _WAIT_FOR_TILE and buffers(op.values[:1]) <= filled), None)
 
 
 def _refills_what_is_read(module: Module, later_waits: list[Op]) -> bool:

@@ -88,6 +88,13 @@ def loads_in(*terms: Term) -> list[Load]:
     return [term for term in walk(terms) if isinstance(term, Load)]
 
 
+def is_unpacked(operand: Operand) -> bool:
+    """Whether it makes several elements along the depth from each that it loads, as of 4-bit weights."""
+    followed = {index for load in loads_in(operand.term) for index in load.free}
+    depth = operand.term.free.intersection(operand.depth.outer + operand.depth.inner)
+    return bool(depth & followed and depth - followed)
+
+
 def contraction_of(
     formula: Formula, fills_a_side: Callable[[Index], bool], fills_a_step: Callable[[Index], bool]
 ) -> Contraction:

@@ -15,7 +15,16 @@ from ..shared.context import Context, Declined, Draft
 from ..shared.divisibility import vector_length
 from ..shared.facts import Fact
 from ..shared.product_costs import Choices, Form, Problem, Tiling
-from .contractions import Contraction, Operand, Sum, contraction_of, has_unit_stride, loads_in, points_in
+from .contractions import (
+    Contraction,
+    Operand,
+    Sum,
+    contraction_of,
+    has_unit_stride,
+    is_unpacked,
+    loads_in,
+    points_in,
+)
 from .copies import Matrices, copying_step, plan_copy
 from .multiplying import Multiplying, Split, Traffic, adding_step, tile_count
 from .operand_forms import (
@@ -38,6 +47,10 @@ def schedule_product(draft: Draft, formula: Formula) -> list[Draft]:
         lambda index: product_costs.fills_a_side(context, index.extent),
         lambda index: product_costs.fills_a_step(context, index.extent),
     )
+    if any(is_unpacked(operand) for each in work.sums for operand in (each.left, each.right)):
+        raise Declined(
+            "an operand is unpacked from what it loads, which the kernel's own tiles read as vectors"
+        )
     unit = unit_of(work)
     axes = [work.rows, work.columns, *work.loops]
     sizes = [axis.extent for axis in axes if len(axis.outer + axis.inner) > 1]

@@ -28,7 +28,7 @@ def test_one_wrong_row_is_noticed():
 
 
 # Compiling them all takes minutes. Each of these has fallen off a cliff that the styles do not show.
-@pytest.mark.parametrize(("name", "copies"), [("varlen", "TMA"), ("loss_50257", "")])
+@pytest.mark.parametrize(("name", "copies"), [("varlen", "TMA"), ("mxfp4", "cp.async"), ("loss_50257", "")])
 def test_no_case_falls_off_a_cliff(name, copies):
     (row,) = compared(name, CASES[name].source)
     assert (row.cliffs, row.ours.copies, row.ours.load_bytes) == ([], copies, 16)

@@ -1,4 +1,4 @@
-"""Compiles small kernels with no GPU, with or without one of the workarounds."""
+"""Compiles small kernels with no GPU, with or without one of the workarounds. They keep their own tiles."""
 
 from unittest import mock
 
@@ -9,14 +9,14 @@ from teenyc.backend.triton.bindings import VERSION
 from teenyc.driver import Job, Options
 from teenyc.passes.pipeline import PASSES
 from teenyc.passes.shared.facts import judge_by_launch
-from tests.passes.harness import function_of, leaves_for
+from tests.passes.harness import OWN_TILES, function_of, leaves_for
 
 
 def compiled(text, arch=90, warps=None, without=(), options=None, **scalars):
     function = function_of(text)
     judge = judge_by_launch(leaves_for(function, (1,), **scalars))
     assert set(without) <= {*workarounds.FAULTS, *PASSES}
-    options = (options or Options())._replace(disabled=frozenset(without).intersection(PASSES))
+    options = (options or Options())._replace(disabled=OWN_TILES.union(without).intersection(PASSES))
     with mock.patch.object(workarounds, "DISABLED", set(without)):
         return Job(function, options, arch, warps, traced=True).compile(judge)
 

@@ -16,7 +16,7 @@ from teenyc.ir.errors import error
 from teenyc.ir.opcodes import LOOPS, Opcode
 from teenyc.ir.options import Options
 from teenyc.passes.shared.facts import assume_nothing, judge_by_launch
-from tests.passes.harness import function_of, leaves_for, source
+from tests.passes.harness import OWN_TILES, function_of, leaves_for, source
 
 ROOT = Path(__file__).parents[3]
 EVERY_OP = read_module(Path(__file__).parent / "every_op.rs")
@@ -29,7 +29,9 @@ def phases_of(compiled):
 def matmul(arch=90, size=256, options=None, **bindings):
     function = read_module(ROOT / "examples/matmul.rs").instantiate("matmul_bias", {"D": "f16"} | bindings)
     leaves = leaves_for(function, (size // 64, size // 64), M=size, N=size, K=size)
-    return Job(function, options or Options(), arch, traced=True).compile(judge_by_launch(leaves))
+    return Job(function, options or Options(disabled=OWN_TILES), arch, traced=True).compile(
+        judge_by_launch(leaves)
+    )
 
 
 def test_every_op_has_an_emitter():
