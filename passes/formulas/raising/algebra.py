@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, reduce
+from collections.abc import Sequence
 from typing import Any
 
-from ....ir.analysis.polynomial import Atom, Host, Polynomial, factors
+from ....ir.analysis.polynomial import Host, Polynomial, factors
 from ....ir.diagnostics import Span
 from ....ir.dtypes import DType
 from ....ir.formulas import (
@@ -22,83 +19,19 @@ from ....ir.formulas import (
     Position,
     Term,
     in_order,
-    indices_of,
     opaque_terms,
-    walk,
 )
-from ....ir.nodes import Number, Value
-from ....ir.opcodes import COMPARISONS, Combine, Opcode, Precision
-from ....ir.scalars import convert, fold, wrap
-from .ranges import ONE, ZERO, Ranges, host_part, is_host, polynomial_of, ratio
+from ....ir.nodes import Value
+from ....ir.opcodes import COMPARISONS, Combine, Opcode
+from ....ir.scalars import fold, wrap
+from .bounds import ONE, ZERO, Ranges, host_part, is_host, polynomial_of, ratio
+from .conditions import Conditions
+from .terms import OPCODES, Below, Sum, conjuncts, const, identity, is_index_type, operands_of
 
 _MOST_TERMS, _MOST_FACTORS = 32, 10
-OPCODES: dict[Combine, Opcode] = {kind: Opcode(kind) for kind in Combine if kind is not Combine.XCHG}
 
 
-@dataclass(frozen=True, eq=False)
-class Below(Term):
-    """Whether the polynomial, worked out exactly, is negative. Every comparison of indices takes this form."""
-
-    polynomial: Polynomial
-
-    @property
-    def parts(self) -> tuple[Term, ...]:
-        return opaque_terms(self.polynomial)
-
-    @cached_property
-    def free(self) -> frozenset[Index]:
-        return indices_of(self.polynomial)
-
-
-@dataclass(frozen=True, eq=False)
-class Sum(Term):
-    """A `Reduce`, or with two bodies a `Product`, that still runs over the kernel's own loops and lanes."""
-
-    kind: Combine
-    over: tuple[Index, ...]
-    given: Term
-    """Where it is false the bodies must not even be loaded, so it has to become a bound of the box."""
-    bodies: tuple[Term, ...]
-    precision: Precision | None
-
-    @property
-    def parts(self) -> tuple[Term, ...]:
-        return (self.given, *self.bodies)
-
-    @cached_property
-    def free(self) -> frozenset[Index]:
-        return frozenset().union(*(part.free for part in self.parts)).difference(self.over)
-
-
-def const(value: Number, dtype: DType) -> Term:
-    return Const(dtype, convert(value, dtype))
-
-
-def identity(kind: Combine, dtype: DType) -> Term:
-    if kind in (Combine.MAX, Combine.MIN):
-        low, high = (-math.inf, math.inf) if dtype.is_float else (dtype.min, dtype.max)
-        return const(low if kind is Combine.MAX else high, dtype)
-    return const(-1 if kind is Combine.AND else 0, dtype)
-
-
-def is_index_type(dtype: DType) -> bool:
-    return dtype.is_int and dtype.bits >= 32
-
-
-def operands_of(term: Term, code: Opcode) -> tuple[Term, ...]:
-    """Empty unless the term is that op."""
-    return term.operands if isinstance(term, Apply) and term.code is code else ()
-
-
-def conjuncts(condition: Term) -> list[Term]:
-    found = []
-    while pair := operands_of(condition, Opcode.AND):
-        condition, last = pair
-        found.append(last)
-    return [each for each in (condition, *reversed(found)) if each is not TRUE]
-
-
-class Algebra:
+class Algebra(Conditions):
     """Until it is finished, a `Load` has all its offsets in `indirect`, and first the sum of those with bounds."""
 
     def __init__(self) -> None:
@@ -208,7 +141,7 @@ class Algebra:
                 if is_ordered and self._are_indices(*operands):
                     return small if code is Opcode.MIN else large
         if code in COMPARISONS and self._are_indices(*operands):
-            return self._compared(code, a, b)
+            return self.compared(code, a, b)
         return None
 
     def _by_power_of_two(self, code: Opcode, term: Term, bits: int) -> Term | None:
@@ -256,73 +189,6 @@ class Algebra:
             return None
         left = self.apply(code, dtype, self.position(rest, dtype), self.position(divisor, dtype))
         return self.position(whole + polynomial_of(left), dtype) if code is Opcode.DIV else left
-
-    def _compared(self, code: Opcode, a: Polynomial, b: Polynomial) -> Term:
-        if code is Opcode.EQ:
-            return self.both(self.below(a - b - ONE), self.below(b - a - ONE))
-        if code is Opcode.NE:
-            return self.either(self.below(a - b), self.below(b - a))
-        gap = a - b if code in (Opcode.LT, Opcode.LE) else b - a
-        return self.below(gap if code in (Opcode.LT, Opcode.GT) else gap - ONE)
-
-    def below(self, polynomial: Polynomial) -> Term:
-        """`polynomial < 0`, with the minima and counts that bound it taken apart."""
-        if self.ranges.is_below_zero(polynomial):
-            return TRUE
-        if self.ranges.is_at_least_zero(polynomial):
-            return FALSE
-        for bound in opaque_terms(polynomial):
-            if not isinstance(bound, Apply) or polynomial.coefficient(Opaque(bound)).constant != -1:
-                continue
-            if simpler := self._under(polynomial.without([Opaque(bound)]), bound):
-                return simpler
-        return Below(DType.BOOL, in_order(polynomial))
-
-    def _under(self, value: Polynomial, bound: Apply) -> Term | None:
-        if self.ranges.bounds(Polynomial.of(Opaque(bound))) is None:
-            return None
-        a, b = map(polynomial_of, bound.operands[-2:])
-        match bound.code:
-            case Opcode.MIN:
-                return self.both(self.below(value - a), self.below(value - b))
-            case Opcode.MAX:
-                return self.either(self.below(value - a), self.below(value - b))
-            case Opcode.SELECT if self.ranges.is_at_least_zero(value - b):
-                return self.both(bound.operands[0], self.below(value - a))
-            case Opcode.CDIV:
-                return self.below(value * b - a)
-            case Opcode.DIV if not bound.dtype.is_signed or self.ranges.is_at_least_zero(value):
-                return self.below((value + ONE) * b - a - ONE)
-        return None
-
-    def implies(self, premise: Term, conclusion: Term) -> bool:
-        if isinstance(premise, Below) and isinstance(conclusion, Below):
-            return self.ranges.is_at_least_zero(premise.polynomial - conclusion.polynomial)
-        return premise is conclusion
-
-    def both(self, *conditions: Term) -> Term:
-        kept = sorted({part for each in conditions for part in conjuncts(each)}, key=lambda part: part.rank)
-        if FALSE in kept:
-            return FALSE
-        for each in list(kept):
-            if any(other is not each and self.implies(other, each) for other in kept):
-                kept.remove(each)
-        return reduce(lambda a, b: Apply(DType.BOOL, Opcode.AND, (a, b)), kept) if kept else TRUE
-
-    def either(self, a: Term, b: Term) -> Term:
-        if TRUE in (a, b):
-            return TRUE
-        return b if a in (b, FALSE) else a if b is FALSE else Apply(DType.BOOL, Opcode.OR, (a, b))
-
-    def negation(self, condition: Term) -> Term:
-        if isinstance(condition, Const):
-            return Const(DType.BOOL, not condition.value)
-        if isinstance(condition, Below):
-            return self.below(ZERO - condition.polynomial - ONE)
-        if pair := operands_of(condition, Opcode.OR):
-            return self.both(*map(self.negation, pair))
-        inner = operands_of(condition, Opcode.NOT)
-        return inner[0] if inner else Apply(DType.BOOL, Opcode.NOT, (condition,))
 
     def load(self, pointer: Value, offsets: Sequence[Term], mask: Term, fill: Term) -> Term:
         if mask is FALSE:
@@ -380,60 +246,6 @@ class Algebra:
                 if all(isinstance(each, Below) for each in conjuncts(condition)):
                     return self.total(kind, over, self.both(given, condition), inner)
         return Sum(dtype, kind, tuple(over), given, (body,), None)
-
-    def rewritten(
-        self,
-        terms: Sequence[Term],
-        atoms: Mapping[Atom, Polynomial] | None = None,
-        known: Mapping[Term, Term] | None = None,
-        after: Callable[[Term], Term] | None = None,
-        keeps_values: bool = False,
-    ) -> list[Term]:
-        """With those atoms and terms replaced, and simplified again. `after` may change each term as it is made.
-
-        With `keeps_values`, each term takes no value that it did not take before.
-        """
-        made = dict(known or {})
-        atoms = atoms or {}
-        for term in walk(terms):
-            if term not in made:
-                is_touched = not term.free.isdisjoint(atoms) or any(
-                    made[part] is not part for part in term.parts
-                )
-                new = self._remade(term, made, atoms) if is_touched else term
-                made[term] = after(new) if after else new
-            if keeps_values and term in self.ranges.shown_exact and term.dtype is made[term].dtype:
-                self.ranges.shown_exact.add(made[term])
-            if term in self.spans:
-                self.spans.setdefault(made[term], self.spans[term])
-        return [made[term] for term in terms]
-
-    def _remade(self, term: Term, made: Mapping[Term, Term], atoms: Mapping[Atom, Polynomial]) -> Term:
-        parts = [made[part] for part in term.parts]
-        match term:
-            case Position() | Below():
-                inner: dict[Atom, Polynomial] = {
-                    Opaque(part): self._within(term, made[part]) for part in term.parts
-                }
-                polynomial = term.polynomial.substituted({**inner, **atoms})
-                return (
-                    self.below(polynomial)
-                    if isinstance(term, Below)
-                    else self.position(polynomial, term.dtype)
-                )
-            case Apply():
-                return self.apply(term.code, term.dtype, *parts, attrs=term.attrs)
-            case Load():
-                return self.load(term.pointer, parts[2:], *parts[:2])
-            case Sum(precision=None):
-                return self.total(term.kind, term.over, *parts)
-        assert isinstance(term, Sum)
-        return Sum(term.dtype, term.kind, term.over, parts[0], tuple(parts[1:]), term.precision)
-
-    def _within(self, holder: Term, part: Term) -> Polynomial:
-        """What an opaque term stands for in a polynomial. One that is no wider may wrap as it will."""
-        may_wrap = isinstance(holder, Position) and holder.dtype.bits <= part.dtype.bits
-        return polynomial_of(part) if may_wrap else self.ranges.exact(part)
 
 
 def _holds_sum(term: Term, kind: Combine) -> bool:

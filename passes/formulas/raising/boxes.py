@@ -6,16 +6,18 @@ Each change maps the old points to the new ones one to one, so a tile that was v
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ....ir import expr
 from ....ir.analysis.polynomial import Atom, Polynomial
 from ....ir.dtypes import DType
-from ....ir.formulas import FALSE, TRUE, Apply, Const, Index, Load, Opaque, Position, Term, opaque_terms, walk
-from ....ir.opcodes import Combine, Opcode
+from ....ir.formulas import FALSE, TRUE, Apply, Index, Load, Opaque, Position, Term, opaque_terms, walk
+from ....ir.opcodes import Opcode
 from ...shared.context import Declined
-from .algebra import Algebra, Below, Sum, conjuncts, identity, operands_of
-from .ranges import ONE, ZERO, host_part, is_host, on_host, polynomial_of, ratio
+from .algebra import Algebra
+from .bounds import ONE, ZERO, host_part, is_host, on_host, polynomial_of, ratio
+from .substitution import rewritten
+from .terms import Below, conjuncts, operands_of
 
 _MOST_CHANGES = 64
 
@@ -56,7 +58,7 @@ class Scope:
             if term.dtype is DType.BOOL and any(self.algebra.implies(each, term) for each in conditions)
         ]
         if implied:
-            self.terms = self.algebra.rewritten(self.terms, known=dict.fromkeys(implied, TRUE))
+            self.terms = rewritten(self.algebra, self.terms, known=dict.fromkeys(implied, TRUE))
 
     def _replace(
         self,
@@ -67,8 +69,8 @@ class Scope:
     ) -> bool:
         if not self.algebra.lanes.isdisjoint(old):
             self.algebra.lanes.update(new)
-        self.given, *self.terms = self.algebra.rewritten(
-            [self.given, *self.terms], atoms, known, keeps_values=True
+        self.given, *self.terms = rewritten(
+            self.algebra, [self.given, *self.terms], atoms, known, keeps_values=True
         )
         place = self.variables.index(old[0])
         self.variables[place:place] = new
@@ -216,7 +218,9 @@ class Scope:
                 downs[0]: down,
                 column: algebra.position(Polynomial.of(j), dtype),
             }
-            if any(number in term.free for term in algebra.rewritten([self.given, *self.terms], known=known)):
+            if any(
+                number in term.free for term in rewritten(algebra, [self.given, *self.terms], known=known)
+            ):
                 continue
             self.ranges.demand_positive(height)
             self.ranges.demand_equal(self.ranges.extents[number], rows * columns)
@@ -241,99 +245,6 @@ class Scope:
             if is_host(height) and is_host(rows) and columns is not None:
                 return number, band, height, rows, columns
         return None
-
-
-class SumScope(Scope):
-    """A sum's masks bound its box too, since the lanes that they turn off add the same thing each."""
-
-    def __init__(self, algebra: Algebra, total: Sum) -> None:
-        super().__init__(algebra, total.over, total.given, total.bodies)
-        self.total, self.neutral = total, identity(total.kind, total.dtype)
-        self.padding = self.neutral
-        """What the lanes past the box came to."""
-
-    def settled(self) -> Term:
-        self.settle()
-        algebra, total = self.algebra, self.total
-        if self.given is FALSE:
-            return self.padding
-        if self.given is not TRUE:
-            raise Declined("the bounds of a sum are not the same for the whole launch")
-        unused = [each for each in self.variables if any(each not in term.free for term in self.terms)]
-        if total.precision and (unused or not self.variables):
-            raise Declined("a `dot` sums along an axis that one side does not have")
-        over = tuple(each for each in self.variables if each not in unused)
-        if total.precision:
-            whole: Term = Sum(total.dtype, total.kind, over, TRUE, tuple(self.terms), total.precision)
-        else:
-            whole = algebra.total(total.kind, over, TRUE, self.terms[0])
-        algebra.spans.setdefault(whole, algebra.spans.get(total))
-        for each in unused:
-            whole = self._repeated(whole, self.ranges.extents[each])
-        return algebra.combine(total.kind, whole, self.padding)
-
-    def _repeated(self, term: Term, count: Polynomial) -> Term:
-        algebra, kind = self.algebra, self.total.kind
-        if kind is Combine.XOR and term is not self.neutral:
-            raise Declined("its result depends on the size of its blocks")
-        if kind is not Combine.ADD or term is self.neutral:
-            return term
-        self.ranges.demand_fit(count)
-        return algebra.apply(Opcode.MUL, term.dtype, term, algebra.cast(algebra.position(count), term.dtype))
-
-    def _change_once(self) -> bool:
-        return self._adopt_mask() or super()._change_once() or self._clip_by_mask()
-
-    def _masks(self) -> Iterator[Below]:
-        return (t for t in walk(self.terms) if isinstance(t, Below) and not t.free.isdisjoint(self.variables))
-
-    def _where_not(self, mask: Term) -> Term:
-        algebra = self.algebra
-        sides = algebra.rewritten(self.terms, known={mask: FALSE})
-        if len(sides) == 1:
-            return sides[0]
-        return algebra.apply(
-            Opcode.MUL, self.total.dtype, *(algebra.cast(side, self.total.dtype) for side in sides)
-        )
-
-    def _is_neutral(self, term: Term) -> bool:
-        return (
-            isinstance(term, Const) and isinstance(self.neutral, Const) and term.value == self.neutral.value
-        )
-
-    def _adopt_mask(self) -> bool:
-        """A loop's own bound tests only where a tile starts. A mask that implies it can take its place."""
-        for mask in self._masks() if self.given is not TRUE else ():
-            implies = any(self.algebra.implies(mask, each) for each in conjuncts(self.given))
-            if implies and self._is_neutral(self._where_not(mask)):
-                self.given = self.algebra.both(self.given, mask)
-                return True
-        return False
-
-    def _clip_by_mask(self) -> bool:
-        algebra, kind = self.algebra, self.total.kind
-        for mask in self._masks():
-            if (limit := self._limit(mask)) is None or limit[1] != ONE:
-                continue
-            variable, _, bound = limit
-            if variable in (outside := self._where_not(mask)).free | self.given.free:
-                continue
-            if not self._is_neutral(outside):
-                if isinstance(outside, Const) and kind is Combine.ADD:
-                    raise Declined("its result depends on the size of its blocks")
-                loads = {term for term in walk([outside]) if isinstance(term, Load)}
-                if variable in self._clipped or not loads.issubset(walk(self.terms)):
-                    continue
-                spare = self.ranges.extents[variable] - bound
-                others = algebra.total(
-                    kind, [v for v in self.variables if v != variable], self.given, outside
-                )
-                extra = algebra.select(
-                    algebra.below(ZERO - spare), self._repeated(others, spare), self.neutral
-                )
-                self.padding = algebra.combine(kind, self.padding, extra)
-            return self._shorten(variable, bound, mask)
-        return False
 
 
 def _divisions(terms: Iterable[Term]) -> list[Apply]:

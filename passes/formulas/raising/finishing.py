@@ -27,8 +27,9 @@ from ....ir.formulas import (
 from ....ir.nodes import Value
 from ....ir.opcodes import DIVISIONS, Opcode
 from ...shared.context import Declined
-from .algebra import Algebra, Below, Sum
-from .ranges import ZERO, host_part, is_host, polynomial_of
+from .algebra import Algebra
+from .bounds import ZERO, host_part, is_host, polynomial_of
+from .terms import Below, Sum
 
 _Use = tuple[Value, Polynomial] | Index
 """A buffer with the stride at which an index walks it, or the variable that the index came from."""

@@ -15,8 +15,9 @@ from ....ir.nodes import Op, Value, descriptor_offsets, descriptor_parts, loop_b
 from ....ir.opcodes import ELEMENTWISE, Combine, Opcode
 from ....ir.types import Shape
 from ...shared.context import Declined
-from .algebra import OPCODES, Algebra, Sum, const, identity, is_index_type, operands_of
-from .ranges import ONE, ZERO, is_host, of_host, polynomial_of
+from .algebra import Algebra
+from .bounds import ONE, ZERO, is_host, of_host, polynomial_of
+from .terms import OPCODES, Sum, const, identity, is_index_type, operands_of
 
 _DEEPEST, _MOST_READS, _MOST_OFFSETS = 120, 6000, 12
 _POLYNOMIAL = (Opcode.ADD, Opcode.SUB, Opcode.MUL, Opcode.NEG, Opcode.CAST, Opcode.CONST)

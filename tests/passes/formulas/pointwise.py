@@ -12,7 +12,7 @@ from teenyc.ir.formulas import Product, Reduce
 from teenyc.ir.opcodes import Combine, Opcode
 from teenyc.passes.formulas import schedule_formulas
 from teenyc.passes.formulas.building import StepBuilder, Tile
-from teenyc.passes.formulas.raising.algebra import identity
+from teenyc.passes.formulas.raising.terms import identity
 from teenyc.passes.shared.context import Declined
 from teenyc.passes.shared.facts import Fact
 

@@ -1,0 +1,87 @@
+"""The terms that exist only while a kernel is being raised, and small questions about any term."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from ....ir.analysis.polynomial import Polynomial
+from ....ir.dtypes import DType
+from ....ir.formulas import (
+    TRUE,
+    Apply,
+    Const,
+    Index,
+    Term,
+    indices_of,
+    opaque_terms,
+)
+from ....ir.nodes import Number
+from ....ir.opcodes import Combine, Opcode, Precision
+from ....ir.scalars import convert
+
+OPCODES: dict[Combine, Opcode] = {kind: Opcode(kind) for kind in Combine if kind is not Combine.XCHG}
+
+
+@dataclass(frozen=True, eq=False)
+class Below(Term):
+    """Whether the polynomial, worked out exactly, is negative. Every comparison of indices takes this form."""
+
+    polynomial: Polynomial
+
+    @property
+    def parts(self) -> tuple[Term, ...]:
+        return opaque_terms(self.polynomial)
+
+    @cached_property
+    def free(self) -> frozenset[Index]:
+        return indices_of(self.polynomial)
+
+
+@dataclass(frozen=True, eq=False)
+class Sum(Term):
+    """A `Reduce`, or with two bodies a `Product`, that still runs over the kernel's own loops and lanes."""
+
+    kind: Combine
+    over: tuple[Index, ...]
+    given: Term
+    """Where it is false the bodies must not even be loaded, so it has to become a bound of the box."""
+    bodies: tuple[Term, ...]
+    precision: Precision | None
+
+    @property
+    def parts(self) -> tuple[Term, ...]:
+        return (self.given, *self.bodies)
+
+    @cached_property
+    def free(self) -> frozenset[Index]:
+        return frozenset().union(*(part.free for part in self.parts)).difference(self.over)
+
+
+def const(value: Number, dtype: DType) -> Term:
+    return Const(dtype, convert(value, dtype))
+
+
+def identity(kind: Combine, dtype: DType) -> Term:
+    if kind in (Combine.MAX, Combine.MIN):
+        low, high = (-math.inf, math.inf) if dtype.is_float else (dtype.min, dtype.max)
+        return const(low if kind is Combine.MAX else high, dtype)
+    return const(-1 if kind is Combine.AND else 0, dtype)
+
+
+def is_index_type(dtype: DType) -> bool:
+    return dtype.is_int and dtype.bits >= 32
+
+
+def operands_of(term: Term, code: Opcode) -> tuple[Term, ...]:
+    """Empty unless the term is that op."""
+    return term.operands if isinstance(term, Apply) and term.code is code else ()
+
+
+def conjuncts(condition: Term) -> list[Term]:
+    found = []
+    while pair := operands_of(condition, Opcode.AND):
+        condition, last = pair
+        found.append(last)
+    return [each for each in (condition, *reversed(found)) if each is not TRUE]
