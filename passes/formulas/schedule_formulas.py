@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ...ir.formula_text import print_formulas
-from ...ir.formulas import Formula, Product
+from ...ir.formulas import Formula
 from ..shared import cost_model
 from ..shared.context import Draft
 from .maps import schedule_maps
 from .products import schedule_product
 from .raising.kernel import raise_kernel
+from .regrouping import holds_product, with_products, without_reductions
 
 
 def schedule_formulas(draft: Draft) -> list[Draft] | None:
@@ -16,14 +19,23 @@ def schedule_formulas(draft: Draft) -> list[Draft] | None:
     with draft.attempt(span):
         formulas = raise_kernel(draft)
         context.remark(span, f"it computes\n{print_formulas(formulas)}")
-        products = [formula for formula in formulas if _holds_product(formula)]
-        steps = [step for formula in products for step in schedule_product(draft, formula)]
-        if others := [formula for formula in formulas if not _holds_product(formula)]:
-            steps += schedule_maps(draft, others, bool(products))
-        cost_model.require_steps(draft, len(steps) - 1)
-        return steps
+        with draft.attempt(span):
+            if (regrouped := [with_products(context, formula) for formula in formulas]) != formulas:
+                return _steps(draft, regrouped)
+        return _steps(draft, formulas)
     return None
 
 
-def _holds_product(formula: Formula) -> bool:
-    return any(isinstance(term, Product) for term in formula.terms)
+def _steps(draft: Draft, formulas: Sequence[Formula]) -> list[Draft]:
+    steps: list[Draft] = []
+    others = []
+    for formula in formulas:
+        if any(holds_product(write.value) for write in formula.writes):
+            earlier, product = without_reductions(draft.context, formula)
+            steps += schedule_maps(draft, earlier, True) if earlier else []
+            steps += schedule_product(draft, product)
+        else:
+            others.append(formula)
+    steps += schedule_maps(draft, others, bool(steps)) if others else []
+    cost_model.require_steps(draft, len(steps) - 1)
+    return steps

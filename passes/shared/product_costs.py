@@ -139,6 +139,11 @@ def asks(context: Context, condition: Expr) -> bool:
     return context.assume(Fact.PROFIT, condition)
 
 
+def is_worth_tiling(rows: Expr, columns: Expr, depth: Expr) -> Expr:
+    """Of a sum of products that has no `dot`. A thinner one is bound by memory, as other sums are."""
+    return all_of(*(at_most(32, size) for size in (rows, columns, depth)))
+
+
 def fills_a_side(context: Context, extent: Expr) -> bool:
     return asks(context, at_most(_LONG_SIDE // (_MINIATURE_SIDE**2 if context.options.eager else 1), extent))
 

@@ -154,6 +154,16 @@ def write_products(k):
                     total,
                     e.dot(a, b, total, precision) if k.chance(0.8) else total + e.dot(a, b, zero, precision),
                 )
+        if not dealt and k.chance(0.15):
+            k.features.add("a sum beside a product")
+            norms = k.let("norms", e.full((rows.block, 1), 0, wide), mutable=True)
+            with ExitStack() as loops:
+                for each in (*slices, inner):
+                    loops.enter_context(looped(k, each))
+                k.assign(
+                    norms, norms + e.reduce("sum", e.cast(left.load({rows: 0, inner: 1}), wide), 1, keep=True)
+                )
+            total = total - norms
         c = _output(k, "c", outer, wide)
         if dealt:
             c.write(slots, total, "add")

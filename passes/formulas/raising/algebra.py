@@ -34,8 +34,8 @@ _MOST_TERMS, _MOST_FACTORS = 32, 10
 class Algebra(Conditions):
     """Until it is finished, a `Load` has all its offsets in `indirect`, and first the sum of those with bounds."""
 
-    def __init__(self) -> None:
-        self.ranges = Ranges()
+    def __init__(self, ranges: Ranges) -> None:
+        super().__init__(ranges)
         self.spans: dict[Term, Span | None] = {}
         self.lanes: set[Index] = set()
         """The variables that count elements of a tile, and not programs or trips, and those that are made of one."""

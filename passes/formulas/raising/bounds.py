@@ -8,7 +8,8 @@ from ....ir.dtypes import DType
 from ....ir.expr import Expr
 from ....ir.formulas import Apply, Const, Index, Opaque, Position, Term
 from ....ir.opcodes import DIVISIONS, Opcode
-from ...shared.context import Declined
+from ...shared.context import Context, Declined
+from ...shared.facts import Fact
 
 ZERO, ONE = Polynomial.of(0), Polynomial.of(1)
 Bounds = tuple[Polynomial, Polynomial]
@@ -61,7 +62,8 @@ def _term_ratio(multiple: tuple[Monomial, int], divisor: tuple[Monomial, int]) -
 class Ranges:
     """Whatever is demanded here is taken to be true from then on. `conditions` is what the guard must then show."""
 
-    def __init__(self) -> None:
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self.extents: dict[Index, Polynomial] = {}
         self._least: dict[Host, int] = {}
         self._natural: set[Host] = set()
@@ -78,6 +80,15 @@ class Ranges:
         index = Index(name, on_host(extent))
         self.extents[index] = extent
         return index
+
+    def is_empty_remainder(self, size: Polynomial) -> bool:
+        """Whether it is what whole blocks leave over, as `n - n / 32 * 32` is, and this launch shows it to be zero."""
+        if len(size.terms) < 2 or (value := size.on_host()) is None:
+            return False
+        is_zero = expr.equal(value, 0)
+        leaves = list(expr.leaves_of(is_zero))
+        round_, odd = (expr.holds(is_zero, dict.fromkeys(leaves, each)) for each in (2**13, 2**13 - 1))
+        return round_ and not odd and self._context.assume(Fact.DIVISIBLE, is_zero)
 
     def demand(self, condition: Expr) -> None:
         if condition == 0:

@@ -22,6 +22,7 @@ from ...shared.aliasing import buffers_apart, programs_communicate
 from ...shared.context import Declined, Draft
 from ...shared.facts import Fact
 from .algebra import Algebra
+from .bounds import Ranges
 from .finishing import Finisher, Naming
 from .reading import Reader
 from .writes import Raised, joined, raise_effect
@@ -34,7 +35,7 @@ _IGNORED = (Opcode.HINT, Opcode.ASSUME)
 
 def raise_kernel(draft: Draft) -> list[Formula]:
     """Raises Declined, so it belongs in an attempt."""
-    algebra = Algebra()
+    algebra = Algebra(Ranges(draft.context))
     reader, params = Reader(draft.indices, algebra), draft.function.params
     finisher = Finisher(algebra, params, Naming(param.name for param in params))
     effects = joined(algebra, [reader.effect(op) for op in _writes_of(draft)])

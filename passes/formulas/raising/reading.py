@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ....ir.analysis.indices import Indices, new_axes_of
 from ....ir.analysis.polynomial import Polynomial
 from ....ir.dtypes import DType
-from ....ir.formulas import TRUE, Argument, Index, Load, Opaque, Position, Term, walk
+from ....ir.formulas import FALSE, TRUE, Argument, Index, Load, Opaque, Position, Term, walk
 from ....ir.nodes import Op, Value, descriptor_offsets, descriptor_parts, loop_body, loop_carried
 from ....ir.opcodes import ELEMENTWISE, Combine, Opcode
 from ....ir.types import Shape
@@ -119,9 +119,13 @@ class Reader:
             start, end = (self.ranges.exact(self.term(bound, ())) for bound in op.operands[:2])
             if (bounds := self.ranges.bounds(trips := end - start)) is None:
                 raise Declined("the loop's bounds do not follow from the launch", op)
-            variable = self.ranges.index(f"loop{self.indices.position[op]}", bounds[1])
-            given = TRUE if is_host(trips) else self.algebra.below(self._at(variable) - trips)
-            self._loops[op] = _Loop(variable, trips, given)
+            name = f"loop{self.indices.position[op]}"
+            if self.ranges.is_empty_remainder(trips):
+                self._loops[op] = _Loop(self.ranges.index(name, ONE), ZERO, FALSE)
+            else:
+                variable = self.ranges.index(name, bounds[1])
+                given = TRUE if is_host(trips) else self.algebra.below(self._at(variable) - trips)
+                self._loops[op] = _Loop(variable, trips, given)
         return self._loops[op]
 
     def term(self, value: Value, at: Lanes) -> Term:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ....ir.analysis.polynomial import Polynomial
 from ....ir.formulas import FALSE, TRUE, Const, Load, Term, walk
@@ -27,7 +27,7 @@ class SumScope(Scope):
     def settled(self) -> Term:
         self.settle()
         algebra, total = self.algebra, self.total
-        if self.given is FALSE:
+        if self.given is FALSE or self._is_neutral(self._addend(self.terms)):
             return self.padding
         if self.given is not TRUE:
             raise Declined("the bounds of a sum are not the same for the whole launch")
@@ -60,8 +60,10 @@ class SumScope(Scope):
         return (t for t in walk(self.terms) if isinstance(t, Below) and not t.free.isdisjoint(self.variables))
 
     def _where_not(self, mask: Term) -> Term:
+        return self._addend(rewritten(self.algebra, self.terms, known={mask: FALSE}))
+
+    def _addend(self, sides: Sequence[Term]) -> Term:
         algebra = self.algebra
-        sides = rewritten(algebra, self.terms, known={mask: FALSE})
         if len(sides) == 1:
             return sides[0]
         return algebra.apply(
@@ -88,6 +90,9 @@ class SumScope(Scope):
             if (limit := self._limit(mask)) is None or limit[1] != ONE:
                 continue
             variable, _, bound = limit
+            if self.ranges.is_empty_remainder(bound):
+                self.terms = rewritten(algebra, self.terms, known={mask: FALSE})
+                return True
             if variable in (outside := self._where_not(mask)).free | self.given.free:
                 continue
             if not self._is_neutral(outside):

@@ -127,7 +127,7 @@ def _with_settled_sums(draft: Draft, algebra: Algebra, terms: Sequence[Term]) ->
         and (bounds := algebra.ranges.bounds(mask.polynomial))
         and draft.context.assume(Fact.INCIDENTAL, expr.apply("<", on_host(bounds[1]), 0))
     ]
-    return rewritten(algebra, terms, known=dict.fromkeys(idle, TRUE))
+    return rewritten(algebra, terms, known=dict.fromkeys(idle, TRUE), after=settled) if idle else list(terms)
 
 
 def _demand_true(scope: Scope) -> None:

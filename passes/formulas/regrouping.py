@@ -1,0 +1,60 @@
+"""Puts a formula in the form that the schedule of products takes."""
+
+from __future__ import annotations
+
+from ...ir.dtypes import DType
+from ...ir.formulas import TRUE, Apply, Const, Formula, Load, Product, Reduce, Term, Write, walk
+from ...ir.nodes import Value
+from ...ir.opcodes import Combine, Opcode, Precision
+from ...ir.plans import Scratch
+from ...ir.types import pointer_to
+from ..shared import product_costs
+from ..shared.context import Context
+from .reindexing import Rewriting, require_range, row_major, volume
+
+
+def holds_product(term: Term) -> bool:
+    return any(isinstance(part, Product) for part in walk([term]))
+
+
+def with_products(context: Context, formula: Formula) -> Formula:
+    """A matrix product that was written as a sum, with no `dot`, becomes an IEEE one."""
+
+    def as_product(term: Term) -> Term:
+        match term:
+            case Reduce(DType.F32, Combine.ADD, over, Apply(code=Opcode.MUL, operands=(left, right))):
+                sides = left.free - right.free, right.free - left.free
+                is_plain = all(each.is_plain for each in walk([left, right]) if isinstance(each, Load))
+                if is_plain and all(sides) and left.free & right.free >= set(over):
+                    sizes = (volume(sorted(each, key=repr)) for each in (*sides, over))
+                    if context.pays(product_costs.is_worth_tiling(*sizes)):
+                        return Product(term.dtype, over, left, right, Precision.IEEE)
+        return term
+
+    return Rewriting(change=as_product).formula(formula)
+
+
+def without_reductions(context: Context, formula: Formula) -> tuple[list[Formula], Formula]:
+    """A statistic of one operand, such as each row's norm, goes to scratch, by formulas that must run first."""
+    products = [term for term in formula.terms if isinstance(term, Product)]
+    spans = [{*each.over} for each in products] + [
+        side.free - {*p.over} for p in products for side in p.parts
+    ]
+    reductions = [term for term in formula.terms if isinstance(term, Reduce) and not holds_product(term)]
+    inner = set(walk(term.body for term in reductions))
+    earlier, rewriting = [], Rewriting()
+    for term in reductions:
+        if term not in inner and any(term.free <= span for span in spans):
+            box = tuple(sorted(term.free, key=repr))
+            require_range(context, volume(box))
+            context.scratch.append(
+                Scratch(name := context.fresh_name("totals"), str(term.dtype), volume(box))
+            )
+            totals = Value(pointer_to(term.dtype), name=name)
+            earlier.append(
+                Formula(
+                    box, (Write(totals, row_major(box), term, None, formula.spans.get(term)),), formula.spans
+                )
+            )
+            rewriting.made[term] = Load(term.dtype, totals, row_major(box), TRUE, Const(term.dtype, 0))
+    return earlier, rewriting.formula(formula) if earlier else formula
