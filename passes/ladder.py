@@ -26,7 +26,7 @@ from .shared.variant_costs import bulk_of, slowness_of
 
 _WHOLE_VECTORS = frozenset({Fact.ALIGNED, Fact.DIVISIBLE})
 _LAYOUTS = frozenset({Fact.ROW_MAJOR, Fact.COLUMN_MAJOR})
-_SIZES = frozenset({Fact.PROFIT, Fact.LARGE})
+_SIZES = frozenset({Fact.PROFIT, Fact.LARGE, Fact.TILING})
 _ANY_LAYOUT = _WHOLE_VECTORS | _SIZES | {Fact.APART, Fact.RANGE}
 _ROUND, _ODD = 2**13, 2**13 - 1
 
@@ -39,7 +39,7 @@ _WRONG_SHAPE = 2.0
 _WORTH_A_RUNG = 1.1
 _ROOM, _ROOM_OF_A_MATMUL = 0.44, 0.75
 """For the mishaps' code, as a share of the rest of the package. A large matmul has most to lose, and a short frame."""
-_MOST_MISHAPS, _MOST_WHEN_SMALL, _MOST_CLASSES = 14, 4, 8
+_MOST_MISHAPS, _MOST_WHEN_SMALL, _MOST_CLASSES, _MOST_TILINGS = 14, 4, 8, 10
 """Each takes a run of the passes."""
 
 
@@ -155,6 +155,8 @@ def ladder(plan: Planner, function: Function) -> list[Judge]:
     def attempt(rung: Rung) -> _Tried:
         return tried.get(rung) or tried.setdefault(rung, _Tried(plan, rung))
 
+    if attempt(by_rows).facts(Fact.TILING):
+        return _without_needless(_for_products(attempt, by_rows, by_columns, function))
     regular = _frame_classes(attempt, by_rows, 4)
     irregular = _frame_classes(attempt, replace(by_rows, odd=None), 3)
     large, small, last = regular[0], regular[-1], attempt(Rung(frozenset()))
@@ -189,6 +191,34 @@ def ladder(plan: Planner, function: Function) -> list[Judge]:
     questions = list(dict.fromkeys(fact for each in regular for fact in each.facts(*_SIZES)))
     ordered.sort(key=lambda each: [fact not in each.guard for fact in questions])
     return _without_needless([*ordered, last])
+
+
+def _for_products(
+    attempt: Callable[[Rung], _Tried], by_rows: Rung, by_columns: Rung, function: Function
+) -> list[_Tried]:
+    """A variant for each schedule, and then the author's tiles for what those do not take.
+
+    Whatever is wrong with the operands, a copy mends it. So one rung for them, one for the results and one for both
+    stand for every mishap.
+    """
+
+    def tilings(rung: Rung, most: int) -> Iterator[_Tried]:
+        while most and (found := attempt(rung)).facts(Fact.TILING):
+            yield found
+            asked = (fact for fact, kind in found.rung.asked.items() if kind is Fact.TILING)
+            rung, most = replace(rung, false=rung.false.union(asked)), most - 1
+
+    cold = _cold_addresses(Indices(function))
+    hot = frozenset(expr.address(param.name) for param in function.params if param.type.is_pointer) - cold
+    irregular, last = replace(by_rows, odd=None), attempt(Rung(frozenset()))
+    columns = [by_columns] if Fact.COLUMN_MAJOR in last.rung.asked.values() else []
+    others = [*columns, replace(by_rows, odd=hot), replace(by_rows, odd=cold), irregular]
+    return [
+        *tilings(by_rows, _MOST_TILINGS),
+        *(each for rung in others for each in tilings(rung, 1)),
+        *(attempt(replace(rung, likely=rung.likely - _SIZES)) for rung in (by_rows, *columns, irregular)),
+        last,
+    ]
 
 
 def _size_classes(attempt: Callable[[Rung], _Tried], rung: Rung, kinds: frozenset[Fact]) -> Iterator[_Tried]:

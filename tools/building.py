@@ -11,16 +11,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..backend.triton import server
+from ..backend.triton.trimming import without_ptx_text
 from ..driver import Compiled, Job
 from ..ir.codes import Code
 from ..ir.diagnostics import Diagnostic
+from ..ir.drivers import is_cubin
 from ..ir.errors import error
 from ..ir.expr import SM_COUNT, Leaves
 from ..ir.nodes import Function
 from ..ir.options import Options
 from ..ir.packages import PTX, Instance, Notes, describe_settings
 from ..ir.pass_names import CannotDisable, disabling, keeping_tiles, kernel_options
-from ..ir.plans import Contract
+from ..ir.plans import Contract, Variant
 from ..ir.signature import Bindings, Signature
 from ..ir.targets import CARDS, DEFAULT_ARCH, PORTABLE_ARCH, nearest_target
 from ..ir.text import print_function
@@ -93,7 +95,10 @@ class Built(NamedTuple):
 
     def packed(self) -> Instance:
         request = self.request
-        targets = {target: tuple(each.variant for each in ladder) for target, ladder in self.ladders.items()}
+        targets = {
+            target: tuple(_trimmed(each.variant) for each in ladder)
+            for target, ladder in self.ladders.items()
+        }
         notes = {target: tuple(map(_notes_of, ladder)) for target, ladder in self.ladders.items()}
         settings = request.bindings, request.num_warps, request.num_stages
         return Instance(*settings, self.contract, targets, self.definition, notes)
@@ -110,6 +115,14 @@ class Built(NamedTuple):
                 f"{target} variant {', '.join(numbers)}" for target, numbers in targets.items()
             )
             yield replace(remark, notes=(*remark.notes, f"in `{self.request}`, {places}"))
+
+
+def _trimmed(variant: Variant) -> Variant:
+    binaries = (
+        each._replace(image=without_ptx_text(each.image)) if is_cubin(each.image) else each
+        for each in variant.binaries
+    )
+    return variant._replace(binaries=tuple(binaries))
 
 
 def _notes_of(compiled: Compiled) -> Notes:

@@ -103,7 +103,8 @@ class Multiplying:
         down, across = self._on_diagonals(number) if self.is_mirrored else self._in_bands(number)
         rows = self._strips(self._run(work.rows, tiling.rows, down), tiling.strip or tiling.rows)
         columns = self._strips(self._run(work.columns, tiling.columns, across), tiling.columns)
-        blocks = list(itertools.product(rows, columns))
+        # The widest goes last: only the last few instructions run on while the next loads are started.
+        blocks = list(itertools.product(rows, reversed(columns)))
         totals: list[dict[Term, Value]] = [{} for _ in blocks]
         for depth, sums in work.loops.items():
             found = iter(self._sum(depth, sums, batch, blocks))

@@ -117,15 +117,18 @@ def feed_tensor_cores(context: Context, work: Contraction, problem: Problem) -> 
     awkward = [number for number in (0, 1) if forms[number] is not Form.READY]
     if not awkward:
         return Feeding(_evened(context, work, problem), (Form.READY, Form.READY))
-    if asks(context, problem.is_tiny):
+    if not context.is_thrifty and asks(context, problem.is_tiny):
         return Feeding({}, (Form.SCATTERED, Form.SCATTERED))
-    copied = [
-        number
-        for number in awkward
-        if asks(
-            context, product_costs.worth_a_copy(problem, forms[number], extents[number], extents[1 - number])
-        )
-    ]
+
+    def is_worth_a_copy(number: int) -> bool:
+        # A window of a convolution comes again for each tap, so its copy is larger than its source.
+        is_window = any(_reads_again(load, each) for each in sides[number] for load in loads_in(each.term))
+        form = Form.COMPUTED if is_window else forms[number]
+        if context.is_thrifty and not is_window:
+            return True
+        return asks(context, product_costs.worth_a_copy(problem, form, extents[number], extents[1 - number]))
+
+    copied = list(filter(is_worth_a_copy, awkward))
     if len(awkward) == 2 and not copied:
         if asks(context, product_costs.is_too_thin_to_copy(problem)):
             return Feeding({}, (forms[0], forms[1]))
@@ -135,6 +138,15 @@ def feed_tensor_cores(context: Context, work: Contraction, problem: Problem) -> 
         Form.READY if copies.keys() >= set(side) else form for side, form in zip(sides, forms, strict=True)
     )
     return Feeding(copies, (left, right)) if right is Form.READY else Feeding(copies, (right, left), True)
+
+
+def _reads_again(load: Load, operand: Operand) -> bool:
+    """Whether it may come to an element twice, by steps along its side and along its depth."""
+    side, depth = (
+        [load.offset.coefficient(index) for index in axis.outer + axis.inner]
+        for axis in (operand.side, operand.depth)
+    )
+    return len(depth) > 1 and any(side) and (not load.is_plain or any(step in side for step in depth))
 
 
 def _evened(context: Context, work: Contraction, problem: Problem) -> dict[Operand, bool]:
@@ -153,9 +165,13 @@ def feed_plain_multipliers(context: Context, work: Contraction, problem: Problem
     """They are three times as slow on a right operand that is not consecutive along its columns."""
     lefts, rights = _sides(work)
     ready = Form.READY, Form.READY
-    if _worst(context, rights, False) is Form.READY or asks(context, problem.is_tiny):
+    if _worst(context, rights, False) is Form.READY:
         return Feeding({}, ready)
     if _worst(context, lefts, False) is Form.READY:
         return Feeding({}, ready, True)
+    if context.is_thrifty:
+        return Feeding(dict.fromkeys(rights, False), ready)
+    if asks(context, product_costs.is_too_small_to_turn(problem)):
+        return Feeding({}, ready)
     is_swapped = not asks(context, expr.at_most(problem.columns, problem.rows))
     return Feeding(dict.fromkeys(lefts if is_swapped else rights, False), ready, is_swapped)

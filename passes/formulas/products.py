@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from ...ir import expr
 from ...ir.dtypes import DType
 from ...ir.formulas import Formula, Index, Load, Term
-from ...ir.opcodes import Precision
+from ...ir.opcodes import Opcode, Precision
 from ...ir.targets import PORTABLE_ARCH
 from ..shared import product_costs
 from ..shared.aliasing import buffers_apart
@@ -58,10 +58,14 @@ def schedule_product(draft: Draft, formula: Formula) -> list[Draft]:
     if not context.assume(Fact.RANGE, *(expr.at_most(size, DType.I32.max) for size in sizes)):
         raise Declined("it has too many points")
 
+    problem = _problem(context, work)
+    if not context.is_thrifty and not product_costs.asks(context, problem.fills_its_tiles):
+        raise Declined("its matrices are smaller than the schedules' tiles")
+
     feed = feed_plain_multipliers if unit is Unit.PLAIN else feed_tensor_cores
-    copies, forms, is_swapped = feed(context, work, _problem(context, work))
+    copies, forms, is_swapped = feed(context, work, problem)
     steps, work = _with_copies(draft, work.transposed() if is_swapped else work, copies)
-    tiling = product_costs.choose(context, _choices(context, work, unit, forms))
+    tiling = product_costs.choose(context, _choices(draft, work, unit, forms, bool(copies)))
     work = work.transposed() if tiling.is_swapped else work
     lefts, stored = len({each.left for each in work.sums}), len(formula.writes) + len(_tiles_loaded(work))
     tiling = product_costs.fitted(context, tiling, len(work.sums), lefts, stored)
@@ -99,8 +103,21 @@ def _with_copies(
     return steps, work.with_sums(lambda each: Sum(each.product, read(each.left), read(each.right)))
 
 
-def _choices(context: Context, work: Contraction, unit: Unit, forms: tuple[Form, Form]) -> Choices:
+def _choices(
+    draft: Draft, work: Contraction, unit: Unit, forms: tuple[Form, Form], has_copies: bool
+) -> Choices:
+    context = draft.context
     problem, is_roomy = _problem(context, work), product_costs.is_roomy(context)
+    if context.is_thrifty:
+        if unit is Unit.THREE_PASSES or forms != (Form.READY, Form.READY):
+            return iter(())
+        is_plain, is_alone = unit is Unit.PLAIN, len(draft.indices.having(Opcode.DOT)) <= len(work.sums)
+        is_ragged = not is_plain and _is_ragged(context, work)
+        if is_alone and not (has_copies or is_plain or is_ragged):
+            return product_costs.for_a_package(problem, is_busy=bool(_tiles_loaded(work)), is_roomy=is_roomy)
+        return product_costs.for_a_package_with_copies(
+            problem, is_plain=is_plain, is_ragged=is_ragged, is_roomy=is_roomy
+        )
     if unit is Unit.PLAIN:
         return product_costs.for_plain_multipliers(problem)
     if forms[1] is not Form.READY:

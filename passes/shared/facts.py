@@ -31,6 +31,8 @@ class Fact(Enum):
     """A rewrite is right either way, and pays at these sizes."""
     LARGE = auto()
     """Like PROFIT, but a launch for which it fails is too small to deserve a variant in a package."""
+    TILING = auto()
+    """Like PROFIT, but it picks one of a product's schedules, and a package wants a variant for each."""
     SLIGHT = auto()
     """Like PROFIT, but it wins a few percent, and only where all else is at its best."""
 

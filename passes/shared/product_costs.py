@@ -5,15 +5,16 @@ Each choice is the first of a list whose condition holds, so that a tiling is on
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from itertools import islice
 from typing import NamedTuple
 
 from ...ir import expr
 from ...ir.expr import Expr, all_of, at_most, cdiv, mul
-from ...ir.targets import CARDS
-from .context import Context
+from ...ir.targets import CARDS, PORTABLE_ARCH
+from .context import Context, Declined
 from .facts import Fact
 
 COPY_TILE = 64
@@ -25,6 +26,8 @@ ADDING_TILE = (4, 128)
 PIECES_AT_ONCE = 16
 TILES_IN_A_BAND = 8
 _MOST_PIECES = 64
+_MOST_COMPUTED_BYTES = 2**28
+"""Of a copy that may be far larger than what it is worked out from."""
 _RESERVED_SHARED_BYTES = 1024
 _TOTALS_IN_A_WARP = 160 * 32
 """What its registers hold beside addresses and operands."""
@@ -68,12 +71,14 @@ _SLIM = Tiling(64, 16, 256, 4, 5)
 _THIN = Tiling(64, 32, 256, 4, 4)
 _SMALL = Tiling(64, 64, 256, 4, 5)
 _NARROW = Tiling(64, 64, 128, 4, 4)
-_LOW = Tiling(64, 128, 128, 4, 6)
+_LOW = Tiling(64, 128, 256, 4, 4)
 _SQUARE = Tiling(128, 128, 128, 4, 5, part=256)
 _PAIRED = Tiling(128, 128, 128, 4, 3)
-_BROAD = Tiling(128, 160, 128, 4, 3)
+_BROAD = Tiling(128, 160, 128, 4, 6)
+_BROADER = Tiling(128, 192, 128, 8, 5)
 _WIDE = Tiling(128, 256, 128, 8, 4, part=256)
-_TURN_COSTS = {_SQUARE: 100, _BROAD: 130, _WIDE: 178}
+_PLAIN = Tiling(64, 64, 128, 4, 3)
+_TURN_COSTS = {_WIDE: 188, _SQUARE: 100, _BROAD: 155, _BROADER: 170}
 """The time in which an SM does one tile."""
 
 Choices = Iterator[tuple[Expr, Tiling]]
@@ -124,6 +129,19 @@ class Problem:
         yield from self.split(tiling, least_depth, given, per_sm)
         yield given, tiling
 
+    def time_of(self, tiling: Tiling) -> Expr:
+        return mul(cdiv(self.tiles(tiling), self.sms), _TURN_COSTS[tiling])
+
+    @property
+    def least_side(self) -> Expr:
+        return expr.apply("min", self.rows, self.columns)
+
+    @property
+    def fills_its_tiles(self) -> Expr:
+        """Where it does not, and has many, the author's tiles are likelier to suit it."""
+        has_body = all_of(at_most(257, self.depth), at_most(33, expr.apply("max", self.rows, self.columns)))
+        return expr.any_of(at_most(33, self.least_side), has_body, self.fit_at_once(_SMALL, per_sm=2))
+
     @property
     def is_tiny(self) -> Expr:
         """Whether a second launch would cost more than any layout."""
@@ -155,7 +173,7 @@ def fills_a_step(context: Context, extent: Expr) -> bool:
 def leaves_rows_empty(context: Context, rows: Expr, tiling: Tiling) -> bool:
     """Of the low tile, whose steps take as long as TMA does."""
     is_low = (tiling.rows, tiling.columns) == (_LOW.rows, _LOW.columns)
-    return is_low and asks(context, at_most(rows, _LOW.rows - 8))
+    return is_low and not context.is_thrifty and asks(context, at_most(rows, _LOW.rows - 8))
 
 
 def worth_a_copy(problem: Problem, form: Form, own: Expr, reuse: Expr) -> Expr:
@@ -165,7 +183,7 @@ def worth_a_copy(problem: Problem, form: Form, own: Expr, reuse: Expr) -> Expr:
         case Form.SCATTERED:
             return at_most(65, reuse)
         case Form.COMPUTED:
-            return at_most(512, reuse)
+            return all_of(at_most(512, reuse), at_most(size, _MOST_COMPUTED_BYTES))
         case Form.TURNED:
             return expr.any_of(at_most(2048, reuse), all_of(at_most(512, reuse), at_most(size, 5 * 2**20)))
     return 0
@@ -175,9 +193,14 @@ def worth_evening(problem: Problem, own: Expr, reuse: Expr) -> Expr:
     return all_of(at_most(1536, reuse), at_most(512, own), at_most(1024, problem.depth))
 
 
+def is_too_small_to_turn(problem: Problem) -> Expr:
+    """For the plain multipliers."""
+    return at_most(mul(problem.items, problem.rows, problem.columns, problem.depth), 4 * 160**3)
+
+
 def is_too_thin_to_copy(problem: Problem) -> Expr:
     """With both operands awkward, and neither worth its copy."""
-    return at_most(expr.apply("min", problem.rows, problem.columns), 256)
+    return at_most(problem.least_side, 256)
 
 
 def for_ready_operands(problem: Problem, *, is_busy: bool, is_roomy: bool) -> Choices:
@@ -185,9 +208,8 @@ def for_ready_operands(problem: Problem, *, is_busy: bool, is_roomy: bool) -> Ch
     yield from _for_few(problem, _SLIM, problem.columns)
     yield from _for_few(problem, _SLIM._replace(is_swapped=True), problem.rows)
     yield from _for_few(problem, _THIN._replace(is_swapped=True), problem.rows)
-    yield from problem.split(_SMALL, 4096, times=4)
-    yield from problem.split(_LOW, expr.add(mul(problem.tiles(_LOW), 40), 4096))
-    yield from problem.split(_SQUARE, mul(problem.tiles(_SQUARE), 320))
+    yield from _for_long_sums(problem)
+    yield from problem.split(_SQUARE, expr.add(mul(problem.tiles(_SQUARE), 320), 4096))
     yield problem.fit_at_once(_SMALL), _SMALL
     yield at_most(problem.columns, _NARROW.columns), _NARROW
     yield expr.any_of(problem.fit_at_once(_LOW), at_most(problem.rows, _LOW.rows)), _LOW
@@ -195,13 +217,15 @@ def for_ready_operands(problem: Problem, *, is_busy: bool, is_roomy: bool) -> Ch
         yield 1, _PAIRED
     if is_busy:
         yield at_most(problem.depth, 4096), _PAIRED
-    square, broad, wide = (
-        mul(cdiv(problem.tiles(each), problem.sms), cost) for each, cost in _TURN_COSTS.items()
-    )
-    is_wide = all_of(at_most(wide, square), at_most(_WIDE.columns - 32, problem.columns))
-    yield all_of(is_wide, at_most(wide, broad)), _WIDE
-    yield expr.apply("<", broad, square), _BROAD
-    yield 1, _SQUARE
+    left = list(_TURN_COSTS)
+    while left:
+        tiling, *left = left
+        yield _is_quickest(problem, tiling, left), tiling
+
+
+def _is_quickest(problem: Problem, tiling: Tiling, others: Sequence[Tiling]) -> Expr:
+    is_filled = at_most(tiling.columns - 32, problem.columns) if tiling is _WIDE else 1
+    return all_of(is_filled, *(at_most(problem.time_of(tiling), problem.time_of(other)) for other in others))
 
 
 def for_ragged_results(problem: Problem, *, is_roomy: bool) -> Choices:
@@ -211,11 +235,16 @@ def for_ragged_results(problem: Problem, *, is_roomy: bool) -> Choices:
     yield (
         expr.any_of(
             problem.fit_at_once(_NARROW, per_sm=3),
-            at_most(expr.apply("min", problem.rows, problem.columns), 128),
+            at_most(problem.least_side, 128),
         ),
         _NARROW,
     )
     yield 1, _WIDE._replace(part=0) if is_roomy else _PAIRED
+
+
+def _for_long_sums(problem: Problem) -> Choices:
+    yield from problem.split(_SMALL, 4096, times=4)
+    yield from problem.split(_LOW, expr.add(mul(problem.tiles(_LOW), 70), 4800))
 
 
 def _for_few(problem: Problem, tiling: Tiling, side: Expr) -> Choices:
@@ -239,18 +268,18 @@ def through_registers(problem: Problem, form: Form) -> Choices:
 def for_any_layout(problem: Problem) -> Choices:
     small, low = Tiling(32, 32, 256, 4, 3), Tiling(64, 128, 128, 4, 4, strip=32)
     yield problem.is_tiny, small
-    is_small = at_most(expr.apply("min", problem.rows, problem.columns), 64)
+    is_small = at_most(problem.least_side, 64)
     yield from problem.split_or_whole(small._replace(columns=64), 2048, is_small, per_sm=2)
     yield from problem.split_or_whole(low, 2048, per_sm=2)
 
 
 def for_plain_multipliers(problem: Problem) -> Choices:
-    slim, small, large = Tiling(64, 16, 128, 4, 4), Tiling(32, 32, 128, 2, 3), Tiling(64, 64, 128, 4, 3)
+    slim, small, large = Tiling(64, 16, 128, 4, 4), Tiling(32, 32, 128, 2, 3), _PLAIN
     yield all_of(problem.is_tiny, problem.fit_at_once(tiny := Tiling(16, 16, 256, 4, 3), per_sm=2)), tiny
     yield from problem.split_or_whole(slim, 1024, at_most(problem.columns, 16), per_sm=2)
     yield from problem.split_or_whole(Tiling(16, 64, 256, 4, 3), 1024, at_most(problem.rows, 16), per_sm=2)
     yield from problem.split(small, 2560, problem.fit_at_once(large, 3), per_sm=4)
-    yield problem.fit_at_once(small, per_sm=2), small
+    yield problem.fit_at_once(small, per_sm=2), small._replace(depth=256, warps=4)
     yield from problem.split(large, 2560, per_sm=3)
     yield 1, large
 
@@ -261,8 +290,44 @@ def for_short_registers(problem: Problem) -> Choices:
     yield 1, Tiling(128, 128, 128, 8, 3)
 
 
+def for_a_package(problem: Problem, *, is_busy: bool, is_roomy: bool) -> Choices:
+    """Of those for ready operands, the ones that save most. The first is the one that a package guards best."""
+    is_tall = at_most(_LOW.rows + 1, problem.rows)
+    if is_roomy:
+        yield (
+            all_of(is_tall, _is_quickest(problem, _WIDE, [_SQUARE]), at_most(4097 * is_busy, problem.depth)),
+            _WIDE,
+        )
+    for condition, tiling in (
+        *_for_few(problem, _SLIM._replace(is_swapped=True), problem.rows),
+        *islice(_for_few(problem, _THIN._replace(is_swapped=True), problem.rows), problem.may_split),
+        *_for_long_sums(problem),
+        (problem.fit_at_once(_SMALL), _SMALL),
+        (expr.any_of(problem.fit_at_once(_LOW), at_most(problem.least_side, _LOW.rows)), _LOW),
+        (1, _SQUARE if is_roomy and not is_busy else _PAIRED),
+    ):
+        yield all_of(condition, problem.fills_its_tiles), tiling
+
+
+def for_a_package_with_copies(
+    problem: Problem, *, is_plain: bool, is_ragged: bool, is_roomy: bool
+) -> Choices:
+    """Fewer, since each brings a step of copies, or other products. What they leave keeps its author's tiles."""
+    is_large = all_of(at_most(128, problem.least_side), at_most(256, problem.depth))
+    if is_plain:
+        yield all_of(is_large, expr.negation(problem.fit_at_once(_PLAIN, times=2))), _PLAIN
+        return
+    wide = _WIDE._replace(part=0 if is_ragged else _WIDE.part) if is_roomy else _PAIRED
+    yield all_of(is_large, expr.negation(problem.fit_at_once(_SQUARE, times=4 if is_ragged else 1))), wide
+    if not is_ragged:
+        yield all_of(problem.fills_its_tiles, expr.negation(problem.is_tiny)), _LOW
+
+
 def choose(context: Context, choices: Choices) -> Tiling:
-    return next(tiling for condition, tiling in choices if asks(context, condition))
+    for condition, tiling in choices:
+        if context.assume(Fact.TILING, condition):
+            return tiling
+    raise Declined("a package has no room for a schedule at these sizes")
 
 
 def fitted(context: Context, tiling: Tiling, sums: int, lefts: int, stored: int) -> Tiling:
@@ -276,7 +341,7 @@ def fitted(context: Context, tiling: Tiling, sums: int, lefts: int, stored: int)
         tiling = tiling._replace(rows=rows, columns=columns, strip=strip)
         return tiling._replace(depth=tiling.depth // 4, part=tiling.part // 4, stages=2)
     tiling = tiling._replace(part=tiling.part >> (stored - 1).bit_length())
-    room = CARDS[context.arch].shared_bytes - _RESERVED_SHARED_BYTES - tiling.rows * tiling.part * stored
+    room = _shared_bytes(context) - _RESERVED_SHARED_BYTES - tiling.rows * tiling.part * stored
     lines = tiling.rows * lefts + tiling.columns * sums
     if room < 3 * lines * tiling.depth:
         tiling = tiling._replace(depth=tiling.depth // 2)
@@ -285,4 +350,12 @@ def fitted(context: Context, tiling: Tiling, sums: int, lefts: int, stored: int)
 
 def is_roomy(context: Context) -> bool:
     """Whether the widest tile fits with three stages."""
-    return CARDS[context.arch].shared_bytes >= 3 * (_WIDE.rows + _WIDE.columns) * _WIDE.depth
+    return _shared_bytes(context) >= 3 * (_WIDE.rows + _WIDE.columns) * _WIDE.depth
+
+
+def _shared_bytes(context: Context) -> int:
+    """What is compiled for the portable architecture may run on any later one."""
+    archs = (
+        [arch for arch in CARDS if arch >= PORTABLE_ARCH] if context.arch == PORTABLE_ARCH else [context.arch]
+    )
+    return min(CARDS[arch].shared_bytes for arch in archs)
