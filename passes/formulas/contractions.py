@@ -61,6 +61,10 @@ class Contraction:
         return [each for sums in self.loops.values() for each in sums]
 
     @property
+    def operands(self) -> list[Operand]:
+        return [operand for each in self.sums for operand in (each.left, each.right)]
+
+    @property
     def is_symmetric(self) -> bool:
         return all(each.left == each.right for each in self.sums)
 

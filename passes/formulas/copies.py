@@ -37,7 +37,14 @@ class Matrices(NamedTuple):
 
     @staticmethod
     def of(
-        context: Context, stem: str, dtype: DType, batch: Sequence[Index], slow: Axis, fast: Axis, line: int
+        context: Context,
+        stem: str,
+        dtype: DType,
+        batch: Sequence[Index],
+        slow: Axis,
+        fast: Axis,
+        line: int,
+        is_needed: Expr = 1,
     ) -> Matrices:
         """Each row is a multiple of `line` elements long."""
         size = expr.mul(expr.cdiv(fast.length, line), line)
@@ -48,7 +55,9 @@ class Matrices(NamedTuple):
             size = expr.mul(size, index.extent)
         if not context.assume(Fact.RANGE, expr.at_most(size, DType.I32.max)):
             raise Declined("its scratch memory would be too large")
-        context.scratch.append(Scratch(name := context.fresh_name(stem), str(dtype), size))
+        context.scratch.append(
+            Scratch(name := context.fresh_name(stem), str(dtype), expr.mul(size, is_needed))
+        )
         element = Load(dtype, Value(pointer_to(dtype), name=name), offset, TRUE, Const(dtype, 0))
         return Matrices(element, Axis((down,), slow.outer), Axis((across,), fast.outer))
 

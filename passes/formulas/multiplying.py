@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from ..shared.cost_model import LARGE_ACCUMULATOR
 from ..shared.divisibility import vector_length
 from ..shared.product_costs import ADDING_TILE, PIECES_AT_ONCE, TILES_IN_A_BAND, Tiling
 from .building import StepBuilder
-from .contractions import Axis, Contraction, Operand, Sum
+from .contractions import Axis, Contraction, Operand, Sum, loads_in
 from .windows import Run, Window, digits, run_of
 
 Totals = Mapping[Term, Value]
@@ -42,6 +43,8 @@ class Split(NamedTuple):
     """By product."""
     rows: Axis
     columns: Axis
+    is_needed: Expr
+    """Where it is not, there is one piece, and its programs do the rest of the formula."""
 
 
 class Traffic(NamedTuple):
@@ -49,12 +52,12 @@ class Traffic(NamedTuple):
 
     loads_by_tma: tuple[bool, bool]
     """For the left operand, and the right."""
-    stores_by_tma: bool
-    turns_left: bool
+    stores_by_tma: bool = False
+    turns_left: bool = False
     """Whether the left operand lies the wrong way for the tensor cores."""
-    may_overlap: bool
+    may_overlap: bool = False
     """Whether an element of the result can be worked out and stored twice."""
-    workers: Expr
+    workers: Expr = 0
     """The most programs, which then take tiles in turns. With 0, each tile has its own."""
 
 
@@ -63,12 +66,7 @@ class Multiplying:
         self, draft: Draft, work: Contraction, tiling: Tiling, traffic: Traffic, split: Split | None = None
     ) -> None:
         self.work, self.tiling, self.traffic, self.split = work, tiling, traffic, split
-        self.items, self.writes = work.batch, work.formula.writes
-        if split:
-            self.items += (split.piece,)
-            self.writes = tuple(
-                Write(each.pointer, each.offset, product) for product, each in split.partials.items()
-            )
+        self.items = (*work.batch, split.piece) if split else work.batch
         self.counts = [*(index.extent for index in self.items), tile_count(work, tiling.rows, tiling.columns)]
         self.is_mirrored = work.is_symmetric and tiling.rows == tiling.columns
         tiles = expr.mul(*self.counts)
@@ -111,34 +109,45 @@ class Multiplying:
             for own in totals:
                 own.update({each.product: next(found) for each in sums})
 
-        def write(first: Axis, second: Axis) -> list[Value]:
+        def write(first: Axis, second: Axis, writes: Sequence[Write], is_image: bool = False) -> list[Value]:
             for (row, column), own in zip(blocks, totals, strict=True):
-                self._write(batch, row._replace(axis=first), column._replace(axis=second), own)
+                self._write(batch, row._replace(axis=first), column._replace(axis=second), own, writes)
+            if self.is_mirrored and not is_image:
+                b.if_(b.apply(Opcode.NE, down, across), partial(write, second, first, writes, True))
             return []
 
-        target = self.split or work
-        write(target.rows, target.columns)
-        if self.is_mirrored:
-            b.if_(b.apply(Opcode.NE, down, across), partial(write, target.columns, target.rows))
-        return []
+        split = self.split
+        whole = partial(write, work.rows, work.columns, work.formula.writes)
+        if split is None:
+            return whole()
+        pieces = [Write(each.pointer, each.offset, product) for product, each in split.partials.items()]
+        in_part = partial(write, split.rows, split.columns, pieces)
+        return b.if_(b.less(0, self.step.host(split.is_needed, "is_split")), in_part, whole)
 
     def _run(self, axis: Axis, size: int, number: Value) -> Run:
         """The last tile moves back inside, as TMA takes four times as long to fill a row with zeros as to fetch it."""
         b, run = self.b, run_of(self.step, axis, size, number)
-        dtypes = [self.work.sums[0].left.term.dtype, *(write.pointer.dtype for write in self.writes)]
-        unit = max(map(vector_length, dtypes))
+        formula = self.work.formula
+        pointers = [each.pointer for each in formula.writes] + [
+            each.pointer for each in loads_in(*formula.terms)
+        ]
+        unit = max(vector_length(pointer.dtype) for pointer in pointers)
         if not self.traffic.may_overlap or self.is_mirrored or size % unit:
             return run
         last = self.step.host(expr.cdiv(expr.apply("max", expr.sub(axis.length, size), 0), unit), "last")
         start = b.mul(b.apply(Opcode.MIN, b.apply(Opcode.DIV, run.start, unit), last), unit)
-        return run._replace(start=start, may_overlap=True)
+        return run._replace(start=start, granule=unit, may_overlap=True)
 
     def _strips(self, run: Run, most: int) -> list[Run]:
         """Each is a power of two, as a tensor's sides must be."""
         strips: list[Run] = []
         while left := run.size - (done := sum(each.size for each in strips)):
             size = 2 ** (min(left, most).bit_length() - 1)
-            strips.append(run._replace(size=size, start=self.b.add(run.start, done)))
+            strips.append(
+                run._replace(
+                    size=size, start=self.b.add(run.start, done), granule=math.gcd(run.granule, done)
+                )
+            )
         return strips
 
     def _in_bands(self, number: Value) -> tuple[Value, Value]:
@@ -204,14 +213,19 @@ class Multiplying:
             b.emit(Opcode.ASSUME, [b.less(start, end)])
         return b.for_(start, end, zeros, multiply)
 
-    def _write(self, batch: Mapping[Index, Value], rows: Run, columns: Run, totals: Totals) -> None:
+    def _write(
+        self,
+        batch: Mapping[Index, Value],
+        rows: Run,
+        columns: Run,
+        totals: Totals,
+        writes: Sequence[Write],
+    ) -> None:
         """A part at a time, since each takes shared memory on its way out."""
         b, spans = self.b, self.work.formula.spans
-        widest = max(write.pointer.dtype.bytes for write in self.writes)
+        widest = max(write.pointer.dtype.bytes for write in writes)
         if not self.traffic.workers or columns.size <= max(self.tiling.part // widest, 2):
-            Window(self.step, spans, batch, (rows, columns), totals, self.traffic.stores_by_tma).write(
-                self.writes
-            )
+            Window(self.step, spans, batch, (rows, columns), totals, self.traffic.stores_by_tma).write(writes)
             return
         half = columns.size // 2
         stacked = (
@@ -219,14 +233,14 @@ class Multiplying:
         )
         halves = zip(*[b.emit(Opcode.SPLIT, [each]) for each in stacked], strict=True)
         for part, own in zip(self._strips(columns, half), halves, strict=True):
-            self._write(batch, rows, part, dict(zip(totals, own, strict=True)))
+            self._write(batch, rows, part, dict(zip(totals, own, strict=True)), writes)
 
 
 def adding_step(draft: Draft, work: Contraction, split: Split) -> Draft:
     """Adds the pieces in order, and does the rest of the formula."""
     (height, width), piece, partials = ADDING_TILE, split.piece, split.partials
     counts = [*(index.extent for index in work.batch), work.rows.tiles(height), work.columns.tiles(width)]
-    step = StepBuilder(draft, [expr.mul(*counts)])
+    step = StepBuilder(draft, [expr.mul(*counts, split.is_needed)])
     b, spans = step.b, work.formula.spans
 
     def program() -> None:

@@ -155,8 +155,8 @@ def _evened(context: Context, work: Contraction, problem: Problem) -> dict[Opera
     for operand in _sides(work)[1]:
         if view := view_of(context, operand):
             pitch, sector = list(view.strides.values())[-2], SECTOR_BYTES // operand.term.dtype.bytes
-            pays = product_costs.worth_evening(problem, problem.columns, problem.rows)
-            if context.assume(Fact.INCIDENTAL, pays, expr.negation(expr.divides(sector, pitch))):
+            pays = product_costs.worth_evening(problem)
+            if context.assume(Fact.INCIDENTAL, expr.negation(expr.divides(sector, pitch)), pays):
                 uneven[operand] = _lies_along_depth(operand)
     return uneven
 

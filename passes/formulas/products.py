@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from ...ir import expr
 from ...ir.dtypes import DType
@@ -58,25 +59,31 @@ def schedule_product(draft: Draft, formula: Formula) -> list[Draft]:
     if not context.assume(Fact.RANGE, *(expr.at_most(size, DType.I32.max) for size in sizes)):
         raise Declined("it has too many points")
 
-    problem = _problem(context, work)
+    problem = _problem(draft, work)
     if not context.is_thrifty and not product_costs.asks(context, problem.fills_its_tiles):
         raise Declined("its matrices are smaller than the schedules' tiles")
 
     feed = feed_plain_multipliers if unit is Unit.PLAIN else feed_tensor_cores
     copies, forms, is_swapped = feed(context, work, problem)
     steps, work = _with_copies(draft, work.transposed() if is_swapped else work, copies)
-    tiling = product_costs.choose(context, _choices(draft, work, unit, forms, bool(copies)))
+    is_ready = unit is Unit.TENSOR_CORES and forms == (Form.READY, Form.READY)
+    is_ragged = is_ready and _is_ragged(context, work, bool(copies))
+    tiling = product_costs.choose(context, _choices(draft, work, unit, forms, bool(copies), is_ragged))
     work = work.transposed() if tiling.is_swapped else work
     lefts, stored = len({each.left for each in work.sums}), len(formula.writes) + len(_tiles_loaded(work))
     tiling = product_costs.fitted(context, tiling, len(work.sums), lefts, stored)
-    traffic = _traffic(context, work, unit, forms, tiling)
+    traffic = _traffic(draft, work, unit, forms, tiling)
+    tiling = tiling if traffic.workers or len(work.sums) > 1 else product_costs.without_persisting(tiling)
     context.remark(formula.writes[0].span, _described(work, tiling, traffic, len(copies)))
+    if is_ragged and copies and all(view_of(context, operand) for operand in work.operands):
+        # Some such results could go in vectors, but not enough to be worth their variants.
+        draft, traffic = replace(draft, aligned_from=None), traffic._replace(stores_by_tma=False)
     if tiling.pieces == 1:
         return [*steps, Multiplying(draft, work, tiling, traffic).finish()]
     return [*steps, *_in_pieces(draft, work, tiling, traffic)]
 
 
-def _problem(context: Context, work: Contraction) -> Problem:
+def _problem(draft: Draft, work: Contraction) -> Problem:
     depth = expr.add(
         *(expr.mul(axis.extent, sums[0].left.term.dtype.bytes) for axis, sums in work.loops.items())
     )
@@ -87,8 +94,9 @@ def _problem(context: Context, work: Contraction) -> Problem:
         lambda rows, columns: tile_count(work, rows, columns),
         points_in(work.batch),
         may_split=len(work.loops) == 1,
+        is_alone=len(draft.indices.having(Opcode.DOT)) <= len(work.sums),
     )
-    return problem.in_miniature() if context.options.eager else problem
+    return problem.in_miniature() if draft.context.options.eager else problem
 
 
 def _with_copies(
@@ -104,42 +112,46 @@ def _with_copies(
 
 
 def _choices(
-    draft: Draft, work: Contraction, unit: Unit, forms: tuple[Form, Form], has_copies: bool
+    draft: Draft, work: Contraction, unit: Unit, forms: tuple[Form, Form], has_copies: bool, is_ragged: bool
 ) -> Choices:
-    context = draft.context
-    problem, is_roomy = _problem(context, work), product_costs.is_roomy(context)
+    context, problem = draft.context, _problem(draft, work)
+    is_roomy, is_plain = product_costs.is_roomy(context), unit is Unit.PLAIN
+    is_busy = bool(_tiles_loaded(work))
+    is_ready, is_simple = forms == (Form.READY, Form.READY), problem.is_alone and not has_copies
     if context.is_thrifty:
-        if unit is Unit.THREE_PASSES or forms != (Form.READY, Form.READY):
+        if unit is Unit.THREE_PASSES or not is_ready:
             return iter(())
-        is_plain, is_alone = unit is Unit.PLAIN, len(draft.indices.having(Opcode.DOT)) <= len(work.sums)
-        is_ragged = not is_plain and _is_ragged(context, work)
-        if is_alone and not (has_copies or is_plain or is_ragged):
-            return product_costs.for_a_package(problem, is_busy=bool(_tiles_loaded(work)), is_roomy=is_roomy)
+        if is_simple and not (is_plain or is_ragged):
+            return product_costs.for_a_package(problem, is_busy=is_busy, is_roomy=is_roomy)
         return product_costs.for_a_package_with_copies(
             problem, is_plain=is_plain, is_ragged=is_ragged, is_roomy=is_roomy
         )
-    if unit is Unit.PLAIN:
+    if is_plain:
         return product_costs.for_plain_multipliers(problem)
     if forms[1] is not Form.READY:
         return product_costs.for_any_layout(problem)
     if unit is Unit.THREE_PASSES:
         return product_costs.for_short_registers(problem)
-    if forms[0] is not Form.READY:
+    if not is_ready:
         return product_costs.through_registers(problem, forms[0])
-    if _is_ragged(context, work):
+    if is_ragged:
         return product_costs.for_ragged_results(problem, is_roomy=is_roomy)
-    return product_costs.for_ready_operands(problem, is_busy=bool(_tiles_loaded(work)), is_roomy=is_roomy)
+    choices = product_costs.for_ready_operands if is_simple else product_costs.for_few_variants
+    return choices(problem, is_busy=is_busy, is_roomy=is_roomy)
 
 
-def _is_ragged(context: Context, work: Contraction) -> bool:
+def _is_ragged(context: Context, work: Contraction, has_copies: bool) -> bool:
     """Whether a result is stored an element at a time, where other sizes or addresses would let it go in vectors."""
     axes = work.rows, work.columns
     if any(len(axis.inner) > 1 for axis in axes):
         return False
     for write in work.formula.writes:
-        view = aligned_view(context, write.pointer, write.offset, axes)
-        vector = vector_length(write.pointer.dtype)
-        if view is None or not context.assume(Fact.DIVISIBLE, expr.divides(vector, view.fastest.extent)):
+        # The length that made a narrower operand ragged counts as such for the result too.
+        vector = max(map(vector_length, [write.pointer.dtype, *[work.sums[0].left.term.dtype] * has_copies]))
+        fastest = (axis.length for axis in axes if has_unit_stride(write.offset, axis.inner[0]))
+        if not context.assume(Fact.DIVISIBLE, *(expr.divides(vector, length) for length in fastest)):
+            return True
+        if aligned_view(context, write.pointer, write.offset, axes) is None:
             return True
     return False
 
@@ -155,28 +167,26 @@ def _tiles_loaded(work: Contraction) -> list[Load]:
 
 
 def _traffic(
-    context: Context, work: Contraction, unit: Unit, forms: tuple[Form, Form], tiling: Tiling
+    draft: Draft, work: Contraction, unit: Unit, forms: tuple[Form, Form], tiling: Tiling
 ) -> Traffic:
-    operands = [operand for each in work.sums for operand in (each.left, each.right)]
-    left = work.sums[0].left
+    context, left = draft.context, work.sums[0].left
     if unit is Unit.PLAIN:
         # Triton spills when it reads a TMA block that the plain multipliers need transposed.
         lies_well = isinstance(left.term, Load) and consecutive_index(left.term, left) in left.depth.inner
-        return Traffic((lies_well, lies_well), False, False, False, 0)
-    is_split, options = tiling.pieces != 1, context.options
+        return Traffic(loads_by_tma=(lies_well, lies_well))
+    is_split, options = tiling.pieces != 1 and not tiling.may_be_whole, context.options
     short = (
         _has_too_few_rows(context, work, tiling) if is_split and forms[0] is Form.READY else (False, False)
     )
-    by_tma = all(view_of(context, operand) for operand in operands)
-    persists = by_tma and tiling.part and len(work.loops) == 1 and options.flatten_loops != "never"
+    views = [view_of(context, operand) for operand in work.operands]
+    # With two totals in one flat loop, ptxas waits for each tensor-core instruction before the next.
+    persists = all(views) and tiling.part and len(work.sums) == 1 and options.flatten_loops != "never"
     return Traffic(
-        (not short[0], not short[1]),
-        options.eager or tiling.rows * tiling.columns > product_costs.COPY_TILE**2,
-        forms == (Form.TURNED, Form.READY) and left.term.dtype is DType.F32,
-        any(view_of(context, operand) for operand in operands)
-        and unit is Unit.TENSOR_CORES
-        and (is_split or _may_repeat(context, work)),
-        _problem(context, work).sms if persists and "persist" not in options.disabled else 0,
+        loads_by_tma=(not short[0], not short[1]),
+        stores_by_tma=product_costs.is_worth_a_descriptor(context, tiling),
+        turns_left=forms == (Form.TURNED, Form.READY) and left.term.dtype is DType.F32,
+        may_overlap=any(views) and unit is Unit.TENSOR_CORES and (is_split or _may_repeat(context, work)),
+        workers=_problem(draft, work).sms if persists and "persist" not in options.disabled else 0,
     )
 
 
@@ -208,6 +218,7 @@ def _in_pieces(draft: Draft, work: Contraction, tiling: Tiling, traffic: Traffic
     steps = depth.tiles(work.in_a_step(tiling.depth))
     share = expr.cdiv(steps, tiling.pieces)
     piece = Index("piece", expr.cdiv(steps, share))
+    is_needed = expr.apply("<", 1, piece.extent) if tiling.may_be_whole else 1
     is_turned = has_unit_stride(work.formula.writes[0].offset, work.rows.inner[-1])
     lying = work.transposed() if is_turned else work
     partials: dict[Term, Load] = {}
@@ -220,8 +231,9 @@ def _in_pieces(draft: Draft, work: Contraction, tiling: Tiling, traffic: Traffic
             lying.rows,
             lying.columns,
             vector_length(product.dtype),
+            is_needed,
         )
-    split = Split(piece, share, partials, rows, columns)
+    split = Split(piece, share, partials, rows, columns, is_needed)
     as_multiplied = split._replace(rows=columns, columns=rows) if is_turned else split
     return [
         Multiplying(draft, work, tiling, traffic, as_multiplied).finish(),
@@ -231,14 +243,13 @@ def _in_pieces(draft: Draft, work: Contraction, tiling: Tiling, traffic: Traffic
 
 def _described(work: Contraction, tiling: Tiling, traffic: Traffic, copies: int) -> str:
     rows, columns = ("*".join(index.name for index in axis.inner) for axis in (work.rows, work.columns))
-    depth = work.in_a_step(tiling.depth)
+    depth, is_split = work.in_a_step(tiling.depth), tiling.pieces != 1
     parts = {
         f"its tiles are {tiling.rows} of `{rows}` by {tiling.columns} of `{columns}`, {depth} deep": True,
         f"it first copies {'an operand' if copies == 1 else f'{copies} operands'}": copies,
-        "only half are worked out, as the result is symmetric": work.is_symmetric
-        and tiling.rows == tiling.columns,
+        "half are mirror images": work.is_symmetric and tiling.rows == tiling.columns,
         "the left operand is turned in registers": traffic.turns_left,
         "one program for each SM loops over them": traffic.workers,
-        "programs share each sum, and a further step adds their pieces": tiling.pieces != 1,
+        f"programs {'may ' * tiling.may_be_whole}share each sum, and a further step adds their pieces": is_split,
     }
     return "; ".join(text for text, holds in parts.items() if holds)

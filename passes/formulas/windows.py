@@ -21,7 +21,7 @@ from ..shared.context import Context
 from ..shared.divisibility import vector_length
 from ..shared.facts import Fact
 from .building import StepBuilder, Tile
-from .contractions import Axis
+from .contractions import Axis, has_unit_stride
 
 
 class Run(NamedTuple):
@@ -31,6 +31,8 @@ class Run(NamedTuple):
     size: int
     outer: tuple[Value, ...]
     start: Value
+    granule: int
+    """What the start is a multiple of."""
     may_overlap: bool = False
     """With the tile before it."""
 
@@ -62,7 +64,7 @@ def run_of(step: StepBuilder, axis: Axis, size: int, number: Value) -> Run:
     """That of the axis' tile of this number."""
     extents = [*(index.extent for index in axis.outer), expr.cdiv(axis.length, size)]
     *outer, last = digits(step, number, extents)
-    return Run(axis, size, tuple(outer), step.b.mul(last, size))
+    return Run(axis, size, tuple(outer), step.b.mul(last, size), size)
 
 
 def aligned_view(context: Context, pointer: Value, offset: Polynomial, axes: Sequence[Axis]) -> View | None:
@@ -113,7 +115,7 @@ class Window(Tile):
         self.runs, self.shape = runs, tuple(run.size for run in runs)
         self.by_tma = by_tma and may_use_tma(step.context)
         self._zero_outside: set[Term] = set()
-        for number, (axis, size, outer, start, _) in enumerate(runs):
+        for number, (axis, size, outer, start, _, _) in enumerate(runs):
             flat = self.b.along(self.b.add(self.b.arange(size), start), number, 2)
             self.positions.update(zip(axis.outer, outer, strict=True))
             self.positions.update(
@@ -157,6 +159,11 @@ class Window(Tile):
             min(self.shape) * width >= ALIGNMENT and self.shape[0] * self.shape[1] * width >= SHARED_ALIGNMENT
         )
         if not self.by_tma or not is_large or len(indices_of(offset)) > MAX_RANK:
+            return None
+        if any(
+            run.granule * width % ALIGNMENT and has_unit_stride(offset, run.axis.inner[0])
+            for run in self.runs
+        ):
             return None
         return aligned_view(self.step.context, pointer, offset, [run.axis for run in self.runs])
 

@@ -15,6 +15,7 @@ from ...ir import expr
 from ...ir.expr import Expr, all_of, at_most, cdiv, mul
 from ...ir.targets import CARDS, PORTABLE_ARCH
 from .context import Context, Declined
+from .cost_model import LARGE_ACCUMULATOR
 from .facts import Fact
 
 COPY_TILE = 64
@@ -65,6 +66,8 @@ class Tiling(NamedTuple):
     """Whether the tile's rows are the formula's columns."""
     pieces: Expr = 1
     """How many programs share a tile's sum."""
+    may_be_whole: bool = False
+    """Whether a launch may have one piece, which then needs no further step."""
 
 
 _SLIM = Tiling(64, 16, 256, 4, 5)
@@ -95,6 +98,8 @@ class Problem:
     items: Expr = 1
     sms: Expr = expr.SM_COUNT
     may_split: bool = True
+    is_alone: bool = True
+    """Whether the kernel has no other product, whose choices would multiply its variants."""
 
     def in_miniature(self) -> Problem:
         def count(rows: int, columns: int) -> Expr:
@@ -111,23 +116,24 @@ class Problem:
     def fit_at_once(self, tiling: Tiling, times: int = 1, per_sm: int = 1) -> Expr:
         return at_most(mul(self.tiles(tiling), times), mul(self.sms, per_sm))
 
-    def split(
-        self, tiling: Tiling, least_depth: Expr, given: Expr = 1, per_sm: int = 1, times: int = 2
-    ) -> Choices:
+    def split(self, tiling: Tiling, least_depth: Expr, given: Expr = 1, times: int = 2) -> Choices:
         """Where the card has room for each tile that many times, and the sum repays a second launch."""
-        room = expr.apply("/", mul(self.sms, per_sm), self.tiles(tiling))
-        most = expr.apply("min", cdiv(self.depth, max(512 // per_sm, 2 * tiling.depth)), _MOST_PIECES)
         is_long = at_most(least_depth, self.depth)
         if self.may_split:
-            pieces = expr.apply("max", expr.apply("min", room, most), 1)
             yield (
-                all_of(given, is_long, self.fit_at_once(tiling, times, per_sm)),
-                tiling._replace(pieces=pieces, part=0),
+                all_of(given, is_long, self.fit_at_once(tiling, times)),
+                tiling._replace(pieces=self._pieces(tiling, 1), part=0),
             )
 
-    def split_or_whole(self, tiling: Tiling, least_depth: Expr, given: Expr = 1, per_sm: int = 1) -> Choices:
-        yield from self.split(tiling, least_depth, given, per_sm)
-        yield given, tiling
+    def split_at_launch(self, tiling: Tiling, least_depth: Expr, per_sm: int = 1) -> Tiling:
+        """One variant in place of two, at the cost of scratch memory for every launch."""
+        pieces = expr.apply("if", at_most(least_depth, self.depth), self._pieces(tiling, per_sm), 1)
+        return tiling._replace(pieces=pieces, part=0, may_be_whole=True) if self.may_split else tiling
+
+    def _pieces(self, tiling: Tiling, per_sm: int) -> Expr:
+        room = expr.apply("/", mul(self.sms, per_sm), self.tiles(tiling))
+        most = expr.apply("min", cdiv(self.depth, max(512 // per_sm, 2 * tiling.depth)), _MOST_PIECES)
+        return expr.apply("max", expr.apply("min", room, most), 1)
 
     def time_of(self, tiling: Tiling) -> Expr:
         return mul(cdiv(self.tiles(tiling), self.sms), _TURN_COSTS[tiling])
@@ -145,7 +151,10 @@ class Problem:
     @property
     def is_tiny(self) -> Expr:
         """Whether a second launch would cost more than any layout."""
-        return all_of(at_most(self.depth, 1200), at_most(mul(self.items, self.rows, self.columns), 320 * 320))
+        points = mul(self.items, self.rows, self.columns)
+        if not self.is_alone:  # The products of one kernel tend to have the same sizes, in other places.
+            return at_most(mul(points, self.depth), 4 * 260**3)
+        return all_of(at_most(self.depth, 1200), at_most(points, 320 * 320))
 
 
 def _shrunk(side: int) -> int:
@@ -176,6 +185,13 @@ def leaves_rows_empty(context: Context, rows: Expr, tiling: Tiling) -> bool:
     return is_low and not context.is_thrifty and asks(context, at_most(rows, _LOW.rows - 8))
 
 
+def is_worth_a_descriptor(context: Context, tiling: Tiling) -> bool:
+    """For its result. A small tile leaves as fast by pointers, and the host has one less to build."""
+    if tiling.may_be_whole:
+        return False  # Triton would keep a store's buffer from a branch beside the loop's own.
+    return context.options.eager or tiling.rows * tiling.columns > _SMALL.rows * _SMALL.columns
+
+
 def worth_a_copy(problem: Problem, form: Form, own: Expr, reuse: Expr) -> Expr:
     """Of an operand with `own` rows, each of which meets `reuse` rows of the other."""
     size = mul(problem.items, own, problem.depth)
@@ -184,13 +200,21 @@ def worth_a_copy(problem: Problem, form: Form, own: Expr, reuse: Expr) -> Expr:
             return at_most(65, reuse)
         case Form.COMPUTED:
             return all_of(at_most(512, reuse), at_most(size, _MOST_COMPUTED_BYTES))
+        case Form.TURNED if not problem.is_alone:
+            return at_most(1536, problem.least_side)
         case Form.TURNED:
             return expr.any_of(at_most(2048, reuse), all_of(at_most(512, reuse), at_most(size, 5 * 2**20)))
     return 0
 
 
-def worth_evening(problem: Problem, own: Expr, reuse: Expr) -> Expr:
-    return all_of(at_most(1536, reuse), at_most(512, own), at_most(1024, problem.depth))
+def worth_evening(problem: Problem) -> Expr:
+    """Copying the right operand, where the widest tile will read it."""
+    is_large = (
+        at_most(1536, problem.rows),
+        at_most(1024, problem.depth),
+        _is_quickest(problem, _WIDE, [_SQUARE]),
+    )
+    return all_of(int(problem.is_alone), *is_large)
 
 
 def is_too_small_to_turn(problem: Problem) -> Expr:
@@ -228,16 +252,38 @@ def _is_quickest(problem: Problem, tiling: Tiling, others: Sequence[Tiling]) -> 
     return all_of(is_filled, *(at_most(problem.time_of(tiling), problem.time_of(other)) for other in others))
 
 
+def for_few_variants(problem: Problem, *, is_busy: bool, is_roomy: bool) -> Choices:
+    """For ready operands, where copies or other products make variants of their own."""
+    if problem.is_alone:
+        yield problem.fit_at_once(_SMALL), problem.split_at_launch(_SMALL, 4096)
+    else:
+        yield (
+            at_most(problem.rows, _THIN.columns),
+            problem.split_at_launch(_THIN._replace(is_swapped=True), 4096),
+        )
+    yield (
+        expr.any_of(problem.fit_at_once(_LOW), at_most(problem.least_side, _LOW.rows)),
+        problem.split_at_launch(_LOW, 6144),
+    )
+    if not is_roomy or is_busy:
+        yield 1, _PAIRED
+    yield _is_quickest(problem, _WIDE, [_SQUARE]), _WIDE
+    yield 1, _SQUARE
+
+
 def for_ragged_results(problem: Problem, *, is_roomy: bool) -> Choices:
     """Fewer, since the sizes that make a result's rows start anywhere lie between all the others."""
-    yield from _for_few(problem, _SLIM._replace(is_swapped=True), problem.rows)
-    yield from problem.split(_NARROW, 4096, per_sm=2, times=4)
+    if problem.is_alone:
+        yield (
+            at_most(problem.rows, _SLIM.columns),
+            problem.split_at_launch(_SLIM._replace(is_swapped=True), 6144),
+        )
     yield (
         expr.any_of(
             problem.fit_at_once(_NARROW, per_sm=3),
             at_most(problem.least_side, 128),
         ),
-        _NARROW,
+        problem.split_at_launch(_NARROW, 4096, per_sm=2),
     )
     yield 1, _WIDE._replace(part=0) if is_roomy else _PAIRED
 
@@ -249,7 +295,8 @@ def _for_long_sums(problem: Problem) -> Choices:
 
 def _for_few(problem: Problem, tiling: Tiling, side: Expr) -> Choices:
     least_depth = expr.add(mul(problem.tiles(tiling), 32), 4096)
-    return problem.split_or_whole(tiling, least_depth, at_most(side, tiling.columns))
+    yield from problem.split(tiling, least_depth, at_most(side, tiling.columns))
+    yield at_most(side, tiling.columns), tiling
 
 
 def through_registers(problem: Problem, form: Form) -> Choices:
@@ -257,36 +304,41 @@ def through_registers(problem: Problem, form: Form) -> Choices:
     per_sm = 4 if form is Form.SCATTERED else 2
     slim, narrow = (Tiling(64, columns, 128 if form is Form.SCATTERED else 256, 4, 3) for columns in (16, 64))
     low, square = Tiling(64, 128, 128, 4, 4), Tiling(128, 128, 128, 8, 3)
-    yield from problem.split_or_whole(slim._replace(stages=4), 1024, at_most(problem.columns, 16), per_sm)
-    yield from problem.split_or_whole(narrow, 2048, at_most(problem.columns, 64), per_sm)
-    yield from problem.split(low, 2048, per_sm=2)
-    yield from problem.split(square, 4096, per_sm=2)
-    yield problem.fit_at_once(low, per_sm=2), low
-    yield 1, square
+    if problem.is_alone:
+        yield (
+            at_most(problem.columns, slim.columns),
+            problem.split_at_launch(slim._replace(stages=4), 1024, per_sm),
+        )
+    yield at_most(problem.columns, narrow.columns), problem.split_at_launch(narrow, 2048, per_sm)
+    if problem.is_alone:
+        yield problem.fit_at_once(low), problem.split_at_launch(low, 2048, per_sm=2)
+    yield 1, problem.split_at_launch(square, 3072, per_sm=2)
 
 
 def for_any_layout(problem: Problem) -> Choices:
     small, low = Tiling(32, 32, 256, 4, 3), Tiling(64, 128, 128, 4, 4, strip=32)
     yield problem.is_tiny, small
-    is_small = at_most(problem.least_side, 64)
-    yield from problem.split_or_whole(small._replace(columns=64), 2048, is_small, per_sm=2)
-    yield from problem.split_or_whole(low, 2048, per_sm=2)
+    if problem.is_alone:
+        yield (
+            at_most(problem.least_side, 64),
+            problem.split_at_launch(small._replace(columns=64), 2048, per_sm=2),
+        )
+    yield 1, problem.split_at_launch(low, 2048, per_sm=2)
 
 
 def for_plain_multipliers(problem: Problem) -> Choices:
     slim, small, large = Tiling(64, 16, 128, 4, 4), Tiling(32, 32, 128, 2, 3), _PLAIN
-    yield all_of(problem.is_tiny, problem.fit_at_once(tiny := Tiling(16, 16, 256, 4, 3), per_sm=2)), tiny
-    yield from problem.split_or_whole(slim, 1024, at_most(problem.columns, 16), per_sm=2)
-    yield from problem.split_or_whole(Tiling(16, 64, 256, 4, 3), 1024, at_most(problem.rows, 16), per_sm=2)
-    yield from problem.split(small, 2560, problem.fit_at_once(large, 3), per_sm=4)
-    yield problem.fit_at_once(small, per_sm=2), small._replace(depth=256, warps=4)
-    yield from problem.split(large, 2560, per_sm=3)
-    yield 1, large
+    if problem.is_alone:
+        yield all_of(problem.is_tiny, problem.fit_at_once(tiny := Tiling(16, 16, 256, 4, 3), per_sm=2)), tiny
+        yield at_most(problem.columns, 16), problem.split_at_launch(slim, 1024, per_sm=2)
+        yield at_most(problem.rows, 16), problem.split_at_launch(Tiling(16, 64, 256, 4, 3), 1024, per_sm=2)
+    yield problem.fit_at_once(large, times=3), problem.split_at_launch(small, 2560, per_sm=4)
+    yield 1, problem.split_at_launch(large, 2560, per_sm=3)
 
 
 def for_short_registers(problem: Problem) -> Choices:
     """For three passes of TF32, which keep both halves of each operand."""
-    yield from problem.split_or_whole(Tiling(64, 64, 128, 4, 3), 4096, problem.fit_at_once(_SMALL, per_sm=2))
+    yield problem.fit_at_once(_SMALL, per_sm=2), problem.split_at_launch(Tiling(64, 64, 128, 4, 3), 4096)
     yield 1, Tiling(128, 128, 128, 8, 3)
 
 
@@ -315,12 +367,18 @@ def for_a_package_with_copies(
     """Fewer, since each brings a step of copies, or other products. What they leave keeps its author's tiles."""
     is_large = all_of(at_most(128, problem.least_side), at_most(256, problem.depth))
     if is_plain:
-        yield all_of(is_large, expr.negation(problem.fit_at_once(_PLAIN, times=2))), _PLAIN
+        yield (
+            all_of(is_large, expr.negation(problem.is_tiny)),
+            problem.split_at_launch(_PLAIN, 2560, per_sm=3),
+        )
         return
     wide = _WIDE._replace(part=0 if is_ragged else _WIDE.part) if is_roomy else _PAIRED
     yield all_of(is_large, expr.negation(problem.fit_at_once(_SQUARE, times=4 if is_ragged else 1))), wide
     if not is_ragged:
-        yield all_of(problem.fills_its_tiles, expr.negation(problem.is_tiny)), _LOW
+        yield (
+            all_of(problem.fills_its_tiles, expr.negation(problem.is_tiny)),
+            problem.split_at_launch(_LOW, 6144),
+        )
 
 
 def choose(context: Context, choices: Choices) -> Tiling:
@@ -332,6 +390,8 @@ def choose(context: Context, choices: Choices) -> Tiling:
 
 def fitted(context: Context, tiling: Tiling, sums: int, lefts: int, stored: int) -> Tiling:
     """Within the card's registers and shared memory, with that many totals, left operands and tiles to store."""
+    if not is_roomy(context) and tiling.rows * tiling.columns >= LARGE_ACCUMULATOR:
+        tiling = tiling._replace(warps=8)  # Those cards' tensor cores take both operands from registers.
     while tiling.rows * tiling.columns * sums > tiling.warps * _TOTALS_IN_A_WARP and tiling.columns > 16:
         tiling = tiling._replace(columns=2 ** ((tiling.columns - 1).bit_length() - 1))
     if context.options.eager:
@@ -346,6 +406,11 @@ def fitted(context: Context, tiling: Tiling, sums: int, lefts: int, stored: int)
     if room < 3 * lines * tiling.depth:
         tiling = tiling._replace(depth=tiling.depth // 2)
     return tiling._replace(stages=max(2, min(tiling.stages, room // (lines * tiling.depth))))
+
+
+def without_persisting(tiling: Tiling) -> Tiling:
+    """Then a second program on the SM has to keep it busy between tiles."""
+    return _PAIRED if tiling == _SQUARE else tiling
 
 
 def is_roomy(context: Context) -> bool:

@@ -23,6 +23,8 @@ SIZES = [
     (64, 128, 40),
     (56, 80, 16),
     (72, 72, 32),
+    (48, 40, 8),
+    (64, 48, 8),
     (75, 83, 37),
     (3, 131, 77),
     (7, 5, 301),
@@ -57,7 +59,13 @@ def exact(a, b):
 @pytest.mark.parametrize(
     ("dtype", "precision", "orders", "sizes", "wanted"),
     [
-        ("f16", "TF32", "CFC", SIZES, ["by 20 of", "by 32 of", "loops over", "share each sum", "copies 2"]),
+        (
+            "f16",
+            "TF32",
+            "CFC",
+            SIZES,
+            ["by 20 of", "by 24 of", "by 32 of", "loops over", "share each sum", "copies 2"],
+        ),
         ("f16", "TF32", "FCF", SIZES[::3], ["loops over"]),
         ("f32", "TF32", "CCC", SIZES[3:12:2], ["turned in registers", "copies an operand"]),
         ("f32", "TF32Rounded", "FCC", SIZES[1::2], ["turned in registers", "copies 2"]),
@@ -125,7 +133,7 @@ def test_half_of_a_symmetric_product_is_worked_out(launch, precision, order):
         a, shift, c = np.asarray(integers(m, k), order=order), integers(m), integers(m, m)
         launch(product, (cdiv(m, 16),) * 2, a, shift, c, m, k, *element_strides(a))
         assert_array_equal(c, exact(a, a.T) + shift)
-    assert "symmetric" in said(product)
+    assert "mirror images" in said(product)
 
 
 @pytest.mark.parametrize("shares_b", [False, True])
