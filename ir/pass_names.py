@@ -29,6 +29,7 @@ OPTIONAL_PASSES = (
     "defer_sums",
     "resize_strips",
     "split_loops",
+    "describe_loads",
     "choose_tma",
     "merge_programs",
     "combine_atomics",

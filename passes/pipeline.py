@@ -35,6 +35,7 @@ from .legalise.settle_polls import settle_polls
 from .optimise.align_accesses import align_accesses
 from .optimise.combine_atomics import combine_atomics
 from .optimise.defer_sums import defer_sums
+from .optimise.describe_loads import describe_loads
 from .optimise.drop_idle_programs import drop_idle_programs
 from .optimise.flip_descriptors import flip_descriptors
 from .optimise.fuse_sums import fuse_sums
@@ -94,6 +95,7 @@ OPTIMISE: list[Pass] = [
     defer_sums,  # Which leaves loops that are elementwise.
     resize_strips,
     split_loops,
+    describe_loads,
 ]
 LEGALISE: list[Pass] = [
     choose_tma,
@@ -169,6 +171,7 @@ NEED_A_HOST = frozenset(
         split_loops,
         merge_programs,
         persist,
+        describe_loads,
         order_programs,
     )
 )

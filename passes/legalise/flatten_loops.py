@@ -75,6 +75,9 @@ def _rectangular_inner(draft: Draft, outer: Op, mode: str) -> Op:
         raise Declined("the nest is not two counted i32 loops")
     if mode == "auto" and not _gains_by_fusing(outer, inner):
         raise Declined("only a nest around a pipelined `dot` gains by it")
+    descriptors = (op.result for op in outer.walk() if op.code is Opcode.TMA_DESCRIPTOR)
+    if mode == "auto" and not all(indices.is_invariant(each, outer) for each in descriptors):
+        raise Declined("each step would have to build a descriptor, which would stop the pipeline")
     if any(indices.host(bound) is None for bound in inner.operands[:2]):
         raise Declined("the inner loop's bounds are not the same for the whole launch")
     start, end, first, last = (indices.bounds(bound) for bound in (*outer.operands[:2], *inner.operands[:2]))

@@ -31,6 +31,11 @@ def persist(draft: Draft) -> Draft | None:
             indices.host(bound) is None for bound in loop.operands[:2]
         ):
             raise Declined("the nest could not be flattened")
+        along_x = indices.downstream(
+            op.result for op in indices.having(Opcode.PROGRAM_ID) if not op.attrs["axis"]
+        )
+        if any(op.result in along_x for op in indices.having(Opcode.TMA_DESCRIPTOR)):
+            raise Declined("each tile builds descriptors of its own")
         if not context.options.eager and _has_tiles_of_its_own(draft, loop):
             raise Declined(
                 "each step would have to work out the pointers that are now set up before the loop"

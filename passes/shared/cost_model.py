@@ -42,6 +42,8 @@ LARGE_ACCUMULATOR = 128 * 128
 """A `dot` this large takes 8 warps."""
 LANES_WORTH_A_BRANCH = 16
 FEW_TURNS = 4
+PRODUCTS_WORTH_DESCRIPTORS = 48 * 128 * 256 * 64
+"""About 30 µs of an SM's tensor cores."""
 LEAST_GROWTH = 1 / 16
 """In turns of a loop from one program to the next, for their order to matter."""
 CACHED_BYTES = 16 * 2**20
@@ -136,6 +138,18 @@ def _has_few_turns(indices: Indices, loop: Op) -> bool:
         else None
     )
     return turns is not None and turns <= FEW_TURNS
+
+
+def gains_by_tma(draft: Draft, dots: list[Op]) -> bool:
+    """Whether a loop's copies by pointers hold up its products. Where programs share an SM, they hide one another's."""
+    is_large = any(has_sm_to_itself(draft, dot) for dot in dots) or draft.context.options.eager
+    return is_large and all(dot.operands[0].dtype.bytes <= 2 for dot in dots)
+
+
+def repays_descriptors(turns: Expr, dots: list[Op]) -> Expr:
+    """A program takes about a microsecond to build one, and TMA saves about a tenth of the loop's time."""
+    multiplications = sum(dot.result.type.size * dot.operands[0].shape[-1] for dot in dots)
+    return expr.at_most(-(-PRODUCTS_WORTH_DESCRIPTORS // multiplications), turns)
 
 
 def rows_sharing_the_cache(total_bytes: Expr, rows: Expr) -> Expr:

@@ -1,0 +1,231 @@
+"""Turns the masked pointer loads of a long, large `dot` loop into descriptor loads, where TMA can then serve them.
+
+A descriptor starts at the first lane of the first turn, and the mask becomes its shape. The threads then spend no
+instructions on addresses between one product and the next.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ...ir import expr
+from ...ir.analysis.dependence import describe
+from ...ir.analysis.indices import new_axes_of
+from ...ir.analysis.polynomial import Polynomial, Unknown
+from ...ir.builder import splatted
+from ...ir.dtypes import DType
+from ...ir.expr import Expr
+from ...ir.nodes import Op, Value, loop_body, loop_carried, loop_inits
+from ...ir.opcodes import CONTROL, LOOPS, Opcode
+from ...ir.targets import has_tma
+from ...ir.types import I32, Kind, Type
+from ..legalise.choose_tma import tma_rules
+from ..shared import cost_model
+from ..shared.context import Declined, Draft, DraftRewriter
+from ..shared.facts import Fact
+from ..shared.lanes import at_first_lane, functions_of_lanes
+
+
+class _Limit(NamedTuple):
+    """`position < bound`, along one axis of a block."""
+
+    position: Value
+    bound: Value
+    may_wrap: bool
+
+
+class _View(NamedTuple):
+    """How a load moves through a matrix. Its pairs are in the order of the block's axes."""
+
+    first_pointers: Value
+    strides: tuple[Expr, ...]
+    steps: tuple[int, ...]
+    limits: dict[int, _Limit]
+
+
+def describe_loads(draft: Draft) -> Draft | None:
+    context, indices = draft.context, draft.indices
+    if draft.is_scheduled or not has_tma(context.arch) or context.options.descriptors != "auto":
+        return None
+    loops = {}
+    for loop in indices.having(Opcode.FOR):
+        ops = loop_body(loop).ops
+        loads, dots = ([op for op in ops if op.code is code] for code in (Opcode.LOAD, Opcode.DOT))
+        if (
+            loads
+            and dots
+            and not any(op.code in LOOPS for op in ops)
+            and cost_model.gains_by_tma(draft, dots)
+        ):
+            loops[loop] = [op for op in loads if op.result.type.rank == 2], dots
+    if not loops:
+        return None
+    with draft.attempt(next(iter(loops)).span):
+        views = {}
+        for loop, (loads, dots) in loops.items():
+            start, end = map(indices.bounds, loop.operands[:2])
+            if not loads or start is None or end is None or loop.operands[0].type != I32:
+                raise Declined("it is not a counted loop that loads matrices", loop)
+            views[loop] = {load: _read_view(draft, loop, load) for load in loads}
+            turns = expr.sub(end.high, start.low)
+            if not context.pays(cost_model.repays_descriptors(turns, dots)):
+                raise Declined("the loop is too short to repay the building of descriptors", loop)
+            longest = max(side for load in loads for side in load.result.shape)
+            fits = expr.at_most(expr.mul(expr.add(turns, 1), longest), DType.I32.max)
+            if not context.assume(Fact.RANGE, start.given, end.given, fits):
+                raise Declined("its offsets may overflow", loop)
+        describing = _Describing(draft, views)
+        described = describing.finish()
+        for rule in (
+            rule
+            for op in describing.made
+            if described.indices.users[op.result]
+            for rule in tma_rules(described, op)
+        ):
+            if not rule.is_about_emptiness and not context.assume(rule.kind, rule.condition):
+                raise Declined(f"TMA could not serve a descriptor: {rule.text}")
+        for load in (load for loads in views.values() for load in loads):
+            context.remark(load.span, "the masked pointers are now a descriptor")
+        return described
+    return None
+
+
+def _comparisons(mask: Value, axes: Sequence[int]) -> Iterator[tuple[Op, Sequence[int]]]:
+    """The parts of a mask, each with the axes of the block that its own stand for."""
+    if mask.constant is True:
+        return
+    op = mask.made_by(Opcode.AND, Opcode.BROADCAST, Opcode.EXPAND_DIMS, Opcode.LT)
+    if op is None or not mask.shape:
+        raise Declined("its mask is more than a limit on each axis", mask.op)
+    if op.code is Opcode.LT:
+        yield op, axes
+    else:
+        inner = [axes[axis] for axis in new_axes_of(op)]
+        for part in op.operands:
+            yield from _comparisons(part, inner)
+
+
+def _read_view(draft: Draft, loop: Op, load: Op) -> _View:
+    indices, context, (pointers, mask, fill) = draft.indices, draft.context, load.operands
+    access, turn = describe(indices, load), Unknown(loop_body(loop).args[0])
+    first_pointers = dict(zip(loop_carried(loop), loop_inits(loop), strict=True)).get(pointers, pointers)
+
+    def is_linear(index: Polynomial, tile: Value) -> bool:
+        """In the lanes and the turn, and from scalars that can be worked out before the loop."""
+        unknowns = (atom for atom in index.atoms if isinstance(atom, Unknown) and atom != turn)
+        makers = indices.makers_of(indices.upstream_within(tile, loop))
+        return (
+            tile in functions_of_lanes(indices)
+            and all(not atom.lanes and indices.is_invariant(atom.value, loop) for atom in unknowns)
+            and all(op.is_pure and not op.can_fault and op.code not in CONTROL for op in makers)
+            and not any(value in loop_carried(loop) for op in makers for value in op.operands)
+        )
+
+    offset = access.offset
+    if offset is None or len(access.lanes) != 2 or not is_linear(offset, first_pointers):
+        raise Declined("its addresses are not those of a matrix", load)
+    if load.attrs or (mask.constant is not True and repr(fill.constant) not in ("0", "0.0")):
+        raise Declined("it has a hint, or a fill that is not zero", load)
+    weights = [offset.coefficient(lane) for lane in access.lanes]
+    strides = tuple(stride for weight in weights if (stride := weight.on_host()) is not None)
+    height, width = load.result.shape
+    moves = {
+        weights[0] * Polynomial.of(down) + weights[1] * Polynomial.of(across): (down, across)
+        for down, across in [(height, 0), (0, width)]
+    }
+    if len(strides) < 2 or 1 not in strides or (steps := moves.get(offset.coefficient(turn))) is None:
+        raise Declined("it does not move through a matrix a block at a time", load)
+    # Then addresses that are equal modulo 2^32 are equal.
+    name = access.roots[0].name
+    reaches = [*strides, expr.add(expr.extent(name), expr.before(name))]
+    if access.roots[0] in draft.scratch or not context.assume(
+        Fact.RANGE, *(expr.at_most(x, DType.I32.max) for x in reaches)
+    ):
+        raise Declined("its tensor is too large", load)
+
+    limits: dict[int, _Limit] = {}
+    for comparison, axes in _comparisons(mask, range(2)):
+        position, bound = comparison.operands[0], splatted(comparison.operands[1])
+        index = indices.of(position) if position.dtype is DType.I32 else Polynomial.of(0)
+        lane = index.lanes[0] if len(index.lanes) == 1 else None
+        if (
+            lane is None
+            or bound is None
+            or (axis := axes[lane.axis]) in limits
+            or [index.coefficient(atom).constant for atom in (lane, turn)] != [1, steps[axis]]
+            or not is_linear(index, position)
+            or not indices.can_hoist(bound, loop)
+        ):
+            raise Declined("its mask is more than a limit on each axis", comparison)
+        bounds = indices.bounds(position)
+        limits[axis] = _Limit(position, bound, bounds is None or not context.assume(Fact.RANGE, bounds.given))
+    return _View(first_pointers, strides, steps, limits)
+
+
+class _Describing(DraftRewriter):
+    def __init__(self, draft: Draft, views: dict[Op, dict[Op, _View]]) -> None:
+        super().__init__(draft)
+        self.views = views
+        self.descriptors: dict[Op, Value] = {}
+        """By their loads, while a loop is being built with them."""
+        self.made: list[Op] = []
+
+    def rewrite(self, op: Op) -> Sequence[Value]:
+        if op in self.descriptors:
+            return [self._block(op)]
+        if op not in self.views:
+            return self.copy(op)
+        b, (start, end) = self.b, self.mapped(op.operands[:2])
+        turns = b.apply(Opcode.MAX, b.sub(b.cast(end, DType.I64), b.cast(start, DType.I64)), 1)
+        parts, never_wraps = {}, []
+        for load, view in self.views[op].items():
+            shape = []
+            for axis, side in enumerate(load.result.shape):
+                size = b.mul(turns, side) if view.steps[axis] else b.const(side, turns.type)
+                if limit := view.limits.get(axis):
+                    first = b.cast(self._at_the_start(limit.position, op), DType.I64)
+                    never_wraps += [b.apply(Opcode.LE, b.add(first, size), 2**31)] * limit.may_wrap
+                    live = b.sub(b.cast(self.hoisted(limit.bound, op), DType.I64), first)
+                    size = b.apply(Opcode.MIN, size, b.apply(Opcode.MAX, live, 0))
+                shape.append(b.cast(size, DType.I32))
+            parts[load] = self._at_the_start(view.first_pointers, op), shape
+
+        def described() -> Sequence[Value]:
+            self.descriptors = {
+                load: self._descriptor(load, self.views[op][load], *parts[load]) for load in parts
+            }
+            b.span = op.span
+            results = self.copy(op)
+            self.descriptors = {}
+            return results
+
+        # An index that wraps passes its mask again, which no shape can say.
+        return b.if_(b.all_of(*never_wraps), described, lambda: self.copy(op))
+
+    def _at_the_start(self, tile: Value, loop: Op) -> Value:
+        self.values[loop_body(loop).args[0]] = self[loop.operands[0]]
+        self.hoisted(tile, loop)
+        return at_first_lane(self, tile)
+
+    def _descriptor(self, load: Op, view: _View, base: Value, shape: Sequence[Value]) -> Value:
+        order = _order(view)
+        block = Type(load.result.dtype, tuple(load.result.shape[axis] for axis in order), Kind.DESCRIPTOR)
+        pitch = self.from_host(view.strides[order[0]], "pitch")
+        self.b.span = load.span
+        made = self.b.one(
+            Opcode.DESCRIPTOR, [base, *(shape[axis] for axis in order), pitch, self.b.const(1)], block
+        )
+        self.made += filter(None, [made.op])
+        return made
+
+    def _block(self, load: Op) -> Value:
+        b, loop = self.b, self.indices.parent[load]
+        view, turn = self.views[loop][load], b.sub(self[loop_body(loop).args[0]], self[loop.operands[0]])
+        offsets = [b.mul(turn, view.steps[axis]) for axis in _order(view)]
+        return b.transpose(b.one(Opcode.DESCRIPTOR_LOAD, [self.descriptors[load], *offsets]), _order(view))
+
+
+def _order(view: _View) -> tuple[int, int]:
+    """Of the block's axes in the descriptor, whose last stride is 1."""
+    return (0, 1) if view.strides[1] == 1 else (1, 0)
