@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from ...ir import expr
 from ...ir.analysis.dependence import describe
-from ...ir.analysis.indices import new_axes_of
-from ...ir.analysis.polynomial import Polynomial, Unknown
+from ...ir.analysis.indices import Indices, lanes_of, new_axes_of, with_axes
+from ...ir.analysis.polynomial import Atom, Polynomial, Unknown
 from ...ir.builder import splatted
 from ...ir.dtypes import DType
 from ...ir.expr import Expr
 from ...ir.nodes import Op, Value, loop_body, loop_carried, loop_inits
-from ...ir.opcodes import CONTROL, LOOPS, Opcode
+from ...ir.opcodes import LOOPS, Opcode
 from ...ir.targets import has_tma
 from ...ir.types import I32, Kind, Type
 from ..legalise.choose_tma import tma_rules
@@ -67,7 +67,7 @@ def describe_loads(draft: Draft) -> Draft | None:
             start, end = map(indices.bounds, loop.operands[:2])
             if not loads or start is None or end is None or loop.operands[0].type != I32:
                 raise Declined("it is not a counted loop that loads matrices", loop)
-            views[loop] = {load: _read_view(draft, loop, load) for load in loads}
+            views[loop] = {load: _Reading(draft, loop).view(load) for load in loads}
             turns = expr.sub(end.high, start.low)
             if not context.pays(cost_model.repays_descriptors(turns, dots)):
                 raise Declined("the loop is too short to repay the building of descriptors", loop)
@@ -95,10 +95,10 @@ def _comparisons(mask: Value, axes: Sequence[int]) -> Iterator[tuple[Op, Sequenc
     """The parts of a mask, each with the axes of the block that its own stand for."""
     if mask.constant is True:
         return
-    op = mask.made_by(Opcode.AND, Opcode.BROADCAST, Opcode.EXPAND_DIMS, Opcode.LT)
+    op = mask.made_by(Opcode.AND, Opcode.BROADCAST, Opcode.EXPAND_DIMS, Opcode.LT, Opcode.GE)
     if op is None or not mask.shape:
         raise Declined("its mask is more than a limit on each axis", mask.op)
-    if op.code is Opcode.LT:
+    if op.code in (Opcode.LT, Opcode.GE):
         yield op, axes
     else:
         inner = [axes[axis] for axis in new_axes_of(op)]
@@ -106,61 +106,115 @@ def _comparisons(mask: Value, axes: Sequence[int]) -> Iterator[tuple[Op, Sequenc
             yield from _comparisons(part, inner)
 
 
-def _read_view(draft: Draft, loop: Op, load: Op) -> _View:
-    indices, context, (pointers, mask, fill) = draft.indices, draft.context, load.operands
-    access, turn = describe(indices, load), Unknown(loop_body(loop).args[0])
-    first_pointers = dict(zip(loop_carried(loop), loop_inits(loop), strict=True)).get(pointers, pointers)
+class _Reading:
+    """Reads the loads of one loop."""
 
-    def is_linear(index: Polynomial, tile: Value) -> bool:
+    def __init__(self, draft: Draft, loop: Op) -> None:
+        self.draft, self.indices, self.loop = draft, draft.indices, loop
+        self.turn = Unknown(loop_body(loop).args[0])
+
+    def _counted(self, index: Polynomial, *, widened: bool) -> Polynomial:
+        """With the loop's counters in terms of its turn. To see through `widened` tiles is exact only modulo 2^32."""
+        indices, known = self.indices, dict[Atom, Polynomial]()
+        turns = Polynomial.of(self.turn) - indices.of(self.loop.operands[0])
+        for atom in (atom for atom in index.atoms if isinstance(atom, Unknown)):
+            value = atom.value
+            if (
+                widened
+                and value.made_by(Opcode.CAST)
+                and (source := indices.sources(value)[0]).dtype is DType.I32
+            ):
+                axes = {old.axis: new.axis for old, new in zip(lanes_of(value), atom.lanes, strict=True)}
+                inner = self._counted(indices.of(source), widened=False) if value.dtype is DType.I64 else None
+                known |= (
+                    {atom: with_axes(inner, [axes.get(a, a) for a in range(value.type.rank)])}
+                    if inner
+                    else {}
+                )
+            elif value.type == I32 and value in loop_carried(self.loop):
+                step = indices.fixed_step(self.loop, slot := loop_carried(self.loop).index(value))
+                if step and step.code is Opcode.ADD and step.operands[1].constant is not None:
+                    known[atom] = indices.of(loop_inits(self.loop)[slot]) + turns * indices.of(
+                        step.operands[1]
+                    )
+        return index.substituted(known)
+
+    def _is_linear(self, index: Polynomial, tile: Value) -> bool:
         """In the lanes and the turn, and from scalars that can be worked out before the loop."""
-        unknowns = (atom for atom in index.atoms if isinstance(atom, Unknown) and atom != turn)
-        makers = indices.makers_of(indices.upstream_within(tile, loop))
+        indices = self.indices
+        unknowns = (atom for atom in index.atoms if isinstance(atom, Unknown) and atom != self.turn)
         return (
             tile in functions_of_lanes(indices)
-            and all(not atom.lanes and indices.is_invariant(atom.value, loop) for atom in unknowns)
-            and all(op.is_pure and not op.can_fault and op.code not in CONTROL for op in makers)
-            and not any(value in loop_carried(loop) for op in makers for value in op.operands)
+            and all(not atom.lanes and indices.is_invariant(atom.value, self.loop) for atom in unknowns)
+            and all(op.is_pure and not op.can_fault for op in _makers_in_one_turn(indices, tile, self.loop))
         )
 
-    offset = access.offset
-    if offset is None or len(access.lanes) != 2 or not is_linear(offset, first_pointers):
-        raise Declined("its addresses are not those of a matrix", load)
-    if load.attrs or (mask.constant is not True and repr(fill.constant) not in ("0", "0.0")):
-        raise Declined("it has a hint, or a fill that is not zero", load)
-    weights = [offset.coefficient(lane) for lane in access.lanes]
-    strides = tuple(stride for weight in weights if (stride := weight.on_host()) is not None)
-    height, width = load.result.shape
-    moves = {
-        weights[0] * Polynomial.of(down) + weights[1] * Polynomial.of(across): (down, across)
-        for down, across in [(height, 0), (0, width)]
-    }
-    if len(strides) < 2 or 1 not in strides or (steps := moves.get(offset.coefficient(turn))) is None:
-        raise Declined("it does not move through a matrix a block at a time", load)
-    # Then addresses that are equal modulo 2^32 are equal.
-    name = access.roots[0].name
-    reaches = [*strides, expr.add(expr.extent(name), expr.before(name))]
-    if access.roots[0] in draft.scratch or not context.assume(
-        Fact.RANGE, *(expr.at_most(x, DType.I32.max) for x in reaches)
-    ):
-        raise Declined("its tensor is too large", load)
-
-    limits: dict[int, _Limit] = {}
-    for comparison, axes in _comparisons(mask, range(2)):
-        position, bound = comparison.operands[0], splatted(comparison.operands[1])
-        index = indices.of(position) if position.dtype is DType.I32 else Polynomial.of(0)
-        lane = index.lanes[0] if len(index.lanes) == 1 else None
+    def view(self, load: Op) -> _View:
+        indices, loop, (pointers, mask, fill) = self.indices, self.loop, load.operands
+        access = describe(indices, load)
+        first_pointers = dict(zip(loop_carried(loop), loop_inits(loop), strict=True)).get(pointers, pointers)
+        offset = access.offset and self._counted(access.offset, widened=True)
+        if offset is None or len(access.lanes) != 2 or not self._is_linear(offset, first_pointers):
+            raise Declined("its addresses are not those of a matrix", load)
+        if load.attrs or (mask.constant is not True and repr(fill.constant) not in ("0", "0.0")):
+            raise Declined("it has a hint, or a fill that is not zero", load)
+        weights = [offset.coefficient(lane) for lane in access.lanes]
+        strides = tuple(stride for weight in weights if (stride := weight.on_host()) is not None)
+        height, width = load.result.shape
+        moves = {
+            weights[0] * Polynomial.of(height): (height, 0),
+            weights[1] * Polynomial.of(width): (0, width),
+        }
         if (
-            lane is None
-            or bound is None
-            or (axis := axes[lane.axis]) in limits
-            or [index.coefficient(atom).constant for atom in (lane, turn)] != [1, steps[axis]]
-            or not is_linear(index, position)
-            or not indices.can_hoist(bound, loop)
+            len(strides) < 2
+            or 1 not in strides
+            or (steps := moves.get(offset.coefficient(self.turn))) is None
         ):
-            raise Declined("its mask is more than a limit on each axis", comparison)
-        bounds = indices.bounds(position)
-        limits[axis] = _Limit(position, bound, bounds is None or not context.assume(Fact.RANGE, bounds.given))
-    return _View(first_pointers, strides, steps, limits)
+            raise Declined("it does not move through a matrix a block at a time", load)
+        # Then addresses that are equal modulo 2^32 are equal.
+        (root,) = access.roots
+        reaches = [*strides, expr.add(expr.extent(root.name), expr.before(root.name))]
+        are_short = (expr.at_most(reach, DType.I32.max) for reach in reaches)
+        if root in self.draft.scratch or not self.draft.context.assume(Fact.RANGE, *are_short):
+            raise Declined("its tensor is too large", load)
+        return _View(first_pointers, strides, steps, self._limits(mask, steps))
+
+    def _limits(self, mask: Value, steps: Sequence[int]) -> dict[int, _Limit]:
+        indices, context, limits = self.indices, self.draft.context, dict[int, _Limit]()
+        for comparison, axes in _comparisons(mask, range(2)):
+            position, bound = comparison.operands[0], splatted(comparison.operands[1])
+            is_index = position.dtype in (DType.I32, DType.I64)
+            index = indices.of(position) if is_index else Polynomial.of(0)
+            if position.dtype is DType.I32:  # A counter wraps with it.
+                index = self._counted(index, widened=False)
+            values = indices.range_of(index)
+            if comparison.code is Opcode.GE:  # As a block pointer tests.
+                is_met: Expr = 0
+                if values and bound and bound.constant == 0 and is_index:
+                    is_met = expr.all_of(values.within(DType.I32), expr.at_most(0, values.low))
+                if not context.assume(Fact.RANGE, is_met):
+                    raise Declined("its mask has a lower limit", comparison)
+                continue
+            lane = index.lanes[0] if len(index.lanes) == 1 else None
+            if (
+                lane is None
+                or bound is None
+                or (axis := axes[lane.axis]) in limits
+                or [index.coefficient(atom).constant for atom in (lane, self.turn)] != [1, steps[axis]]
+                or not self._is_linear(index, position)
+                or not indices.can_hoist(bound, self.loop)
+            ):
+                raise Declined("its mask is more than a limit on each axis", comparison)
+            never_wraps = values is not None and context.assume(Fact.RANGE, values.within(DType.I32))
+            limits[axis] = _Limit(position, bound, not never_wraps)
+        return limits
+
+
+def _makers_in_one_turn(indices: Indices, value: Value, loop: Op) -> list[Op]:
+    def is_made_in_the_loop(each: Value) -> bool:
+        return each.op is not None and indices.is_inside(each, loop)
+
+    return indices.makers_of(filter(is_made_in_the_loop, indices.upstream([value], is_made_in_the_loop)))
 
 
 class _Describing(DraftRewriter):
@@ -185,9 +239,11 @@ class _Describing(DraftRewriter):
                 size = b.mul(turns, side) if view.steps[axis] else b.const(side, turns.type)
                 if limit := view.limits.get(axis):
                     first = b.cast(self._at_the_start(limit.position, op), DType.I64)
-                    never_wraps += [b.apply(Opcode.LE, b.add(first, size), 2**31)] * limit.may_wrap
-                    live = b.sub(b.cast(self.hoisted(limit.bound, op), DType.I64), first)
-                    size = b.apply(Opcode.MIN, size, b.apply(Opcode.MAX, live, 0))
+                    never_wraps += [b.apply(Opcode.LE, first, b.sub(2**31, size))] * limit.may_wrap
+                    bound = b.apply(
+                        Opcode.MIN, b.cast(self.hoisted(limit.bound, op), DType.I64), b.add(first, size)
+                    )
+                    size = b.sub(b.apply(Opcode.MAX, bound, first), first)
                 shape.append(b.cast(size, DType.I32))
             parts[load] = self._at_the_start(view.first_pointers, op), shape
 
@@ -204,8 +260,9 @@ class _Describing(DraftRewriter):
         return b.if_(b.all_of(*never_wraps), described, lambda: self.copy(op))
 
     def _at_the_start(self, tile: Value, loop: Op) -> Value:
-        self.values[loop_body(loop).args[0]] = self[loop.operands[0]]
-        self.hoisted(tile, loop)
+        firsts = self.mapped([loop.operands[0], *loop_inits(loop)])
+        self.values.update(zip(loop_body(loop).args, firsts, strict=True))
+        self.rewrite_all(_makers_in_one_turn(self.indices, tile, loop))
         return at_first_lane(self, tile)
 
     def _descriptor(self, load: Op, view: _View, base: Value, shape: Sequence[Value]) -> Value:

@@ -60,6 +60,28 @@ def test_the_mask_becomes_the_shape(launch):
         assert k <= 0 or {"describe_loads", "choose_tma"} <= fired(described)
 
 
+@pytest.mark.parametrize(
+    ("before", "right", "after"),
+    [
+        (
+            "let mut ws = T::make_block_ptr(w, &[k, 11], &[1, pitch], &[0, 0], &[16, 16], &[0, 1]);",
+            "T::load(ws, None, None, &[0, 1])",
+            "16; ws = T::advance(ws, &[16, 0])",
+        ),
+        (
+            "let (wide, deep) = (lane as i64, down as i64);",
+            "T::load(w + wide * pitch as i64 + (at as i64 + deep), Some((at + down < k) & (wide < 11)))",
+            "16",
+        ),
+    ],
+)
+def test_block_pointers_and_wide_indices_are_read_too(launch, before, right, after):
+    text = product(right=right, step=after).replace("for at in", f"{before} for at in")
+    described = kernel(text, disabled=OWN_TILES)
+    assert_array_equal(run(launch, described, 3, 12, 41), padded(X[3:12, :41]) @ padded(W[:11, :41]).T)
+    assert "describe_loads" in fired(described)
+
+
 def test_rows_whose_index_wraps_pass_their_mask_as_they_would_have(launch):
     # From the third on they are negative, and times an even pitch they come to rows 0 to 13.
     described = kernel(product(), disabled=OWN_TILES)
@@ -76,7 +98,7 @@ def test_rows_whose_index_wraps_pass_their_mask_as_they_would_have(launch):
             np.pad(X[:9, :32], ((0, 7), (0, 0)), constant_values=1),
         ),
         (
-            product("T::load(lefts, Some((rows < end) & (rows > 1)))"),
+            product("T::load(lefts, Some((rows < end) & (rows >= 2)))"),
             padded(X[:9, :32] * (np.arange(9) > 1)[:, None]),
         ),
         (product("T::load(lefts, Some(lane < end))"), X[:16, :32] * (np.arange(32) % 16 < 9)),
