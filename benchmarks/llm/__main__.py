@@ -6,6 +6,7 @@ With no GPU it checks small launches on the CPU, and times nothing.
 """
 
 import multiprocessing
+import os
 import statistics
 import sys
 
@@ -37,7 +38,8 @@ def timed(name, source):
 
 def on_gpu(sources):
     jobs = [(*each, column) for each in sources.items() for column in COLUMNS if column != "torch"]
-    with multiprocessing.get_context("fork").Pool() as workers:  # Before this process first uses CUDA.
+    # Forked before this process first uses CUDA. Each worker takes a share of the card's memory.
+    with multiprocessing.get_context("fork").Pool(min(16, os.cpu_count())) as workers:
         workers.starmap(_compile, jobs, chunksize=1)
     allow_device_descriptors()
     rows, slow, over_twins = [], [], []

@@ -1,4 +1,4 @@
-"""`a * b + c` rounds twice, and `mul_add` once."""
+"""`a * b + c` rounds twice, `mul_add` once, and `exp` flushes."""
 
 import math
 import re
@@ -101,3 +101,9 @@ def test_the_largest_of_huge_logits_less_itself_is_zero(launch):
     x = np.arange(128, dtype=np.float32) * 3e9
     launch(kernel(source("x: *f32, scale: f32", body), eager=False), 1, x, 0.3)
     assert_array_equal(x, np.arange(128) == 127)
+
+
+@pytest.mark.parametrize("name", ["exp", "exp2"])
+def test_a_power_is_one_instruction_that_flushes_subnormals(name):
+    ptx = phases(source("x: *f32", f"T::store(x, T::{name}(T::load(x)));"))["ptx"]
+    assert re.findall(r"ex2\.\S+", ptx) == ["ex2.approx.ftz.f32"]

@@ -146,3 +146,17 @@ def test_the_longest_programs_of_all_rows_come_first(capsys, turns, first):
 def test_programs_of_one_length_or_that_communicate_keep_their_order(turns, watch):
     (kept := ordered(turns, watch))[2, 2](X, np.zeros((3, 8, 8), np.float32), 2, 0, 0)
     assert "order_programs" not in fired(kept)
+
+
+def test_a_mask_that_is_under_a_branch_already_stays_there():
+    scores = "T::dot::<f16, f32>(queries, T::load(x + t * 256 + tile), None, InputPrecision::IEEE)"
+    branching = built(
+        f"""for t in 0..a {{
+        let mut scores = {scores};
+        if t >= b {{ scores = T::where_(down >= lane, scores, -1.0); }}
+        total = total * 2.0 + scores;
+    }}"""
+    )
+    branching[1](X, y := np.zeros((16, 16), np.float32), 4, 3, 0)
+    assert_array_equal(y, by_hand((t, t < 3 or DOWN >= LANE) for t in range(4)))
+    assert "select_branches" not in fired(branching)

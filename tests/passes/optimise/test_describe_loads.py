@@ -132,3 +132,9 @@ def test_a_nest_with_descriptors_for_each_tile_is_not_flattened():
     text = text.replace("total);\n}", "total); }\n}").replace("start + down", "tile * 128 + down")
     plan = plan_for(text, (1,), Options(disabled=OWN_TILES), k=8192, pitch=8192)
     assert (count_ops(plan, "descriptor_load"), count_ops(plan, "for")) == (2, 2)
+
+
+def test_programs_with_descriptors_of_their_own_are_not_made_persistent():
+    text = product(step=128, size=128).replace("start + down", "T::program_id(Axis::X) * 128 + down")
+    plan = plan_for(text, (1000,), Options(disabled=OWN_TILES), k=8192, pitch=8192)
+    assert (count_ops(plan, "descriptor_load"), "persist" in plan.variant.plan.passes) == (2, False)
