@@ -32,6 +32,7 @@ OPTIONAL_PASSES = (
     "describe_loads",
     "choose_tma",
     "merge_programs",
+    "skip_zero_atomics",
     "combine_atomics",
     "orient_accesses",
     "pick_resources",

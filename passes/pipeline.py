@@ -52,6 +52,7 @@ from .optimise.place_descriptors import place_descriptors
 from .optimise.relax_atomics import relax_atomics
 from .optimise.resize_strips import resize_strips
 from .optimise.skip_masks import skip_masks
+from .optimise.skip_zero_atomics import skip_zero_atomics
 from .optimise.solve_loops import solve_loops
 from .optimise.split_jobs import split_jobs
 from .optimise.split_loops import split_loops
@@ -106,6 +107,7 @@ LEGALISE: list[Pass] = [
 # merged axis is independent.
 OPTIMISE_LEGAL: list[Pass] = [
     merge_programs,
+    skip_zero_atomics,
     combine_atomics,
     orient_accesses,
     pick_resources,

@@ -12,7 +12,7 @@ from ...ir.formulas import Formula, Index, Load, indices_of, walk
 from ...ir.nodes import Value
 from ...ir.opcodes import Hint, Opcode
 from ...ir.plans import ALIGNMENT, GRID_LIMITS
-from ..shared import map_costs
+from ..shared import cost_model, map_costs
 from ..shared.context import Context, Declined, Draft
 from ..shared.divisibility import is_multiple, vector_length
 from ..shared.facts import Fact
@@ -20,7 +20,7 @@ from ..shared.map_costs import MAP_THREADS, MAP_WARPS
 from .building import StepBuilder
 from .layouts import Access, accesses_of, by_stride, heaviest, made_dense, streams, stride, vector_of
 from .reindexing import Rewriting, flattened, from_host, require_range, volume
-from .scopes import Scope, Window, divided
+from .scopes import Scope, Window, digits
 
 
 def schedule_points(draft: Draft, formula: Formula, *, may_be_small: bool, may_decline: bool) -> Draft:
@@ -28,7 +28,7 @@ def schedule_points(draft: Draft, formula: Formula, *, may_be_small: bool, may_d
     order = _in_order(formula, heavy, may_decline=may_decline)
     require_range(context, points := volume(order))
     windows = [term for term in formula.terms if isinstance(term, Window)]
-    block = MAP_THREADS * (map_costs.WINDOWS_EACH if windows else map_costs.ELEMENTS_EACH)
+    block = MAP_THREADS * (map_costs.WINDOWS_EACH if windows else map_costs.elements_each(len(heavy)))
     if not order or (may_be_small and not context.pays(map_costs.is_large_map(points, block), Fact.LARGE)):
         return _by_elements(draft, formula, order, MAP_THREADS)
     if windows:
@@ -130,7 +130,7 @@ def _peeled(draft: Draft, formula: Formula, order: Sequence[Index], *, is_aligne
     }
     anchor = formula.writes[0].pointer, formula.writes[0].offset
     if anchor not in starts:
-        return _by_elements(draft, formula, [flat], MAP_THREADS * map_costs.ELEMENTS_EACH)
+        return _by_elements(draft, formula, [flat], MAP_THREADS * map_costs.elements_each(len(starts)))
     line = map_costs.LINE_BYTES // anchor[0].dtype.bytes
     head, agreeing = (0, [*starts]) if is_aligned else _head(context, starts, anchor, line)
     vector = max((vector_length(pointer.dtype) for pointer, _ in agreeing), default=1)
@@ -174,7 +174,8 @@ def _head(
 ) -> tuple[Expr, list[_Stream]]:
     """How many points come before the anchor reaches a cache line, and the accesses that are then aligned."""
     address, size = expr.address(anchor[0].name), anchor[0].dtype.bytes
-    if not context.assume(Fact.RANGE, expr.divides(size, address)):
+    own = {each.name for each in context.scratch}
+    if anchor[0].name in own or not context.assume(Fact.RANGE, expr.divides(size, address)):
         return 0, []
     first = expr.add(expr.apply("/", address, size), starts[anchor])
     head = expr.apply("%", expr.sub(line, expr.apply("%", first, line)), line)
@@ -184,43 +185,42 @@ def _head(
         aligned = expr.divides(ALIGNMENT, expr.add(expr.address(stream[0].name), skipped))
         return context.assume(Fact.INCIDENTAL, aligned)
 
-    own = {each.name for each in context.scratch}
     return head, [each for each in starts if each == anchor or (each[0].name not in own and agrees(each))]
 
 
 def _transposed(
     draft: Draft, formula: Formula, order: Sequence[Index], heavy: Sequence[Access]
 ) -> Draft | None:
-    """Square tiles, if some access runs along another index and takes long steps along the fastest."""
-    across, size = order[-1], map_costs.TRANSPOSED_TILE
+    """Tiles, if some access runs along another index and takes long steps along the fastest."""
+    context, across = draft.context, order[-1]
     crossing = (a for a in heavy if not 0 < abs(stride(a.offset, across) or 0) <= map_costs.SHORT_STRIDE)
     down = next((index for each in crossing for index in order[:-1] if streams(each, index)), None)
-    if down is None:
+    if down is None or context.assume(Fact.INCIDENTAL, map_costs.gathers_as_fast(down.extent, across.extent)):
         return None
-    if not draft.context.pays(
-        expr.all_of(*(expr.at_most(map_costs.NARROWEST_TILED, i.extent) for i in (down, across)))
-    ):
-        return None
+    is_flat = context.assume(Fact.INCIDENTAL, map_costs.is_narrow(down.extent))
+    height, width = map_costs.FLAT_TILE if is_flat else map_costs.SQUARE_TILE
     (formula,), batch = flattened([formula], [index for index in order[:-1] if index != down])
-    downs, acrosses = (expr.cdiv(index.extent, size) for index in (down, across))
+    downs, acrosses = expr.cdiv(down.extent, height), expr.cdiv(across.extent, width)
     step = StepBuilder(draft, [expr.mul(batch.extent, downs, acrosses)])
 
     def body() -> None:
-        b, number = step.b, step.program_id(0)
-        row = divided(step, number, acrosses)
-        plane = b.const(0) if batch.extent == 1 else divided(step, row, downs)
-        blocks = {
-            down: b.sub(row, b.mul(plane, step.host(downs))),
-            across: b.sub(number, b.mul(row, step.host(acrosses))),
-        }
+        b = step.b
+        plane, number = (b.const(0), step.program_id(0))
+        if batch.extent != 1:
+            plane, number = digits(step, number, expr.mul(downs, acrosses))
+        down_first = map_costs.walks_down_first(down.extent, across.extent)
+        slow, fast = digits(step, number, expr.apply("if", down_first, downs, acrosses))
+        is_swapped = b.less(0, step.host(expr.apply("if", down_first, 1, 0), "down_first"))
+        row, column = b.select(is_swapped, fast, slow), b.select(is_swapped, slow, fast)
         positions = {
-            i: b.along(_lanes(step, at, size), axis, 2) for axis, (i, at) in enumerate(blocks.items())
+            down: b.along(_lanes(step, row, height), 0, 2),
+            across: b.along(_lanes(step, column, width), 1, 2),
         }
         live = {index: b.less(at, step.host(index.extent)) for index, at in positions.items()}
         Scope(step, formula.spans, positions | {batch: plane}, live).write(formula.writes)
 
-    draft.context.remark(formula.writes[0].span, f"it transposes, in tiles of {size} x {size}")
-    return step.step(body, 2 * MAP_WARPS)
+    context.remark(formula.writes[0].span, f"it transposes, in tiles of {height} x {width}")
+    return step.step(body, cost_model.warps_for(height * width))
 
 
 def _sharing_loads(

@@ -142,6 +142,10 @@ class Rewriting:
         return new.polynomial if isinstance(new, Position) and is_opened else Polynomial.of(Opaque(new))
 
 
+def replacing(known: Mapping[Term, Term]) -> Callable[[Term], Term]:
+    return lambda term: known.get(term, term)
+
+
 def flattened(
     formulas: Sequence[Formula], indices: Sequence[Index], flat: Index | None = None
 ) -> tuple[list[Formula], Index]:
@@ -166,13 +170,13 @@ def with_plain_digits(context: Context, formulas: Sequence[Formula]) -> list[For
             continue
         is_whole = term.divisor == index.extent
         count = 1 if is_whole else expr.apply("/", index.extent, term.divisor)
-        if is_whole or context.assume(Fact.RANGE, expr.equal(expr.apply("%", index.extent, term.divisor), 0)):
+        # Rows are mostly whole, but a length need be no multiple of a constant.
+        kind = Fact.INCIDENTAL if isinstance(term.divisor, int) else Fact.RANGE
+        if is_whole or context.assume(kind, expr.equal(expr.apply("%", index.extent, term.divisor), 0)):
             high, low = Index(f"{index.name}/", count), Index(f"{index.name}%", term.divisor)
             whole = Polynomial.of(high) * from_host(term.divisor) + Polynomial.of(low)
-            known: dict[Term, Term] = {
-                Quotient(DType.I32, whole, term.divisor): Position(DType.I32, Polynomial.of(high))
-            }
-            digits = Rewriting({index: whole}, lambda each, known=known: known.get(each, each))  # type: ignore[misc]
+            halves = Quotient(DType.I32, whole, term.divisor), Position(DType.I32, Polynomial.of(high))
+            digits = Rewriting({index: whole}, replacing(dict([halves])))
             return with_plain_digits(context, digits.formulas(formulas))
     used = {index for formula in formulas for index in formula.box}
     used.update(index for f in formulas for term in f.terms for index in getattr(term, "over", ()))

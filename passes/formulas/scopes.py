@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ...ir import expr
@@ -54,6 +54,12 @@ def divided(step: StepBuilder, dividend: Value, divisor: Expr) -> Value:
     carried = b.cast(b.apply(Opcode.MULHI, doubled, low), DType.U64)
     product = b.add(b.mul(b.cast(doubled, DType.U64), high), carried)
     return b.cast(b.apply(Opcode.SHR, product, 32), DType.I32)
+
+
+def digits(step: StepBuilder, number: Value, radix: Expr) -> tuple[Value, Value]:
+    """The quotient and the remainder."""
+    leading = divided(step, number, radix)
+    return leading, step.b.sub(number, step.b.mul(leading, step.host(radix)))
 
 
 class Scope(Tile):
@@ -140,9 +146,10 @@ class Scope(Tile):
                 return unrolled(scope, totals)
             scope.hoist([term.body])
             index = looped[depth]
-            trip: Callable[..., list[Value]] = lambda at, *so_far: nested(  # noqa: E731
-                scope.at({index: at}), depth + 1, so_far
-            )
+
+            def trip(at: Value, *so_far: Value) -> list[Value]:
+                return nested(scope.at({index: at}), depth + 1, so_far)
+
             return b.for_(b.const(0), self.step.host(index.extent), totals, trip)
 
         if not looped:

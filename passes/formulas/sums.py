@@ -7,12 +7,15 @@ from dataclasses import replace
 from itertools import pairwise
 
 from ...ir import expr
+from ...ir.analysis.dependence import describe
 from ...ir.analysis.implication import Premises
 from ...ir.analysis.polynomial import Host, Polynomial
+from ...ir.analysis.structure import largest_tile, mask_of
 from ...ir.dtypes import DType
 from ...ir.expr import Expr
 from ...ir.formulas import TRUE, Const, Formula, Index, Load, Reduce, Term, Write
 from ...ir.nodes import Value
+from ...ir.opcodes import LOOPS, Opcode
 from ...ir.plans import Scratch
 from ...ir.types import pointer_to
 from ..shared import map_costs
@@ -20,31 +23,38 @@ from ..shared.context import Context, Declined, Draft
 from ..shared.facts import Fact
 from ..shared.map_costs import Tiling
 from .layouts import by_stride, heaviest, made_dense, streams, stride, vector_of
-from .reindexing import Rewriting, flattened, require_range, row_major, volume
+from .reindexing import Rewriting, flattened, replacing, require_range, row_major, volume
 from .sweeps import Sweep, first_of, sums_in
 
 _WIDEST_HELD = 2**15
 Scheduled = tuple[list[Draft], list[Formula]]
 """Steps, and the formulas that are left to run after them."""
+_Fold = Callable[[Sequence[Formula]], list[Formula]]
 
 
 def schedule_sums(
-    draft: Draft, formulas: Sequence[Formula], kept: Sequence[Index], summed: Sequence[Index]
+    draft: Draft,
+    formulas: Sequence[Formula],
+    kept: Sequence[Index],
+    summed: Sequence[Index],
+    *,
+    may_decline: bool,
 ) -> Scheduled:
     """Every sum is over `summed`. Each box is `kept`, with or without those."""
-    return _Sums(draft, formulas, kept, summed).schedule()
+    return _Sums(draft, formulas, kept, summed, may_decline).schedule()
 
 
 class _Sums:
     def __init__(
-        self, draft: Draft, formulas: Sequence[Formula], kept: Sequence[Index], summed: Sequence[Index]
+        self,
+        draft: Draft,
+        formulas: Sequence[Formula],
+        kept: Sequence[Index],
+        summed: Sequence[Index],
+        may_decline: bool,
     ) -> None:
-        self.draft, self.context, self.formulas, self.is_summed = (
-            draft,
-            draft.context,
-            list(formulas),
-            set(summed),
-        )
+        self.draft, self.context, self.may_decline = draft, draft.context, may_decline
+        self.formulas, self.is_summed = list(formulas), set(summed)
         heavy = heaviest(formulas, [*kept, *summed])
         lead = next((each for each in heavy if isinstance(each, Load)), heavy[0])
         self.order, self.vector = by_stride([*kept, *summed], lead.offset), vector_of(heavy)
@@ -90,68 +100,70 @@ class _Sums:
         return [sweep.step(self.draft, self.formulas)], []
 
     def _rows(self) -> Scheduled:
-        context, (*outer, row) = self.context, self.summed
-        if (
-            len(outer) == 1
-            and self.kept
-            and self.order[-3:-1] == [outer[0], self.kept[-1]]
-            and self.is_contiguous
-        ):
-            is_short = map_costs.sums_planes_as_columns(outer[0].extent, row.extent, volume(self.order))
-            if context.pays(is_short) and (dense := made_dense(context, self.formulas, self.order[-3:])):
-                self.formulas = dense
-                return self._folded(self.order[-2:])
-        has_vectors = self.is_contiguous and context.assume(
+        context, kept, (*outer, row) = self.context, self.kept, self.summed
+        if len(outer) == 1 and kept and (planes := self._planes(outer[0], kept[-1], row)):
+            return planes
+        is_round = self.is_contiguous and context.assume(
             Fact.DIVISIBLE, expr.divides(self.vector, row.extent)
         )
-        passes = len(first_of(self.sums)) < len(self.sums) or any(
-            row in f.box and sums_in(f.terms) for f in self.formulas
+        vector = self.vector if is_round else 1
+        waiting = [each for each in self.formulas if row in each.box and sums_in(each.terms)]
+        is_read_again = not outer and (bool(waiting) or first_of(self.sums) != self.sums)
+        tiling, is_held = _row_class(context, volume([*kept, *outer]), row.extent, vector, is_read_again) or (
+            None,
+            False,
         )
-        tiling, is_held = _row_tiling(
-            context, row.extent, self.vector if has_vectors else 1, is_read_again=passes and not outer
-        )
-        tiling = tiling if self.kept else tiling._replace(kept=1)
-        sweep = Sweep(
-            (),
-            self.kept,
-            tuple(outer),
-            (row,),
-            tiling,
-            is_whole=is_held and not outer,
-            has_vectors=has_vectors,
-        )
-        is_long = bool(outer) or tiling.warps > map_costs.MAP_WARPS
-        if (
-            is_long
-            and not sweep.is_whole
-            and context.pays(map_costs.worth_splitting_rows(sweep.programs, sweep.trips))
-        ):
-            return self._by_atomics(sweep) or self._in_pieces(sweep)
-        return self._whole(sweep, "rows are read once" if sweep.is_whole else "rows are swept")
+        chosen = tiling or map_costs.long_rows(vector, is_read_again=is_read_again and not context.is_thrifty)
+        sweep = Sweep((), kept, tuple(outer), (row,), chosen if kept else chosen._replace(kept=1))
+        sweep = replace(sweep, has_vectors=is_round, is_contiguous=self.is_contiguous)
+        if is_held and not outer:
+            if self.may_decline and _is_written_so(self.draft, sweep):
+                raise Declined("its own tiles are the best for it")
+            return self._whole(replace(sweep, is_whole=True), "rows are read once")
+        if outer or not tiling:
+            if self._only_adds_sums():
+                return self._by_atomics(sweep)
+            if context.pays(
+                map_costs.worth_splitting_rows(sweep.programs, sweep.trips, is_read_again=is_read_again)
+            ):
+                return self._in_pieces(sweep)
+        return self._whole(sweep, "rows are swept")
+
+    def _planes(self, plane: Index, kept: Index, row: Index) -> Scheduled | None:
+        """Short rows that lie side by side are added plane to plane, as columns are."""
+        context, order = self.context, [plane, kept, row]
+        if not self.is_contiguous or self.order[-3:] != order:
+            return None
+        pays = map_costs.sums_planes_as_columns(plane.extent, row.extent, volume(self.order))
+        if context.is_thrifty:  # A package has no room for both ways to finish such a sum.
+            pays = expr.all_of(pays, map_costs.has_many_totals(volume(self.kept)))
+        if not context.pays(pays) or not (dense := made_dense(context, self.formulas, order)):
+            return None
+        self.formulas = dense
+        return self._folded([kept, row])
 
     def _columns(self) -> Scheduled:
-        context, (*batch, column) = self.context, self.kept
-        if batch and not context.pays(expr.at_most(map_costs.NARROWEST_TILED, column.extent)):
-            raise Declined("it sums a batch of narrow matrices")
-        sweep = Sweep(
-            tuple(batch), (column,), (), self.summed, map_costs.many_columns(self.vector), by_rows=False
-        )
-        if not context.options.eager and context.pays(
-            map_costs.has_enough_columns(sweep.programs), Fact.SLIGHT
-        ):
-            return self._whole(sweep, "columns are swept")
-        if not context.pays(map_costs.worth_splitting_columns(volume(self.summed), volume(self.order))):
-            return self._whole(replace(sweep, tiling=map_costs.few_columns(self.vector)), "columns are swept")
+        context, (*batch, column), rows = self.context, self.kept, volume(self.summed)
+        short = Sweep((), self.kept, (), self.summed, map_costs.whole_columns(self.vector), by_rows=False)
+        if context.assume(Fact.INCIDENTAL, map_costs.has_short_columns(short.programs, rows)):
+            return self._whole(replace(short, has_vectors=not batch), "columns are swept")
+        sweep = replace(short, batch=tuple(batch), kept=(column,), tiling=map_costs.many_columns(self.vector))
+        few = replace(sweep, tiling=map_costs.few_columns(self.vector))
+        if context.assume(Fact.INCIDENTAL, map_costs.has_enough_columns(sweep.programs)):
+            is_narrow = bool(batch) and context.assume(Fact.INCIDENTAL, map_costs.is_narrow(column.extent))
+            return self._whole(few if is_narrow else sweep, "columns are swept")
+        if not context.pays(map_costs.worth_splitting_columns(rows, volume(self.order))):
+            return self._whole(few, "columns are swept")
         is_foldable = self.is_contiguous and self.summed == (self.order[-2],)
         if is_foldable and (dense := made_dense(context, self.formulas, self.order[-2:])):
             self.formulas = dense
             return self._folded([column])
-        return self._in_pieces(sweep)
+        return self._split_columns(sweep, list)
 
     def _folded(self, columns: Sequence[Index]) -> Scheduled:
         """Takes several dense rows as one, so that rows of any length fill a tile's lanes and move as vectors."""
         row, length = self.order[-1 - len(columns)], volume(columns)
-        count = map_costs.rows_to_fold(length, self.vector)
+        count = map_costs.rows_to_fold(row.extent, length, self.vector)
         require_range(self.context, pitch := expr.mul(count, length))
         high, low = Index(f"{row.name}/", expr.cdiv(row.extent, count)), Index(f"{row.name}%", count)
         batch = tuple(index for index in self.kept if index not in columns)
@@ -159,7 +171,7 @@ class _Sums:
         sweep = Sweep(batch, (low, *columns), (), (high,), tiling, by_rows=False, end=end)
         rows = Polynomial.of(high) * Polynomial.of(Host(pitch)) + row_major([low, *columns])
         offsets = {
-            a.offset: a.offset.without([row, *columns]) + rows
+            a.offset: a.offset.without([row, *columns]) + rows * a.offset.coefficient(columns[-1])
             for a in heaviest(self.formulas, [row, *columns])
         }
 
@@ -167,26 +179,44 @@ class _Sums:
             return Reduce(term.dtype, term.kind, (high,), term.body) if type(term) is Reduce else term
 
         folding = Rewriting({row: row_major([high, low])}, by_high, offsets)
-        return self._in_pieces(sweep, folding.formulas)
+        return self._split_columns(sweep, folding.formulas)
 
-    def _piece(self, sweep: Sweep) -> Index:
-        return Index("piece", map_costs.pieces_of_sum(sweep.programs, sweep.trips, by_rows=sweep.by_rows))
+    def _split_columns(self, sweep: Sweep, fold: _Fold) -> Scheduled:
+        row = volume(index for index in sweep.kept if index in self.is_summed)
+        is_spread = map_costs.spreads_atomics(row)
+        if (
+            self._only_adds_sums()
+            and self._has_many_totals()
+            and self.context.assume(Fact.INCIDENTAL, is_spread)
+        ):
+            return self._by_atomics(sweep, fold)
+        return self._in_pieces(sweep, fold)
 
-    def _by_atomics(self, sweep: Sweep) -> Scheduled | None:
-        """If the kernel only adds its sums to memory, each piece can add its own."""
-        for formula in self.formulas:
-            if len(formula.box) > len(self.kept):
-                if sums_in(formula.terms):
-                    return None
-            elif not all(map(_only_adds_a_sum, formula.writes)):
-                return None
-        return self._whole(replace(sweep, piece=self._piece(sweep)), "pieces of rows each add their own sums")
+    def _has_many_totals(self) -> bool:
+        return self.context.assume(Fact.PROFIT, map_costs.has_many_totals(volume(self.kept)))
 
-    def _in_pieces(
-        self, sweep: Sweep, fold: Callable[[Sequence[Formula]], list[Formula]] = list
-    ) -> Scheduled:
+    def _piece(self, sweep: Sweep, *, by_atomics: bool) -> Index:
+        count = map_costs.pieces_of_sum(
+            sweep.programs, sweep.trips, by_rows=sweep.by_rows, by_atomics=by_atomics
+        )
+        return Index("piece", count)
+
+    def _only_adds_sums(self) -> bool:
+        """Whether each piece can do as the kernel does, and add its own sums to memory."""
+        maps = [each for each in self.formulas if len(each.box) > len(self.kept)]
+        results = [write for each in self.formulas if each not in maps for write in each.writes]
+        is_additive = all(map(_only_adds_a_sum, results)) and not any(sums_in(each.terms) for each in maps)
+        return is_additive and not self.context.options.deterministic
+
+    def _by_atomics(self, sweep: Sweep, fold: _Fold = list) -> Scheduled:
+        self.formulas = fold(self.formulas)
+        return self._whole(
+            replace(sweep, piece=self._piece(sweep, by_atomics=True)), "pieces each add their own sums"
+        )
+
+    def _in_pieces(self, sweep: Sweep, fold: _Fold = list) -> Scheduled:
         """One step leaves the first sums' parts in scratch memory, and the next adds those in a fixed order."""
-        kept, piece, ready = self.kept, self._piece(sweep), first_of(self.sums)
+        kept, piece, ready = self.kept, self._piece(sweep, by_atomics=False), first_of(self.sums)
         within = (*(index for index in sweep.kept if index not in kept), piece)
         part = Index("part", volume(within))
         require_range(self.context, size := volume([*kept, part]))
@@ -214,24 +244,16 @@ class _Sums:
         results.append(
             Formula(kept, tuple(Write(to.pointer, to.offset, term) for term, to in stored.items()))
         )
-        is_many = bool(kept) and self.context.assume(
-            Fact.PROFIT if len(within) > 1 else Fact.SLIGHT, map_costs.has_many_totals(volume(kept))
-        )
-        adding = Sweep(
-            (),
-            kept,
-            (),
-            (part,),
-            map_costs.MANY_TOTALS if is_many else map_costs.FEW_TOTALS,
-            has_vectors=False,
-        )
-        second = adding.step(
-            self.draft, Rewriting(change=lambda term: totals.get(term, term)).formulas(results)
-        )
+        if sweep.by_rows:
+            tiling = map_costs.ROW_TOTALS
+        else:
+            tiling = map_costs.MANY_TOTALS if self._has_many_totals() else map_costs.FEW_TOTALS
+        results = Rewriting(change=replacing(totals)).formulas(results)
+        second = Sweep((), kept, (), (part,), tiling, has_vectors=False).step(self.draft, results)
         self.context.remark(
             self.span, "its sums are shared among programs, and a further step adds their parts"
         )
-        left = Rewriting(change=lambda term: stored.get(term, term)).formulas(later)
+        left = Rewriting(change=replacing(stored)).formulas(later)
         return [first, second], left
 
     def _scratch(self, stem: str, dtype: DType, elements: Expr) -> Value:
@@ -249,8 +271,10 @@ def _load(buffer: Value, offset: Polynomial) -> Load:
     return Load(buffer.dtype, buffer, offset, TRUE, zero)
 
 
-def _row_tiling(context: Context, length: Expr, vector: int, *, is_read_again: bool) -> tuple[Tiling, bool]:
-    """And whether it holds a whole row. A bound that the kernel's own block sets is one more class, at no cost."""
+def _row_class(
+    context: Context, rows: Expr, length: Expr, vector: int, is_read_again: bool
+) -> tuple[Tiling, bool] | None:
+    """Its tiling, and whether that holds a whole row. A bound that the kernel's own block sets is one more class."""
     known = Premises(context.facts.intervals, context.facts.guard)
     spans = (1 << power for power in range(_WIDEST_HELD.bit_length()))
     highest = context.facts.intervals.of(length)[1]
@@ -258,11 +282,22 @@ def _row_tiling(context: Context, length: Expr, vector: int, *, is_read_again: b
     classes = map_costs.row_classes(vector, is_read_again=is_read_again, is_thrifty=context.is_thrifty)
     if bound and (context.is_thrifty or isinstance(length, int)):
         classes = []
-    for longest, tiling in classes:
-        if (bound is None or longest < bound) and context.assume(Fact.PROFIT, expr.at_most(length, longest)):
-            return tiling, longest <= tiling.span
-    return (
-        (map_costs.holding_rows(bound, vector), True)
-        if bound
-        else (map_costs.long_rows(vector, is_read_again=is_read_again and not context.is_thrifty), False)
+    for each in classes:
+        if (bound is None or each.longest < bound) and context.assume(Fact.PROFIT, each.takes(rows, length)):
+            return each.tiling, each.longest <= each.tiling.span
+    return (map_costs.holding_rows(bound, vector), True) if bound else None
+
+
+def _is_written_so(draft: Draft, sweep: Sweep) -> bool:
+    """Whether each program has one whole row already. Its own fills then do the work of a sweep's selects."""
+    indices, tiling = draft.indices, sweep.tiling
+    if tiling.kept > 1 or largest_tile(indices.ops) != tiling.span or indices.having(*LOOPS, Opcode.ATOMIC):
+        return False
+    rows = [access for op in indices.accesses if (access := describe(indices, op)).lanes]
+    is_plain = all(
+        a.offset and [a.offset.coefficient(lane).constant for lane in a.lanes] == [1] for a in rows
     )
+    # `peel_edges` gives odd rows their vectors, but only under a plain mask.
+    masks = [mask_of(access.op) for access in rows]
+    is_plain &= sweep.has_vectors or all(mask and mask.made_by(Opcode.LT) for mask in masks)
+    return is_plain and not draft.context.options.eager

@@ -13,8 +13,9 @@ from ...ir.opcodes import Opcode
 from ..shared.context import Draft
 from ..shared.map_costs import Tiling
 from .building import StepBuilder
+from .padding import filled_for_maxima, ignores_padding
 from .reindexing import flattened, volume
-from .scopes import Scope, Window, combined, divided, neutral
+from .scopes import Scope, Window, combined, digits, neutral
 
 
 def sums_in(terms: Iterable[Term]) -> list[Reduce]:
@@ -41,12 +42,14 @@ class Sweep:
     by_rows: bool = True
     """Whether the summed indices run along memory. If not, the kept ones do."""
     has_vectors: bool = True
+    """Whether rows may be whole vectors, as far as their length goes."""
+    is_contiguous: bool = False
     is_whole: bool = False
     """Whether one trip is known to be enough. Then there is no loop, and each element is loaded once."""
     piece: Index | None = None
     """Which share of the trips a program takes. Its sums are then partial."""
     end: Expr | None = None
-    """Of `summed * kept.extent + kept`, where the last row is short."""
+    """For columns whose last row may be short: how many elements there are. That row is added by itself."""
 
     @property
     def programs(self) -> Expr:
@@ -59,14 +62,17 @@ class Sweep:
     def step(self, draft: Draft, formulas: Sequence[Formula]) -> Draft:
         """Each formula's box has all the summed indices, or none."""
         builder = _Sweeping(draft, self, formulas)
-        lanes = self.tiling.kept * self.tiling.summed if self.has_vectors else None
-        return replace(builder.step(builder.sweep_all, self.tiling.warps), aligned_from=lanes)
+        made, tiling = builder.step(builder.sweep_all, self.tiling.warps), self.tiling
+        is_plain = tiling.kept == tiling.chunks == 1 and self.is_contiguous
+        lanes = tiling.kept * tiling.summed if self.has_vectors or is_plain else None
+        return replace(made, aligned_from=lanes, has_plain_rows=is_plain and not self.has_vectors)
 
 
 class _Sweeping(StepBuilder):
     def __init__(self, draft: Draft, sweep: Sweep, formulas: Sequence[Formula]) -> None:
         super().__init__(draft, [sweep.programs, sweep.piece.extent if sweep.piece else 1])
         self.sweep, self.tiling = sweep, sweep.tiling
+        formulas = filled_for_maxima(formulas, sums_in(term for each in formulas for term in each.terms))
         formulas, self.batch = flattened(formulas, sweep.batch)
         formulas, self.kept = flattened(formulas, sweep.kept)
         formulas, self.outer = flattened(formulas, sweep.outer)
@@ -95,6 +101,8 @@ class _Sweeping(StepBuilder):
                 self.b.span = root.spans.get(term) or self.b.span
                 total = self.b.reduce(lanes, term.kind, self.axis)
                 root.known[term] = self.b.expand_dims(total, self.axis) if total.shape else total
+            if self.sweep.end is not None:
+                self._add_short_row(root, ready, writes)
             sums, maps = [t for t in sums if t not in ready], [each for each in maps if each not in free]
         root.write([write for each in self.formulas if self.summed not in each.box for write in each.writes])
 
@@ -109,10 +117,7 @@ class _Sweeping(StepBuilder):
         return Scope(self, spans, positions, {self.kept: self._inside(self.kept, at, size)})
 
     def _digits(self, number: Value, high: Index, radix: Expr) -> tuple[Value, Value]:
-        if high.extent == 1:
-            return self.b.const(0), number
-        leading = divided(self, number, radix)
-        return leading, self.b.sub(number, self.b.mul(leading, self.host(radix)))
+        return (self.b.const(0), number) if high.extent == 1 else digits(self, number, radix)
 
     def _inside(self, index: Index, at: Value, step: int) -> Value:
         is_exact = step == 1 or (isinstance(index.extent, int) and index.extent % step == 0)
@@ -125,15 +130,29 @@ class _Sweeping(StepBuilder):
         for chunk in range(tiling.chunks):
             lanes = b.add(b.arange(tiling.summed, chunk * tiling.summed), b.mul(block, tiling.span))
             at = b.along(lanes, self.axis, self.rank)
-            live = self._inside(self.summed, at, tiling.span)
-            if self.sweep.end is not None:
-                flat = b.add(b.mul(at, self.host(self.kept.extent)), root.positions[self.kept])
-                live = b.all_of(live, b.less(flat, self.host(self.sweep.end)))
+            live = (
+                self._inside(self.summed, at, tiling.span)
+                if self.sweep.end is None
+                else b.less(at, self._whole_rows())
+            )
             # A load of one row for the whole tile would get a layout of its own, and pass through shared memory.
-            if self.sweep.by_rows or self.sweep.end is not None:
-                at = b.broadcast(at, self.shape)
+            at = b.broadcast(at, self.shape) if self.sweep.by_rows else at
             chunks.append(scope.at({self.summed: at}, {self.summed: live}))
         return chunks
+
+    def _whole_rows(self) -> Value:
+        assert self.sweep.end is not None
+        return self.host(expr.apply("/", self.sweep.end, self.kept.extent), "rows")
+
+    def _add_short_row(self, root: Scope, sums: Sequence[Reduce], writes: Sequence[Write]) -> None:
+        """In the first piece. Its mask may end anywhere, which would keep the loop from moving vectors."""
+        assert self.sweep.end is not None
+        b, length = self.b, self.host(expr.apply("%", self.sweep.end, self.kept.extent), "rest")
+        live = b.all_of(b.less(root.positions[self.kept], length), b.less(self.program_id(1), 1))
+        row = root.at({self.summed: self._whole_rows()}, {self.summed: live})
+        root.known.update(
+            zip(sums, self._visit([row], sums, writes, [root.known[t] for t in sums]), strict=True)
+        )
 
     def _loop(self, root: Scope, sums: Sequence[Reduce], writes: Sequence[Write]) -> list[Value]:
         """Pieces take the trips in turn, so that the programs that run together read one stretch of memory."""
@@ -158,10 +177,12 @@ class _Sweeping(StepBuilder):
         """No store comes before the last load, since the load would then have to wait for it."""
         b, found = self.b, []
         for term, total in zip(sums, totals, strict=True):
+            needs_select = not ignores_padding(term, self.summed)
             for chunk in chunks:
-                nothing = neutral(b, term, self.shape)
-                addend = b.select(chunk.live[self.summed], chunk.value(term.body), nothing)
-                total = combined(b, term, total, b.broadcast(addend, self.shape))
+                addend = chunk.value(term.body)
+                if needs_select:
+                    addend = b.select(chunk.live[self.summed], addend, neutral(b, term, ()))
+                total = combined(b, term, total, addend if total else b.broadcast(addend, self.shape))
             assert total
             found.append(total)
         for chunk in chunks:

@@ -52,7 +52,7 @@ class _Row(NamedTuple):
 
 def peel_edges(draft: Draft) -> Draft | None:
     indices, rows = draft.indices, {}
-    if draft.is_scheduled or programs_communicate(draft):
+    if (draft.is_scheduled and not draft.has_plain_rows) or programs_communicate(draft):
         return None
     by_block: dict[Block, list[Op]] = {}
     for op in indices.having(Opcode.LOAD, Opcode.STORE):

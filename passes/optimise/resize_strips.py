@@ -48,11 +48,11 @@ class _Strip(NamedTuple):
 def resize_strips(draft: Draft) -> Draft | None:
     if programs_communicate(draft):
         return None
-    chosen = {}
+    chosen, is_read_again = {}, cost_model.reads_rows_again(draft)
     for loop in draft.indices.having(Opcode.FOR):
         with draft.attempt(loop.span):
             strip = _recognise(draft, loop)
-            width = _choose_width(draft, strip)
+            width = _choose_width(draft, strip, is_read_again)
             if not draft.context.assume(Fact.APART, _positions_are_apart(draft, loop)):
                 raise Declined("different positions may touch the same memory")
             if not draft.context.assume(
@@ -66,11 +66,17 @@ def resize_strips(draft: Draft) -> Draft | None:
     return _Resizing(draft, chosen).finish() if chosen else None
 
 
-def _choose_width(draft: Draft, strip: _Strip) -> int:
+def _choose_width(draft: Draft, strip: _Strip, is_read_again: bool) -> int:
     context = draft.context
     if cost_model.column_axis(draft) is not None:
         if strip.width != cost_model.COLUMN_ROWS and context.pays(cost_model.is_long(strip.used)):
             return cost_model.COLUMN_ROWS
+    elif (
+        strip.width < cost_model.WIDE_BLOCK
+        and is_read_again
+        and context.assume(Fact.INCIDENTAL, cost_model.is_wide(strip.used))
+    ):
+        return cost_model.WIDE_BLOCK
     elif strip.width < cost_model.FULL_BLOCK and context.pays(cost_model.is_long(strip.used)):
         return cost_model.FULL_BLOCK
     elif (

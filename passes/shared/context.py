@@ -86,6 +86,8 @@ class Draft:
     num_stages: int | None = None
     is_scheduled: bool = False
     """Whether a formula's schedule made it, and so chose its tiles and its grid."""
+    has_plain_rows: bool = False
+    """Whether a schedule's blocks are single rows, whose edges it leaves to `peel_edges`."""
     aligned_from: int | None = 0
     """The lanes from which an access is worth aligning. None where a schedule has given its own hints."""
 

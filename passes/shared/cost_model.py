@@ -27,6 +27,8 @@ SUMMING_BLOCK = 8192
 """Atomics on one address take turns, so a block that ends in one should be as large as registers allow."""
 LONG_LOOP = 768
 """Elements from which a loop is worth a FULL_BLOCK an iteration."""
+WIDE_BLOCK = 4096
+"""For loops that read a long row in turn. Large programs are few, so their rows stay in the cache."""
 SHORT_LOOP = 64
 COLUMN_ROWS = 64
 """Rows an iteration, where programs read columns and are about to be merged."""
@@ -66,6 +68,17 @@ def fills_card(programs: Expr, per_sm: float) -> Expr:
 
 def is_long(length: Expr) -> Expr:
     return expr.at_most(LONG_LOOP, length)
+
+
+def is_wide(length: Expr) -> Expr:
+    return expr.at_most(3 * WIDE_BLOCK // 4, length)
+
+
+def reads_rows_again(draft: Draft) -> bool:
+    """Whether two loops load from one buffer."""
+    loads = [op for op in draft.indices.having(Opcode.LOAD) if draft.indices.loops_around(op)]
+    pairs = {(draft.indices.roots(op.operands[0]), draft.indices.loops_around(op)[-1]) for op in loads}
+    return len({roots for roots, _ in pairs}) < len(pairs)
 
 
 def worth_merging(grid: tuple[Expr, ...], axis: int, count: int, block: int, *, columns: bool) -> Expr:

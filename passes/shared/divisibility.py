@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 from ...ir import expr
 from ...ir.analysis.indices import Indices
 from ...ir.analysis.polynomial import Host, Monomial, Polynomial, Unknown, factors
@@ -26,8 +28,20 @@ def vector_length(dtype: DType) -> int:
 def is_multiple(index: Polynomial, multiple: int) -> Expr:
     if (known := index.on_host()) is not None:
         return expr.divides(multiple, known)
-    terms = [_on_host(monomial) for monomial, factor in index.terms.items() if factor % multiple]
-    return expr.all_of(*(expr.any_of(*(expr.divides(multiple, value) for value in term)) for term in terms))
+    multipliers: defaultdict[Monomial, dict[Monomial, int]] = defaultdict(dict)
+    for monomial, factor in index.terms.items():
+        if factor % multiple:
+            on_host = frozenset(part for part in monomial if isinstance(part[0], Host))
+            multipliers[monomial - on_host][on_host] = factor
+
+    def divides(terms: dict[Monomial, int]) -> Expr:
+        if len(terms) > 1 and (known := Polynomial(terms).on_host()) is not None:
+            return expr.divides(multiple, known)  # As the difference of two odd pitches may.
+        return expr.all_of(
+            *(expr.any_of(*(expr.divides(multiple, v) for v in _on_host(term))) for term in terms)
+        )
+
+    return expr.all_of(*map(divides, multipliers.values()))
 
 
 def _on_host(monomial: Monomial) -> list[Expr]:

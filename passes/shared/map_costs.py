@@ -6,25 +6,21 @@ from typing import NamedTuple
 
 from ...ir import expr
 from ...ir.expr import Expr
-from .cost_model import SMALL_BLOCK, fills_card, warps_for
+from .cost_model import FULL_BLOCK, SMALL_BLOCK, fills_card, warps_for
 
 MAP_WARPS = 4
 MAP_THREADS = 32 * MAP_WARPS
 VECTORS_EACH = 2
-"""What a thread of a map moves, for each access."""
-ELEMENTS_EACH = 8
-"""The same where it moves single elements."""
-WINDOWS_EACH = 4
+"""What a thread moves, for each access."""
+WINDOWS_EACH = 2
 LINE_BYTES = 128
 """A range at an odd address is peeled up to a cache line, so that no two warps share a sector."""
-TRANSPOSED_TILE = 64
-NARROWEST_TILED = 16
-"""With a shorter side than this, a 2-D tile is mostly masked, and the caches make up for a gather."""
+SQUARE_TILE, FLAT_TILE = (64, 64), (4, 256)
 SHORT_STRIDE = 8
 MOST_TAPS = 32
 """Of a window, that are written out with no loop."""
 LONGEST_WINDOW_SIDE = 16
-WINDOW_COPIES = 8
+WINDOW_COPIES = 16
 """How many results share each load of a window, as a convolution's filters do."""
 
 
@@ -33,14 +29,38 @@ def vectors_each(accesses: int) -> int:
     return VECTORS_EACH if accesses <= 8 else 1
 
 
+def elements_each(accesses: int) -> int:
+    """For a thread that moves single elements."""
+    return 8 if accesses <= 2 else 4
+
+
 def has_work_to_reshape(programs: Expr, tile: int) -> Expr:
     """Whether a kernel with no loop is more than the few short programs that any tiling would run as fast."""
     return fills_card(expr.mul(programs, max(tile, SMALL_BLOCK)), 4 * SMALL_BLOCK)
 
 
+def is_narrow(side: Expr) -> Expr:
+    """Then a square tile is mostly masked."""
+    return expr.apply("<", side, 16)
+
+
+def gathers_as_fast(down: Expr, across: Expr) -> Expr:
+    """Of a transpose that reads `down` and writes `across`: whether a flat range does as well as tiles."""
+    return expr.any_of(is_narrow(across), expr.equal(down, 1))
+
+
+def walks_down_first(down: Expr, across: Expr) -> Expr:
+    """Tiles that share a sector should run together: those that write it, unless the rows that are read are short."""
+    return expr.all_of(expr.apply("<", down, 1024), expr.apply("<", down, across))
+
+
 def is_large_map(points: Expr, block: int) -> Expr:
     """Whether blocks of that size reach half of the SMs. If not, each thread takes one point."""
     return fills_card(points, block / 2)
+
+
+def has_many_windows(points: Expr) -> Expr:
+    return fills_card(points, 4 * MAP_THREADS)
 
 
 class Tiling(NamedTuple):
@@ -60,31 +80,52 @@ def holding_rows(span: int, vector: int) -> Tiling:
     """Rows of up to that many elements, whole. A short one lies within a warp, which then needs no barrier."""
     steps = max(1, span // vector)
     if steps > (128 if vector > 1 else 256):
-        return Tiling(1, span, 1, warps_for(span))
-    threads = min(32, max(steps // 4, min(steps, 2 if vector > 1 else 4)))
+        return Tiling(max(1, FULL_BLOCK // span), span, 1, warps_for(span))
+    # Single elements are added up within a thread first, or shuffles would take longer than memory.
+    threads = min(32, steps if vector > 1 else max(steps // 4, min(steps, 4)))
     chunks = steps // threads
-    rows_each = max(1, (VECTORS_EACH if vector > 1 else ELEMENTS_EACH) // chunks)
-    return Tiling(MAP_THREADS // threads * rows_each, span // chunks, chunks, MAP_WARPS)
+    each = VECTORS_EACH if vector > 1 else 16 if span <= 16 else 8
+    return Tiling(MAP_THREADS // threads * max(1, each // chunks), span // chunks, chunks, MAP_WARPS)
 
 
-def row_classes(vector: int, *, is_read_again: bool, is_thrifty: bool) -> list[tuple[int, Tiling]]:
-    """By the longest row that each takes. Few, since each is a variant. Longer rows get `long_rows`."""
+class RowClass(NamedTuple):
+    longest: int
+    tiling: Tiling
+    is_for_many: bool = False
+    """A few rows are better off with a program each, and leave a variant for a split sum."""
+
+    def takes(self, rows: Expr, length: Expr) -> Expr:
+        return expr.all_of(expr.at_most(length, self.longest), fills_card(rows, 4) if self.is_for_many else 1)
+
+
+def row_classes(vector: int, *, is_read_again: bool, is_thrifty: bool) -> list[RowClass]:
+    """Shortest first, and few, since each is a variant. Longer rows get `long_rows`."""
     if vector == 1:
-        short, held = (256, holding_rows(64, 1)), [1024, 4096]
-        others = [(16, holding_rows(16, 1)), short]
+        short = RowClass(256, holding_rows(64, 1))
+        held = [RowClass(span, holding_rows(span, 1)) for span in (1024, 4096)]
+        swept = [RowClass(16, holding_rows(16, 1)), short, RowClass(2048, holding_rows(256, 1), True)]
     else:
-        short, held = (64 * vector, holding_rows(32 * vector, vector)), [vector << n for n in range(7, 12)]
-        others = [short, (512 * vector, holding_rows(128 * vector, vector))]
-    if is_thrifty:
-        return [short]
-    return [short, *((span, holding_rows(span, vector)) for span in held)] if is_read_again else others
+        short = RowClass((64 if is_thrifty else 32) * vector, Tiling(16, 8 * vector, 4, MAP_WARPS))
+        held = [RowClass(vector << n, holding_rows(vector << n, vector), n in (7, 10)) for n in range(7, 12)]
+        tiny = RowClass(4 * vector, Tiling(MAP_THREADS, vector, 4, MAP_WARPS))
+        swept = [tiny, short, RowClass(256 * vector, holding_rows(128 * vector, vector), True)]
+    return [short] if is_thrifty else [short, *held] if is_read_again else swept
 
 
 def long_rows(vector: int, *, is_read_again: bool) -> Tiling:
     """Large programs are few, so that the rows that they are to read again stay in the cache."""
     if is_read_again:
-        return Tiling(1, 1024 * vector, 2 if vector > 1 else 4, 32)
-    return Tiling(1, 256 * vector, 4 if vector > 1 else 8, 8)
+        return Tiling(1, 512 * vector, 4, 16) if vector > 1 else Tiling(1, 4096, 1, 8)
+    return Tiling(1, MAP_THREADS * vector, 4 if vector > 1 else 8, MAP_WARPS)
+
+
+def whole_columns(vector: int) -> Tiling:
+    """Each thread adds up its own."""
+    return Tiling(MAP_THREADS * vector, 1, 8, MAP_WARPS)
+
+
+def has_short_columns(programs: Expr, rows: Expr) -> Expr:
+    return expr.all_of(expr.apply("<", rows, 64), fills_card(programs, 0.5))
 
 
 def many_columns(vector: int) -> Tiling:
@@ -105,8 +146,10 @@ def worth_splitting_columns(rows: Expr, elements: Expr) -> Expr:
     return expr.any_of(expr.at_most(2048, rows), expr.at_most(2**22, elements))
 
 
-def worth_splitting_rows(programs: Expr, trips: Expr) -> Expr:
-    return expr.all_of(expr.apply("<", programs, expr.mul(expr.SM_COUNT, 4)), expr.at_most(8, trips))
+def worth_splitting_rows(programs: Expr, trips: Expr, *, is_read_again: bool) -> Expr:
+    """Rows that are read again would no longer be in the cache, so they must leave SMs idle."""
+    starved = expr.apply("<", programs, expr.mul(expr.SM_COUNT, 1 if is_read_again else 4))
+    return expr.all_of(starved, expr.at_most(8 if is_read_again else 12, trips))
 
 
 def sums_planes_as_columns(planes: Expr, row: Expr, elements: Expr) -> Expr:
@@ -114,22 +157,33 @@ def sums_planes_as_columns(planes: Expr, row: Expr, elements: Expr) -> Expr:
     return expr.all_of(expr.at_most(32, planes), expr.at_most(row, 255), expr.at_most(2**19, elements))
 
 
-def rows_to_fold(row: Expr, vector: int) -> Expr:
-    """How many dense rows to take as one, so that it is whole vectors, and few lanes of its last tile are masked."""
-    least = 4 * many_columns(vector).kept
-    in_groups = expr.mul(expr.cdiv(least, expr.mul(row, vector)), vector)
-    return expr.apply("if", expr.divides(vector, row), expr.cdiv(least, row), in_groups)
+def spreads_atomics(row: Expr) -> Expr:
+    """The atomics of such a row all go to one address, where they take turns."""
+    return expr.at_most(row, 32)
 
 
-def pieces_of_sum(programs: Expr, trips: Expr, *, by_rows: bool) -> Expr:
-    """Equal pieces, of which there are enough to fill the card. Each piece of columns leaves a row of sums."""
-    wanted = expr.apply("min", expr.cdiv(expr.mul(expr.SM_COUNT, 16 if by_rows else 4), programs), 2**12)
+def rows_to_fold(rows: Expr, row: Expr, vector: int) -> Expr:
+    """How many dense rows to take as one: of many short ones, enough for whole tiles, and else for whole vectors."""
+    tile = many_columns(vector).kept
+    if_long = expr.apply("if", expr.divides(vector, row), 1, vector)
+    is_short = expr.all_of(
+        expr.at_most(row, 1024), expr.at_most(16 * tile, rows), expr.negation(expr.divides(tile, row))
+    )
+    return expr.apply("if", is_short, tile, if_long)
+
+
+def pieces_of_sum(programs: Expr, trips: Expr, *, by_rows: bool, by_atomics: bool) -> Expr:
+    """Equal pieces. Many short ones even out the last wave, but each piece of columns leaves a row of sums."""
+    per_sm = (16 if by_rows else 4) * (4 if by_atomics else 1)
+    most = 2**13 if by_atomics else ROW_TOTALS.span
+    wanted = expr.apply("min", expr.cdiv(expr.mul(expr.SM_COUNT, per_sm), programs), most)
     return expr.cdiv(trips, expr.cdiv(trips, wanted))
 
 
-FEW_TOTALS, MANY_TOTALS = Tiling(1, 512, 8, 16), Tiling(8, 16, 4, 4)
-"""For the step that adds up the pieces. The fewer totals there are, the more pieces each has."""
+ROW_TOTALS, FEW_TOTALS, MANY_TOTALS = Tiling(1, 128, 8, 4), Tiling(1, 512, 8, 16), Tiling(4, 32, 8, 4)
+"""For the step that adds up the pieces: of rows, or of columns. The fewer columns, the more pieces each has."""
 
 
 def has_many_totals(totals: Expr) -> Expr:
-    return fills_card(totals, 2)
+    """Then pieces of columns may also add to memory, since few of their atomics have to take turns."""
+    return expr.at_most(64, totals)

@@ -6,7 +6,7 @@ from ....ir import expr
 from ....ir.analysis.polynomial import Atom, Host, Monomial, Polynomial, factors, is_manageable
 from ....ir.dtypes import DType
 from ....ir.expr import Expr
-from ....ir.formulas import Apply, Const, Index, Opaque, Position, Term
+from ....ir.formulas import Apply, Const, Index, Opaque, Position, Term, opaque_terms
 from ....ir.opcodes import DIVISIONS, Opcode
 from ...shared.context import Context, Declined
 from ...shared.facts import Fact
@@ -172,6 +172,19 @@ class Ranges:
             low, high = low + scale * ends[factor < 0], high + scale * ends[factor > 0]
         self._least |= dict.fromkeys(strides.difference(self._least), 0)
         return low, high
+
+    def most(self, polynomial: Polynomial, depth: int = 4) -> int | None:
+        """A constant that it never exceeds, as `min(a + 3, n) - max(a, 0)` never does 3. It must have bounds."""
+        if polynomial.constant is not None or not depth:
+            return polynomial.constant
+        for term in opaque_terms(polynomial):
+            scale = polynomial.coefficient(Opaque(term)).constant
+            if scale and isinstance(term, Apply) and term.code is (Opcode.MIN if scale > 0 else Opcode.MAX):
+                for operand in term.operands:
+                    either = polynomial.substituted({Opaque(term): polynomial_of(operand)})
+                    if (found := self.most(either, depth - 1)) is not None:
+                        return found
+        return None
 
     def _of_atom(self, atom: Atom) -> Bounds | None:
         if isinstance(atom, Index):

@@ -123,7 +123,8 @@ class Reader:
             if self.ranges.is_empty_remainder(trips):
                 self._loops[op] = _Loop(self.ranges.index(name, ONE), ZERO, FALSE)
             else:
-                variable = self.ranges.index(name, bounds[1])
+                most = self.ranges.most(trips) if bounds[1].constant is None else None
+                variable = self.ranges.index(name, bounds[1] if most is None else Polynomial.of(most))
                 given = TRUE if is_host(trips) else self.algebra.below(self._at(variable) - trips)
                 self._loops[op] = _Loop(variable, trips, given)
         return self._loops[op]

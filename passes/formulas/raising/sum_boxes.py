@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from ....ir import expr
 from ....ir.analysis.polynomial import Polynomial
 from ....ir.formulas import FALSE, TRUE, Const, Load, Term, walk
 from ....ir.opcodes import Combine, Opcode
 from ...shared.context import Declined
+from ...shared.map_costs import MOST_TAPS
 from .algebra import Algebra
 from .bounds import ONE, ZERO
 from .boxes import Scope
@@ -30,7 +32,7 @@ class SumScope(Scope):
         if self.given is FALSE or self._is_neutral(self._addend(self.terms)):
             return self.padding
         if self.given is not TRUE:
-            raise Declined("the bounds of a sum are not the same for the whole launch")
+            self._mask_window()
         unused = [each for each in self.variables if any(each not in term.free for term in self.terms)]
         if total.precision and (unused or not self.variables):
             raise Declined("a `dot` sums along an axis that one side does not have")
@@ -43,6 +45,21 @@ class SumScope(Scope):
         for each in unused:
             whole = self._repeated(whole, self.ranges.extents[each])
         return algebra.combine(total.kind, whole, self.padding)
+
+    def _mask_window(self) -> None:
+        """A few addends, whose number differs from point to point, are all worked out and some are dropped."""
+        algebra, given = self.algebra, self.given
+        count = expr.mul(*(each.extent for each in self.variables))
+        if self.total.precision or not isinstance(count, int) or count > MOST_TAPS:
+            raise Declined("the bounds of a sum are not the same for the whole launch")
+
+        def masked(term: Term) -> Term:
+            if not isinstance(term, Load):
+                return term
+            return algebra.load(term.pointer, term.indirect, algebra.both(term.mask, given), term.fill)
+
+        (body,) = rewritten(algebra, self.terms, after=masked)
+        self.given, self.terms = TRUE, [algebra.select(given, body, self.neutral)]
 
     def _repeated(self, term: Term, count: Polynomial) -> Term:
         algebra, kind = self.algebra, self.total.kind

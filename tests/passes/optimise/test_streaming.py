@@ -273,3 +273,35 @@ def test_a_package_has_the_code_that_a_large_launch_would_compile(lines, n):
         next(plan for plan in plans if plan.admits(leaves)).steps
         == job.plan(judge_by_launch(leaves)).variant.plan.steps
     )
+
+
+@pytest.mark.parametrize(
+    ("call", "factor", "is_masked"),
+    [
+        ("T::atomic_add(y + i % 7, T::where_(v > 0.0, v, 0.0), live);", lambda x: x * (x > 0), True),
+        ("T::atomic_add(y + i % 7, T::where_(v > 0.0, 0.0, v), live);", lambda x: x * (x <= 0), True),
+        (
+            "T::atomic_add(y + i % 7, T::where_(v > 0.0, v, 1.0), live);",
+            lambda x: np.where(x > 0, x, 1),
+            False,
+        ),
+    ],
+)
+def test_lanes_that_would_add_zero_are_masked_off(launch, call, factor, is_masked):
+    add = kernel(source("x: *f32, y: *f32, n: i32", BLOCK + "let v = T::load(x + i, live);" + call))
+    x, y = integers(300), np.zeros(7, np.float32)
+    launch(add, 3, x, y, 300)
+    assert_array_equal(y, np.bincount(np.arange(300) % 7, factor(x)))
+    assert ("skip_zero_atomics" in fired(add)) == is_masked
+
+
+def test_a_long_row_that_is_read_twice_takes_wider_strips(launch):
+    again = """for start in (0..n).step_by(128) {
+        let j = start + T::arange(0, 128);
+        T::store(y + (line * n + j), T::load(x + (line * n + j), Some(j < n)) - total, Some(j < n));
+    }"""
+    text, x = strips(**SUM, after=again), integers(3, 5000)
+    launch(kernel(text, eager=False), 3, x, y := np.zeros_like(x), 5000, 3)
+    assert_array_equal(y, x - x.sum(1, keepdims=True))
+    widths = [remarks(plan_for(each, (9000,), n=5000, lines=0)) for each in (text, strips(COPY))]
+    assert ["takes 4096 elements" in each for each in widths] == [True, False]
