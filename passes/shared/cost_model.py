@@ -116,6 +116,8 @@ def _lanes_of_a_thread(draft: Draft, tile: Type) -> int:
 def is_worth_peeling(draft: Draft, pointers: Type) -> bool:
     """Each thread has a whole vector to move. Wider elements fill the memory's bandwidth one at a time."""
     is_narrow = pointers.dtype.bytes <= 2 and _lanes_of_a_thread(draft, pointers) * pointers.dtype.bytes >= 16
+    # Each reduction is made twice, which a block of one vector a thread does not make up for.
+    is_narrow &= pointers.size > FULL_BLOCK or not draft.indices.having(Opcode.REDUCE)
     return pointers.rank == 1 and (is_narrow or (draft.context.options.eager and pointers.size >= 32))
 
 
