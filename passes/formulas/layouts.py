@@ -12,6 +12,7 @@ from ...ir.formulas import Formula, Index, Load, Write, indices_of, opaque_terms
 from ..shared.context import Context
 from ..shared.divisibility import vector_length
 from ..shared.facts import Fact
+from ..shared.map_costs import SHORT_STRIDE
 from .reindexing import Rewriting, from_host
 
 Access = Load | Write
@@ -41,6 +42,12 @@ def streams(access: Access, index: Index) -> bool:
     """Whether neighbours along the index are neighbours in memory, under one mask."""
     others = [getattr(access, "mask", None), *getattr(access, "indirect", ())]
     return stride(access.offset, index) == 1 and not any(term and index in term.free for term in others)
+
+
+def crosses(access: Access, index: Index, others: Iterable[Index]) -> bool:
+    """Whether it takes long steps along the index, and runs along one of the others."""
+    is_near = abs(step) <= SHORT_STRIDE if (step := stride(access.offset, index)) is not None else False
+    return not is_near and any(stride(access.offset, other) == 1 for other in others)
 
 
 def vector_of(accesses: Iterable[Access]) -> int:

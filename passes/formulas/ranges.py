@@ -18,7 +18,7 @@ from ..shared.divisibility import is_multiple, vector_length
 from ..shared.facts import Fact
 from ..shared.map_costs import MAP_THREADS, MAP_WARPS
 from .building import StepBuilder
-from .layouts import Access, accesses_of, by_stride, heaviest, made_dense, streams, stride, vector_of
+from .layouts import Access, accesses_of, by_stride, crosses, heaviest, made_dense, streams, stride, vector_of
 from .reindexing import Rewriting, flattened, from_host, require_range, volume
 from .scopes import Scope, Window, digits
 
@@ -32,6 +32,13 @@ def schedule_points(draft: Draft, formula: Formula, *, may_be_small: bool, may_d
     if not order or (may_be_small and not context.pays(map_costs.is_large_map(points, block), Fact.LARGE)):
         return _by_elements(draft, formula, order, MAP_THREADS)
     if windows:
+        is_crossed = any(
+            crosses(each, order[-1], order[:-1])
+            for each in accesses_of([formula])
+            if len(_free(each)) > len(order)
+        )
+        if may_decline and (is_crossed or any(order[-1] not in window.free for window in windows)):
+            raise Declined("its windows do not lie as its results do")
         shared = _sharing_loads(draft, formula, order, windows[0], block) if len(windows) == 1 else None
         return shared or _by_elements(draft, formula, order, block)
     if tiled := _transposed(draft, formula, order, heavy):

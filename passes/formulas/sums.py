@@ -22,7 +22,7 @@ from ..shared import map_costs
 from ..shared.context import Context, Declined, Draft
 from ..shared.facts import Fact
 from ..shared.map_costs import Tiling
-from .layouts import by_stride, heaviest, made_dense, streams, stride, vector_of
+from .layouts import by_stride, crosses, heaviest, made_dense, streams, stride, vector_of
 from .reindexing import Rewriting, flattened, replacing, require_range, row_major, volume
 from .sweeps import Sweep, first_of, sums_in
 
@@ -60,6 +60,8 @@ class _Sums:
         self.order, self.vector = by_stride([*kept, *summed], lead.offset), vector_of(heavy)
         self.is_contiguous = all(streams(each, self.order[-1]) for each in heavy)
         self.by_rows = self.order[-1] in summed or not stride(lead.offset, self.order[-1])
+        if may_decline and any(crosses(each, self.order[-1], self.order[:-1]) for each in heavy):
+            raise Declined("it sums operands that lie different ways")
         self.span = formulas[0].writes[0].span
 
     @property

@@ -127,6 +127,26 @@ def test_what_cannot_gain_keeps_its_tiles():
     assert "rows are read once" in remarks(plan_for(text, (8000,), n=40))
 
 
+def test_operands_that_lie_different_ways_keep_their_tiles():
+    body = """let i = T::expand_dims(T::program_id(Axis::X) * 32 + T::arange(0, 32), 1);
+    let mut total = T::zeros::<f32>(&[32, 32]);
+    for step in 0..n / 32 {
+        let j = step * 32 + T::arange(0, 32);
+        total += T::load(x + (i * n + j)) * T::load(z + (j * n + i));
+    }
+    T::store(y + i, T::sum(total, Some(1), true));"""
+    assert "lie different ways" in remarks(planned(body, 1, 128, 4096))
+
+
+def test_a_range_at_an_odd_address_moves_vectors():
+    job = Job(function_of(k.text_of(k.SHIFT_ROWS)), as_ptx=True)
+    leaves = leaves_for(job.function, (999, 999), planes=999, rows=999, n=3, pitch=3)
+    leaves |= {expr.address(name): leaves[expr.address(name)] + 4 for name in "xy"}
+    (binary,) = job.compile(judge_by_launch(leaves)).variant.binaries
+    assert b"ld.global.v4" in binary.image
+    assert b"st.global.v4" in binary.image
+
+
 @pytest.mark.parametrize(
     ("body", "planes", "rows"),
     [
