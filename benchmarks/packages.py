@@ -1,15 +1,16 @@
 """Times kernels from a package, from a package built from a recording, and from `teenyc.load`.
 
-python -m benchmarks.packages FOLDER [--against PYTHON] [--only REGEX]
+python -m benchmarks.packages FOLDER [--only REGEX] [--sizes [--against PYTHON]]
 
-With no GPU it checks small launches on the CPU, and gives only the packages' sizes and build times.
+With no GPU it only checks small launches, on the CPU. `--sizes` needs none.
 """
 
 import argparse
 import importlib.util
-import itertools
+import multiprocessing
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -29,6 +30,8 @@ from benchmarks.llm import cases as llm
 from benchmarks.llm.running import check as check_llm
 from benchmarks.timing import interleaved, markdown_table
 
+# Workers are forked, so this process must look for a GPU without starting CUDA.
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
 ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
 OFFSETS = {"": (), ", first offset": (1,), ", second offset": (0, 1), ", all offset": (1,) * 6}
@@ -66,16 +69,36 @@ def reference_makers():
         yield [partial(workloads.muon_ns_step, size) for size in (n // 2, n // 2 - 1)]
 
 
-def reference_cases(folder, wanted):
+def reference_case(folder, name, make, offsets):
+    work = workloads.placed(make, DEVICE, offsets)
+    launch = (work.kernel, work.grid(**work.upstream), work.arguments, work.upstream)
+    return Case(
+        name, folder / f"{work.file}.rs", "bf16" if "bf16" in work.shape else "f32", [launch], work.check
+    )
+
+
+def llm_case(name):
+    work = llm.CASES[name].work("full" if ON_GPU else "small", DEVICE)
+    expected = cache(work.expected)
+    return Case(
+        name,
+        llm.CASES[name].source,
+        "bf16",
+        work.launches,
+        lambda run: check_llm(name, work, expected(), run),
+    )
+
+
+def families(folder, wanted):
+    """Lists of what makes each case. Those of one list share their packages."""
     for round_size, *odd_sizes in reference_makers():
-        placements = [(round_size, each) for each in OFFSETS] + [(make, "") for make in odd_sizes]
-        for make, offsets in placements:
+        family = []
+        for make, offsets in [(round_size, each) for each in OFFSETS] + [(make, "") for make in odd_sizes]:
             shape = workloads.placed(make, "meta")
             if wanted(name := f"`{shape.kernel}` {shape.shape}{offsets}"):
-                work = workloads.placed(make, DEVICE, OFFSETS[offsets])
-                launch = (work.kernel, work.grid(**work.upstream), work.arguments, work.upstream)
-                dtype = "bf16" if "bf16" in work.shape else "f32"
-                yield Case(name, folder / f"{work.file}.rs", dtype, [launch], work.check)
+                family.append(partial(reference_case, folder, name, make, OFFSETS[offsets]))
+        yield family
+    yield from ([partial(llm_case, name)] for name in llm.CASES if wanted(name))
 
 
 def imported(path, name):
@@ -83,15 +106,6 @@ def imported(path, name):
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-
-
-def llm_cases(wanted):
-    for name, case in llm.CASES.items():
-        if wanted(name):
-            work = case.work("full" if ON_GPU else "small", DEVICE)
-            yield Case(
-                name, case.source, "bf16", work.launches, partial(check_llm, name, work, work.expected())
-            )
 
 
 class Build(NamedTuple):
@@ -109,6 +123,7 @@ def build(parent, python, *words):
     return Build(folder, seconds, sum(path.stat().st_size for path in folder.iterdir()))
 
 
+@cache
 def kernel_of(built, name):
     return getattr(imported(built.folder / "__init__.py", built.folder.parent.name), name)
 
@@ -127,20 +142,33 @@ def run_all(kernels, launches):
         kernel[grid](*arguments, **settings)
 
 
-def checked_runners(case, parent):
-    names = [launch[0] for launch in case.launches]
-    loaded = [getattr(teenyc.load(case.source), name) for name in names]
+load = cache(teenyc.load)
+
+
+def loaded(case):
+    return [getattr(load(case.source), launch[0]) for launch in case.launches]
+
+
+def packages_for(parent, family):
+    """One built from a recording of all its cases, and the usual one for each launch of a case."""
     recording = Path(tempfile.mkdtemp(dir=parent), "launches.jsonl")
-    with mock.patch.dict(os.environ, TEENYC_RECORD=str(recording)):
-        run_all(loaded, case.launches)
-    recorded = build(
-        parent, sys.executable, case.source, "--launches", recording, *(f"-k{name}" for name in names)
-    )
-    plain = [build(parent, sys.executable, *flags_for(case, launch)) for launch in case.launches]
+    load.cache_clear()  # A kernel records only launches that are new to it.
+    for make in family:
+        case = make()
+        with mock.patch.dict(os.environ, TEENYC_RECORD=str(recording)):
+            run_all(loaded(case), case.launches)
+    names = [f"-k{launch[0]}" for launch in case.launches]
+    torch.cuda.empty_cache()
+    recorded = build(parent, sys.executable, case.source, "--launches", recording, "-j3", *names)
+    return recorded, [build(parent, sys.executable, *flags_for(case, each), "-j3") for each in case.launches]
+
+
+def checked_runners(case, recorded, plain):
+    names = [launch[0] for launch in case.launches]
     columns = {
         "package": list(map(kernel_of, plain, names)),
         "recorded": [kernel_of(recorded, name) for name in names],
-        "load": loaded,
+        "load": loaded(case),
     }
     runners = {column: partial(run_all, kernels, case.launches) for column, kernels in columns.items()}
     for run in runners.values():
@@ -148,43 +176,52 @@ def checked_runners(case, parent):
     return runners
 
 
-def build_row(parent, flags, against):
-    ours = build(parent, sys.executable, *flags)
-    row = [f"`{flags[2]}` {' '.join(flags[3:])}", ours.size >> 10, f"{ours.seconds:.1f}"]
-    if against:
-        theirs = build(parent, against, *flags)
-        row += [f"{ours.size / theirs.size:.2f}", f"{ours.seconds / theirs.seconds:.2f}"]
-    return row
+def print_times(parent, chosen):
+    with multiprocessing.get_context("fork").Pool() as workers:
+        built = workers.map(partial(packages_for, parent), chosen, chunksize=1)
+    print(markdown_table(["Work", "`load` (µs)", "Package / `load`", "Recorded / `load`"], []))
+    found = []
+    for family, packages in zip(chosen, built, strict=True):
+        for case in (make() for make in family):
+            runners = checked_runners(case, *packages)
+            if not ON_GPU:
+                print(f"| {case.name} | right | right | right |")
+                continue
+            taken = interleaved(runners)
+            found.append(ratios := [taken[column] / taken["load"] for column in ("package", "recorded")])
+            print(f"| {case.name} | {taken['load']:.1f} | {ratios[0]:.3f} | {ratios[1]:.3f} |")
+    for name, summary in (("geometric mean", statistics.geometric_mean), ("most", max)) if found else ():
+        print(f"| {name} | | {' | '.join(f'{summary(each):.3f}' for each in zip(*found, strict=True))} |")
+
+
+def print_sizes(parent, chosen, against):
+    rows = {}
+    for case in (family[0]() for family in chosen):
+        for flags in (flags_for(case, launch) for launch in case.launches):
+            ours = build(parent, sys.executable, *flags)
+            rows[flags] = [f"`{flags[2]}` {' '.join(flags[3:])}", ours.size >> 10, f"{ours.seconds:.1f}"]
+            if against:
+                theirs = build(parent, against, *flags)
+                rows[flags] += [f"{ours.size / theirs.size:.2f}", f"{ours.seconds / theirs.seconds:.2f}"]
+    header = ["Package", "KiB", "Build (s)"] + ["Size / other", "Build / other"] * bool(against)
+    print(markdown_table(header, rows.values()))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
     add("folder", type=Path, help="holds linear.rs, flatten.rs, channel_bias_add.rs and muon.rs")
-    add("--against", help="the Python of another install of teenyc, to compare sizes and build times with")
     add("--only", default="", help="a regular expression for the cases' names")
+    add("--sizes", action="store_true", help="gives each package's size and build time instead")
+    add("--against", help="the Python of another install of teenyc, to compare those with")
     args = parser.parse_args()
-    wanted = re.compile(args.only).search
     warnings.simplefilter("ignore", teenyc.PerformanceWarning)
-    cases = itertools.chain(reference_cases(args.folder, wanted), llm_cases(wanted))
-    times, builds = [], {}
+    chosen = list(filter(None, families(args.folder, re.compile(args.only).search)))
     with tempfile.TemporaryDirectory() as parent:
-        for case in cases:
-            for flags in (flags_for(case, launch) for launch in case.launches):
-                builds[flags] = build_row(parent, flags, args.against)
-            runners = checked_runners(case, parent)
-            print(f"{case.name} is right", file=sys.stderr)
-            if ON_GPU:
-                taken = interleaved(runners)
-                ratios = [f"{taken[column] / taken['load']:.3f}" for column in ("package", "recorded")]
-                times.append([case.name, f"{taken['load']:.1f}", *ratios])
-    if times:
-        print(
-            markdown_table(["Work", "`load` (µs)", "Package / `load`", "Recorded / `load`"], times),
-            end="\n\n",
-        )
-    header = ["Package", "KiB", "Build (s)"] + ["Size / other", "Build / other"] * bool(args.against)
-    print(markdown_table(header, builds.values()))
+        if args.sizes:
+            print_sizes(parent, chosen, args.against)
+        else:
+            print_times(parent, chosen)
 
 
 if __name__ == "__main__":
