@@ -30,9 +30,7 @@ from benchmarks.llm import cases as llm
 from benchmarks.llm.running import check as check_llm
 from benchmarks.timing import interleaved, markdown_table
 
-# Workers are forked, so this process must look for a GPU without starting CUDA.
-os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
-ON_GPU = torch.cuda.is_available()
+ON_GPU = torch.cuda.device_count() > 0  # `is_available` would start CUDA before the workers are forked.
 DEVICE = "cuda" if ON_GPU else "cpu"
 OFFSETS = {"": (), ", first offset": (1,), ", second offset": (0, 1), ", all offset": (1,) * 6}
 

@@ -199,7 +199,7 @@ def _for_products(
     """A variant for each schedule, and then the author's tiles for what those do not take.
 
     Whatever is wrong with the operands, a copy mends it. So one rung for them, one for the results and one for both
-    stand for every mishap.
+    stand for every odd length and address.
     """
 
     def tilings(rung: Rung, most: int) -> Iterator[_Tried]:
@@ -208,15 +208,20 @@ def _for_products(
             asked = (fact for fact, kind in found.rung.asked.items() if kind is Fact.TILING)
             rung, most = replace(rung, false=rung.false.union(asked)), most - 1
 
-    cold = _cold_addresses(Indices(function))
+    cold = _cold_addresses(indices := Indices(function))
     hot = frozenset(expr.address(param.name) for param in function.params if param.type.is_pointer) - cold
     irregular, last = replace(by_rows, odd=None), attempt(Rung(frozenset()))
     columns = [by_columns] if Fact.COLUMN_MAJOR in last.rung.asked.values() else []
-    others = [*columns, replace(by_rows, odd=hot), replace(by_rows, odd=cold), irregular]
+    # A lone product's operands come first among its accesses, and often just one of them is transposed.
+    is_lone = len(indices.having(Opcode.DOT)) == 1
+    strides = attempt(by_rows).facts(Fact.ROW_MAJOR)[: 2 * is_lone]
+    turned = [replace(by_rows, likely=by_rows.likely | _LAYOUTS, false=frozenset([each])) for each in strides]
+    others = [*(turned or columns), replace(by_rows, odd=hot), replace(by_rows, odd=cold), irregular]
+    plain = [by_rows, *turned[1:], *columns, irregular]
     return [
         *tilings(by_rows, _MOST_TILINGS),
         *(each for rung in others for each in tilings(rung, 1)),
-        *(attempt(replace(rung, likely=rung.likely - _SIZES)) for rung in (by_rows, *columns, irregular)),
+        *(attempt(replace(rung, likely=rung.likely - _SIZES)) for rung in plain),
         last,
     ]
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ...ir import expr
 from ...ir.expr import Expr
-from ...ir.formulas import Index, Load, Term, Write
+from ...ir.formulas import Index, Load, Product, Term, Write
 from ...ir.nodes import Value
 from ...ir.opcodes import Opcode
 from ...ir.types import Type
@@ -111,7 +111,8 @@ class Multiplying:
 
         def write(first: Axis, second: Axis, writes: Sequence[Write], is_image: bool = False) -> list[Value]:
             for (row, column), own in zip(blocks, totals, strict=True):
-                self._write(batch, row._replace(axis=first), column._replace(axis=second), own, writes)
+                runs = row._replace(axis=first), column._replace(axis=second)
+                self._write(batch, *runs, own, writes, self._part(column, writes))
             if self.is_mirrored and not is_image:
                 b.if_(b.apply(Opcode.NE, down, across), partial(write, second, first, writes, True))
             return []
@@ -213,6 +214,14 @@ class Multiplying:
             b.emit(Opcode.ASSUME, [b.less(start, end)])
         return b.for_(start, end, zeros, multiply)
 
+    def _part(self, columns: Run, writes: Sequence[Write]) -> int:
+        """How many columns to store at a time, since each takes shared memory on its way out."""
+        if self.traffic.workers:
+            return self.tiling.part // max(write.pointer.dtype.bytes for write in writes)
+        # For a total that is stored as it is, Triton would take that memory before the loop gives its own back.
+        is_bare = not self.items and any(isinstance(write.value, Product) for write in writes)
+        return columns.size // 2 if self.traffic.stores_by_tma and is_bare else columns.size
+
     def _write(
         self,
         batch: Mapping[Index, Value],
@@ -220,11 +229,10 @@ class Multiplying:
         columns: Run,
         totals: Totals,
         writes: Sequence[Write],
+        most: int,
     ) -> None:
-        """A part at a time, since each takes shared memory on its way out."""
         b, spans = self.b, self.work.formula.spans
-        widest = max(write.pointer.dtype.bytes for write in writes)
-        if not self.traffic.workers or columns.size <= max(self.tiling.part // widest, 2):
+        if columns.size <= max(most, 2):
             Window(self.step, spans, batch, (rows, columns), totals, self.traffic.stores_by_tma).write(writes)
             return
         half = columns.size // 2
@@ -233,7 +241,7 @@ class Multiplying:
         )
         halves = zip(*[b.emit(Opcode.SPLIT, [each]) for each in stacked], strict=True)
         for part, own in zip(self._strips(columns, half), halves, strict=True):
-            self._write(batch, rows, part, dict(zip(totals, own, strict=True)), writes)
+            self._write(batch, rows, part, dict(zip(totals, own, strict=True)), writes, most)
 
 
 def adding_step(draft: Draft, work: Contraction, split: Split) -> Draft:

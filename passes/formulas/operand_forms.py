@@ -16,7 +16,7 @@ from ..shared.divisibility import is_multiple, vector_length
 from ..shared.facts import Fact
 from ..shared.product_costs import SECTOR_BYTES, Form, Problem, asks
 from .contractions import Contraction, Operand, has_unit_stride, loads_in
-from .windows import View, aligned_view, may_use_tma
+from .windows import View, aligned_view, is_scratch, may_use_tma
 
 
 class Unit(Enum):
@@ -71,7 +71,9 @@ def _moves_in_vectors(context: Context, load: Load, operand: Operand) -> bool:
         return False
     vector = vector_length(load.dtype)
     is_whole = is_multiple(load.offset.without([index]), vector), expr.divides(vector, index.extent)
-    is_aligned = expr.divides(ALIGNMENT, expr.address(load.pointer.name))
+    is_aligned = int(is_scratch(context, load.pointer)) or expr.divides(
+        ALIGNMENT, expr.address(load.pointer.name)
+    )
     return context.assume(Fact.ALIGNED, is_aligned) and context.assume(Fact.DIVISIBLE, *is_whole)
 
 

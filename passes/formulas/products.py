@@ -10,7 +10,7 @@ from ...ir.dtypes import DType
 from ...ir.formulas import Formula, Index, Load, Term
 from ...ir.opcodes import Opcode, Precision
 from ...ir.targets import PORTABLE_ARCH
-from ..shared import product_costs
+from ..shared import product_costs, product_tilings
 from ..shared.aliasing import buffers_apart
 from ..shared.context import Context, Declined, Draft
 from ..shared.divisibility import vector_length
@@ -36,7 +36,7 @@ from .operand_forms import (
     unit_of,
     view_of,
 )
-from .windows import aligned_view
+from .windows import aligned_view, is_scratch
 
 
 def schedule_product(draft: Draft, formula: Formula) -> list[Draft]:
@@ -68,7 +68,7 @@ def schedule_product(draft: Draft, formula: Formula) -> list[Draft]:
     steps, work = _with_copies(draft, work.transposed() if is_swapped else work, copies)
     is_ready = unit is Unit.TENSOR_CORES and forms == (Form.READY, Form.READY)
     is_ragged = is_ready and _is_ragged(context, work, bool(copies))
-    tiling = product_costs.choose(context, _choices(draft, work, unit, forms, bool(copies), is_ragged))
+    tiling = product_tilings.choose(context, _choices(draft, work, unit, forms, bool(copies), is_ragged))
     work = work.transposed() if tiling.is_swapped else work
     lefts, stored = len({each.left for each in work.sums}), len(formula.writes) + len(_tiles_loaded(work))
     tiling = product_costs.fitted(context, tiling, len(work.sums), lefts, stored)
@@ -122,21 +122,21 @@ def _choices(
         if unit is Unit.THREE_PASSES or not is_ready:
             return iter(())
         if is_simple and not (is_plain or is_ragged):
-            return product_costs.for_a_package(problem, is_busy=is_busy, is_roomy=is_roomy)
-        return product_costs.for_a_package_with_copies(
+            return product_tilings.for_a_package(problem, is_busy=is_busy, is_roomy=is_roomy)
+        return product_tilings.for_a_package_with_copies(
             problem, is_plain=is_plain, is_ragged=is_ragged, is_roomy=is_roomy
         )
     if is_plain:
-        return product_costs.for_plain_multipliers(problem)
+        return product_tilings.for_plain_multipliers(problem)
     if forms[1] is not Form.READY:
-        return product_costs.for_any_layout(problem)
+        return product_tilings.for_any_layout(problem)
     if unit is Unit.THREE_PASSES:
-        return product_costs.for_short_registers(problem)
+        return product_tilings.for_short_registers(problem)
     if not is_ready:
-        return product_costs.through_registers(problem, forms[0])
+        return product_tilings.through_registers(problem, forms[0])
     if is_ragged:
-        return product_costs.for_ragged_results(problem, is_roomy=is_roomy)
-    choices = product_costs.for_ready_operands if is_simple else product_costs.for_few_variants
+        return product_tilings.for_ragged_results(problem, is_roomy=is_roomy)
+    choices = product_tilings.for_ready_operands if is_simple else product_tilings.for_few_variants
     return choices(problem, is_busy=is_busy, is_roomy=is_roomy)
 
 
@@ -208,7 +208,8 @@ def _has_too_few_rows(context: Context, work: Contraction, tiling: Tiling) -> tu
 
 def _may_repeat(context: Context, work: Contraction) -> bool:
     """Whether a point does no harm by running twice."""
-    writes, loads = work.formula.writes, _tiles_loaded(work)
+    writes = work.formula.writes
+    loads = [load for load in _tiles_loaded(work) if not is_scratch(context, load.pointer)]
     apart = [buffers_apart(frozenset(), write.pointer, load.pointer, 0) for write in writes for load in loads]
     return not any(write.combine for write in writes) and context.assume(Fact.APART, *apart)
 

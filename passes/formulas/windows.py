@@ -77,19 +77,28 @@ def aligned_view(context: Context, pointer: Value, offset: Polynomial, axes: Seq
         return None
     order = [*(index for index in known.steps if index not in indices), slow, fast]
     view = View(pointer, known.start, {index: known.steps[index] for index in order})
-    if any(pointer.name == scratch.name for scratch in context.scratch):
-        return view
     pitches, vector = list(view.strides.values())[:-1], vector_length(pointer.dtype)
     in_range = [expr.at_most(*pair) for each in pitches for pair in ((1, each), (each, DType.I32.max))]
-    facts = [
-        (Fact.DIVISIBLE, [expr.divides(vector, each) for each in (known.start, *pitches)]),
-        (Fact.ALIGNED, [expr.divides(ALIGNMENT, expr.address(pointer.name))]),
-        (Fact.RANGE, in_range),
-    ]
+    facts = [(Fact.DIVISIBLE, [_divides(vector, each) for each in (known.start, *pitches)])]
+    if not is_scratch(context, pointer):
+        facts += [
+            (Fact.ALIGNED, [expr.divides(ALIGNMENT, expr.address(pointer.name))]),
+            (Fact.RANGE, in_range),
+        ]
     with context.facts.on_trial():
         if not all(context.assume(kind, *conditions) for kind, conditions in facts):
             return None
     return view if all(context.assume(kind, *conditions) for kind, conditions in facts) else None
+
+
+def _divides(divisor: int, size: Expr) -> Expr:
+    """A pitch that was rounded up needs no fact."""
+    factors = size[1:] if isinstance(size, tuple) and size[0] == "*" else ()
+    return 1 if any(_divides(divisor, factor) == 1 for factor in factors) else expr.divides(divisor, size)
+
+
+def is_scratch(context: Context, pointer: Value) -> bool:
+    return any(pointer.name == scratch.name for scratch in context.scratch)
 
 
 def may_use_tma(context: Context) -> bool:

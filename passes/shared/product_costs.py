@@ -1,20 +1,16 @@
-"""The cost model of matrix products, fitted on an H100.
-
-Each choice is the first of a list whose condition holds, so that a tiling is one variant however a launch comes to it.
-"""
+"""The part of the cost model for matrix products, fitted on an H100: their tiles, and when a copy or a split pays."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from itertools import islice
 from typing import NamedTuple
 
 from ...ir import expr
 from ...ir.expr import Expr, all_of, at_most, cdiv, mul
 from ...ir.targets import CARDS, PORTABLE_ARCH
-from .context import Context, Declined
+from .context import Context
 from .cost_model import LARGE_ACCUMULATOR
 from .facts import Fact
 
@@ -70,18 +66,18 @@ class Tiling(NamedTuple):
     """Whether a launch may have one piece, which then needs no further step."""
 
 
-_SLIM = Tiling(64, 16, 256, 4, 5)
-_THIN = Tiling(64, 32, 256, 4, 4)
-_SMALL = Tiling(64, 64, 256, 4, 5)
-_NARROW = Tiling(64, 64, 128, 4, 4)
-_LOW = Tiling(64, 128, 256, 4, 4)
-_SQUARE = Tiling(128, 128, 128, 4, 5, part=256)
-_PAIRED = Tiling(128, 128, 128, 4, 3)
-_BROAD = Tiling(128, 160, 128, 4, 6)
-_BROADER = Tiling(128, 192, 128, 8, 5)
-_WIDE = Tiling(128, 256, 128, 8, 4, part=256)
-_PLAIN = Tiling(64, 64, 128, 4, 3)
-_TURN_COSTS = {_WIDE: 188, _SQUARE: 100, _BROAD: 155, _BROADER: 170}
+SLIM = Tiling(64, 16, 256, 4, 5)
+THIN = Tiling(64, 32, 256, 4, 4)
+SMALL = Tiling(64, 64, 256, 4, 5)
+NARROW = Tiling(64, 64, 128, 4, 4)
+LOW = Tiling(64, 128, 256, 4, 4)
+SQUARE = Tiling(128, 128, 128, 4, 5, part=256)
+PAIRED = Tiling(128, 128, 128, 4, 3)
+BROAD = Tiling(128, 160, 128, 4, 6)
+BROADER = Tiling(128, 192, 128, 8, 5)
+WIDE = Tiling(128, 256, 128, 8, 4, part=256)
+PLAIN = Tiling(64, 64, 128, 4, 3)
+TURN_COSTS = {WIDE: 188, SQUARE: 100, BROAD: 155, BROADER: 170}
 """The time in which an SM does one tile."""
 
 Choices = Iterator[tuple[Expr, Tiling]]
@@ -135,8 +131,11 @@ class Problem:
         most = expr.apply("min", cdiv(self.depth, max(512 // per_sm, 2 * tiling.depth)), _MOST_PIECES)
         return expr.apply("max", expr.apply("min", room, most), 1)
 
-    def time_of(self, tiling: Tiling) -> Expr:
-        return mul(cdiv(self.tiles(tiling), self.sms), _TURN_COSTS[tiling])
+    def is_quickest(self, tiling: Tiling, others: Sequence[Tiling]) -> Expr:
+        """By whole turns of the card, so that a tile loses where its last turn leaves most SMs idle."""
+        own, *times = (mul(cdiv(self.tiles(each), self.sms), TURN_COSTS[each]) for each in (tiling, *others))
+        is_filled = at_most(tiling.columns - 32, self.columns) if tiling is WIDE else 1
+        return all_of(is_filled, *(at_most(own, time) for time in times))
 
     @property
     def least_side(self) -> Expr:
@@ -146,7 +145,7 @@ class Problem:
     def fills_its_tiles(self) -> Expr:
         """Where it does not, and has many, the author's tiles are likelier to suit it."""
         has_body = all_of(at_most(257, self.depth), at_most(33, expr.apply("max", self.rows, self.columns)))
-        return expr.any_of(at_most(33, self.least_side), has_body, self.fit_at_once(_SMALL, per_sm=2))
+        return expr.any_of(at_most(33, self.least_side), has_body, self.fit_at_once(SMALL, per_sm=2))
 
     @property
     def is_tiny(self) -> Expr:
@@ -181,15 +180,15 @@ def fills_a_step(context: Context, extent: Expr) -> bool:
 
 def leaves_rows_empty(context: Context, rows: Expr, tiling: Tiling) -> bool:
     """Of the low tile, whose steps take as long as TMA does."""
-    is_low = (tiling.rows, tiling.columns) == (_LOW.rows, _LOW.columns)
-    return is_low and not context.is_thrifty and asks(context, at_most(rows, _LOW.rows - 8))
+    is_low = (tiling.rows, tiling.columns) == (LOW.rows, LOW.columns)
+    return is_low and not context.is_thrifty and asks(context, at_most(rows, LOW.rows - 8))
 
 
 def is_worth_a_descriptor(context: Context, tiling: Tiling) -> bool:
     """For its result. A small tile leaves as fast by pointers, and the host has one less to build."""
     if tiling.may_be_whole:
         return False  # Triton would keep a store's buffer from a branch beside the loop's own.
-    return context.options.eager or tiling.rows * tiling.columns > _SMALL.rows * _SMALL.columns
+    return context.options.eager or tiling.rows * tiling.columns > SMALL.rows * SMALL.columns
 
 
 def worth_a_copy(problem: Problem, form: Form, own: Expr, reuse: Expr) -> Expr:
@@ -212,7 +211,7 @@ def worth_evening(problem: Problem) -> Expr:
     is_large = (
         at_most(1536, problem.rows),
         at_most(1024, problem.depth),
-        _is_quickest(problem, _WIDE, [_SQUARE]),
+        problem.is_quickest(WIDE, [SQUARE]),
     )
     return all_of(int(problem.is_alone), *is_large)
 
@@ -225,167 +224,6 @@ def is_too_small_to_turn(problem: Problem) -> Expr:
 def is_too_thin_to_copy(problem: Problem) -> Expr:
     """With both operands awkward, and neither worth its copy."""
     return at_most(problem.least_side, 256)
-
-
-def for_ready_operands(problem: Problem, *, is_busy: bool, is_roomy: bool) -> Choices:
-    """A busy tile loads another after its loop, which only a second program on the SM can hide."""
-    yield from _for_few(problem, _SLIM, problem.columns)
-    yield from _for_few(problem, _SLIM._replace(is_swapped=True), problem.rows)
-    yield from _for_few(problem, _THIN._replace(is_swapped=True), problem.rows)
-    yield from _for_long_sums(problem)
-    yield from problem.split(_SQUARE, expr.add(mul(problem.tiles(_SQUARE), 320), 4096))
-    yield problem.fit_at_once(_SMALL), _SMALL
-    yield at_most(problem.columns, _NARROW.columns), _NARROW
-    yield expr.any_of(problem.fit_at_once(_LOW), at_most(problem.rows, _LOW.rows)), _LOW
-    if not is_roomy:
-        yield 1, _PAIRED
-    if is_busy:
-        yield at_most(problem.depth, 4096), _PAIRED
-    left = list(_TURN_COSTS)
-    while left:
-        tiling, *left = left
-        yield _is_quickest(problem, tiling, left), tiling
-
-
-def _is_quickest(problem: Problem, tiling: Tiling, others: Sequence[Tiling]) -> Expr:
-    is_filled = at_most(tiling.columns - 32, problem.columns) if tiling is _WIDE else 1
-    return all_of(is_filled, *(at_most(problem.time_of(tiling), problem.time_of(other)) for other in others))
-
-
-def for_few_variants(problem: Problem, *, is_busy: bool, is_roomy: bool) -> Choices:
-    """For ready operands, where copies or other products make variants of their own."""
-    if problem.is_alone:
-        yield problem.fit_at_once(_SMALL), problem.split_at_launch(_SMALL, 4096)
-    else:
-        yield (
-            at_most(problem.rows, _THIN.columns),
-            problem.split_at_launch(_THIN._replace(is_swapped=True), 4096),
-        )
-    yield (
-        expr.any_of(problem.fit_at_once(_LOW), at_most(problem.least_side, _LOW.rows)),
-        problem.split_at_launch(_LOW, 6144),
-    )
-    if not is_roomy or is_busy:
-        yield 1, _PAIRED
-    yield _is_quickest(problem, _WIDE, [_SQUARE]), _WIDE
-    yield 1, _SQUARE
-
-
-def for_ragged_results(problem: Problem, *, is_roomy: bool) -> Choices:
-    """Fewer, since the sizes that make a result's rows start anywhere lie between all the others."""
-    if problem.is_alone:
-        yield (
-            at_most(problem.rows, _SLIM.columns),
-            problem.split_at_launch(_SLIM._replace(is_swapped=True), 6144),
-        )
-    yield (
-        expr.any_of(
-            problem.fit_at_once(_NARROW, per_sm=3),
-            at_most(problem.least_side, 128),
-        ),
-        problem.split_at_launch(_NARROW, 4096, per_sm=2),
-    )
-    yield 1, _WIDE._replace(part=0) if is_roomy else _PAIRED
-
-
-def _for_long_sums(problem: Problem) -> Choices:
-    yield from problem.split(_SMALL, 4096, times=4)
-    yield from problem.split(_LOW, expr.add(mul(problem.tiles(_LOW), 70), 4800))
-
-
-def _for_few(problem: Problem, tiling: Tiling, side: Expr) -> Choices:
-    least_depth = expr.add(mul(problem.tiles(tiling), 32), 4096)
-    yield from problem.split(tiling, least_depth, at_most(side, tiling.columns))
-    yield at_most(side, tiling.columns), tiling
-
-
-def through_registers(problem: Problem, form: Form) -> Choices:
-    """For an awkward left operand. Programs wait for each step of it, so several share an SM."""
-    per_sm = 4 if form is Form.SCATTERED else 2
-    slim, narrow = (Tiling(64, columns, 128 if form is Form.SCATTERED else 256, 4, 3) for columns in (16, 64))
-    low, square = Tiling(64, 128, 128, 4, 4), Tiling(128, 128, 128, 8, 3)
-    if problem.is_alone:
-        yield (
-            at_most(problem.columns, slim.columns),
-            problem.split_at_launch(slim._replace(stages=4), 1024, per_sm),
-        )
-    yield at_most(problem.columns, narrow.columns), problem.split_at_launch(narrow, 2048, per_sm)
-    if problem.is_alone:
-        yield problem.fit_at_once(low), problem.split_at_launch(low, 2048, per_sm=2)
-    yield 1, problem.split_at_launch(square, 3072, per_sm=2)
-
-
-def for_any_layout(problem: Problem) -> Choices:
-    small, low = Tiling(32, 32, 256, 4, 3), Tiling(64, 128, 128, 4, 4, strip=32)
-    yield problem.is_tiny, small
-    if problem.is_alone:
-        yield (
-            at_most(problem.least_side, 64),
-            problem.split_at_launch(small._replace(columns=64), 2048, per_sm=2),
-        )
-    yield 1, problem.split_at_launch(low, 2048, per_sm=2)
-
-
-def for_plain_multipliers(problem: Problem) -> Choices:
-    slim, small, large = Tiling(64, 16, 128, 4, 4), Tiling(32, 32, 128, 2, 3), _PLAIN
-    if problem.is_alone:
-        yield all_of(problem.is_tiny, problem.fit_at_once(tiny := Tiling(16, 16, 256, 4, 3), per_sm=2)), tiny
-        yield at_most(problem.columns, 16), problem.split_at_launch(slim, 1024, per_sm=2)
-        yield at_most(problem.rows, 16), problem.split_at_launch(Tiling(16, 64, 256, 4, 3), 1024, per_sm=2)
-    yield problem.fit_at_once(large, times=3), problem.split_at_launch(small, 2560, per_sm=4)
-    yield 1, problem.split_at_launch(large, 2560, per_sm=3)
-
-
-def for_short_registers(problem: Problem) -> Choices:
-    """For three passes of TF32, which keep both halves of each operand."""
-    yield problem.fit_at_once(_SMALL, per_sm=2), problem.split_at_launch(Tiling(64, 64, 128, 4, 3), 4096)
-    yield 1, Tiling(128, 128, 128, 8, 3)
-
-
-def for_a_package(problem: Problem, *, is_busy: bool, is_roomy: bool) -> Choices:
-    """Of those for ready operands, the ones that save most. The first is the one that a package guards best."""
-    is_tall = at_most(_LOW.rows + 1, problem.rows)
-    if is_roomy:
-        yield (
-            all_of(is_tall, _is_quickest(problem, _WIDE, [_SQUARE]), at_most(4097 * is_busy, problem.depth)),
-            _WIDE,
-        )
-    for condition, tiling in (
-        *_for_few(problem, _SLIM._replace(is_swapped=True), problem.rows),
-        *islice(_for_few(problem, _THIN._replace(is_swapped=True), problem.rows), problem.may_split),
-        *_for_long_sums(problem),
-        (problem.fit_at_once(_SMALL), _SMALL),
-        (expr.any_of(problem.fit_at_once(_LOW), at_most(problem.least_side, _LOW.rows)), _LOW),
-        (1, _SQUARE if is_roomy and not is_busy else _PAIRED),
-    ):
-        yield all_of(condition, problem.fills_its_tiles), tiling
-
-
-def for_a_package_with_copies(
-    problem: Problem, *, is_plain: bool, is_ragged: bool, is_roomy: bool
-) -> Choices:
-    """Fewer, since each brings a step of copies, or other products. What they leave keeps its author's tiles."""
-    is_large = all_of(at_most(128, problem.least_side), at_most(256, problem.depth))
-    if is_plain:
-        yield (
-            all_of(is_large, expr.negation(problem.is_tiny)),
-            problem.split_at_launch(_PLAIN, 2560, per_sm=3),
-        )
-        return
-    wide = _WIDE._replace(part=0 if is_ragged else _WIDE.part) if is_roomy else _PAIRED
-    yield all_of(is_large, expr.negation(problem.fit_at_once(_SQUARE, times=4 if is_ragged else 1))), wide
-    if not is_ragged:
-        yield (
-            all_of(problem.fills_its_tiles, expr.negation(problem.is_tiny)),
-            problem.split_at_launch(_LOW, 6144),
-        )
-
-
-def choose(context: Context, choices: Choices) -> Tiling:
-    for condition, tiling in choices:
-        if context.assume(Fact.TILING, condition):
-            return tiling
-    raise Declined("a package has no room for a schedule at these sizes")
 
 
 def fitted(context: Context, tiling: Tiling, sums: int, lefts: int, stored: int) -> Tiling:
@@ -410,17 +248,15 @@ def fitted(context: Context, tiling: Tiling, sums: int, lefts: int, stored: int)
 
 def without_persisting(tiling: Tiling) -> Tiling:
     """Then a second program on the SM has to keep it busy between tiles."""
-    return _PAIRED if tiling == _SQUARE else tiling
+    return PAIRED if tiling == SQUARE else tiling
 
 
 def is_roomy(context: Context) -> bool:
     """Whether the widest tile fits with three stages."""
-    return _shared_bytes(context) >= 3 * (_WIDE.rows + _WIDE.columns) * _WIDE.depth
+    return _shared_bytes(context) >= 3 * (WIDE.rows + WIDE.columns) * WIDE.depth
 
 
 def _shared_bytes(context: Context) -> int:
     """What is compiled for the portable architecture may run on any later one."""
-    archs = (
-        [arch for arch in CARDS if arch >= PORTABLE_ARCH] if context.arch == PORTABLE_ARCH else [context.arch]
-    )
-    return min(CARDS[arch].shared_bytes for arch in archs)
+    later = (card.shared_bytes for arch, card in CARDS.items() if arch >= PORTABLE_ARCH)
+    return min(later) if context.arch == PORTABLE_ARCH else CARDS[context.arch].shared_bytes

@@ -42,6 +42,16 @@ def test_a_report_names_both_lines_and_both_programs():
     )
 
 
+@pytest.mark.parametrize(("then", "races"), [(None, False), ("load", True), ("store", True)])
+def test_repeated_stores_may_meet_only_one_another(then, races):
+    def kernel(b, x):
+        b.emit(Opcode.STORE, b._lanes(x, 0, 1, True), repeated=True)
+        if then:
+            b.load(x, 0) if then == "load" else b.store(x, b.pid(), 1)
+
+    assert ("race between programs" in report(kernel, 2, x=ints(2))) == races
+
+
 @pytest.mark.parametrize("batch_elements", [1, 2, 2**16])
 def test_races_are_found_exactly_where_brute_force_finds_them(batch_elements, monkeypatch):
     monkeypatch.setattr(run, "BATCH_ELEMENTS", batch_elements)

@@ -1,0 +1,182 @@
+"""The tilings that a product may get, by what its operands and its result are like.
+
+It takes the first of a list whose condition holds, so that a tiling is one variant however a launch comes to it.
+The lists are short enough that no sweep of one size makes more than 12. Depths are in bytes.
+"""
+
+from __future__ import annotations
+
+from ...ir import expr
+from ...ir.expr import Expr, all_of, at_most, mul
+from .context import Context, Declined
+from .facts import Fact
+from .product_costs import (
+    LOW,
+    NARROW,
+    PAIRED,
+    PLAIN,
+    SLIM,
+    SMALL,
+    SQUARE,
+    THIN,
+    TURN_COSTS,
+    WIDE,
+    Choices,
+    Form,
+    Problem,
+    Tiling,
+)
+
+_SLIM_SWAPPED, _THIN_SWAPPED = (each._replace(is_swapped=True) for each in (SLIM, THIN))
+
+
+def for_ready_operands(problem: Problem, *, is_busy: bool, is_roomy: bool) -> Choices:
+    """A busy tile loads another after its loop, which only a second program on the SM can hide."""
+    yield from _for_few(problem, SLIM, problem.columns)
+    yield from _for_few(problem, _SLIM_SWAPPED, problem.rows)
+    yield from _for_few(problem, _THIN_SWAPPED, problem.rows)
+    yield from _for_long_sums(problem)
+    yield from problem.split(SQUARE, expr.add(mul(problem.tiles(SQUARE), 320), 4096))
+    yield problem.fit_at_once(SMALL), SMALL
+    yield at_most(problem.columns, NARROW.columns), NARROW
+    yield _is_low(problem), LOW
+    if not is_roomy:
+        yield 1, PAIRED
+    if is_busy:
+        yield at_most(problem.depth, 4096), PAIRED
+    left = list(TURN_COSTS)
+    while left:
+        tiling, *left = left
+        yield problem.is_quickest(tiling, left), tiling
+
+
+def for_few_variants(problem: Problem, *, is_busy: bool, is_roomy: bool) -> Choices:
+    """For ready operands, where copies or other products make variants of their own."""
+    if problem.is_alone:
+        yield problem.fit_at_once(SMALL), problem.split_at_launch(SMALL, 4096)
+    else:
+        yield at_most(problem.rows, THIN.columns), problem.split_at_launch(_THIN_SWAPPED, 4096)
+    yield _is_low(problem), problem.split_at_launch(LOW, 6144)
+    if not is_roomy or is_busy:
+        yield 1, PAIRED
+    yield problem.is_quickest(WIDE, [SQUARE]), WIDE
+    yield 1, SQUARE
+
+
+def for_ragged_results(problem: Problem, *, is_roomy: bool) -> Choices:
+    """Few, since the sizes that make a result's rows start anywhere lie between all the others."""
+    if problem.is_alone:
+        yield at_most(problem.rows, SLIM.columns), problem.split_at_launch(_SLIM_SWAPPED, 6144)
+    is_small = expr.any_of(problem.fit_at_once(NARROW, per_sm=3), at_most(problem.least_side, 128))
+    yield is_small, problem.split_at_launch(NARROW, 4096, per_sm=2)
+    yield 1, WIDE._replace(part=0) if is_roomy else PAIRED
+
+
+def _is_low(problem: Problem) -> Expr:
+    return expr.any_of(problem.fit_at_once(LOW), at_most(problem.least_side, LOW.rows))
+
+
+def _for_long_sums(problem: Problem) -> Choices:
+    yield from problem.split(SMALL, 4096, times=4)
+    yield from problem.split(LOW, expr.add(mul(problem.tiles(LOW), 70), 4800))
+
+
+def _split_for_few(problem: Problem, tiling: Tiling, side: Expr) -> Choices:
+    least_depth = expr.add(mul(problem.tiles(tiling), 32), 4096)
+    return problem.split(tiling, least_depth, at_most(side, tiling.columns))
+
+
+def _for_few(problem: Problem, tiling: Tiling, side: Expr) -> Choices:
+    """The long side takes the 64 rows that a tensor-core instruction must have."""
+    yield from _split_for_few(problem, tiling, side)
+    yield at_most(side, tiling.columns), tiling
+
+
+def through_registers(problem: Problem, form: Form) -> Choices:
+    """For an awkward left operand. Programs wait for each step of it, so several share an SM."""
+    per_sm = 4 if form is Form.SCATTERED else 2
+    slim, narrow = (Tiling(64, columns, 128 if form is Form.SCATTERED else 256, 4, 3) for columns in (16, 64))
+    low, square = Tiling(64, 128, 128, 4, 4), Tiling(128, 128, 128, 8, 3)
+    if problem.is_alone:
+        yield (
+            at_most(problem.columns, slim.columns),
+            problem.split_at_launch(slim._replace(stages=4), 1024, per_sm),
+        )
+    yield at_most(problem.columns, narrow.columns), problem.split_at_launch(narrow, 2048, per_sm)
+    if problem.is_alone:
+        yield problem.fit_at_once(low), problem.split_at_launch(low, 2048, per_sm=2)
+    yield 1, problem.split_at_launch(square, 3072, per_sm=2)
+
+
+def for_any_layout(problem: Problem) -> Choices:
+    """With both operands left awkward."""
+    small, low = Tiling(32, 32, 256, 4, 3), Tiling(64, 128, 128, 4, 4, strip=32)
+    yield problem.is_tiny, small
+    if problem.is_alone:
+        yield (
+            at_most(problem.least_side, 64),
+            problem.split_at_launch(small._replace(columns=64), 2048, per_sm=2),
+        )
+    yield 1, problem.split_at_launch(low, 2048, per_sm=2)
+
+
+def for_plain_multipliers(problem: Problem) -> Choices:
+    slim, small, large = Tiling(64, 16, 128, 4, 4), Tiling(32, 32, 128, 2, 3), PLAIN
+    if problem.is_alone:
+        yield all_of(problem.is_tiny, problem.fit_at_once(tiny := Tiling(16, 16, 256, 4, 3), per_sm=2)), tiny
+        yield at_most(problem.columns, 16), problem.split_at_launch(slim, 1024, per_sm=2)
+        yield at_most(problem.rows, 16), problem.split_at_launch(Tiling(16, 64, 256, 4, 3), 1024, per_sm=2)
+    yield problem.fit_at_once(large, times=3), problem.split_at_launch(small, 2560, per_sm=4)
+    yield 1, problem.split_at_launch(large, 2560, per_sm=3)
+
+
+def for_short_registers(problem: Problem) -> Choices:
+    """For three passes of TF32, which keep both halves of each operand."""
+    yield problem.fit_at_once(SMALL, per_sm=2), problem.split_at_launch(Tiling(64, 64, 128, 4, 3), 4096)
+    yield 1, Tiling(128, 128, 128, 8, 3)
+
+
+def for_a_package(problem: Problem, *, is_busy: bool, is_roomy: bool) -> Choices:
+    """Of those for ready operands, the ones that save most. The first is the one that a package guards best."""
+    is_tall = at_most(LOW.rows + 1, problem.rows)
+    if is_roomy:
+        yield (
+            all_of(is_tall, problem.is_quickest(WIDE, [SQUARE]), at_most(4097 * is_busy, problem.depth)),
+            WIDE,
+        )
+    for condition, tiling in (
+        *_for_few(problem, _SLIM_SWAPPED, problem.rows),
+        *_split_for_few(problem, _THIN_SWAPPED, problem.rows),
+        *_for_long_sums(problem),
+        (problem.fit_at_once(SMALL), SMALL),
+        (_is_low(problem), LOW),
+        (1, SQUARE if is_roomy and not is_busy else PAIRED),
+    ):
+        yield all_of(condition, problem.fills_its_tiles), tiling
+
+
+def for_a_package_with_copies(
+    problem: Problem, *, is_plain: bool, is_ragged: bool, is_roomy: bool
+) -> Choices:
+    """Fewer, since each brings a step of copies, or other products. What they leave keeps its author's tiles."""
+    is_large = all_of(at_most(128, problem.least_side), at_most(256, problem.depth))
+    if is_plain:
+        yield (
+            all_of(is_large, expr.negation(problem.is_tiny)),
+            problem.split_at_launch(PLAIN, 2560, per_sm=3),
+        )
+        return
+    wide = WIDE._replace(part=0 if is_ragged else WIDE.part) if is_roomy else PAIRED
+    yield all_of(is_large, expr.negation(problem.fit_at_once(SQUARE, times=4 if is_ragged else 1))), wide
+    if not is_ragged:
+        yield (
+            all_of(problem.fills_its_tiles, expr.negation(problem.is_tiny)),
+            problem.split_at_launch(LOW, 6144),
+        )
+
+
+def choose(context: Context, choices: Choices) -> Tiling:
+    for condition, tiling in choices:
+        if context.assume(Fact.TILING, condition):
+            return tiling
+    raise Declined("a package has no room for a schedule at these sizes")
