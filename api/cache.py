@@ -60,7 +60,7 @@ def _installation() -> str:
     folders = [Path(__file__).parent]
     for name in _COMPILER_PACKAGES:
         if package := _package_folder(f"{__package__}.{name}"):
-            folders += [package, *sorted(init.parent for init in package.glob("*/__init__.py"))]
+            folders += sorted(init.parent for init in package.rglob("__init__.py"))
     if triton := _package_folder("triton"):
         folders += [
             triton / part

@@ -2,7 +2,7 @@
 
 import random
 
-from tests.fuzz import formulas, matmuls, nests, strips
+from tests.fuzz import formulas, kept_tiles, matmuls, nests, strips
 from tests.fuzz.kernel import Kernel
 from tests.fuzz.machine import INTEGERS, Invalid
 from tests.fuzz.tiles import chains, dots, loops, rounding
@@ -14,6 +14,7 @@ _OPTIMISED = [
     *(strips.write_atomics, strips.write_elementwise, matmuls.write_jobs, strips.write_strips),
     *(strips.write_windows, matmuls.write_tiles, strips.write_strips),
     *(formulas.write_maps, formulas.write_sums, formulas.write_products),
+    *(kept_tiles.write_rows, kept_tiles.write_triangles),
 ]
 _ON_TILES = [
     *(chains.write_chains, loops.write_folds, dots.write_dot_loops, chains.write_merged, chains.write_chains),
@@ -91,5 +92,5 @@ def _for_passes(write, number):
         has_effect = any(machine.memory[pool].tolist() != pool.initial for pool in kernel.pools)
         # A nest whose inner loop never runs is worth a test now and then.
         if (has_effect and (write is not nests.write_nest or machine.deepest > 1)) or rng.random() < 0.1:
-            kernel.num_warps = rng.choice(_WARPS) if rng.random() < 0.3 else None
+            kernel.num_warps = rng.choice(_WARPS) if rng.random() < 0.3 else kernel.num_warps
             return kernel, machine

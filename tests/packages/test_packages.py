@@ -115,9 +115,15 @@ def test_a_launch_gets_the_first_variant_that_admits_it_on_its_card(scale):
     code, config = PackageCode(manifest, manifest.kernels["scale"]), Config((("D", "f32"), ("BLOCK", 256)))
 
     def chosen(arch, x):
-        leaves = {expr.arg("n"): 512, expr.SM_COUNT: 100, expr.grid(0): 2, expr.grid(1): 1, expr.grid(2): 1}
+        leaves = {
+            expr.arg("n"): 2**17,
+            expr.SM_COUNT: 100,
+            expr.grid(0): 2**9,
+            expr.grid(1): 1,
+            expr.grid(2): 1,
+        }
         for name, address in (("x", x), ("y", 2**20)):
-            leaves |= {expr.address(name): address, expr.extent(name): 512, expr.before(name): 0}
+            leaves |= {expr.address(name): address, expr.extent(name): 2**17, expr.before(name): 0}
         return code.variant(config, leaves, arch)
 
     assert "address(x) % 16 == 0" in chosen(90, 4096).plan.describe_guard()

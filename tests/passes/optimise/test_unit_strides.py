@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from teenyc.ir.options import Options
+from teenyc.ir.pass_names import disabling
 from tests.backend.triton.harness import compiled
 from tests.passes.harness import fired, integers, kernel, plan_for, remarks, source
 from tests.passes.optimise.test_alignment import elements_in_each_access
@@ -100,5 +101,10 @@ def test_a_product_that_sets_up_its_pointers_is_not_made_persistent():
             sum = T::dot(T::load(left + at), T::load(right + at * 256), Some(sum), InputPrecision::TF32);
         }
         T::store(c + (rows * 256 + columns), sum);"""
-    planned = plan_for(source("a: *f16, b: *f16, c: *f32, k: i32", body), (4096,), k=4096)
+    planned = plan_for(
+        source("a: *f16, b: *f16, c: *f32, k: i32", body),
+        (4096,),
+        disabling(Options(), ["schedule_formulas", "describe_loads"]),
+        k=4096,
+    )
     assert "persist: declined: each step would have to work out the pointers" in remarks(planned)
