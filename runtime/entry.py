@@ -7,6 +7,7 @@ words for what is wrong.
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
@@ -61,6 +62,7 @@ class Entry:
         self._tested = [*(param.name for param in signature.params if param.is_pointer), *tuning_key]
         self._fronts: dict[Hashable, tuple[tuple[Callable[..., bool], Callable[..., bool]], ...]] = {}
         self._functions: dict[Hashable, Callable[..., bool]] = {}
+        self._learnt: Counter[Hashable] = Counter()
         self._kernel = kernel
         self.launch: Callable[..., None] | None = None
         """None until it is wanted, since most of a file's kernels may never be. An older one stays right."""
@@ -73,6 +75,7 @@ class Entry:
         """For when a host program has been replaced."""
         self._fronts.clear()
         self._functions.clear()
+        self._learnt.clear()
 
     def learn(
         self, settings: Any, call: Call, named: Mapping[str, Any], launcher: Launcher, choice: Choice | None
@@ -85,14 +88,16 @@ class Entry:
         ):
             return
         key = {name: tested[name] for name in self._tuning_key}
-        if not (front := _fronts().front_for(call, launcher, choice, key, is_first=not present)):
+        if not (front := _fronts().front_for(call, launcher, choice, key, self._learnt[settings])):
             return
         if (declines := self._functions.get(code := (front.scope["decide"], *front.lines))) is None:
             head, body = f"def declines(grid, stream, {listed(self._params)}):", [*front.lines, "return True"]
             declines = self._functions[code] = self._defined("declines", head, body, front.scope)
         head = f"def fits({listed(given_name(name, self._signature) for name in self._tested)}):"
         fits = self._defined("fits", head, [f"return {front.test}"], front.scope)
-        self._fronts[settings] = (*present, (fits, declines))
+        self._learnt[settings] += 1
+        # The first front takes one size, and would only stand in the way of the second.
+        self._fronts[settings] = (*(() if self._learnt[settings] == 2 else present), (fits, declines))
         self.launch = self._with_inlined(front, settings)
 
     def _with_inlined(self, front: Front, settings: Sequence[Any]) -> Callable[..., None]:

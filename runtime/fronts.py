@@ -58,12 +58,12 @@ class Front(NamedTuple):
 
 
 def front_for(
-    call: Call, launcher: Launcher, choice: Choice | None, key: Mapping[str, Any], is_first: bool
+    call: Call, launcher: Launcher, choice: Choice | None, key: Mapping[str, Any], earlier: int
 ) -> Front | None:
     """`key` has the arguments that tuning went by. Only some libraries' arrays have fronts."""
     signature, (decide, inputs, unread, memo) = launcher.code.signature, launcher.program
     reader = reader_for(
-        call, [given_name(name, signature) for name in call.arrays], launcher.contract.written, is_first
+        call, [given_name(name, signature) for name in call.arrays], launcher.contract.written, earlier
     )
     if reader is None:
         return None

@@ -29,8 +29,11 @@ class Reader(NamedTuple):
     scope: dict[str, Any]
 
 
-def reader_for(call: Call, names: Sequence[str], written: Collection[str], is_first: bool) -> Reader | None:
-    """None for other libraries' arrays, and for a mixture. A first reader may bet that only the rows will change."""
+def reader_for(call: Call, names: Sequence[str], written: Collection[str], earlier: int) -> Reader | None:
+    """None for other libraries' arrays, and for a mixture.
+
+    With no `earlier` readers it bets that no size will change, and with one that only the rows will.
+    """
     arrays = {
         name: array.owner for name, array in zip(names, call.arrays.values(), strict=True) if array.dtype
     }
@@ -41,7 +44,8 @@ def reader_for(call: Call, names: Sequence[str], written: Collection[str], is_fi
         bumped = [
             name for name, own in zip(names, call.arrays, strict=True) if own in written and name in arrays
         ]
-        reader = _for_torch(arrays, bumped, call.device, is_first and all(map(_is_packed, arrays.values())))
+        has_same_rows = earlier == 1 and all(map(_is_packed, arrays.values()))
+        reader = _for_torch(arrays, bumped, call.device, 0 if not earlier else 1 if has_same_rows else None)
     elif cupy and all(_is_cupy_s_on(call.device, each, cupy) for each in arrays.values()):
         reader = _for_cupy(arrays, cupy, cuda.device(call.device))
     else:
@@ -58,7 +62,7 @@ def _is_packed(tensor: Any) -> bool:
     return all(stride == math.prod(tensor.shape[axis + 1 :]) for axis, stride in enumerate(tensor.stride()))
 
 
-def _for_torch(tensors: dict[str, Any], bumped: Sequence[str], device: int, same_rows: bool) -> Reader:
+def _for_torch(tensors: dict[str, Any], bumped: Sequence[str], device: int, fixed_from: int | None) -> Reader:
     firsts = {id(tensor): name for name, tensor in reversed(tensors.items())}
     distinct = [name for name in tensors if firsts[id(tensors[name])] == name]
     # One test takes no tensor twice.
@@ -66,18 +70,23 @@ def _for_torch(tensors: dict[str, Any], bumped: Sequence[str], device: int, same
     # It would abort the process on a nested tensor.
     tests += [f"not getattr({name}, 'is_nested', True)" for name in distinct]
     scope = {
-        "are_alike": torch_private.likeness_test([tensors[name] for name in distinct], same_rows),
+        "are_alike": torch_private.likeness_test([tensors[name] for name in distinct], fixed_from),
         "reach": _torch_reach,
         "handle_of": stream_handle,
         "current_stream": None if device == CPU else torch_private.cuda_calls().current_stream,
         "bump_versions": torch_private.bump_versions,
     }
-    extent = "{0}.numel()" if same_rows else "{0}.numel() if {0}.is_contiguous() else reach({0})"
+    extent = {0: "{1}", 1: "{0}.numel()", None: "{0}.numel() if {0}.is_contiguous() else reach({0})"}[
+        fixed_from
+    ]
     usual_stream = "0" if device == CPU else f"current_stream({device})"
     bump = [f"bump_versions(({listed(bumped)}))"] if bumped else []
     return Reader(
         " and ".join([*tests, f"are_alike({listed(distinct)})"]),
-        tuple((f"{name}.data_ptr()", extent.format(name)) for name in tensors),
+        tuple(
+            (f"{name}.data_ptr()", extent.format(name, each.numel() and _torch_reach(each)))
+            for name, each in tensors.items()
+        ),
         (f"handle = {usual_stream} if stream is None else handle_of(stream)", *bump),
         scope,
     )

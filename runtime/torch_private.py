@@ -131,14 +131,18 @@ def schema_of(operator: Any) -> str:
     return str(operator._schema)
 
 
-def likeness_test(tensors: Sequence[Tensor], same_rows: bool) -> Callable[..., bool]:
+def likeness_test(tensors: Sequence[Tensor], fixed_from: int | None) -> Callable[..., bool]:
     """Whether as many other values are distinct tensors with these classes, dtypes, devices, ranks and view flags.
 
-    With `same_rows` they also need these strides, and these sizes on every axis but the first.
+    With `fixed_from` they also need these strides, and these sizes from that axis on.
     """
     import torch
 
     guards: Any = torch._C._dynamo.guards
-    sizes = [[n if same_rows and axis else None for axis, n in enumerate(each.shape)] for each in tensors]
-    strides = [[stride if same_rows else None for stride in each.stride()] for each in tensors]
+    is_fixed = fixed_from is not None
+    sizes = [
+        [n if is_fixed and axis >= (fixed_from or 0) else None for axis, n in enumerate(each.shape)]
+        for each in tensors
+    ]
+    strides = [[stride if is_fixed else None for stride in each.stride()] for each in tensors]
     return guards.TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check  # type: ignore[no-any-return]

@@ -153,7 +153,7 @@ def test_a_new_size_does_not_take_the_general_path(torch, general_launches):
         assert events() == [
             Launched("odd" if n % 2 else "even", [cdiv(n, 8), 1, 1], 128, TORCH_STREAM, 100, passed)
         ]
-    assert general_launches == [1, 2, 3]  # One for each variant, and one to leave a front.
+    assert general_launches == [1, 2, 3, 4]  # One for each variant, and two to leave a front for any size.
 
 
 def test_tensors_of_other_shapes_are_measured_afresh(torch, general_launches):
@@ -174,7 +174,7 @@ def test_tensors_of_other_shapes_are_measured_afresh(torch, general_launches):
         ):
             kernel[1](None, y, extent + 1, 1.0)
     assert len(events()) == 18
-    assert [n for n in general_launches if n in {extent for _, _, extent in views}] == [12, 12, 40]
+    assert [n for n in general_launches if n in {extent for _, _, extent in views}] == [12, 12, 20, 40]
 
 
 def test_a_front_takes_every_kind_of_number_that_the_general_path_does(torch, general_launches):
@@ -229,12 +229,12 @@ def test_parameters_may_have_the_names_that_generated_code_uses(torch):
 def test_kinds_of_call_past_the_limit_generate_nothing(torch, general_launches, monkeypatch):
     monkeypatch.setattr(entry, "_MOST_FRONTS", 2)
     kernel = Kernel(Ladder(simple()))
-    for rank in (1, 1, 2, 3):
+    for rank in (1, 1, 2, 3, 4):  # The second front takes the place of the first.
         kernel[1](None, torch.zeros([4] * rank), rank, 1.0)
     monkeypatch.delattr(entry, "defined")
-    for rank in (1, 2, 3):
+    for rank in (2, 3, 4):
         kernel[1](None, torch.zeros([4] * rank), rank, 1.0)
-    assert (general_launches, len(events())) == ([1, 1, 2, 3, 3], 7)
+    assert (general_launches, len(events())) == ([1, 1, 2, 3, 4, 4], 8)
 
 
 def test_an_integer_that_the_grid_or_tuning_reads_is_never_passed_afresh(torch):
