@@ -17,6 +17,7 @@ from ...ir.types import Type
 from ..shared.context import Draft
 from ..shared.cost_model import LARGE_ACCUMULATOR
 from ..shared.divisibility import vector_length
+from ..shared.dot_operands import uses_plain_multipliers
 from ..shared.product_costs import ADDING_TILE, PIECES_AT_ONCE, TILES_IN_A_BAND, Tiling
 from .building import StepBuilder
 from .contractions import Axis, Contraction, Operand, Sum, loads_in
@@ -61,6 +62,16 @@ class Traffic(NamedTuple):
     """The most programs, which then take tiles in turns. With 0, each tile has its own."""
 
 
+def _sums_steps_apart(draft: Draft) -> bool:
+    """As `fma(dot(a, b), 1, total)` does. The author has then chosen a lower error over a little speed."""
+    return any(
+        (dot := fma.operands[0].made_by(Opcode.DOT))
+        and uses_plain_multipliers(dot)
+        and fma.operands[1].constant == 1
+        for fma in draft.indices.having(Opcode.FMA)
+    )
+
+
 class Multiplying:
     def __init__(
         self, draft: Draft, work: Contraction, tiling: Tiling, traffic: Traffic, split: Split | None = None
@@ -68,6 +79,7 @@ class Multiplying:
         self.work, self.tiling, self.traffic, self.split = work, tiling, traffic, split
         self.items = (*work.batch, split.piece) if split else work.batch
         self.counts = [*(index.extent for index in self.items), tile_count(work, tiling.rows, tiling.columns)]
+        self.sums_steps_apart = _sums_steps_apart(draft)
         self.is_mirrored = work.is_symmetric and tiling.rows == tiling.columns
         tiles = expr.mul(*self.counts)
         self.step = StepBuilder(
@@ -202,7 +214,9 @@ class Multiplying:
                 b.span = spans.get(product) or b.span
                 # Triton hands the tensor cores a value that was worked out in registers, however it lay.
                 turned = b.add(left, 0.0) if self.traffic.turns_left else left
-                following.append(b.one(Opcode.DOT, [turned, right, total], precision=product.precision))
+                first = b.const(0, total.type) if self.sums_steps_apart else total
+                summed = b.one(Opcode.DOT, [turned, right, first], precision=product.precision)
+                following.append(b.apply(Opcode.FMA, summed, 1.0, total) if self.sums_steps_apart else summed)
             return following
 
         parts = list(itertools.product(blocks, sums))

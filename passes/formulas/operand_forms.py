@@ -10,6 +10,7 @@ from ...ir.dtypes import DType
 from ...ir.formulas import Index, Load
 from ...ir.opcodes import Precision
 from ...ir.plans import ALIGNMENT
+from ...ir.targets import has_tensor_memory, has_warp_group_products
 from ..shared import product_costs
 from ..shared.context import Context, Declined
 from ..shared.divisibility import is_multiple, vector_length
@@ -113,8 +114,9 @@ def feed_tensor_cores(context: Context, work: Contraction, problem: Problem) -> 
     """Leaves the right operands ready, unless neither side is worth a copy."""
     sides, extents = _sides(work), (problem.rows, problem.columns)
     dtypes = {each.term.dtype for each in sides[0]}
-    # Hopper's tensor cores transpose only 16-bit floats on their way in.
-    along_depth = True if DType.I8 in dtypes or (context.arch == 90 and DType.F32 in dtypes) else None
+    # From Hopper on, Triton has the tensor cores transpose only 16-bit floats on their way in.
+    turns_no_f32 = has_warp_group_products(context.arch) or has_tensor_memory(context.arch)
+    along_depth = True if DType.I8 in dtypes or (turns_no_f32 and DType.F32 in dtypes) else None
     forms = [_worst(context, side, along_depth) for side in sides]
     awkward = [number for number in (0, 1) if forms[number] is not Form.READY]
     if not awkward:
@@ -126,7 +128,10 @@ def feed_tensor_cores(context: Context, work: Contraction, problem: Problem) -> 
         # A window of a convolution comes again for each tap, so its copy is larger than its source.
         is_window = any(_reads_again(load, each) for each in sides[number] for load in loads_in(each.term))
         form = Form.COMPUTED if is_window else forms[number]
-        if context.is_thrifty and not is_window:
+        # Blackwell's loop loses its pipeline if an operand is turned in it.
+        if (context.is_thrifty and not is_window) or (
+            form is Form.TURNED and has_tensor_memory(context.arch)
+        ):
             return True
         return asks(context, product_costs.worth_a_copy(problem, form, extents[number], extents[1 - number]))
 

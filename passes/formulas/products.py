@@ -183,7 +183,9 @@ def _traffic(
     persists = all(views) and tiling.part and len(work.sums) == 1 and options.flatten_loops != "never"
     return Traffic(
         loads_by_tma=(not short[0], not short[1]),
-        stores_by_tma=product_costs.is_worth_a_descriptor(context, tiling),
+        stores_by_tma=product_costs.is_worth_a_descriptor(
+            context, tiling, sum(write.pointer.dtype.bytes for write in work.formula.writes)
+        ),
         turns_left=forms == (Form.TURNED, Form.READY) and left.term.dtype is DType.F32,
         may_overlap=any(views) and unit is Unit.TENSOR_CORES and (is_split or _may_repeat(context, work)),
         workers=_problem(draft, work).sms if persists and "persist" not in options.disabled else 0,

@@ -184,8 +184,13 @@ def leaves_rows_empty(context: Context, rows: Expr, tiling: Tiling) -> bool:
     return is_low and not context.is_thrifty and asks(context, at_most(rows, LOW.rows - 8))
 
 
-def is_worth_a_descriptor(context: Context, tiling: Tiling) -> bool:
-    """For its result. A small tile leaves as fast by pointers, and the host has one less to build."""
+def is_worth_a_descriptor(context: Context, tiling: Tiling, element_bytes: int) -> bool:
+    """For its result. A small tile leaves as fast by pointers, and the host has one less to build.
+
+    `element_bytes` are those of all its results together, which wait in shared memory at once.
+    """
+    if not tiling.part and tiling.rows * tiling.columns * element_bytes > _shared_bytes(context):
+        return False
     if tiling.may_be_whole:
         return False  # Triton would keep a store's buffer from a branch beside the loop's own.
     return context.options.eager or tiling.rows * tiling.columns > SMALL.rows * SMALL.columns

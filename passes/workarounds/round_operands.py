@@ -12,7 +12,7 @@ from ..shared.context import Draft
 from .mending import mended
 
 _MOVES = (Opcode.DESCRIPTOR_LOAD, Opcode.TRANSPOSE, Opcode.RESHAPE)
-"""Each hands on the elements of its first operand."""
+"""Each hands on the elements of its first operand. So does adding zero, by which a schedule asks for registers."""
 
 
 def round_operands(draft: Draft) -> Draft | None:
@@ -39,7 +39,7 @@ def _only_multiplied(draft: Draft, descriptor: Value) -> list[Value]:
     values = [descriptor]
     for value in values:
         for user in draft.indices.users[value]:
-            if user.code in _MOVES:
+            if user.code in _MOVES or (user.code is Opcode.ADD and user.operands[1].constant == 0):
                 values.append(user.result)
             elif not _rounds(user) or user.operands[2] is value:
                 return []
