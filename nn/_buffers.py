@@ -5,11 +5,11 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ._channels import sum_in_one_launch
+from . import kernels
 from ._checks import byte_range, check_alike, check_dense, check_matrix, check_shape
-from ._copies import in_place, transposed
+from ._copies import Matrix, in_place, transposed
 from ._operators import gelu_consts
-from ._products import multiply, product
+from ._products import is_ieee, operands
 
 
 def mlp_token_parallel(
@@ -79,10 +79,17 @@ def _forward(
     }
     _check(caller, read, {"fc1_output": (hidden, tokens, width), "output": (y, tokens, features)})
     with torch.no_grad():
-        library, operands, consts = product(in_place(x), transposed(in_place(w1)), may_allocate=False)
-        consts.update(gelu_consts(approximate, x))
-        library.matmul_gelu(*operands, b1, hidden, None, BIAS=True, SLOPES=False, **consts)
-        multiply(in_place(hidden), transposed(in_place(w2)), y, b2, may_allocate=False)
+        consts = _consts(x) | gelu_consts(approximate, x)
+        kernels.products_as_written.matmul_gelu(
+            *operands(in_place(x), transposed(in_place(w1))),
+            b1,
+            hidden,
+            None,
+            BIAS=True,
+            SLOPES=False,
+            **consts,
+        )
+        _multiply(in_place(hidden), transposed(in_place(w2)), y, b2)
 
 
 def _backward(layer: str, dy: Tensor, x: Tensor, w: Tensor, dx: Tensor, dw: Tensor, db: Tensor) -> None:
@@ -106,9 +113,18 @@ def _backward(layer: str, dy: Tensor, x: Tensor, w: Tensor, dx: Tensor, dw: Tens
     )
     with torch.no_grad():
         grad = in_place(dy)
-        multiply(grad, in_place(w), dx, may_allocate=False)
-        multiply(transposed(grad), in_place(x), dw, may_allocate=False)
-        sum_in_one_launch(grad, db, add=True)
+        _multiply(grad, in_place(w), dx)
+        _multiply(transposed(grad), in_place(x), dw)
+        kernels.channels_as_written.column_sums(dy, db, *grad[1:], ADD=True, num_warps=8)
+
+
+def _consts(x: Tensor) -> dict[str, int]:
+    """A step of a product takes 128 bytes of each row."""
+    return {"IEEE": is_ieee(x), "DEPTH": 128 // x.element_size(), "num_stages": 4}
+
+
+def _multiply(a: Matrix, b: Matrix, out: Tensor, bias: Tensor | None = None) -> None:
+    kernels.products_as_written.matmul(*operands(a, b), bias, out, BIAS=bias is not None, **_consts(out))
 
 
 _Buffers = dict[str, tuple[Tensor, *tuple[int, ...]]]

@@ -13,7 +13,7 @@ GELU_FORMS = ("none", "tanh", "fast")
 
 
 def is_only_a_shape(tensor: Tensor) -> bool:
-    """Choosing blocks for such a tensor would tie a compiled graph to its sizes, and nothing would run."""
+    """Choosing kernels for such a tensor would tie a compiled graph to its sizes, and nothing would run."""
     return isinstance(tensor, FakeTensor) or tensor.is_meta
 
 

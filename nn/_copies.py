@@ -11,9 +11,6 @@ from torch import Tensor
 from . import kernels
 from ._checks import is_only_a_shape
 
-_TILE_ELEMENTS = 64 * 64
-_SHORT_SIDE = 8
-
 Matrix = tuple[Tensor, int, int, int, int]
 """The memory, the rows and columns, and the strides down and across. A view would cost ten times as much."""
 _Axis = tuple[int, int, int]
@@ -28,20 +25,16 @@ def new_like(tensor: Tensor) -> Tensor:
 
 def copy_into(target: Tensor, source: Tensor) -> Tensor:
     """`target` is contiguous and has as many elements, in any shape."""
-    if not is_only_a_shape(source):
-        _copy(target, source, source.shape, source.stride(), False)
+    if not is_only_a_shape(source) and source.numel():
+        _copy(target, source)
     return target
 
 
-def _copy(
-    target: Tensor, source: Tensor, shape: Sequence[int], strides: Sequence[int], to_tf32: bool
-) -> None:
-    if 0 in shape:
-        return
-    across, *outer = _merged_axes(shape, strides) or [_NO_AXIS]
+def _copy(target: Tensor, source: Tensor) -> None:
+    across, *outer = _merged_axes(source.shape, source.stride()) or [_NO_AXIS]
     if len(outer) <= 1:
-        return _copy_three_axes(target, source, _NO_AXIS, outer[0] if outer else _NO_AXIS, across, to_tf32)
-    # A tile spans the axis along which the target is consecutive, and the one along which the source is.
+        return _copy_three_axes(target, source, _NO_AXIS, outer[0] if outer else _NO_AXIS, across)
+    # A matrix spans the axis along which the target is consecutive, and the one along which the source is.
     down, *outer = sorted(outer, key=lambda axis: axis[1] or math.inf)
     *outer, batch = sorted(outer, key=lambda axis: axis[0])
 
@@ -50,7 +43,7 @@ def _copy(
             for pair in zip(y, x, strict=True):
                 copy(*pair, axes - 1)
         else:
-            _copy_three_axes(y, x, batch, down, across, to_tf32)
+            _copy_three_axes(y, x, batch, down, across)
 
     if outer:  # More axes than the kernel has.
         sizes, source_strides, target_strides = zip(*outer, batch, down, across, strict=True)
@@ -58,17 +51,9 @@ def _copy(
     copy(target, source, len(outer))
 
 
-def _copy_three_axes(y: Tensor, x: Tensor, batch: _Axis, down: _Axis, across: _Axis, to_tf32: bool) -> None:
+def _copy_three_axes(y: Tensor, x: Tensor, batch: _Axis, down: _Axis, across: _Axis) -> None:
     (count, x_next, y_next), (height, x_down, y_down), (width, x_across, _) = batch, down, across
-    rows = 64
-    if height <= _SHORT_SIDE:
-        rows = 1 if height == 1 else _SHORT_SIDE
-    elif width <= _SHORT_SIDE:
-        rows = _TILE_ELEMENTS // _SHORT_SIDE
-    kernels.copies.copy[None](
-        x, y, count, height, width, x_next, x_down, x_across, y_next, y_down,
-        TO_TF32=to_tf32, ROWS=rows, COLUMNS=_TILE_ELEMENTS // rows,
-    )  # fmt: skip
+    kernels.copies.copy[None](x, y, count, height, width, x_next, x_down, x_across, y_next, y_down)
 
 
 def _merged_axes(shape: Sequence[int], strides: Sequence[int]) -> list[_Axis]:
@@ -112,10 +97,3 @@ def in_place(tensor: Tensor) -> Matrix:
 def transposed(matrix: Matrix) -> Matrix:
     tensor, rows, columns, down, across = matrix
     return tensor, columns, rows, across, down
-
-
-def rounded_to_tf32(matrix: Matrix) -> Matrix:
-    """A contiguous copy."""
-    source, rows, columns, down, across = matrix
-    _copy(target := source.new_empty(rows, columns), source, (rows, columns), (down, across), True)
-    return target, rows, columns, columns or 1, 1

@@ -14,13 +14,10 @@ from torch import Tensor
 
 from ..runtime.torch_private import hidden_from_dynamo
 from . import _shards, kernels
-from ._cards import card
 from ._checks import check_dense, check_dtype, check_shape
 
-_TILE = 128
-"""Of the symmetric products. A stack's heights are padded to it."""
-_ELEMENTWISE_TILE = 64
-"""A stack's widths are padded to it."""
+_TILE, _DEPTH = 128, 64
+"""Of the symmetric products. A stack's heights and widths are padded to them."""
 _MOST_STACKED_ELEMENTS = 2**26
 _MOST_STEPS = 99
 _GAINS: dict[str | None, Callable[[int, int], float]] = {
@@ -133,7 +130,7 @@ def _check_tensors(weight: Tensor, grad: Tensor, average: Tensor | None) -> None
 
 def _padded_shape(weight: Tensor) -> tuple[int, int]:
     rows, columns = sorted(weight.shape)
-    return -(-rows // _TILE) * _TILE, -(-columns // _ELEMENTWISE_TILE) * _ELEMENTWISE_TILE
+    return -(-rows // _TILE) * _TILE, -(-columns // _DEPTH) * _DEPTH
 
 
 def _lying(matrix: Tensor) -> tuple[int, ...]:
@@ -143,21 +140,22 @@ def _lying(matrix: Tensor) -> tuple[int, ...]:
 
 def _step(weights: Sequence[Tensor], averages: Sequence[Tensor], group: Group) -> None:
     count, (height, width), device = len(weights), _padded_shape(weights[0]), weights[0].device
-    tiles = height * width // _ELEMENTWISE_TILE**2
-    stack = torch.empty((count, height, width), dtype=torch.bfloat16, device=device)
-    squares = torch.empty((count, tiles), dtype=torch.float32, device=device)
-    scales = squares.new_empty(count)
+    is_padded = any(weight.numel() < height * width for weight in weights)
+    stack = (torch.zeros if is_padded else torch.empty)(
+        (count, height, width), dtype=torch.bfloat16, device=device
+    )
+    scales = torch.empty(count, dtype=torch.float32, device=device)
 
     momentum, nesterov = float(group["momentum"]), bool(group["nesterov"])
-    for weight, average, x, own_squares in zip(weights, averages, stack, squares, strict=True):
+    for weight, average, x in zip(weights, averages, stack, strict=True):
         assert weight.grad is not None
         if _shards.is_sharded(weight):
             direction = _gathered_direction(weight, average, momentum, nesterov)
-            # With no momentum, the kernel only rounds, pads and sums it.
-            _take_gradient(direction, direction, x, own_squares, 0.0, False)
+            # With no momentum, the kernel only rounds it.
+            _take_gradient(direction, direction, x, 0.0, False)
         else:
-            _take_gradient(weight.grad, average, x, own_squares, momentum, nesterov)
-    kernels.muon.find_scales(squares, scales, count, tiles, float(group["eps"]))
+            _take_gradient(weight.grad, average, x, momentum, nesterov)
+    kernels.muon.find_scales(stack, scales, count, height * width, float(group["eps"]))
 
     stack = _newton_schulz(stack, scales, group["ns_coefficients"], group["ns_steps"])
 
@@ -171,18 +169,14 @@ def _step(weights: Sequence[Tensor], averages: Sequence[Tensor], group: Group) -
             weight, x = _shards.local_part(weight, weight), _shards.local_part(weight, _unpadded(x, weight))
             x = (x.T if weight.shape[0] > weight.shape[1] else x).contiguous()
         kernels.muon.update(
-            weight, x, scale, lr_at, *sorted(weight.shape), *_lying(weight), *x.shape, *rates, gain,
-            LR_IN_MEMORY=lr_at is not None, TILE=_ELEMENTWISE_TILE,
+            weight, x, scale, lr_at, *sorted(weight.shape), *_lying(weight), x.shape[1], *rates, gain,
+            LR_IN_MEMORY=lr_at is not None,
         )  # fmt: skip
 
 
-def _take_gradient(
-    grad: Tensor, average: Tensor, x: Tensor, squares: Tensor, momentum: float, nesterov: bool
-) -> None:
-    sizes = (*sorted(grad.shape), *_lying(grad), *_lying(average), *x.shape)
-    kernels.muon.take_gradient(
-        grad, average, x, squares, *sizes, momentum, 1 - momentum, NESTEROV=nesterov, TILE=_ELEMENTWISE_TILE
-    )
+def _take_gradient(grad: Tensor, average: Tensor, x: Tensor, momentum: float, nesterov: bool) -> None:
+    sizes = (*sorted(grad.shape), *_lying(grad), *_lying(average), x.shape[1])
+    kernels.muon.take_gradient(grad, average, x, *sizes, momentum, 1 - momentum, NESTEROV=nesterov)
 
 
 def _unpadded(x: Tensor, matrix: Tensor) -> Tensor:
@@ -196,7 +190,7 @@ def _gathered_direction(weight: Tensor, average: Tensor, momentum: float, nester
     assert weight.grad is not None
     grad, average = _shards.local_part(weight, weight.grad), _shards.local_part(weight, average)
     x = grad.new_empty(_padded_shape(grad), dtype=torch.float32)
-    _take_gradient(grad, average, x, x.new_empty(x.numel() // _ELEMENTWISE_TILE**2), momentum, nesterov)
+    _take_gradient(grad, average, x, momentum, nesterov)
     return _shards.gathered(weight, _unpadded(x, grad))
 
 
@@ -205,16 +199,12 @@ def _newton_schulz(x: Tensor, scales: Tensor, coefficients: Sequence[float], ste
     (count, height, width), (a, b, c) = x.shape, map(float, coefficients)
     following, factor = torch.empty_like(x), x.new_empty((count, height, height))
     gram = torch.empty_like(factor) if c else None
-    gpu = card(x.device)
-    columns = 256 if gpu.is_roomy and x.numel() >= gpu.sms * _TILE * 256 else 64
     for _ in range(steps):
         if c:
-            kernels.newton_schulz.gram(x, scales, gram, count, height, width, 0.0, 1.0, TILE=_TILE)
-            kernels.newton_schulz.quadratic(gram, factor, count, height, a, b, c, TILE=_TILE)
+            kernels.newton_schulz.gram(x, scales, gram, count, height, width, 0.0, 1.0)
+            kernels.newton_schulz.quadratic(gram, factor, count, height, a, b, c)
         else:
-            kernels.newton_schulz.gram(x, scales, factor, count, height, width, a, b, TILE=_TILE)
-        kernels.newton_schulz.multiply(
-            factor, x, following, count, height, width, ROWS=_TILE, COLUMNS=columns
-        )
+            kernels.newton_schulz.gram(x, scales, factor, count, height, width, a, b)
+        kernels.newton_schulz.multiply(factor, x, following, count, height, width)
         x, following = following, x
     return x

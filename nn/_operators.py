@@ -11,10 +11,10 @@ from ..op import Op
 from ..pytorch.watchers import is_captured, needs_dispatcher
 from ..runtime.torch_private import saved_tensor_hooks
 from . import kernels
-from ._channels import add_bias, channel_sums, sum_columns
+from ._channels import add_bias, channel_sums
 from ._checks import GELU_FORMS, is_only_a_shape
-from ._copies import Matrix, as_matrix, contiguous, copy_into, new_like, transposed
-from ._products import gradient_consts, multiply, product
+from ._copies import as_matrix, contiguous, copy_into, new_like, transposed
+from ._products import fill_gradients, is_ieee, multiply, operands, through_gelu
 
 Gradients = tuple[Tensor | None, ...]
 _SMALL_HIDDEN_LAYER = 2**23
@@ -35,9 +35,7 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 def _linear_backward(grad_output: Tensor, x: Tensor, weight: Tensor, needs_grad: Sequence[bool]) -> Gradients:
     dx, dw, db = _new_gradients(x, weight, *needs_grad)
     if not is_only_a_shape(grad_output):
-        grad = as_matrix(grad_output)
-        consts = gradient_consts(grad, x, weight, needs_grad[0]) if needs_grad[1] else None
-        _fill_gradients(grad, x, weight, dx, dw, db, consts)
+        fill_gradients(as_matrix(grad_output), x, weight, dx, dw, db)
     return dx, dw, db
 
 
@@ -47,29 +45,6 @@ def _new_gradients(x: Tensor, weight: Tensor, of_x: bool, of_weight: bool, of_bi
         new_like(weight) if of_weight else None,
         weight.new_empty(weight.shape[0]) if of_bias else None,
     )
-
-
-def _fill_gradients(
-    grad: Matrix,
-    x: Tensor,
-    weight: Tensor,
-    dx: Tensor | None,
-    dw: Tensor | None,
-    db: Tensor | None,
-    in_one_launch: dict[str, int] | None,
-) -> None:
-    if in_one_launch:
-        dy, tokens, outputs, _, _ = grad
-        kernels.gradients.linear_gradients[None](
-            dy, x, weight, dx, dw, db, tokens, outputs, weight.shape[1], DB=db is not None, **in_one_launch
-        )
-        return
-    if dx is not None:
-        multiply(grad, as_matrix(weight), dx)
-    if dw is not None:
-        multiply(transposed(grad), as_matrix(x), dw)
-    if db is not None:
-        sum_columns(grad, db)
 
 
 def _flatten(x: Tensor, shape: list[int], flat_shape: list[int]) -> Tensor:
@@ -105,9 +80,10 @@ def _activate(
     hidden = x.new_empty(*x.shape[:-1], w1.shape[0])
     slopes = new_like(hidden) if keeps_slopes else x.new_empty(0)
     if not is_only_a_shape(hidden):
-        library, operands, consts = product(as_matrix(x), transposed(as_matrix(w1)))
-        consts.update(gelu_consts(approximate, x), BIAS=b1 is not None, SLOPES=keeps_slopes)
-        library.matmul_gelu[None](*operands, None if b1 is None else contiguous(b1), hidden, slopes, **consts)
+        kernels.products.matmul_gelu[None](
+            *operands(as_matrix(x), transposed(as_matrix(w1))), None if b1 is None else contiguous(b1), hidden, slopes,
+            BIAS=b1 is not None, SLOPES=keeps_slopes, IEEE=is_ieee(x), **gelu_consts(approximate, x),
+        )  # fmt: skip
     return hidden, slopes
 
 
@@ -127,29 +103,12 @@ def _first_layer_backward(
     w2: Tensor,
     needs_grad: Sequence[bool],
 ) -> Gradients:
-    wants_dx, wants_dw, wants_db = needs_grad[:3]
     if is_only_a_shape(grad_output):
-        return *_new_gradients(x, w1, wants_dx, wants_dw, wants_db), None, None
-    grad = as_matrix(new_like(slopes))
-    in_one_launch = gradient_consts(grad, x, w1, wants_dx) if wants_dw else None
-    early_db = _through_gelu(grad_output, w2, slopes, grad, sums_it=wants_db and not in_one_launch)
-    dx, dw, db = _new_gradients(x, w1, wants_dx, wants_dw, wants_db and early_db is None)
-    _fill_gradients(grad, x, w1, dx, dw, db, in_one_launch)
+        return *_new_gradients(x, w1, *needs_grad[:3]), None, None
+    wants_dx, wants_dw, wants_db = needs_grad[:3]
+    early_db = through_gelu(as_matrix(grad_output), w2, slopes, grad := new_like(slopes), may_sum=wants_db)
+    dx, dw, db = _linear_backward(grad, x, w1, (wants_dx, wants_dw, wants_db and early_db is None))
     return dx, dw, early_db if db is None else db, None, None
-
-
-def _through_gelu(
-    grad_output: Tensor, w2: Tensor, slopes: Tensor, grad: Matrix, *, sums_it: bool
-) -> Tensor | None:
-    """Fills `grad`, the gradient of GELU's input, and returns its column sums if asked."""
-    out, tokens, width, _, _ = grad
-    library, operands, consts = product(as_matrix(grad_output), as_matrix(w2), loads_a_tile=True)
-    bands = out.new_empty(-(-tokens // consts["ROWS"]), width, dtype=torch.float32) if sums_it else None
-    library.matmul_gelu_backward[None](*operands, contiguous(slopes), out, bands, SUMS=sums_it, **consts)
-    if bands is None:
-        return None
-    sum_columns(as_matrix(bands), sums := out.new_empty(width))
-    return sums
 
 
 def _second_layer(stand_in: Tensor | None, hidden: Tensor, w2: Tensor, b2: Tensor | None) -> Tensor:

@@ -1,53 +1,31 @@
-"""Launches the kernels of products.rs and gradients.rs, with tiles chosen by the dtype, the sizes and the card."""
+"""Launches the kernels of products.rs and gradients.rs."""
 
 from __future__ import annotations
 
-from math import ceil
-from typing import Any, NamedTuple
+import functools
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..runtime.library import Library
 from ..runtime.torch_private import f32_precision
 from . import kernels
-from ._cards import Card, card
-from ._channels import ONE_BAND
-from ._copies import Matrix, rounded_to_tf32, transposed
+from ._channels import sum_columns
+from ._copies import Matrix, as_matrix, contiguous, transposed
 
-_IEEE, _TF32, _ROUND_TO_TF32 = range(3)
-
-
-class Tiling(NamedTuple):
-    rows: int
-    columns: int
-    depth: int
-    """Elements of the inner dimension in a step, for 16-bit floats. For f32 it is half as many."""
-    warps: int
-    stages: int
+_FEW_TOKENS, _FEW_WEIGHTS = 1024, 2**20
+"""Up to these, a step in eager code is mostly host time."""
+_BAND = 128
+"""As in gradients.rs."""
+_BAND_SHARED_BYTES = 100 * 1024
+"""What a program of `gelu_gradients` takes."""
+_SHORT_SUM, _MANY_ELEMENTS = 2048, 2**22
+"""Within the one and past the other, reading a product again to sum it shows beside making it."""
 
 
-_WIDE = Tiling(128, 256, 64, 8, 3)
-_PAIRED = Tiling(128, 128, 64, 4, 3)
-_NARROW = Tiling(128, 64, 64, 4, 4)
-_SMALL = Tiling(64, 64, 64, 4, 4)
-_PLAIN_F32 = Tiling(64, 64, 64, 4, 3)
-_LONG_SUM = 2048
-"""Past this inner size, a wide tile gains more in its loop than it loses on a load after it."""
-_PROGRAMS_PER_SM = 2
-"""Of `linear_gradients`, whose tiles are never wider than `_NARROW`."""
-
-
-def _tiling(m: int, n: int, gpu: Card, may_be_wide: bool) -> Tiling:
-    """The largest tile that leaves few SMs without one."""
-    most_elements = m * n / (0.7 * gpu.sms)
-    if most_elements < _NARROW.rows * _NARROW.columns:
-        return _SMALL
-    roomy = (_WIDE, _PAIRED) if may_be_wide else (_PAIRED,)
-    for tiling in (*roomy, _NARROW) if gpu.is_roomy else (_NARROW,):
-        if most_elements >= tiling.rows * tiling.columns and 2 * n > tiling.columns:
-            return tiling
-    return _SMALL
+def is_ieee(tensor: Tensor) -> bool:
+    """Whether its products must keep all of an f32's bits."""
+    return tensor.dtype is torch.float32 and not _uses_tf32(tensor)
 
 
 def _uses_tf32(f32: Tensor) -> bool:
@@ -60,72 +38,68 @@ def _tf32_is_on() -> bool:
     return bool(f32_precision("cuda", "matmul") == "tf32")
 
 
-def product(
-    a: Matrix, b: Matrix, *, loads_a_tile: bool = False, may_allocate: bool = True
-) -> tuple[Library, tuple[Any, ...], dict[str, int]]:
-    """For `a @ b`: the kernels, the arguments that each of them starts with, and the consts that they share."""
+def operands(a: Matrix, b: Matrix) -> tuple[Any, ...]:
+    """The arguments that a kernel for `a @ b` starts with."""
     left, m, k, a_down, a_across = a
     right, _, n, b_down, b_across = b
-    is_f32, precision = left.dtype is torch.float32, _TF32
-    library = kernels.products if may_allocate else kernels.products_without_scratch
-    if is_f32 and not _uses_tf32(left):
-        tiling, precision = _PLAIN_F32, _IEEE
-    elif not may_allocate:
-        tiling, precision = _NARROW, _ROUND_TO_TF32 if is_f32 else _TF32
-    else:
-        # A load after the loop is best hidden by a second program. With one, a wide tile fits only in
-        # 16 bits and through TMA.
-        hides_a_load = loads_a_tile and (is_f32 or k <= _LONG_SUM or k % 8 != 0 or n % 8 != 0)
-        gpu = card(left.device)
-        # After sm_90, a finished tile leaves through shared memory whole, and a wide one in f32 has no room.
-        tiling = _tiling(m, n, gpu, not hides_a_load and not (is_f32 and gpu.arch > 90))
-        # Without TMA to store it in parts, a wide f32 tile has no room beside the next one's loads.
-        if tiling is _PAIRED or (is_f32 and tiling is _WIDE and n % 4 != 0):
-            library = kernels.overlapping_products
-        if is_f32:  # The copies are also consecutive along `k`, which tensor cores need for TF32.
-            left, _, _, a_down, a_across = rounded_to_tf32(a)
-            right, _, _, b_across, b_down = rounded_to_tf32(transposed(b))
-    rows, columns, depth, warps, stages = tiling
-    consts = {
-        "ROWS": rows,
-        "COLUMNS": columns,
-        "DEPTH": depth // 2 if is_f32 else depth,
-        "PRECISION": precision,
-        "num_warps": warps,
-        "num_stages": stages,
-    }
-    return library, (left, right, m, n, k, a_down, a_across, b_down, b_across), consts
+    return left, right, m, n, k, a_down, a_across, b_down, b_across
 
 
-def multiply(
-    a: Matrix, b: Matrix, out: Tensor, bias: Tensor | None = None, *, may_allocate: bool = True
-) -> None:
+def multiply(a: Matrix, b: Matrix, out: Tensor, bias: Tensor | None = None) -> None:
     """`out` is contiguous, and may have the rows in several dimensions."""
-    library, operands, consts = product(a, b, may_allocate=may_allocate)
-    consts["BIAS"] = bias is not None
-    library.matmul[None](*operands, bias, out, **consts)
+    kernels.products.matmul[None](*operands(a, b), bias, out, BIAS=bias is not None, IEEE=is_ieee(out))
 
 
-def gradient_consts(grad: Matrix, x: Tensor, weight: Tensor, wants_dx: bool) -> dict[str, int] | None:
-    """For `linear_gradients`, if the card can run all its tiles at once. Each is the one that `product` would pick."""
+def fill_gradients(
+    grad: Matrix, x: Tensor, weight: Tensor, dx: Tensor | None, dw: Tensor | None, db: Tensor | None
+) -> None:
+    """Those of a linear layer that are wanted. A small step's take one launch."""
     dy, tokens, outputs, _, _ = grad
-    if tokens > ONE_BAND or not (dy.is_contiguous() and x.is_contiguous() and weight.is_contiguous()):
+    is_contiguous = dy.is_contiguous() and x.is_contiguous() and weight.is_contiguous()
+    if dw is not None and is_contiguous and tokens <= _FEW_TOKENS and weight.numel() <= _FEW_WEIGHTS:
+        rows, columns, depth, stages = _small_tiling(dy, tokens, ieee := is_ieee(dy))
+        (kernels.ieee_gradients if ieee else kernels.gradients).linear_gradients[None](
+            dy, x, weight, dx, dw, db, tokens, outputs, weight.shape[1], DX=dx is not None, DB=db is not None,
+            IEEE=ieee, ROWS=rows, COLUMNS=columns, DEPTH=depth, num_stages=stages,
+        )  # fmt: skip
+        return
+    if dx is not None:
+        multiply(grad, as_matrix(weight), dx)
+    if dw is not None:
+        multiply(transposed(grad), as_matrix(x), dw)
+    if db is not None:
+        sum_columns(grad, db)
+
+
+def _small_tiling(dy: Tensor, tokens: int, ieee: bool) -> tuple[int, int, int, int]:
+    """The rows, columns, depth and stages."""
+    if ieee:
+        return (32, 32, 32, 3) if tokens <= 256 else (64, 64, 32, 3)
+    # Under 64 rows, Triton uses the older tensor-core instructions, which take TF32 in any layout.
+    return (32, 64, 32, 4) if dy.dtype is torch.float32 else (64, 64, 64, 4)
+
+
+def through_gelu(
+    grad: Matrix, weight: Tensor, slopes: Tensor, out: Tensor, *, may_sum: bool
+) -> Tensor | None:
+    """Fills `out` with `(grad @ weight) * slopes`. It returns the column sums too, if they come cheaply."""
+    (dy, tokens, depth, _, _), width, slopes = grad, weight.shape[1], contiguous(slopes)
+    pays = (
+        may_sum and depth <= _SHORT_SUM and tokens * width > _MANY_ELEMENTS and dy.dtype is not torch.float32
+    )
+    if not (pays and dy.is_contiguous() and weight.is_contiguous() and _fits_two_bands(dy.device)):
+        kernels.products.matmul_gelu_backward[None](
+            *operands(grad, as_matrix(weight)), slopes, out, IEEE=is_ieee(out)
+        )
         return None
-    inputs, gpu, is_f32 = weight.shape[1], card(dy.device), dy.dtype is torch.float32
-    if is_f32 and _uses_tf32(dy):
-        return None
-    dx_height = tokens if wants_dx else 0
-    dw_rows, columns, depth, _, stages = _PLAIN_F32 if is_f32 else _tiling(outputs, inputs, gpu, True)
-    dx_rows, dx_columns, _, _, _ = _PLAIN_F32 if is_f32 else _tiling(dx_height, inputs, gpu, True)
-    tiles = (ceil(outputs / dw_rows) + ceil(dx_height / dx_rows)) * ceil(inputs / columns)
-    if not columns == dx_columns == _NARROW.columns or tiles > _PROGRAMS_PER_SM * gpu.sms:
-        return None
-    return {
-        "DX": wants_dx,
-        "DX_ROWS": dx_rows,
-        "DW_ROWS": dw_rows,
-        "COLUMNS": columns,
-        "DEPTH": depth // 2 if is_f32 else depth,
-        "PRECISION": _IEEE if is_f32 else _TF32,
-        "num_stages": stages,
-    }
+    bands = out.new_empty(-(-tokens // _BAND), width, dtype=torch.float32)
+    kernels.gradients.gelu_gradients[None](dy, weight, slopes, out, bands, tokens, width, depth)
+    sum_columns(as_matrix(bands), sums := out.new_empty(width))
+    return sums
+
+
+@functools.cache
+def _fits_two_bands(device: torch.device) -> bool:
+    """The CPU does as an H100 would, so that it tests that."""
+    card: Any = device.type == "cuda" and torch.cuda.get_device_properties(device)
+    return not card or bool(card.shared_memory_per_block_optin >= 2 * _BAND_SHARED_BYTES)

@@ -3,24 +3,18 @@
 from pathlib import Path
 
 from ...library import load
-from ...runtime.library import Library
 
 _FOLDER = Path(__file__).parent
 
-
-def _as_written(name: str) -> Library:
-    """Such kernels never need scratch memory."""
-    return load(_FOLDER / name, optimize=False, descriptors="pointers")
-
-
 products = load(_FOLDER / "products.rs")
-overlapping_products = load(_FOLDER / "products.rs", flatten_loops="never")
-"""Never persistent, so that two programs share an SM, and one multiplies while the other finishes its tile."""
-products_without_scratch = _as_written("products.rs")
 gradients = load(_FOLDER / "gradients.rs")
+ieee_gradients = load(_FOLDER / "gradients.rs", descriptors="pointers")
+"""Triton spills where the plain multipliers need a TMA block transposed."""
+channels = load(_FOLDER / "channels.rs")
+copies = load(_FOLDER / "copies.rs")
 newton_schulz = load(_FOLDER / "newton_schulz.rs")
+muon = load(_FOLDER / "muon.rs")
 
-# These are bound by memory, and come with their blocks and grids chosen.
-channels = _as_written("channels.rs")
-copies = _as_written("copies.rs")
-muon = _as_written("muon.rs")
+# For the functions that allocate nothing. The optimiser, and TMA on the device, may take scratch memory.
+products_as_written = load(_FOLDER / "products.rs", optimize=False, descriptors="pointers")
+channels_as_written = load(_FOLDER / "channels.rs", optimize=False, descriptors="pointers")

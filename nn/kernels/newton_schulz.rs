@@ -5,12 +5,16 @@
 
 mod tiles;
 
+use tiles::{COLUMNS, ROWS};
+
+/// The symmetric products keep these tiles, which are faster than the optimiser's.
+const TILE: i32 = 128;
 const DEPTH: i32 = 64;
 
 /// `out = a I + b (s x) (s x)^T`, where `s` is the matrix's scale.
 #[kernel]
 #[launch(grid = [(height / TILE) * (height / TILE + 1) / 2, count], num_warps = 8)]
-pub fn gram<T: Triton, const TILE: i32>(
+pub fn gram<T: Triton>(
     x: T::Pointer<bf16>,
     scales: T::Pointer<f32>,
     out: T::Pointer<bf16>,
@@ -20,15 +24,15 @@ pub fn gram<T: Triton, const TILE: i32>(
     a: f32,
     b: f32,
 ) {
-    let (sum, row, column) = times_transpose::<T, TILE>(x, count, height, width);
+    let (sum, row, column) = times_transpose::<T>(x, count, height, width);
     let scale = T::load(scales + T::program_id(Axis::Y));
-    store_mirrored::<T, TILE>(out, height, row, column, sum * scale * (scale * b), a);
+    store_mirrored::<T>(out, height, row, column, sum * scale * (scale * b), a);
 }
 
 /// `out = a I + b g + c g g`, for a symmetric `g`.
 #[kernel]
 #[launch(grid = [(height / TILE) * (height / TILE + 1) / 2, count], num_warps = 4)]
-pub fn quadratic<T: Triton, const TILE: i32>(
+pub fn quadratic<T: Triton>(
     g: T::Pointer<bf16>,
     out: T::Pointer<bf16>,
     count: i32,
@@ -37,16 +41,16 @@ pub fn quadratic<T: Triton, const TILE: i32>(
     b: f32,
     c: f32,
 ) {
-    let (square, row, column) = times_transpose::<T, TILE>(g, count, height, height);
+    let (square, row, column) = times_transpose::<T>(g, count, height, height);
     let g_tiles = T::make_tensor_descriptor(g, &[count * height, height], &[height, 1], &[TILE, TILE]);
     let linear = T::load_tensor_descriptor(g_tiles, &[T::program_id(Axis::Y) * height + row, column]);
-    store_mirrored::<T, TILE>(out, height, row, column, b * linear.cast::<f32>() + c * square, a);
+    store_mirrored::<T>(out, height, row, column, b * linear.cast::<f32>() + c * square, a);
 }
 
 /// `out = p x`, matrix by matrix.
 #[kernel]
-#[launch(grid = [(count * height / ROWS) * cdiv(width, COLUMNS)])]
-pub fn multiply<T: Triton, const ROWS: i32, const COLUMNS: i32>(
+#[launch(grid = [cdiv(height, ROWS) * cdiv(width, COLUMNS), count])]
+pub fn multiply<T: Triton>(
     p: T::Pointer<bf16>,
     x: T::Pointer<bf16>,
     out: T::Pointer<bf16>,
@@ -54,23 +58,16 @@ pub fn multiply<T: Triton, const ROWS: i32, const COLUMNS: i32>(
     height: i32,
     width: i32,
 ) {
-    let rows = count * height;
-    let (i, j) = tiles::grouped(T::program_id(Axis::X), rows / ROWS, T::cdiv(width, COLUMNS));
-    let (row, column) = (i * ROWS, j * COLUMNS);
-    let top = row / height * height;
-    let p_tiles = T::make_tensor_descriptor(p, &[rows, height], &[height, 1], &[ROWS, DEPTH]);
-    let x_tiles = T::make_tensor_descriptor(x, &[rows, width], &[width, 1], &[DEPTH, COLUMNS]);
-    let mut sum = T::zeros::<f32>(&[ROWS, COLUMNS]);
-    for step in 0..height / DEPTH {
-        let left = T::load_tensor_descriptor(p_tiles, &[row, step * DEPTH]);
-        let right = T::load_tensor_descriptor(x_tiles, &[top + step * DEPTH, column]);
-        sum = T::dot(left, right, Some(sum), InputPrecision::TF32);
-    }
-    tiles::store::<T, bf16, ROWS, COLUMNS>(out, (rows, width), (row, column), sum);
+    let corner = tiles::corner::<T, ROWS, COLUMNS>(T::program_id(Axis::X), height, width);
+    let top = T::program_id(Axis::Y) as i64 * height as i64;
+    let sum = tiles::product::<T, bf16, ROWS, COLUMNS, DEPTH, false>(
+        corner, p + top * height as i64, x + top * width as i64, (height, width, height), [height, 1], [width, 1],
+    );
+    tiles::store::<T, bf16, ROWS, COLUMNS>(out + top * width as i64, (height, width), corner, sum);
 }
 
 /// This program's tile of `x x^T`, on or below the diagonal, and the row and column at which it starts.
-fn times_transpose<T: Triton, const TILE: i32>(
+fn times_transpose<T: Triton>(
     x: T::Pointer<bf16>,
     count: i32,
     height: i32,
@@ -92,7 +89,7 @@ fn times_transpose<T: Triton, const TILE: i32>(
 }
 
 /// Writes a tile of a symmetric matrix on both sides of the diagonal, and adds `shift` along the diagonal.
-fn store_mirrored<T: Triton, const TILE: i32>(
+fn store_mirrored<T: Triton>(
     out: T::Pointer<bf16>,
     height: i32,
     row: i32,

@@ -1,68 +1,69 @@
-//! What the matrix kernels share.
+//! What the matrix kernels share. A tile has `R` rows and `C` columns, and is placed by its corner.
 
-/// Values of `PRECISION`. `TF32` takes the operands as they are, 16-bit ones too. Any other value rounds them first.
-pub const IEEE: i32 = 0;
-pub const TF32: i32 = 1;
+/// The tile of a kernel that leaves the choice to the optimiser. It serves where that is off.
+pub const ROWS: i32 = 128;
+pub const COLUMNS: i32 = 64;
 
 /// Rows of tiles that are walked together, so that their operands stay in the L2 cache.
 const GROUP: i32 = 8;
 
-/// The row and column, counted in tiles, of the `number`th tile.
-pub fn grouped(number: i32, rows: i32, columns: i32) -> (i32, i32) {
+/// That of the `number`th tile of an `m` x `n` matrix.
+pub fn corner<T: Triton, const R: i32, const C: i32>(number: i32, m: i32, n: i32) -> [i32; 2] {
+    let (rows, columns) = (T::cdiv(m, R), T::cdiv(n, C));
     let first = number / (GROUP * columns) * GROUP;
     let height = (rows - first).min(GROUP);
     let within = number % (GROUP * columns);
-    (first + within % height, within / height)
+    [(first + within % height) * R, within / height * C]
 }
 
-/// The `number`th tile of `a @ b` in f32, and the row and column at which it starts.
-pub fn product<T: Triton, D: Float, const ROWS: i32, const COLUMNS: i32, const DEPTH: i32, const PRECISION: i32>(
-    number: i32,
+/// A tile of `a @ b`, in f32. Without `IEEE`, f32 operands are rounded to TF32.
+pub fn product<T: Triton, D: Float, const R: i32, const C: i32, const DEPTH: i32, const IEEE: bool>(
+    [row, column]: [i32; 2],
     a: T::Pointer<D>,
     b: T::Pointer<D>,
     (m, n, k): (i32, i32, i32),
     a_strides: [i32; 2],
     b_strides: [i32; 2],
-) -> (T::Tensor<f32>, i32, i32) {
-    let (i, j) = grouped(number, T::cdiv(m, ROWS), T::cdiv(n, COLUMNS));
-    let (row, column) = (i * ROWS, j * COLUMNS);
-    let a_tiles = T::make_tensor_descriptor(a, &[m, k], &a_strides, &[ROWS, DEPTH]);
-    let b_tiles = T::make_tensor_descriptor(b, &[k, n], &b_strides, &[DEPTH, COLUMNS]);
-    let mut sum = T::zeros::<f32>(&[ROWS, COLUMNS]);
+) -> T::Tensor<f32> {
+    let a_tiles = T::make_tensor_descriptor(a, &[m, k], &a_strides, &[R, DEPTH]);
+    let b_tiles = T::make_tensor_descriptor(b, &[k, n], &b_strides, &[DEPTH, C]);
+    let mut sum = T::zeros::<f32>(&[R, C]);
     for step in 0..T::cdiv(k, DEPTH) {
         let left = T::load_tensor_descriptor(a_tiles, &[row, step * DEPTH]);
         let right = T::load_tensor_descriptor(b_tiles, &[step * DEPTH, column]);
-        sum = if PRECISION == IEEE {
+        sum = if IEEE {
             // Summing each step apart keeps the error of a long sum low. A plain `+` would be folded into the dot.
             T::fma(T::dot::<D, f32>(left, right, None, InputPrecision::IEEE), 1.0, sum)
-        } else if PRECISION == TF32 {
-            T::dot(left, right, Some(sum), InputPrecision::TF32)
         } else {
-            T::dot(rounded_to_tf32::<T, D>(left), rounded_to_tf32::<T, D>(right), Some(sum), InputPrecision::TF32)
+            T::dot(left, right, Some(sum), InputPrecision::TF32Rounded)
         };
     }
-    (sum, row, column)
+    sum
 }
 
-/// Tensor cores cut off the last 13 bits of an f32, which shrinks every product. Rounding has no such bias.
-pub fn rounded_to_tf32<T: Triton, D: Dtype>(x: T::Tensor<D>) -> T::Tensor<D> {
-    let exact = x.cast::<f32>();
-    T::where_(exact.is_nan(), exact, f32::from_bits((exact.to_bits() + 0x1000) & 0xffff_e000)).cast::<D>()
-}
-
-/// `COLUMNS` elements of a vector, as a row in f32.
-pub fn row_of<T: Triton, D: Float, const COLUMNS: i32>(vector: T::Pointer<D>, start: i32, n: i32) -> T::Tensor<f32> {
-    let at = T::arange(0, COLUMNS) + start;
+/// Elements of a vector, as a row in f32.
+pub fn row_of<T: Triton, D: Float, const C: i32>(vector: T::Pointer<D>, start: i32, n: i32) -> T::Tensor<f32> {
+    let at = T::arange(0, C) + start;
     T::expand_dims(T::load(vector + at, Some(at < n)).cast::<f32>(), 0)
 }
 
-/// Rounds a tile, and writes it into a contiguous `m` x `n` matrix.
-pub fn store<T: Triton, D: Float, const ROWS: i32, const COLUMNS: i32>(
+/// A tile of a contiguous `m` x `n` matrix, in f32.
+pub fn load<T: Triton, D: Float, const R: i32, const C: i32>(
     matrix: T::Pointer<D>,
     (m, n): (i32, i32),
-    (row, column): (i32, i32),
+    corner: [i32; 2],
+) -> T::Tensor<f32> {
+    let tiles = T::make_tensor_descriptor(matrix, &[m, n], &[n, 1], &[R, C]);
+    T::load_tensor_descriptor(tiles, &corner).cast::<f32>()
+}
+
+/// Rounds a tile, and writes it into a contiguous `m` x `n` matrix.
+pub fn store<T: Triton, D: Float, const R: i32, const C: i32>(
+    matrix: T::Pointer<D>,
+    (m, n): (i32, i32),
+    corner: [i32; 2],
     tile: T::Tensor<f32>,
 ) {
-    let tiles = T::make_tensor_descriptor(matrix, &[m, n], &[n, 1], &[ROWS, COLUMNS]);
-    T::store_tensor_descriptor(tiles, &[row, column], tile.cast::<D>());
+    let tiles = T::make_tensor_descriptor(matrix, &[m, n], &[n, 1], &[R, C]);
+    T::store_tensor_descriptor(tiles, &corner, tile.cast::<D>());
 }

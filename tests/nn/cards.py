@@ -16,7 +16,7 @@ import torch
 from teenyc import nn
 from teenyc.ir.expr import holds
 from teenyc.ir.targets import CARDS
-from teenyc.nn import _buffers, _cards, _channels, _muon, _operators, _products, functional
+from teenyc.nn import _buffers, _operators, _products, functional
 from teenyc.passes.pipeline import PASSES
 from teenyc.passes.shared.facts import judge_by_launch
 from teenyc.runtime.arguments import check_request, name_arguments
@@ -113,22 +113,25 @@ def run_everything(dtype):
 def launches_on(arch, precision):
     """Gives a list that gains each different launch, while the CPU passes for that card."""
     launches, gelu_consts = [], _operators.gelu_consts
-    card = _cards.Card(arch, CARDS[arch].sms, CARDS[arch].shared_bytes, 50 * 2**20)
 
     def note(kernel, grid, *args, **keywords):
         code, signature = kernel._code, kernel._signature
         call = check_request(signature, grid, name_arguments(signature, args, keywords), ()).call({})
-        config, leaves = call.config, call.leaves(card.sms)
+        config, leaves = call.config, call.leaves(CARDS[arch].sms)
         if 0 not in call.grid and not any(
             each.code is code and each.config == config and each.serves(leaves) for each in launches
         ):
             launches.append(Launch(code, config, leaves, arch))
 
     stand_ins = [
-        *((module, "card", lambda device: card) for module in (_channels, _muon, _products)),
         *(
             (module, "gelu_consts", lambda *given: gelu_consts(*given) | {"ON_GPU": True})
             for module in (_operators, _buffers)
+        ),
+        (
+            _products,
+            "_fits_two_bands",
+            lambda device: CARDS[arch].shared_bytes >= 2 * _products._BAND_SHARED_BYTES,
         ),
         (_products, "_uses_tf32", lambda matrix: precision == "tf32"),
         (Kernel, "__getitem__", lambda kernel, grid: functools.partial(note, kernel, grid)),

@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from teenyc.ir.targets import CARDS
-from teenyc.nn import _copies, _products
 from tests.nn import cards
 from tests.nn.cards import PRECISIONS, SHAPES, launches_on
 
@@ -14,7 +13,7 @@ FAMILIES = [(75,), (86, 80, 89, 87), (90,), (100, 103), (120, 121)]
 """Cards that get the same tiles and instructions. They take turns, and the first has the least shared memory."""
 NARROW_CASES = [
     ("large", "tf32"),
-    ("large", "bf16"),
+    ("large, short sums", "bf16"),
     ("small, odd", "tf32"),
     ("small, odd", "f16"),
     ("small", "f32"),
@@ -23,12 +22,10 @@ ROOMY_CASES = [
     ("large, odd throughout", "tf32"),
     ("large, odd inputs", "f16"),
     ("medium", "tf32"),
-    ("medium", "f16"),
-    ("narrow", "tf32"),
     ("narrow", "bf16"),
     ("a wave of tiles", "bf16"),
 ]
-PRODUCTS = ("matmul", "linear_gradients")
+PRODUCTS = ("matmul", "linear_gradients", "gelu_gradients")
 on_each_family = pytest.mark.parametrize("family", FAMILIES, ids=lambda family: f"sm_{family[0]}")
 
 
@@ -41,11 +38,6 @@ def one_of_each(launches):
     return {(each.code, each.config): each for each in launches}.values()
 
 
-def tilings_of(launches):
-    consts = [dict(each.config.bindings) for each in launches if each.code.name.startswith("matmul")]
-    return {(each["ROWS"], each["COLUMNS"]) for each in consts}
-
-
 def test_the_families_hold_every_card():
     assert sorted(itertools.chain(*FAMILIES)) == sorted(CARDS)
     assert all(
@@ -54,24 +46,23 @@ def test_the_families_hold_every_card():
 
 
 @on_each_family
-def test_the_products_of_each_tile_and_precision(family):
+def test_the_products_of_each_size_and_precision(family):
     products, turns = [], itertools.cycle(family)
     for size, precision in NARROW_CASES + ROOMY_CASES * is_roomy(family):
-        with launches_on(family[0] if size == "large" else next(turns), precision) as launches:
+        with launches_on(
+            family[0] if size in ("large", "large, short sums") else next(turns), precision
+        ) as launches:
             cards.run_mlp(
                 PRECISIONS[precision], SHAPES[size], {"bf16": "fast", "f32": "none"}.get(precision, "tanh")
             )
         products += [each for each in one_of_each(launches) if each.code.name.startswith(PRODUCTS)]
     assert [fault for each in products for fault in each.faults(as_ptx=True)] == []
-    every_tiling = {each[:2] for each in vars(_products).values() if isinstance(each, _products.Tiling)}
-    assert tilings_of(products) == (every_tiling if is_roomy(family) else {(128, 64), (64, 64)})
 
 
 @on_each_family
 def test_the_other_kernels(family):
     """These go through ptxas too."""
     with launches_on(family[-1], "tf32") as launches:
-        _copies.rounded_to_tf32(_copies.in_place(torch.empty(256, 256)))
         cards.run_bias_and_flatten(torch.bfloat16, (8, 64, 50176))
         cards.run_bias_and_flatten(torch.bfloat16, (70, 33))
         cards.run_muon(torch.float32, (4096, 4096))
@@ -81,10 +72,19 @@ def test_the_other_kernels(family):
     assert [fault for each in by_name.values() for fault in each.faults(as_ptx=False)] == []
 
 
-def test_an_h100_keeps_its_wide_tiles_in_tf32():
-    widest = {}
-    for arch in 90, 100:
-        with launches_on(arch, "tf32") as launches:
-            cards.run_linear(torch.float32, SHAPES["large"])
-        widest[arch] = max(tilings_of(launches))
-    assert widest == {90: (128, 256), 100: (128, 128)}
+def test_an_ieee_product_still_sums_each_step_apart():
+    with launches_on(90, "f32") as launches:
+        cards.run_linear(torch.float32, SHAPES["medium"])
+    plan = launches[0].planned.variant.plan
+    assert "schedule_formulas" in plan.passes and any("fma" in step.ir for step in plan.steps)
+
+
+def test_every_plain_kernel_gets_the_compilers_schedule():
+    with launches_on(90, "bf16") as launches:
+        cards.run_mlp(torch.bfloat16, SHAPES["large, odd throughout"], "fast")
+        cards.run_bias_and_flatten(torch.bfloat16, (8, 64, 50176))
+        cards.run_bias_and_flatten(torch.bfloat16, (4096, 256))
+        cards.run_muon(torch.float32, (3072, 768))
+    scheduled = {each.code.name: "schedule_formulas" in each.planned.variant.plan.passes for each in launches}
+    assert len(scheduled) == 14
+    assert {name for name in scheduled if not scheduled[name]} == {"gram", "quadratic"}

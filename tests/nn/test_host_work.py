@@ -10,7 +10,7 @@ import torch
 from torch.nn.functional import linear as torch_linear
 
 from teenyc import nn
-from teenyc.nn import _cards, _operators, _products, functional
+from teenyc.nn import _operators, _products, functional
 from teenyc.runtime.kernel import Kernel
 from tests.nn import cards
 from tests.nn.comparing import DEVICES, DTYPES, assert_matches, mlp_inputs, random, results, torch_mlp
@@ -31,7 +31,7 @@ def launched(monkeypatch):
 
 @pytest.fixture
 def skipped(monkeypatch):
-    """Gains the name of each launch, and runs none. On the CPU, the layers choose as for an H100."""
+    """Gains the name of each launch, and runs none."""
     names = []
     monkeypatch.setattr(
         Kernel, "__getitem__", lambda kernel, _: lambda *_, **__: names.append(kernel.__name__)
@@ -45,10 +45,10 @@ def step(module, tokens):
 
 
 @pytest.mark.parametrize("tokens", [64, 333, 1000])
-@pytest.mark.parametrize(
-    ("layer", "precision", "count"), [("linear", "bf16", 2), ("linear", "f32", 2), ("mlp", "bf16", 5)]
-)
-def test_the_launches_of_a_small_step(skipped, layer, precision, count, tokens):
+@pytest.mark.parametrize(("layer", "count"), [("linear", 2), ("mlp", 5)])
+@pytest.mark.parametrize("precision", ["bf16", "f32", "tf32"])
+def test_the_launches_of_a_small_step(skipped, monkeypatch, layer, precision, count, tokens):
+    monkeypatch.setattr(_products, "_uses_tf32", lambda tensor: precision == "tf32")
     module = nn.Linear(512, 512) if layer == "linear" else nn.MLP(512)
     step(module.to(cards.PRECISIONS[precision]), tokens)
     assert len(skipped) == count
@@ -67,18 +67,16 @@ def test_each_set_of_gradients_in_one_launch(launched, device, dtype):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("tokens", "outputs", "rows"), [(600, 40, (128, 64)), (40, 600, (64, 128))])
-def test_gradients_whose_tiles_differ(launched, monkeypatch, device, tokens, outputs, rows):
-    """A card of 6 SMs has at these sizes the tiles that an H100 has at larger ones."""
-    small_card = _cards.card(torch.device(device))._replace(sms=6)
-    monkeypatch.setattr(_products, "card", lambda device: small_card)
-    inputs = random((tokens, 72), (outputs, 72), outputs, dtype=torch.bfloat16, device=device)
-    assert_matches(functional.linear, torch_linear, inputs)
-    assert (launched[-1][1]["DX_ROWS"], launched[-1][1]["DW_ROWS"]) == rows
+@pytest.mark.parametrize("shape", [(300, 72, 136), (261, 37, 135)], ids=str)
+def test_a_large_hidden_layer_sums_its_gradient_as_it_makes_it(launched, monkeypatch, device, shape):
+    monkeypatch.setattr(_products, "_MANY_ELEMENTS", 1000)
+    inputs = mlp_inputs(shape[:1], *shape[1:], dtype=torch.bfloat16, device=device)
+    assert_matches(functional.mlp, torch_mlp, inputs)
+    assert [name for name, _ in launched[-3:]] == ["gelu_gradients", "column_sums", "linear_gradients"]
 
 
-def test_tiles_that_the_card_cannot_run_at_once_get_a_launch_for_each_gradient(skipped):
-    step(nn.Linear(512, 2048), 1000)
+def test_a_larger_layer_gets_a_launch_for_each_gradient(skipped):
+    step(nn.Linear(512, 4096), 1000)
     assert skipped == ["matmul"] * 3 + ["column_sums"]
 
 

@@ -153,7 +153,7 @@ def test_channel_bias(device, dtype, shape):
 @on_each_device
 @pytest.mark.parametrize("shape", [(1, 1, 2**21 + 5), (9000, 1, 512), (20, 1024, 420)], ids=str)
 def test_the_bias_gradient_of_a_large_input(device, shape):
-    """The first two need a third launch, and the last has channels enough to need only one."""
+    """One long run, many short ones, and channels enough to fill the card."""
     x, bias = random(shape, shape[1], device=device)
     (grad,) = torch.autograd.grad(functional.channel_bias(x, bias.requires_grad_()), bias, x + 1)
     assert error(grad, (x + 1).double().sum((0, 2))) < 1e-6
@@ -210,7 +210,7 @@ def test_modules_start_and_save_like_those_of_torch():
     assert nn.ChannelBias(3).state_dict()["bias"].tolist() == [0, 0, 0]
 
 
-# Each size gets another tiling. At the last two, gradients share a launch.
+# They get different schedules. Up to 1,000 tokens, gradients share a launch.
 LARGE = [
     (4100, 1032, 2056),
     (2052, 2056, 4104),

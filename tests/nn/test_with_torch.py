@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 import teenyc
 from teenyc import nn
-from teenyc.nn import _operators, functional, kernels
+from teenyc.nn import _operators, _products, functional, kernels
 from teenyc.runtime.library import Library
 from tests.nn.comparing import DEVICES, error, gradients, images, mlp_inputs, model, random
 
@@ -109,13 +109,15 @@ def test_the_sanitizer_finds_nothing(monkeypatch):
     sanitized = {}
     for name, library in vars(kernels).items():
         if isinstance(library, Library):
-            file = "products" if "products" in name else name
+            file = name.removesuffix("_as_written").removeprefix("ieee_")
             if file not in sanitized:
                 sanitized[file] = teenyc.load(Path(kernels.__file__).with_name(f"{file}.rs"), sanitize=True)
             monkeypatch.setattr(kernels, name, sanitized[file])
     module = model()
     for count in 70, 1100:
         module(images(count)).square().sum().backward()
+    monkeypatch.setattr(_products, "_MANY_ELEMENTS", 1000)
+    model().bfloat16()(images(140).bfloat16()).sum().backward()
     module[0](*random((2, 3, 1030))).square().sum().backward()
     tall = torch.nn.Parameter(*random((140, 130)))
     tall.grad = tall.detach().clone()
