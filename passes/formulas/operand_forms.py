@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ...ir import expr
 from ...ir.dtypes import DType
+from ...ir.expr import Expr
 from ...ir.formulas import Index, Load
 from ...ir.opcodes import Precision
 from ...ir.plans import ALIGNMENT
@@ -34,6 +35,7 @@ class Feeding(NamedTuple):
     forms: tuple[Form, Form]
     """Of the left operands and the right, once those are made."""
     is_swapped: bool = False
+    is_left_uneven: bool = False
 
 
 def unit_of(work: Contraction) -> Unit:
@@ -120,7 +122,7 @@ def feed_tensor_cores(context: Context, work: Contraction, problem: Problem) -> 
     forms = [_worst(context, side, along_depth) for side in sides]
     awkward = [number for number in (0, 1) if forms[number] is not Form.READY]
     if not awkward:
-        return Feeding(_evened(context, work, problem), (Form.READY, Form.READY))
+        return _evened(context, work, problem)
     if not context.is_thrifty and asks(context, problem.is_tiny):
         return Feeding({}, (Form.SCATTERED, Form.SCATTERED))
 
@@ -156,16 +158,23 @@ def _reads_again(load: Load, operand: Operand) -> bool:
     return len(depth) > 1 and any(side) and (not load.is_plain or any(step in side for step in depth))
 
 
-def _evened(context: Context, work: Contraction, problem: Problem) -> dict[Operand, bool]:
-    """Of the widest tile, two rows in three are the right operand's."""
-    uneven = {}
-    for operand in _sides(work)[1]:
-        if view := view_of(context, operand):
-            pitch, sector = list(view.strides.values())[-2], SECTOR_BYTES // operand.term.dtype.bytes
-            pays = product_costs.worth_evening(problem)
-            if context.assume(Fact.INCIDENTAL, expr.negation(expr.divides(sector, pitch)), pays):
-                uneven[operand] = _lies_along_depth(operand)
-    return uneven
+def starts_on_sectors(context: Context, operand: Operand) -> Expr:
+    """Of its rows, where TMA brings them."""
+    view = view_of(context, operand)
+    return (
+        expr.divides(SECTOR_BYTES // operand.term.dtype.bytes, list(view.strides.values())[-2]) if view else 1
+    )
+
+
+def _evened(context: Context, work: Contraction, problem: Problem) -> Feeding:
+    """Of the widest tile, two rows in three are the right operand's, so one copy is enough."""
+    ready, extents = (Form.READY, Form.READY), (problem.rows, problem.columns)
+    for number in (1, 0):
+        side = _sides(work)[number]
+        pays = product_costs.worth_evening(problem, extents[number], extents[1 - number])
+        if context.assume(Fact.INCIDENTAL, expr.negation(starts_on_sectors(context, side[0])), pays):
+            return Feeding({each: _lies_along_depth(each) for each in side}, ready, number == 0, True)
+    return Feeding({}, ready)
 
 
 def feed_plain_multipliers(context: Context, work: Contraction, problem: Problem) -> Feeding:

@@ -29,10 +29,12 @@ from .contractions import (
 from .copies import Matrices, copying_step, plan_copy
 from .multiplying import Multiplying, Split, Traffic, adding_step, tile_count
 from .operand_forms import (
+    Feeding,
     Unit,
     consecutive_index,
     feed_plain_multipliers,
     feed_tensor_cores,
+    starts_on_sectors,
     unit_of,
     view_of,
 )
@@ -64,11 +66,12 @@ def schedule_product(draft: Draft, formula: Formula) -> list[Draft]:
         raise Declined("its matrices are smaller than the schedules' tiles")
 
     feed = feed_plain_multipliers if unit is Unit.PLAIN else feed_tensor_cores
-    copies, forms, is_swapped = feed(context, work, problem)
-    steps, work = _with_copies(draft, work.transposed() if is_swapped else work, copies)
+    feeding = feed(context, work, problem)
+    copies, forms = feeding.copies, feeding.forms
+    steps, work = _with_copies(draft, work.transposed() if feeding.is_swapped else work, copies)
     is_ready = unit is Unit.TENSOR_CORES and forms == (Form.READY, Form.READY)
     is_ragged = is_ready and _is_ragged(context, work, bool(copies))
-    tiling = product_tilings.choose(context, _choices(draft, work, unit, forms, bool(copies), is_ragged))
+    tiling = product_tilings.choose(context, _choices(draft, work, unit, feeding, is_ragged))
     work = work.transposed() if tiling.is_swapped else work
     lefts, stored = len({each.left for each in work.sums}), len(formula.writes) + len(_tiles_loaded(work))
     tiling = product_costs.fitted(context, tiling, len(work.sums), lefts, stored)
@@ -111,18 +114,18 @@ def _with_copies(
     return steps, work.with_sums(lambda each: Sum(each.product, read(each.left), read(each.right)))
 
 
-def _choices(
-    draft: Draft, work: Contraction, unit: Unit, forms: tuple[Form, Form], has_copies: bool, is_ragged: bool
-) -> Choices:
-    context, problem = draft.context, _problem(draft, work)
+def _choices(draft: Draft, work: Contraction, unit: Unit, feeding: Feeding, is_ragged: bool) -> Choices:
+    context, forms = draft.context, feeding.forms
+    problem = replace(_problem(draft, work), is_left_uneven=feeding.is_left_uneven)
     is_roomy, is_plain = product_costs.is_roomy(context), unit is Unit.PLAIN
     is_busy = bool(_tiles_loaded(work))
-    is_ready, is_simple = forms == (Form.READY, Form.READY), problem.is_alone and not has_copies
+    is_ready, is_simple = forms == (Form.READY, Form.READY), problem.is_alone and not feeding.copies
     if context.is_thrifty:
         if unit is Unit.THREE_PASSES or not is_ready:
             return iter(())
         if is_simple and not (is_plain or is_ragged):
-            return product_tilings.for_a_package(problem, is_busy=is_busy, is_roomy=is_roomy)
+            is_even = starts_on_sectors(context, work.sums[0].right)
+            return product_tilings.for_a_package(problem, is_even, is_busy=is_busy, is_roomy=is_roomy)
         return product_tilings.for_a_package_with_copies(
             problem, is_plain=is_plain, is_ragged=is_ragged, is_roomy=is_roomy
         )

@@ -79,6 +79,7 @@ WIDE = Tiling(128, 256, 128, 8, 4, part=256)
 PLAIN = Tiling(64, 64, 128, 4, 3)
 TURN_COSTS = {WIDE: 188, SQUARE: 100, BROAD: 155, BROADER: 170}
 """The time in which an SM does one tile."""
+_UNEVEN_SQUARE_COST = 120
 
 Choices = Iterator[tuple[Expr, Tiling]]
 
@@ -96,6 +97,8 @@ class Problem:
     may_split: bool = True
     is_alone: bool = True
     """Whether the kernel has no other product, whose choices would multiply its variants."""
+    is_left_uneven: bool = False
+    """Whether its rows may not start on sectors. Only the widest tile hides that."""
 
     def in_miniature(self) -> Problem:
         def count(rows: int, columns: int) -> Expr:
@@ -133,7 +136,8 @@ class Problem:
 
     def is_quickest(self, tiling: Tiling, others: Sequence[Tiling]) -> Expr:
         """By whole turns of the card, so that a tile loses where its last turn leaves most SMs idle."""
-        own, *times = (mul(cdiv(self.tiles(each), self.sms), TURN_COSTS[each]) for each in (tiling, *others))
+        costs = TURN_COSTS | ({SQUARE: _UNEVEN_SQUARE_COST} if self.is_left_uneven else {})
+        own, *times = (mul(cdiv(self.tiles(each), self.sms), costs[each]) for each in (tiling, *others))
         is_filled = at_most(tiling.columns - 32, self.columns) if tiling is WIDE else 1
         return all_of(is_filled, *(at_most(own, time) for time in times))
 
@@ -211,14 +215,10 @@ def worth_a_copy(problem: Problem, form: Form, own: Expr, reuse: Expr) -> Expr:
     return 0
 
 
-def worth_evening(problem: Problem) -> Expr:
-    """Copying the right operand, where the widest tile will read it."""
-    is_large = (
-        at_most(1536, problem.rows),
-        at_most(1024, problem.depth),
-        problem.is_quickest(WIDE, [SQUARE]),
-    )
-    return all_of(int(problem.is_alone), *is_large)
+def worth_evening(problem: Problem, own: Expr, reuse: Expr) -> Expr:
+    """Copying an operand whose rows do not start on sectors, to be the widest tile's right one."""
+    is_large = at_most(1536, reuse), at_most(WIDE.columns - 32, own), at_most(1024, problem.depth)
+    return all_of(int(problem.is_alone), *is_large, expr.negation(problem.fit_at_once(SQUARE)))
 
 
 def is_too_small_to_turn(problem: Problem) -> Expr:

@@ -38,6 +38,7 @@ def for_ready_operands(problem: Problem, *, is_busy: bool, is_roomy: bool) -> Ch
     yield from _for_long_sums(problem)
     yield from problem.split(SQUARE, expr.add(mul(problem.tiles(SQUARE), 320), 4096))
     yield problem.fit_at_once(SMALL), SMALL
+    yield at_most(problem.columns, THIN.columns), THIN
     yield at_most(problem.columns, NARROW.columns), NARROW
     yield _is_low(problem), LOW
     if not is_roomy:
@@ -136,12 +137,19 @@ def for_short_registers(problem: Problem) -> Choices:
     yield 1, Tiling(128, 128, 128, 8, 3)
 
 
-def for_a_package(problem: Problem, *, is_busy: bool, is_roomy: bool) -> Choices:
+def for_a_package(problem: Problem, is_even: Expr, *, is_busy: bool, is_roomy: bool) -> Choices:
     """Of those for ready operands, the ones that save most. The first is the one that a package guards best."""
+    # A large product whose rows do not start on sectors does better in the variant that copies them.
+    needs_no_copy = expr.any_of(is_even, at_most(problem.least_side, 1535), at_most(problem.depth, 1023))
     is_tall = at_most(LOW.rows + 1, problem.rows)
     if is_roomy:
         yield (
-            all_of(is_tall, problem.is_quickest(WIDE, [SQUARE]), at_most(4097 * is_busy, problem.depth)),
+            all_of(
+                is_tall,
+                needs_no_copy,
+                problem.is_quickest(WIDE, [SQUARE]),
+                at_most(4097 * is_busy, problem.depth),
+            ),
             WIDE,
         )
     for condition, tiling in (
@@ -150,7 +158,7 @@ def for_a_package(problem: Problem, *, is_busy: bool, is_roomy: bool) -> Choices
         *_for_long_sums(problem),
         (problem.fit_at_once(SMALL), SMALL),
         (_is_low(problem), LOW),
-        (1, SQUARE if is_roomy and not is_busy else PAIRED),
+        (needs_no_copy, SQUARE if is_roomy and not is_busy else PAIRED),
     ):
         yield all_of(condition, problem.fills_its_tiles), tiling
 

@@ -51,6 +51,14 @@ def test_the_card_is_filled_with_as_few_launches_as_will_do(size, programs):
     assert [expr.evaluate(grid, launch_of(*size)) for grid in grids] == programs
 
 
+@pytest.mark.parametrize(
+    ("m", "k", "copied"), [(5000, 5000, ["b_copy"]), (1024, 5000, ["a_copy"]), (64, 5000, [])]
+)
+def test_a_large_product_copies_one_operand_whose_rows_start_between_sectors(m, k, copied):
+    plan = planned(m, 5000, k).variant.plan
+    assert [each.name for each in plan.scratch if each.name.endswith("copy")] == copied
+
+
 def test_a_schedule_heeds_the_options():
     assert "loops over" in remarks(planned(N, N, N))
     assert "loops over" not in remarks(planned(N, N, N, disabled=frozenset({"persist"})))
@@ -87,6 +95,9 @@ def test_a_package_has_the_main_schedules():
     for size in [*sizes, (N - 1, N - 1, N - 1)]:
         taken = next(each for each in ladder if each.variant.plan.admits(launch_of(*size)))
         assert schedule(taken) == schedule(planned(*size)) != [], size
+    assert "copies" in remarks(
+        next(each for each in ladder if each.variant.plan.admits(launch_of(5000, 5000, 5000)))
+    )
     transposed = launch_of(N, N, N) | {expr.arg("bk"): 1, expr.arg("bn"): N}
     assert schedule(next(each for each in ladder if each.variant.plan.admits(transposed)))
     partial = launch_of(N, N, N) | {expr.grid(0): 3}
