@@ -119,8 +119,9 @@ def _backward(layer: str, dy: Tensor, x: Tensor, w: Tensor, dx: Tensor, dw: Tens
 
 
 def _consts(x: Tensor) -> dict[str, int]:
-    """A step of a product takes 128 bytes of each row."""
-    return {"IEEE": is_ieee(x), "DEPTH": 128 // x.element_size(), "num_stages": 4}
+    """A step of a product takes 128 bytes of each row. An IEEE one keeps two totals, so it needs more threads."""
+    warps, stages = (8, 3) if (ieee := is_ieee(x)) else (4, 4)
+    return {"IEEE": ieee, "DEPTH": 128 // x.element_size(), "num_warps": warps, "num_stages": stages}
 
 
 def _multiply(a: Matrix, b: Matrix, out: Tensor, bias: Tensor | None = None) -> None:
