@@ -1,6 +1,7 @@
 """The generated C, against a mock driver."""
 
 import ctypes
+import itertools
 import struct
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_bool, c_double, c_float, c_int8, c_size_t
@@ -85,7 +86,11 @@ def test_what_c_launches_computes_the_product(matmul, matmul_program, arch, m, n
     if arch == 90:
         kernel = import_package(matmul).matmul_bias
         kernel(a, b, bias, c, m, n, k)
-        assert [launch.binary for launch in program.launches] == list(kernel._variants()[0].binaries)
+        plan, binaries, _ = kernel._variants()[0]
+        leaves = {expr.arg("m"): m, expr.arg("n"): n, expr.arg("k"): k, expr.SM_COUNT: 132}
+        # A sum that is not split leaves the step that adds its pieces with an empty grid.
+        runs = [expr.substitute(step.grid[0], leaves) != 0 for step in plan.steps]
+        assert [launch.binary for launch in program.launches] == list(itertools.compress(binaries, runs))
 
 
 def test_the_contract_is_checked(matmul_program):
