@@ -87,7 +87,7 @@ def test_what_c_launches_computes_the_product(matmul, matmul_program, arch, m, n
         kernel = import_package(matmul).matmul_bias
         kernel(a, b, bias, c, m, n, k)
         plan, binaries, _ = kernel._variants()[0]
-        leaves = {expr.arg("m"): m, expr.arg("n"): n, expr.arg("k"): k, expr.SM_COUNT: 132}
+        leaves = {expr.arg("M"): m, expr.arg("N"): n, expr.arg("K"): k, expr.SM_COUNT: 132}
         # A sum that is not split leaves the step that adds its pieces with an empty grid.
         runs = [expr.substitute(step.grid[0], leaves) != 0 for step in plan.steps]
         assert [launch.binary for launch in program.launches] == list(itertools.compress(binaries, runs))
