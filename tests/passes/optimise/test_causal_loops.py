@@ -29,7 +29,7 @@ def by_hand(turns):
 
 def built(loops):
     text = source(PARAMETERS, f"{PROLOGUE} {loops} T::store(y + tile, total);")
-    return kernel(text, disabled=OWN_TILES)
+    return kernel(text, disabled=OWN_TILES | {"describe_loads"})
 
 
 def wrapped(values):
