@@ -1,7 +1,8 @@
-"""Puts a formula in the form that the schedule of products takes."""
+"""Turns sums into products and back, and parts the two, so that each gets the schedule that suits it."""
 
 from __future__ import annotations
 
+from ...ir.analysis.polynomial import Polynomial
 from ...ir.dtypes import DType
 from ...ir.formulas import TRUE, Apply, Const, Formula, Load, Product, Reduce, Term, Write, walk
 from ...ir.nodes import Value
@@ -10,6 +11,8 @@ from ...ir.plans import Scratch
 from ...ir.types import pointer_to
 from ..shared import product_costs
 from ..shared.context import Context
+from ..shared.facts import Fact
+from .contractions import has_unit_stride
 from .reindexing import Rewriting, require_range, row_major, volume
 
 
@@ -32,6 +35,30 @@ def with_products(context: Context, formula: Formula) -> Formula:
         return term
 
     return Rewriting(change=as_product).formula(formula)
+
+
+def without_single_row(context: Context, formula: Formula) -> Formula:
+    """A small f32 product with one row becomes a plain sum, which is no less precise."""
+    products = [term for term in formula.terms if isinstance(term, Product)]
+    if len(products) != 1 or len(formula.box) != 2 or context.options.eager:
+        return formula
+    (product,), (row, column) = products, formula.box
+    if product.left.dtype is not DType.F32 or len(product.over) != 1:
+        return formula
+    (depth,) = product.over
+    if not all(isinstance(side, Load) and has_unit_stride(side.offset, depth) for side in product.parts):
+        return formula
+    if not context.assume(
+        Fact.INCIDENTAL, product_costs.is_better_as_sum(row.extent, column.extent, depth.extent)
+    ):
+        return formula
+
+    def as_sum(term: Term) -> Term:
+        if not isinstance(term, Product):
+            return term
+        return Reduce(term.dtype, Combine.ADD, term.over, Apply(term.dtype, Opcode.MUL, term.parts))
+
+    return Rewriting({row: Polynomial.of(0)}, as_sum).formula(formula)
 
 
 def without_reductions(context: Context, formula: Formula) -> tuple[list[Formula], Formula]:

@@ -11,7 +11,7 @@ from ..shared.context import Draft
 from .maps import schedule_maps
 from .products import schedule_product
 from .raising.kernel import raise_kernel
-from .regrouping import holds_product, with_products, without_reductions
+from .regrouping import holds_product, with_products, without_reductions, without_single_row
 
 
 def schedule_formulas(draft: Draft) -> list[Draft] | None:
@@ -20,7 +20,10 @@ def schedule_formulas(draft: Draft) -> list[Draft] | None:
         formulas = raise_kernel(draft)
         context.remark(span, f"it computes\n{print_formulas(formulas)}")
         with draft.attempt(span):
-            if (regrouped := [with_products(context, formula) for formula in formulas]) != formulas:
+            regrouped = [with_products(context, formula) for formula in formulas]
+            if len(formulas) == 1:
+                regrouped = [without_single_row(context, *regrouped)]
+            if regrouped != formulas:
                 return _steps(draft, regrouped)
         return _steps(draft, formulas)
     return None

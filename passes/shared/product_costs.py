@@ -79,7 +79,6 @@ WIDE = Tiling(128, 256, 128, 8, 4, part=256)
 PLAIN = Tiling(64, 64, 128, 4, 3)
 TURN_COSTS = {WIDE: 188, SQUARE: 100, BROAD: 155, BROADER: 170}
 """The time in which an SM does one tile."""
-_UNEVEN_SQUARE_COST = 120
 
 Choices = Iterator[tuple[Expr, Tiling]]
 
@@ -136,8 +135,7 @@ class Problem:
 
     def is_quickest(self, tiling: Tiling, others: Sequence[Tiling]) -> Expr:
         """By whole turns of the card, so that a tile loses where its last turn leaves most SMs idle."""
-        costs = TURN_COSTS | ({SQUARE: _UNEVEN_SQUARE_COST} if self.is_left_uneven else {})
-        own, *times = (mul(cdiv(self.tiles(each), self.sms), costs[each]) for each in (tiling, *others))
+        own, *times = (mul(cdiv(self.tiles(each), self.sms), TURN_COSTS[each]) for each in (tiling, *others))
         is_filled = at_most(tiling.columns - 32, self.columns) if tiling is WIDE else 1
         return all_of(is_filled, *(at_most(own, time) for time in times))
 
@@ -172,6 +170,12 @@ def asks(context: Context, condition: Expr) -> bool:
 def is_worth_tiling(rows: Expr, columns: Expr, depth: Expr) -> Expr:
     """Of a sum of products that has no `dot`. A thinner one is bound by memory, as other sums are."""
     return all_of(*(at_most(32, size) for size in (rows, columns, depth)))
+
+
+def is_better_as_sum(rows: Expr, columns: Expr, depth: Expr) -> Expr:
+    """Of an f32 product. One row is mostly padding to a tile, which shows while the matrix stays in the cache."""
+    is_small = at_most(256, columns), at_most(256, depth), at_most(mul(columns, depth), 2**21)
+    return all_of(expr.equal(rows, 1), *is_small, expr.divides(4, depth))
 
 
 def fills_a_side(context: Context, extent: Expr) -> bool:

@@ -11,6 +11,7 @@ from ...ir.expr import Expr, all_of, at_most, mul
 from .context import Context, Declined
 from .facts import Fact
 from .product_costs import (
+    BROADER,
     LOW,
     NARROW,
     PAIRED,
@@ -60,8 +61,10 @@ def for_few_variants(problem: Problem, *, is_busy: bool, is_roomy: bool) -> Choi
     yield _is_low(problem), problem.split_at_launch(LOW, 6144)
     if not is_roomy or is_busy:
         yield 1, PAIRED
-    yield problem.is_quickest(WIDE, [SQUARE]), WIDE
-    yield 1, SQUARE
+    # Rows that start between sectors cost the square tile most, since half of what it loads is the left operand.
+    other = BROADER if problem.is_left_uneven else SQUARE
+    yield problem.is_quickest(WIDE, [other]), WIDE
+    yield 1, other
 
 
 def for_ragged_results(problem: Problem, *, is_roomy: bool) -> Choices:

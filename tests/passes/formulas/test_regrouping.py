@@ -75,3 +75,16 @@ def test_a_statistic_of_each_row_is_worked_out_first(launch):
     launched, a, b, c = multiplied(launch, TILES + body + STORE, 40, 36, 53)
     assert_array_equal(c, a @ b - (a * a).sum(1, keepdims=True))
     assert launched._variants()[-1].plan.scratch[0].name == "totals"
+
+
+@pytest.mark.parametrize(("m", "has_dot"), [(1, False), (2, True)])
+def test_a_small_f32_product_of_one_row_becomes_a_sum(launch, m, has_dot):
+    loop = f"for t in 0..T::cdiv(k, 16) {{ {masked_step('t * 16')} }}".replace(
+        "down * n + column", "column * k + down"
+    )
+    a, b, c = integers(m, 260), integers(300, 260), np.zeros((m, 300), np.float32)
+    launched = kernel(source(PARAMETERS, TILES + loop + STORE), eager=False)
+    launch(launched, (1, cdiv(300, 16)), a, b, c, m, 300, 260)
+    assert_array_equal(c, a @ b.T)
+    assert "schedule_formulas" in fired(launched)
+    assert ("= dot" in ir_of(launched)) == has_dot
