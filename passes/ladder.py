@@ -216,7 +216,10 @@ def _for_products(
     is_lone = len(indices.having(Opcode.DOT)) == 1
     strides = attempt(by_rows).facts(Fact.ROW_MAJOR)[: 2 * is_lone]
     turned = [replace(by_rows, likely=by_rows.likely | _LAYOUTS, false=frozenset([each])) for each in strides]
-    others = [*(turned or columns), replace(by_rows, odd=hot), replace(by_rows, odd=cold), irregular]
+    copying = replace(by_rows, odd=hot)
+    # With the operands copied, the lengths that it still asks about are those of the results.
+    of_results = {leaf for fact in attempt(copying).facts(Fact.DIVISIBLE) for leaf in expr.leaves_of(fact)}
+    others = [*(turned or columns), copying, replace(by_rows, odd=cold | of_results), irregular]
     plain = [by_rows, *turned[1:], *columns, irregular]
     return [
         *tilings(by_rows, _MOST_TILINGS),

@@ -98,6 +98,9 @@ def test_a_package_has_the_main_schedules():
     assert "copies" in remarks(
         next(each for each in ladder if each.variant.plan.admits(launch_of(5000, 5000, 5000)))
     )
+    ragged = launch_of(N, N, N) | {expr.arg("cm"): N + 1}
+    (only,) = schedule(next(each for each in ladder if each.variant.plan.admits(ragged)))
+    assert "copies" not in only
     transposed = launch_of(N, N, N) | {expr.arg("bk"): 1, expr.arg("bn"): N}
     assert schedule(next(each for each in ladder if each.variant.plan.admits(transposed)))
     partial = launch_of(N, N, N) | {expr.grid(0): 3}
