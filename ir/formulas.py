@@ -93,8 +93,8 @@ class Argument(Term):
 
 
 @dataclass(frozen=True, eq=False)
-class Position(Term):
-    """A polynomial in indices, host values and opaque terms, worked out in its dtype."""
+class OfPolynomial(Term):
+    """A function of one polynomial in indices, host values and opaque terms."""
 
     polynomial: Polynomial
 
@@ -105,6 +105,11 @@ class Position(Term):
     @cached_property
     def free(self) -> frozenset[Index]:
         return indices_of(self.polynomial)
+
+
+@dataclass(frozen=True, eq=False)
+class Position(OfPolynomial):
+    """The polynomial, worked out in its dtype."""
 
 
 @dataclass(frozen=True, eq=False)

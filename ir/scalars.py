@@ -10,7 +10,7 @@ from typing import Any
 from .dtypes import FLOAT_FORMATS, DType
 from .expr import truncating_div
 from .nodes import Number
-from .opcodes import Opcode
+from .opcodes import Combine, Opcode
 
 
 def wrap(value: int, dtype: DType) -> int:
@@ -45,6 +45,14 @@ def convert(value: Number, dtype: DType) -> Number:
     if isinstance(value, float):
         return 0 if math.isnan(value) else int(max(dtype.min, min(dtype.max, value)))
     return wrap(value, dtype)
+
+
+def neutral(kind: Combine, dtype: DType) -> Number:
+    """What a reduction of that kind starts from."""
+    if kind in (Combine.MAX, Combine.MIN):
+        low, high = (-math.inf, math.inf) if dtype.is_float else (dtype.min, dtype.max)
+        return convert(low if kind is Combine.MAX else high, dtype)
+    return convert(-1 if kind is Combine.AND else 0, dtype)
 
 
 def _float_div(a: float, b: float) -> float:

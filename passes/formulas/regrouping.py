@@ -12,7 +12,7 @@ from ...ir.types import pointer_to
 from ..shared import product_costs
 from ..shared.context import Context
 from ..shared.facts import Fact
-from .contractions import has_unit_stride
+from .products.contractions import has_unit_stride
 from .reindexing import Rewriting, require_range, row_major, volume
 
 

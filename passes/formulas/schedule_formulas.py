@@ -8,8 +8,8 @@ from ...ir.formula_text import print_formulas
 from ...ir.formulas import Formula
 from ..shared import cost_model
 from ..shared.context import Draft
-from .maps import schedule_maps
-from .products import schedule_product
+from .maps.schedule import schedule_maps
+from .products.schedule import schedule_product
 from .raising.kernel import raise_kernel
 from .regrouping import holds_product, with_products, without_reductions, without_single_row
 

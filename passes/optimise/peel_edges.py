@@ -12,7 +12,6 @@ No element moves to another block, so only the order within a reduction changes.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -27,6 +26,7 @@ from ...ir.dtypes import DType
 from ...ir.nodes import Block, Number, Op, Value
 from ...ir.opcodes import ELEMENTWISE, MASK_SLOTS, Combine, Hint, Opcode
 from ...ir.plans import ALIGNMENT
+from ...ir.scalars import neutral
 from ..shared import cost_model
 from ..shared.aliasing import programs_communicate, share_no_buffer
 from ..shared.context import Declined, Draft, DraftRewriter
@@ -167,13 +167,8 @@ def _read_row(draft: Draft, first: Op, accesses: Sequence[Op]) -> _Row:
 
 
 def _neutral(kind: Combine, dtype: DType) -> Number:
-    if kind is Combine.MAX:
-        return -math.inf if dtype.is_float else dtype.min
-    if kind is Combine.MIN:
-        return math.inf if dtype.is_float else dtype.max
-    if kind is Combine.AND:
-        return -1 if dtype.is_signed else dtype.max
-    return -0.0 if dtype.is_float else 0
+    """A sum of negative zeros keeps its sign."""
+    return -0.0 if kind is Combine.ADD and dtype.is_float else neutral(kind, dtype)
 
 
 class _Part:

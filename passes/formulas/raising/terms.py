@@ -2,41 +2,28 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from ....ir.analysis.polynomial import Polynomial
 from ....ir.dtypes import DType
 from ....ir.formulas import (
     TRUE,
     Apply,
     Const,
     Index,
+    OfPolynomial,
     Term,
-    indices_of,
-    opaque_terms,
 )
 from ....ir.nodes import Number
 from ....ir.opcodes import Combine, Opcode, Precision
-from ....ir.scalars import convert
+from ....ir.scalars import convert, neutral
 
 OPCODES: dict[Combine, Opcode] = {kind: Opcode(kind) for kind in Combine if kind is not Combine.XCHG}
 
 
 @dataclass(frozen=True, eq=False)
-class Below(Term):
+class Below(OfPolynomial):
     """Whether the polynomial, worked out exactly, is negative. Every comparison of indices takes this form."""
-
-    polynomial: Polynomial
-
-    @property
-    def parts(self) -> tuple[Term, ...]:
-        return opaque_terms(self.polynomial)
-
-    @cached_property
-    def free(self) -> frozenset[Index]:
-        return indices_of(self.polynomial)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,10 +51,7 @@ def const(value: Number, dtype: DType) -> Term:
 
 
 def identity(kind: Combine, dtype: DType) -> Term:
-    if kind in (Combine.MAX, Combine.MIN):
-        low, high = (-math.inf, math.inf) if dtype.is_float else (dtype.min, dtype.max)
-        return const(low if kind is Combine.MAX else high, dtype)
-    return const(-1 if kind is Combine.AND else 0, dtype)
+    return Const(dtype, neutral(kind, dtype))
 
 
 def is_index_type(dtype: DType) -> bool:

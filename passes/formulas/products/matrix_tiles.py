@@ -5,22 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ...ir import expr
-from ...ir.analysis.polynomial import Polynomial
-from ...ir.diagnostics import Span
-from ...ir.dtypes import DType
-from ...ir.expr import Expr
-from ...ir.formulas import Apply, Const, Index, Load, Term, Write, indices_of, strides_of
-from ...ir.nodes import Value
-from ...ir.opcodes import Opcode
-from ...ir.plans import ALIGNMENT
-from ...ir.targets import has_tma
-from ...ir.types import Type
-from ..legalise.choose_tma import MAX_RANK, SHARED_ALIGNMENT
-from ..shared.context import Context
-from ..shared.divisibility import vector_length
-from ..shared.facts import Fact
-from .building import StepBuilder, Tile
+from ....ir import expr
+from ....ir.analysis.polynomial import Polynomial
+from ....ir.diagnostics import Span
+from ....ir.dtypes import DType
+from ....ir.expr import Expr
+from ....ir.formulas import Apply, Const, Index, Load, Term, Write, indices_of, strides_of
+from ....ir.nodes import Value
+from ....ir.opcodes import Opcode
+from ....ir.plans import ALIGNMENT
+from ....ir.targets import has_tma
+from ....ir.types import Type
+from ...legalise.choose_tma import MAX_RANK, SHARED_ALIGNMENT
+from ...shared.context import Context
+from ...shared.divisibility import vector_length
+from ...shared.facts import Fact
+from ..building import StepBuilder, Tile
 from .contractions import Axis, has_unit_stride
 
 
@@ -108,7 +108,7 @@ def may_use_tma(context: Context) -> bool:
     )
 
 
-class Window(Tile):
+class MatrixTile(Tile):
     """Its values have two axes, one for each run."""
 
     def __init__(

@@ -7,18 +7,18 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from ...ir import expr
-from ...ir.analysis.polynomial import Polynomial
-from ...ir.analysis.structure import largest_tile
-from ...ir.dtypes import DType
-from ...ir.formulas import Apply, Formula, Index, Load, Reduce, Term, indices_of, walk
-from ...ir.opcodes import LOOPS, Combine, Opcode
-from ..shared import cost_model, map_costs
-from ..shared.context import Context, Declined, Draft
-from ..shared.facts import Fact
+from ....ir import expr
+from ....ir.analysis.polynomial import Polynomial
+from ....ir.analysis.structure import largest_tile
+from ....ir.dtypes import DType
+from ....ir.formulas import Apply, Formula, Index, Load, Reduce, Term, indices_of, walk
+from ....ir.opcodes import LOOPS, Combine, Opcode
+from ...shared import cost_model, map_costs
+from ...shared.context import Context, Declined, Draft
+from ...shared.facts import Fact
+from ..reindexing import Rewriting, flattened, from_host, volume, with_plain_digits
 from .layouts import by_stride, stride
-from .ranges import schedule_points
-from .reindexing import Rewriting, flattened, from_host, volume, with_plain_digits
+from .points import schedule_points
 from .scopes import Window
 from .sums import schedule_sums
 from .sweeps import sums_in

@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...ir import expr
-from ...ir.analysis.polynomial import Polynomial
-from ...ir.expr import Expr
-from ...ir.formulas import Formula, Index, Load, indices_of, walk
-from ...ir.nodes import Value
-from ...ir.opcodes import Hint, Opcode
-from ...ir.plans import ALIGNMENT, GRID_LIMITS
-from ..shared import cost_model, map_costs
-from ..shared.context import Context, Declined, Draft
-from ..shared.divisibility import is_multiple, vector_length
-from ..shared.facts import Fact
-from ..shared.map_costs import MAP_THREADS, MAP_WARPS
-from .building import StepBuilder
+from ....ir import expr
+from ....ir.analysis.polynomial import Polynomial
+from ....ir.expr import Expr
+from ....ir.formulas import Formula, Index, Load, indices_of, walk
+from ....ir.nodes import Value
+from ....ir.opcodes import Hint, Opcode
+from ....ir.plans import ALIGNMENT, GRID_LIMITS
+from ...shared import cost_model, map_costs
+from ...shared.context import Context, Declined, Draft
+from ...shared.divisibility import is_multiple, vector_length
+from ...shared.facts import Fact
+from ...shared.map_costs import MAP_THREADS, MAP_WARPS
+from ..building import StepBuilder
+from ..reindexing import Rewriting, flattened, from_host, require_range, volume
 from .layouts import Access, accesses_of, by_stride, crosses, heaviest, made_dense, streams, stride, vector_of
-from .reindexing import Rewriting, flattened, from_host, require_range, volume
 from .scopes import Scope, Window, digits
 
 

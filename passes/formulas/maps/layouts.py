@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise
 
-from ...ir import expr
-from ...ir.analysis.polynomial import Polynomial, factors
-from ...ir.expr import Expr
-from ...ir.formulas import Formula, Index, Load, Write, indices_of, opaque_terms
-from ..shared.context import Context
-from ..shared.divisibility import vector_length
-from ..shared.facts import Fact
-from ..shared.map_costs import SHORT_STRIDE
-from .reindexing import Rewriting, from_host
+from ....ir import expr
+from ....ir.analysis.polynomial import Polynomial, factors
+from ....ir.expr import Expr
+from ....ir.formulas import Formula, Index, Load, Write, indices_of, opaque_terms
+from ...shared.context import Context
+from ...shared.divisibility import vector_length
+from ...shared.facts import Fact
+from ...shared.map_costs import SHORT_STRIDE
+from ..reindexing import Rewriting, from_host
 
 Access = Load | Write
 

@@ -6,24 +6,24 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from ...ir import expr
-from ...ir.analysis.dependence import describe
-from ...ir.analysis.implication import Premises
-from ...ir.analysis.polynomial import Host, Polynomial
-from ...ir.analysis.structure import largest_tile, mask_of
-from ...ir.dtypes import DType
-from ...ir.expr import Expr
-from ...ir.formulas import TRUE, Const, Formula, Index, Load, Reduce, Term, Write
-from ...ir.nodes import Value
-from ...ir.opcodes import LOOPS, Opcode
-from ...ir.plans import Scratch
-from ...ir.types import pointer_to
-from ..shared import map_costs
-from ..shared.context import Context, Declined, Draft
-from ..shared.facts import Fact
-from ..shared.map_costs import Tiling
+from ....ir import expr
+from ....ir.analysis.dependence import describe
+from ....ir.analysis.implication import Premises
+from ....ir.analysis.polynomial import Host, Polynomial
+from ....ir.analysis.structure import largest_tile, mask_of
+from ....ir.dtypes import DType
+from ....ir.expr import Expr
+from ....ir.formulas import TRUE, Const, Formula, Index, Load, Reduce, Term, Write
+from ....ir.nodes import Value
+from ....ir.opcodes import LOOPS, Opcode
+from ....ir.plans import Scratch
+from ....ir.types import pointer_to
+from ...shared import map_costs
+from ...shared.context import Context, Declined, Draft
+from ...shared.facts import Fact
+from ...shared.map_costs import Tiling
+from ..reindexing import Rewriting, flattened, replacing, require_range, row_major, volume
 from .layouts import by_stride, crosses, heaviest, made_dense, streams, stride, vector_of
-from .reindexing import Rewriting, flattened, replacing, require_range, row_major, volume
 from .sweeps import Sweep, first_of, sums_in
 
 _WIDEST_HELD = 2**15

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ...ir import expr
-from ...ir.analysis.polynomial import Host, Monomial, Polynomial
-from ...ir.builder import Builder, broadcast_shapes
-from ...ir.diagnostics import Span
-from ...ir.dtypes import DType
-from ...ir.expr import Expr
-from ...ir.formulas import Index, Reduce, Term, walk
-from ...ir.nodes import Value
-from ...ir.opcodes import Combine, Opcode
-from ...ir.types import Type
-from ..shared import map_costs
-from .building import StepBuilder, Tile
+from ....ir import expr, scalars
+from ....ir.analysis.polynomial import Host, Monomial, Polynomial
+from ....ir.builder import Builder, broadcast_shapes
+from ....ir.diagnostics import Span
+from ....ir.dtypes import DType
+from ....ir.expr import Expr
+from ....ir.formulas import Index, Reduce, Term, walk
+from ....ir.nodes import Value
+from ....ir.opcodes import Opcode
+from ....ir.types import Type
+from ...shared import map_costs
+from ..building import StepBuilder, Tile
+from ..reindexing import Quotient
 from .layouts import stride
-from .reindexing import Quotient
 
 Positions = Mapping[Index, Value]
 
@@ -32,10 +31,7 @@ class Window(Reduce):
 
 
 def neutral(b: Builder, term: Reduce, shape: tuple[int, ...]) -> Value:
-    dtype = term.dtype
-    lowest, highest = (-math.inf, math.inf) if dtype.is_float else (dtype.min, dtype.max)
-    values = {Combine.MAX: lowest, Combine.MIN: highest, Combine.AND: -1 if dtype.is_signed else highest}
-    return b.const(values.get(term.kind, 0), Type(dtype, shape))
+    return b.const(scalars.neutral(term.kind, term.dtype), Type(term.dtype, shape))
 
 
 def combined(b: Builder, term: Reduce, total: Value | None, addend: Value) -> Value:
@@ -111,13 +107,13 @@ class Scope(Tile):
             b.mul(plain(Polynomial({varying: 1}), dtype), plain(Polynomial(multiplier), dtype))
             for varying, multiplier in multipliers.items()
         ]
-        tensors = scalars = b.const(0, Type(dtype))
+        tensors = uniform = b.const(0, Type(dtype))
         for addend in sorted(addends, key=lambda each: each.type.size):
             if addend.shape:
                 tensors = b.add(tensors, addend)
             else:
-                scalars = b.add(scalars, addend)
-        return b.add(tensors, scalars)
+                uniform = b.add(uniform, addend)
+        return b.add(tensors, uniform)
 
     def pointers(self, base: Value, offset: Polynomial) -> Value:
         """A tap's constant is added to the pointer, where it becomes part of the instruction."""

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from ...ir import expr
-from ...ir.expr import Expr
-from ...ir.formulas import Formula, Index, Reduce, Term, Write, walk
-from ...ir.nodes import Value
-from ...ir.opcodes import Opcode
-from ..shared.context import Draft
-from ..shared.map_costs import Tiling
-from .building import StepBuilder
+from ....ir import expr
+from ....ir.expr import Expr
+from ....ir.formulas import Formula, Index, Reduce, Term, Write, walk
+from ....ir.nodes import Value
+from ....ir.opcodes import Opcode
+from ...shared.context import Draft
+from ...shared.map_costs import Tiling
+from ..building import StepBuilder
+from ..reindexing import flattened, volume
 from .padding import filled_for_maxima, ignores_padding
-from .reindexing import flattened, volume
 from .scopes import Scope, Window, combined, digits, neutral
 
 

@@ -5,20 +5,20 @@ from __future__ import annotations
 from enum import Enum, auto
 from typing import NamedTuple
 
-from ...ir import expr
-from ...ir.dtypes import DType
-from ...ir.expr import Expr
-from ...ir.formulas import Index, Load
-from ...ir.opcodes import Precision
-from ...ir.plans import ALIGNMENT
-from ...ir.targets import has_tensor_memory, has_warp_group_products
-from ..shared import product_costs
-from ..shared.context import Context, Declined
-from ..shared.divisibility import is_multiple, vector_length
-from ..shared.facts import Fact
-from ..shared.product_costs import SECTOR_BYTES, Form, Problem, asks
+from ....ir import expr
+from ....ir.dtypes import DType
+from ....ir.expr import Expr
+from ....ir.formulas import Index, Load
+from ....ir.opcodes import Precision
+from ....ir.plans import ALIGNMENT
+from ....ir.targets import has_tensor_memory, has_warp_group_products
+from ...shared import product_costs
+from ...shared.context import Context, Declined
+from ...shared.divisibility import is_multiple, vector_length
+from ...shared.facts import Fact
+from ...shared.product_costs import SECTOR_BYTES, Form, Problem, asks
 from .contractions import Contraction, Operand, has_unit_stride, loads_in
-from .windows import View, aligned_view, is_scratch, may_use_tma
+from .matrix_tiles import View, aligned_view, is_scratch, may_use_tma
 
 
 class Unit(Enum):

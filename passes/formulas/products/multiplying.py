@@ -8,20 +8,20 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from ...ir import expr
-from ...ir.expr import Expr
-from ...ir.formulas import Index, Load, Product, Term, Write
-from ...ir.nodes import Value
-from ...ir.opcodes import Opcode
-from ...ir.types import Type
-from ..shared.context import Draft
-from ..shared.cost_model import LARGE_ACCUMULATOR
-from ..shared.divisibility import vector_length
-from ..shared.dot_operands import uses_plain_multipliers
-from ..shared.product_costs import ADDING_TILE, PIECES_AT_ONCE, TILES_IN_A_BAND, Tiling
-from .building import StepBuilder
+from ....ir import expr
+from ....ir.expr import Expr
+from ....ir.formulas import Index, Load, Product, Term, Write
+from ....ir.nodes import Value
+from ....ir.opcodes import Opcode
+from ....ir.types import Type
+from ...shared.context import Draft
+from ...shared.cost_model import LARGE_ACCUMULATOR
+from ...shared.divisibility import vector_length
+from ...shared.dot_operands import uses_plain_multipliers
+from ...shared.product_costs import ADDING_TILE, PIECES_AT_ONCE, TILES_IN_A_BAND, Tiling
+from ..building import StepBuilder
 from .contractions import Axis, Contraction, Operand, Sum, loads_in
-from .windows import Run, Window, digits, run_of
+from .matrix_tiles import MatrixTile, Run, digits, run_of
 
 Totals = Mapping[Term, Value]
 
@@ -197,14 +197,16 @@ class Multiplying:
 
         def multiply(number: Value, *totals: Value) -> list[Value]:
             inner = run_of(step, depth, self.work.in_a_step(tiling.depth), number)
-            windows: dict[tuple[Run, Run], Window] = {}
+            tiles: dict[tuple[Run, Run], MatrixTile] = {}
 
             def tile(operand: Operand, side: Run, place: int) -> Value:
                 own = side._replace(axis=operand.side), inner._replace(axis=operand.depth)
                 runs = own[place], own[1 - place]
-                if runs not in windows:
-                    windows[runs] = Window(step, spans, batch, runs, by_tma=self.traffic.loads_by_tma[place])
-                return windows[runs].padded(operand.term, operand.depth.inner[0])
+                if runs not in tiles:
+                    tiles[runs] = MatrixTile(
+                        step, spans, batch, runs, by_tma=self.traffic.loads_by_tma[place]
+                    )
+                return tiles[runs].padded(operand.term, operand.depth.inner[0])
 
             factors = [
                 (tile(each.left, rows, 0), tile(each.right, columns, 1)) for (rows, columns), each in parts
@@ -247,7 +249,9 @@ class Multiplying:
     ) -> None:
         b, spans = self.b, self.work.formula.spans
         if columns.size <= max(most, 2):
-            Window(self.step, spans, batch, (rows, columns), totals, self.traffic.stores_by_tma).write(writes)
+            MatrixTile(self.step, spans, batch, (rows, columns), totals, self.traffic.stores_by_tma).write(
+                writes
+            )
             return
         half = columns.size // 2
         stacked = (
@@ -274,14 +278,16 @@ def adding_step(draft: Draft, work: Contraction, split: Split) -> Draft:
         def add_some(turn: Value, *totals: Value) -> Sequence[Value]:
             for offset in range(PIECES_AT_ONCE):
                 number = b.add(b.mul(turn, PIECES_AT_ONCE), offset)
-                window = Window(step, spans, batch | {piece: number}, in_scratch)
-                window.live[piece] = b.less(number, step.host(piece.extent, "pieces"))
-                totals = tuple(map(b.add, totals, map(window.value, partials.values())))
+                part = MatrixTile(step, spans, batch | {piece: number}, in_scratch)
+                part.live[piece] = b.less(number, step.host(piece.extent, "pieces"))
+                totals = tuple(map(b.add, totals, map(part.value, partials.values())))
             return totals
 
         zeros = [b.const(0, Type(product.dtype, ADDING_TILE)) for product in partials]
         turns = b.apply(Opcode.CDIV, step.host(piece.extent, "pieces"), PIECES_AT_ONCE)
         totals = b.for_(b.const(0), turns, zeros, add_some)
-        Window(step, spans, batch, runs, dict(zip(partials, totals, strict=True))).write(work.formula.writes)
+        MatrixTile(step, spans, batch, runs, dict(zip(partials, totals, strict=True))).write(
+            work.formula.writes
+        )
 
     return step.step(program, num_warps=4)

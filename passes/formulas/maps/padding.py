@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...ir.formulas import TRUE, Apply, Const, Formula, Index, Load, Reduce, Term, walk
-from ...ir.opcodes import Combine, Opcode
-from .reindexing import Rewriting, replacing
+from ....ir.formulas import TRUE, Apply, Const, Formula, Index, Load, Reduce, Term, walk
+from ....ir.opcodes import Combine, Opcode
+from ..reindexing import Rewriting, replacing
 
 _KEEP_ZERO = (Opcode.ADD, Opcode.SUB, Opcode.MUL, Opcode.CAST, Opcode.ABS, Opcode.NEG)
 

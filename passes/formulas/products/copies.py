@@ -6,20 +6,20 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from ...ir import expr
-from ...ir.analysis.polynomial import Host, Polynomial
-from ...ir.dtypes import DType
-from ...ir.expr import Expr
-from ...ir.formulas import TRUE, Const, Formula, Index, Load, Write
-from ...ir.nodes import Value
-from ...ir.plans import Scratch
-from ...ir.types import pointer_to
-from ..shared.context import Context, Declined, Draft
-from ..shared.facts import Fact
-from ..shared.product_costs import COPY_TILE, LINE_BYTES
-from .building import StepBuilder
+from ....ir import expr
+from ....ir.analysis.polynomial import Host, Polynomial
+from ....ir.dtypes import DType
+from ....ir.expr import Expr
+from ....ir.formulas import TRUE, Const, Formula, Index, Load, Write
+from ....ir.nodes import Value
+from ....ir.plans import Scratch
+from ....ir.types import pointer_to
+from ...shared.context import Context, Declined, Draft
+from ...shared.facts import Fact
+from ...shared.product_costs import COPY_TILE, LINE_BYTES
+from ..building import StepBuilder
 from .contractions import Axis, Operand, loads_in
-from .windows import Window, digits, run_of
+from .matrix_tiles import MatrixTile, digits, run_of
 
 
 class Copy(NamedTuple):
@@ -83,7 +83,7 @@ def copying_step(draft: Draft, formula: Formula, copies: Sequence[Copy]) -> Draf
     def one(copy: Copy, number: Value) -> list[Value]:
         *items, down, across = digits(step, number, _tile_counts(copy, size))
         source, target = (
-            Window(
+            MatrixTile(
                 step,
                 formula.spans,
                 dict(zip(copy.batch, items, strict=True)),

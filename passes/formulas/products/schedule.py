@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ...ir import expr
-from ...ir.dtypes import DType
-from ...ir.formulas import Formula, Index, Load, Term
-from ...ir.opcodes import Opcode, Precision
-from ...ir.targets import PORTABLE_ARCH
-from ..shared import product_costs, product_tilings
-from ..shared.aliasing import buffers_apart
-from ..shared.context import Context, Declined, Draft
-from ..shared.divisibility import vector_length
-from ..shared.facts import Fact
-from ..shared.product_costs import Choices, Form, Problem, Tiling
+from ....ir import expr
+from ....ir.dtypes import DType
+from ....ir.formulas import Formula, Index, Load, Term
+from ....ir.opcodes import Opcode, Precision
+from ....ir.targets import PORTABLE_ARCH
+from ...shared import product_costs, product_tilings
+from ...shared.aliasing import buffers_apart
+from ...shared.context import Context, Declined, Draft
+from ...shared.divisibility import vector_length
+from ...shared.facts import Fact
+from ...shared.product_costs import Choices, Form, Problem, Tiling
 from .contractions import (
     Contraction,
     Operand,
@@ -27,6 +27,7 @@ from .contractions import (
     points_in,
 )
 from .copies import Matrices, copying_step, plan_copy
+from .matrix_tiles import aligned_view, is_scratch
 from .multiplying import Multiplying, Split, Traffic, adding_step, tile_count
 from .operand_forms import (
     Feeding,
@@ -38,7 +39,6 @@ from .operand_forms import (
     unit_of,
     view_of,
 )
-from .windows import aligned_view, is_scratch
 
 
 def schedule_product(draft: Draft, formula: Formula) -> list[Draft]:

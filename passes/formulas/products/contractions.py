@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ...ir import expr
-from ...ir.analysis.polynomial import Polynomial
-from ...ir.expr import Expr
-from ...ir.formulas import Apply, Formula, Index, Load, Product, Reduce, Term, indices_of, walk
-from ..shared.context import Declined
+from ....ir import expr
+from ....ir.analysis.polynomial import Polynomial
+from ....ir.expr import Expr
+from ....ir.formulas import Apply, Formula, Index, Load, Product, Reduce, Term, indices_of, walk
+from ...shared.context import Declined
 
 
 class Axis(NamedTuple):

@@ -1,0 +1,1 @@
+"""The schedules of maps, windows and sums. `schedule.py` is the way in."""

@@ -1,0 +1,1 @@
+"""The schedules of formulas with a `dot`. `schedule.py` is the way in."""
