@@ -15,6 +15,7 @@ from benchmarks.timing import interleaved, markdown_table, relative_error
 from benchmarks.twins import allow_device_descriptors
 
 MODES = ("never", "always", "auto")
+OWN_TILES = ["schedule_formulas"]  # A schedule would replace the loops that are to be timed.
 
 
 @triton.jit
@@ -55,7 +56,7 @@ def measure(twin, twin_settings, grid, arguments, settings, expected, tolerance)
     source, output = Path(__file__).parent / "kernels/nests.rs", arguments[2]
     launches = {str(extra): partial(twin[grid], *arguments, **settings, **extra) for extra in twin_settings}
     for mode in MODES:
-        kernel = getattr(teenyc.load(source, flatten_loops=mode), twin.__name__)
+        kernel = getattr(teenyc.load(source, flatten_loops=mode, disable=OWN_TILES), twin.__name__)
         launches[mode] = partial(kernel[grid], *arguments, **settings)
     for name, launch in launches.items():
         output.fill_(float("nan"))
