@@ -4,7 +4,7 @@ VENV ?= .venv
 HAS_GPU := $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo yes)
 # More requirements for `make test` and `make lint`. With no GPU, they take the torch that CI has.
 PACKAGES ?= $(if $(HAS_GPU),,torch==2.13.0)
-PYTEST_FLAGS ?= -n 2
+PYTEST_FLAGS ?= -n 2 --dist worksteal
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
