@@ -9,7 +9,6 @@ import argparse
 import importlib.util
 import multiprocessing
 import os
-import re
 import statistics
 import subprocess
 import sys
@@ -26,6 +25,7 @@ import torch
 
 import teenyc
 from benchmarks import workloads
+from benchmarks.command_line import only_matcher
 from benchmarks.llm import cases as llm
 from benchmarks.llm.running import check as check_llm
 from benchmarks.timing import interleaved, markdown_table
@@ -214,7 +214,7 @@ def main():
     add("--against", help="the Python of another install of teenyc, to compare those with")
     args = parser.parse_args()
     warnings.simplefilter("ignore", teenyc.PerformanceWarning)
-    chosen = list(filter(None, families(args.folder, re.compile(args.only).search)))
+    chosen = list(filter(None, families(args.folder, only_matcher(parser, args.only))))
     with tempfile.TemporaryDirectory() as parent:
         if args.sizes:
             print_sizes(parent, chosen, args.against)

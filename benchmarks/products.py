@@ -5,7 +5,6 @@ python -m benchmarks.products FOLDER [--only REGEX] [--without-layers]
 
 import argparse
 import multiprocessing
-import re
 import statistics
 from functools import cache, partial
 from pathlib import Path
@@ -15,6 +14,7 @@ import triton
 
 import teenyc
 from benchmarks import workloads
+from benchmarks.command_line import only_matcher
 from benchmarks.timing import interleaved, markdown_table, relative_error
 from teenyc import nn
 
@@ -85,7 +85,7 @@ def main():
     tables = {
         title: [(args.folder, not args.without_layers, make) for make in makers]
         for title, makers in TABLES.items()
-        if re.search(args.only, title)
+        if only_matcher(parser, args.only)(title)
     }
     # Compiling takes far longer than timing. The workers are forked before this process starts CUDA.
     with multiprocessing.get_context("fork").Pool(min(12, multiprocessing.cpu_count())) as workers:

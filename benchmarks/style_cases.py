@@ -14,6 +14,7 @@ import torch
 
 import teenyc
 from benchmarks import style_twins
+from benchmarks.command_line import only_matcher
 from benchmarks.timing import relative_error
 from teenyc.ir import expr
 
@@ -180,10 +181,7 @@ def chosen_on_command_line(doc):
     parser.add_argument("--only", default="", help="a regular expression for `kernel.style`")
     parser.add_argument("--size", choices=LARGE_SIZES, help="by default, both")
     args = parser.parse_args()
-    try:
-        is_wanted = re.compile(args.only).search
-    except re.error as mistake:
-        parser.error(f"--only is no regular expression: {mistake}")
+    is_wanted = only_matcher(parser, args.only)
     chosen = [
         (case, styles, [args.size] if args.size else LARGE_SIZES)
         for case in CASES.values()

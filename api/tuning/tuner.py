@@ -142,9 +142,8 @@ class Tuner:
     def _entrants(self, request: Request, field: Sequence[Settings], arch: int) -> Sequence[Settings]:
         """The compiler's schedule is the same for any tiles, so it runs once, beside each candidate as written."""
         for candidate in field:
-            with contextlib.suppress(
-                TeenycError
-            ):  # The trials meet it again, and say it if no candidate runs.
+            # The trials meet an error again, and say it if no candidate runs.
+            with contextlib.suppress(TeenycError):
                 call = request.call(candidate)
                 sms = cuda.device(request.device).sms if arch else CARDS[DEFAULT_ARCH].sms
                 if 0 in call.grid or not self._code.is_scheduled(call.config, call.leaves(sms), arch):

@@ -2,12 +2,12 @@
 
 import argparse
 import functools
-import re
 from pathlib import Path
 
 import torch
 
 import teenyc
+from benchmarks.command_line import only_matcher
 from benchmarks.llm import twins
 from benchmarks.llm.cases import CASES
 
@@ -64,10 +64,7 @@ def chosen_on_command_line(doc):
     parser.add_argument("--only", default="", help="a regular expression for the cases' names")
     parser.add_argument("--kernels", type=Path, help="a folder with other versions of the three Rust files")
     args = parser.parse_args()
-    try:
-        names = list(filter(re.compile(args.only).search, CASES))
-    except re.error as mistake:
-        parser.error(f"--only is no regular expression: {mistake}")
+    names = list(filter(only_matcher(parser, args.only), CASES))
     if not names:
         parser.error(f"no case matches `{args.only}`")
     sources = {name: (args.kernels or CASES[name].source.parent) / CASES[name].source.name for name in names}
