@@ -20,6 +20,7 @@ from .ir.nodes import Function
 from .ir.opcodes import LOOPS
 from .ir.options import Options
 from .ir.plans import Binary, Contract, Plan, Step, Variant
+from .ir.processors import Processor
 from .ir.targets import CARDS, DEFAULT_ARCH
 from .ir.text import print_function
 from .passes.contract import contract_of
@@ -85,6 +86,8 @@ class Job:
     as_ptx: bool = False
     traced: bool = False
     has_host: bool = True
+    processor: Processor | None = None
+    """Asks for native code for that CPU, in place of cubins for `arch`."""
 
     @functools.cached_property
     def _rungs(self) -> dict[int, tuple[Judge, Compiled]]:
@@ -125,7 +128,9 @@ class Job:
         trace: list[Trace] = []
         if observe := self._observer(trace):
             observe("frontend", [self.function])
-        context = Context(Facts(judge), self.options, self.arch, self.has_host, isinstance(judge, Rung))
+        context = Context(
+            Facts(judge), self.options, self.arch, self.has_host, isinstance(judge, Rung), self.processor
+        )
         planned: Planned = plan_function(self.function, context, self.num_warps, self.num_stages, observe)
         plan = planned.plan
         if is_recorded := isinstance(judge, RecordedRung):
@@ -141,6 +146,8 @@ class Job:
 
     def compile(self, judge: Judge) -> Compiled:
         """Falls back on a plainer plan if the backend fails, or the optimised one is too large for the card."""
+        if self.processor:
+            return self._assemble_natively(self.plan(judge), self.processor)
         from .backend.triton import server
         from .backend.triton.compiler import BackendHung
 
@@ -179,6 +186,18 @@ class Job:
             level="warning",
         )
         return compiled.saying([warning])
+
+    def _assemble_natively(self, planned: Compiled, processor: Processor) -> Compiled:
+        from .backend.cpu.compiler import compile_function
+
+        trace, binaries = list(planned.trace), []
+        for index, function in enumerate(planned.variant.functions):
+            texts: dict[str, str] = {}
+            binaries.append(compile_function(function, processor, texts.__setitem__ if self.traced else None))
+            trace += [Trace(phase, index, text) for phase, text in texts.items()]
+        return planned._replace(
+            variant=planned.variant._replace(binaries=tuple(binaries)), trace=tuple(trace)
+        )
 
     def _without_optimising(self, judge: Judge, code: Code, reason: str, *notes: str) -> Compiled:
         compiled = replace(self, options=self.options._replace(optimize=False)).compile(judge)

@@ -72,6 +72,8 @@ class Opcode(StrEnum):
     SCAN = auto()  # tensors {axis, reverse}; inclusive; the region gets (accumulated..., next...)
     DOT = auto()  # a, b, accumulator {precision}; rank 2, or 3 with a batch
 
+    # Each may be {inside?}: the guard shows that its unmasked lanes are within their buffer, and that their offsets
+    # do not wrap. Native code then tests neither.
     LOAD = auto()  # pointers, mask, fill {cache?, evict?, volatile?}
     # {ordered?: after every thread's earlier stores}
     STORE = auto()  # pointers, values, mask {cache?, evict?, repeated?: other programs may store the same}

@@ -383,8 +383,9 @@ RULES: dict[Opcode, Rule] = {
 _REGION_COUNTS = {Opcode.FOLD: 1, Opcode.SCAN: 1, Opcode.FOR: 1, Opcode.IF: 2, Opcode.WHILE: 2}
 
 # An attribute is described by its Python type or by its allowed words. A `?` makes it optional.
-_CACHING = {"cache?": opcodes.CACHE_MODIFIERS, "evict?": opcodes.EVICTION_POLICIES}
-_ORDERING = {"sem?": opcodes.MEMORY_ORDERS, "scope?": opcodes.MEMORY_SCOPES}
+_INSIDE = {"inside?": bool}
+_CACHING = {**_INSIDE, "cache?": opcodes.CACHE_MODIFIERS, "evict?": opcodes.EVICTION_POLICIES}
+_ORDERING = {**_INSIDE, "sem?": opcodes.MEMORY_ORDERS, "scope?": opcodes.MEMORY_SCOPES}
 _ATTRIBUTES: dict[Opcode, dict[str, Any]] = {
     Opcode.CONST: {"value": bool | int | float},
     Opcode.PROGRAM_ID: {"axis": int},

@@ -15,6 +15,7 @@ from ..ir.nodes import Block, Function
 from ..ir.opcodes import Opcode
 from ..ir.options import Options
 from ..ir.plans import Plan, Requirement, Step
+from ..ir.processors import Processor
 from ..ir.targets import DEFAULT_ARCH
 from ..ir.text import print_function
 from ..ir.verify import verify
@@ -147,6 +148,13 @@ WORKAROUNDS: list[Pass] = [
 WITHOUT_TENSOR_CORES: list[Pass] = [widen_dots]
 """These follow only if the backend comes to that way."""
 
+# A CPU has these in place of all that follows PREPARE.
+NATIVE_OPTIMISE: list[Pass] = [
+    relax_atomics,
+    solve_loops,
+]
+NATIVE_FINISH: list[Pass] = [lower_descriptors]
+
 PASSES: dict[str, Pass] = {
     each.__name__: each
     for each in (
@@ -158,6 +166,8 @@ PASSES: dict[str, Pass] = {
         *FINISH,
         *OPTIMISE_FINISHED,
         check_bounds,
+        *NATIVE_OPTIMISE,
+        *NATIVE_FINISH,
         *WORKAROUNDS,
         *WITHOUT_TENSOR_CORES,
     )
@@ -208,10 +218,12 @@ class Planned(NamedTuple):
     remarks: tuple[Diagnostic, ...]
 
 
-def passes_for(options: Options) -> list[Pass]:
+def passes_for(options: Options, processor: Processor | None = None) -> list[Pass]:
     early, late = (OPTIMISE, OPTIMISE_LEGAL) if options.optimize else ([], [])
     last = OPTIMISE_FINISHED if options.optimize else []
-    if options.sanitize:
+    if processor:
+        chosen = [*PREPARE, unit_strides, *(NATIVE_OPTIMISE if options.optimize else []), *NATIVE_FINISH]
+    elif options.sanitize:
         chosen = [*PREPARE, unit_strides, order_memory, lower_descriptors, check_bounds, *FINISH]
     elif options.descriptors == "strict":
         chosen = [*PREPARE, choose_tma, unit_strides, *early, *LEGALISE[1:], *late, *FINISH, *last]
@@ -309,7 +321,7 @@ def plan_function(
     if context.options.descriptors == "strict":
         context.facts.take_for_granted(demands_of_strict(function, context.arch)[1])
     draft = Draft(function, context, num_warps=num_warps, num_stages=num_stages)
-    drafts, fired = run_passes(draft, passes_for(context.options), observer)
+    drafts, fired = run_passes(draft, passes_for(context.options, context.processor), observer)
     if context.has_host:
         drafts = [
             replace(draft, function=_as_step(draft, index, len(drafts))) for index, draft in enumerate(drafts)

@@ -17,6 +17,7 @@ from ...ir.nodes import Function, Op, Value
 from ...ir.opcodes import Opcode
 from ...ir.options import Options
 from ...ir.plans import Computed, HostDescriptor, Scratch
+from ...ir.processors import Processor
 from ...ir.rewrite import Rewriter
 from ...ir.targets import DEFAULT_ARCH
 from ...ir.types import Type
@@ -34,6 +35,8 @@ class Context:
     """False when someone else launches the kernel, so that its parameters and grid must stay as written."""
     is_thrifty: bool = False
     """True for a rung of a package's ladder, which does without facts that win little."""
+    processor: Processor | None = None
+    """The CPU that a native plan is for. `arch` then means nothing."""
     computed: list[Computed] = field(default_factory=list)
     scratch: list[Scratch] = field(default_factory=list)
     descriptors: list[HostDescriptor] = field(default_factory=list)

@@ -1,0 +1,1 @@
+"""Takes IR to machine code for CPUs, through LLVM. Only this package imports llvmlite."""

@@ -1,0 +1,1 @@
+"""The elementwise ops, on scalars and vectors of every dtype. The code calls no library."""

@@ -1,0 +1,44 @@
+"""How a step that was compiled for a CPU is called.
+
+    int32_t step(const int64_t *arguments, int64_t first, int64_t end, int64_t *worker, void *workspace);
+
+It runs the programs from `first` to before `end`, in order, and returns an `Outcome`. Programs are numbered with x
+changing fastest. It starts no thread, takes no memory, and calls nothing but the worker's two functions.
+
+`arguments` has the grid's three sizes, then each parameter of the step's IR. A pointer takes three words: its
+address, and how many elements it may reach before and from there. A scalar is in the low bytes of one word.
+
+`worker` has the words of `Worker`, and belongs to one thread. So does `workspace`, which holds the tiles.
+
+In the step's `Binary`, `image` is an ELF object that needs no other, and `scratch_bytes` is the size of the
+workspace. `threads` is `IN_ORDER` or `ANY_THREADS`.
+"""
+
+from enum import IntEnum
+
+WORKSPACE_ALIGNMENT = 64
+ANY_THREADS = 0
+IN_ORDER = 1
+"""One thread must run all programs, since they print, wait for each other, or show whose atomic came first."""
+
+
+class Outcome(IntEnum):
+    DONE = 0
+    FAULT = 1
+    STOPPED = 2
+
+
+class Worker(IntEnum):
+    """The launcher sets the first two, each to a function's address or to 0. A step that faults sets the rest."""
+
+    POLL = 0
+    """`int32_t poll(int64_t *worker)`, which a long run calls every few milliseconds. All but 0 stop the step."""
+    PRINT = 1
+    """`void print(int64_t *worker, int64_t site, int64_t program, const void *tile)`. The tile is row-major."""
+    SITE = 2
+    """The op that faulted, by its place in `Function.walk()`."""
+    PROGRAM = 3
+    VALUE = 4
+    """An access's element, a division's dividend, a gather's index, or the number that breaks a hint."""
+    DETAIL = 5
+    """The position of an access's buffer among the parameters, a division's divisor, or a hint's axis."""

@@ -1,0 +1,25 @@
+"""The CPUs that teenyc compiles for, by the names that `--arch` takes."""
+
+from typing import NamedTuple
+
+
+class Processor(NamedTuple):
+    name: str
+    machine: str
+    """As `platform.machine()` names it on Linux."""
+    vector_bytes: int
+    registers: int
+    """How many vector registers it has."""
+    lanes: int
+    """A tile of up to this many elements is held in registers. A larger one is worked through in such chunks."""
+
+
+PROCESSORS = {
+    each.name: each
+    for each in (
+        Processor("x86-64-v4", "x86_64", 64, 32, 32),
+        Processor("x86-64-v3", "x86_64", 32, 16, 16),
+        Processor("aarch64", "aarch64", 16, 32, 16),
+    )
+}
+"""For each machine, the best comes first."""
