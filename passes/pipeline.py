@@ -152,6 +152,7 @@ WITHOUT_TENSOR_CORES: list[Pass] = [widen_dots]
 NATIVE_OPTIMISE: list[Pass] = [
     relax_atomics,
     solve_loops,
+    schedule_formulas,
 ]
 NATIVE_FINISH: list[Pass] = [lower_descriptors]
 

@@ -42,6 +42,10 @@ class StepBuilder(DraftRewriter):
         """A parameter, or scratch memory that another step may have named first."""
         return self.param(pointer.name, pointer.type)
 
+    def is_inside(self, access: Load | Write) -> bool:
+        """Whether the guard shows that it stays within its buffer. Only a CPU would test that."""
+        return False
+
     @contextmanager
     def at_top(self) -> Iterator[None]:
         """Builds outside every loop and branch, before those that are being built."""
@@ -97,7 +101,8 @@ class Tile:
                 for offset in term.indirect:
                     pointers = b.apply(Opcode.ADDPTR, pointers, self.value(offset))
                 mask = b.all_of(self.value(term.mask), self.mask(term.free))
-                return b.one(Opcode.LOAD, self.together(pointers, mask, self.value(term.fill)))
+                operands = self.together(pointers, mask, self.value(term.fill))
+                return b.one(Opcode.LOAD, operands, inside=self.step.is_inside(term) or None)
         raise AssertionError(f"the schedule has not worked out a {type(term).__name__}")
 
     def integer(self, polynomial: Polynomial, dtype: DType = DType.I32) -> Value:
@@ -144,10 +149,11 @@ class Tile:
     def store(self, write: Write, value: Value, **attrs: object) -> None:
         pointers = self.pointers(write.pointer, write.offset)
         operands = self.together(pointers, value, self.mask(indices_of(write.offset)))
+        inside = self.step.is_inside(write) or None
         if write.combine is None:
-            self.b.emit(Opcode.STORE, operands, None, (), **attrs)
+            self.b.emit(Opcode.STORE, operands, None, (), inside=inside, **attrs)
         else:
-            self.b.emit(Opcode.ATOMIC, operands, kind=write.combine, sem="relaxed")
+            self.b.emit(Opcode.ATOMIC, operands, kind=write.combine, sem="relaxed", inside=inside)
 
 
 def _order(atom: Atom) -> str:

@@ -8,6 +8,7 @@ from ...ir.formula_text import print_formulas
 from ...ir.formulas import Formula
 from ..shared import cost_model
 from ..shared.context import Draft
+from .cpu.schedule import native_steps
 from .maps.schedule import schedule_maps
 from .products.schedule import schedule_product
 from .raising.kernel import raise_kernel
@@ -21,7 +22,7 @@ def schedule_formulas(draft: Draft) -> list[Draft] | None:
         context.remark(span, f"it computes\n{print_formulas(formulas)}")
         with draft.attempt(span):
             regrouped = [with_products(context, formula) for formula in formulas]
-            if len(formulas) == 1:
+            if len(formulas) == 1 and not context.processor:
                 regrouped = [without_single_row(context, *regrouped)]
             if regrouped != formulas:
                 return _steps(draft, regrouped)
@@ -30,6 +31,8 @@ def schedule_formulas(draft: Draft) -> list[Draft] | None:
 
 
 def _steps(draft: Draft, formulas: Sequence[Formula]) -> list[Draft]:
+    if draft.context.processor:
+        return native_steps(draft, formulas)
     steps: list[Draft] = []
     others = []
     for formula in formulas:

@@ -1,0 +1,1 @@
+"""The schedules of formulas for a CPU."""

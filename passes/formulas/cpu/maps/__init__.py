@@ -1,0 +1,1 @@
+"""The CPU's schedules for formulas with no product."""

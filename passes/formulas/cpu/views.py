@@ -1,0 +1,69 @@
+"""Asks once for a launch that accesses stay within their buffers, so that no tile need be tested."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ....ir import expr
+from ....ir.analysis.polynomial import Polynomial
+from ....ir.expr import Expr
+from ....ir.formulas import TRUE, Formula, Load, indices_of, strides_of
+from ...shared.context import Context, Declined
+from ...shared.facts import Fact
+from ..maps.layouts import Access, accesses_of
+from ..raising.bounds import Ranges, of_host, on_host
+
+
+class Views(NamedTuple):
+    """The buffers that hold every offset of their accesses, at every point of the box.
+
+    It goes by buffer, so that it still holds of the formulas in other indices. A schedule must mask the lanes that it
+    puts outside the box, and must not take away a load's own mask.
+    """
+
+    unmasked: frozenset[str]
+    """For writes, and loads with no mask of their own."""
+    masked: frozenset[str]
+
+    def hold(self, access: Access) -> bool:
+        if isinstance(access, Load) and access.indirect:
+            return False
+        return access.pointer.name in (self.masked if _is_masked(access) else self.unmasked)
+
+
+def require_views(context: Context, formulas: Sequence[Formula]) -> Views:
+    """Declines a launch in which a strided view leaves its buffer, so that the kernel's own tiles report the fault."""
+    groups: defaultdict[tuple[str, bool], list[Polynomial]] = defaultdict(list)
+    for access in accesses_of(formulas):
+        if not (isinstance(access, Load) and access.indirect):
+            groups[access.pointer.name, _is_masked(access)].append(access.offset)
+    held = []
+    for (name, is_masked), offsets in groups.items():
+        is_exact = not is_masked and all(map(strides_of, offsets))
+        conditions = [_stays_within(context, name, offset) for offset in dict.fromkeys(offsets)]
+        if context.assume(Fact.INCIDENTAL if is_masked else Fact.RANGE, *conditions):
+            held.append((name, is_masked))
+        elif is_exact:
+            raise Declined(f"it may reach outside `{name}`")
+    return Views(*(frozenset(name for name, kind in held if kind == wanted) for wanted in (False, True)))
+
+
+def _is_masked(access: Access) -> bool:
+    return isinstance(access, Load) and access.mask is not TRUE
+
+
+def _stays_within(context: Context, name: str, offset: Polynomial) -> Expr:
+    ranges = Ranges(context)
+    try:
+        for index in sorted(indices_of(offset), key=repr):
+            ranges.extents[index] = of_host(index.extent)
+            ranges.demand_positive(ranges.extents[index])
+        if (bounds := ranges.bounds(offset)) is None:
+            return 0
+        low, high = map(on_host, bounds)
+        from_start = ranges.is_never_negative(bounds[0]) or expr.at_most(expr.sub(0, expr.before(name)), low)
+        return expr.all_of(*ranges.conditions(), from_start, expr.apply("<", high, expr.extent(name)))
+    except Declined:
+        return 0
