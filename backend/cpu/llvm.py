@@ -64,6 +64,13 @@ def _constants(element: LlvmType, numbers: tuple[int, ...]) -> Register:
     return ir.Constant(vector_of(element, len(numbers)), numbers if len(numbers) > 1 else numbers[0])
 
 
+def is_constant(value: Register) -> bool:
+    """Whether it is a constant, or shuffled from constants."""
+    if isinstance(value, ir.ShuffleVector | ir.InsertElement | ir.ExtractElement):
+        return all(map(is_constant, value.operands))
+    return isinstance(value, ir.Constant)
+
+
 def _suffix(type_: LlvmType) -> str:
     lanes = f"v{type_.count}" if isinstance(type_, ir.VectorType) else ""
     return lanes + str(element_of(type_).intrinsic_name)
