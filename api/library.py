@@ -17,12 +17,14 @@ from .ir.expr import Expr, Leaves, from_json, holds
 from .ir.options import Options
 from .ir.pass_names import disabling, keeping_tiles, kernel_options
 from .ir.plans import Binary, Contract, Plan, Variant, to_json
-from .ir.targets import CARDS, DEFAULT_ARCH, nearest_target
+from .ir.processors import PROCESSORS
+from .ir.targets import CARDS, DEFAULT_ARCH, Arch, nearest_target
 from .runtime.arguments import Config, spellings
 from .runtime.code import Origin, Standing
 from .runtime.forks import Locks, unforked
 from .runtime.kernel import Kernel, verifier_of, wants_verifying
 from .runtime.library import Library, attribute_names
+from .runtime.processors import cpu_setting, runnable
 from .source_file import SourceFile
 
 if TYPE_CHECKING:
@@ -40,11 +42,12 @@ def load(
     deterministic: bool = False,
     verify: bool | None = None,
     disable: str | Iterable[str] = (),
+    cpu: str | None = None,
 ) -> Library:
     """The kernels of a Rust file. Each variant is compiled on first use, and cached."""
     options = disabling(Options(optimize, flatten_loops, descriptors, sanitize, deterministic), disable)
     with unforked():
-        return _library(SourceFile.read(Path(path)), options, verify)
+        return _library(SourceFile.read(Path(path)), options, verify, cpu)
 
 
 def loads(
@@ -57,26 +60,28 @@ def loads(
     deterministic: bool = False,
     verify: bool | None = None,
     disable: str | Iterable[str] = (),
+    cpu: str | None = None,
 ) -> Library:
     """Like `load`, with the source as a string."""
     options = disabling(Options(optimize, flatten_loops, descriptors, sanitize, deterministic), disable)
-    return loads_with(text, options, verify)
+    return loads_with(text, options, verify, cpu)
 
 
-def loads_with(text: str, options: Options, verify: bool | None = None) -> Library:
+def loads_with(text: str, options: Options, verify: bool | None = None, cpu: str | None = None) -> Library:
     if not isinstance(text, str):
         raise TypeError(f"`loads` takes the source as a str, not {type(text).__name__}")
     with unforked():
-        return _library(SourceFile(text, None), options, verify)
+        return _library(SourceFile(text, None), options, verify, cpu)
 
 
-def _library(file: SourceFile, options: Options, verify: bool | None) -> Library:
+def _library(file: SourceFile, options: Options, verify: bool | None, cpu: str | None) -> Library:
     options.check()
-    # It is no part of the options, which are in the keys of the cache and of stored tuning results.
+    cpu = cpu_setting(cpu)
+    # Neither is part of the options, which are in the keys of the cache and of stored tuning results.
     verify, voice = wants_verifying() if verify is None else verify, _Voice()
     voice.say(file.warnings)
     library = Library(
-        file.shown_as, file.kernels, lambda name: SourceKernel(file, name, options, verify, voice).open()
+        file.shown_as, file.kernels, lambda name: SourceKernel(file, name, options, verify, cpu, voice).open()
     )
     # torch.compile can look a kernel up, but could not follow its opening.
     for attribute, name in attribute_names(file.kernels).items():
@@ -113,7 +118,10 @@ class _Candidate(NamedTuple):
 
 
 class SourceKernel:
-    def __init__(self, file: SourceFile, name: str, options: Options, verify: bool, voice: _Voice) -> None:
+    def __init__(
+        self, file: SourceFile, name: str, options: Options, verify: bool, cpu: str, voice: _Voice
+    ) -> None:
+        self.cpu = cpu
         self.file, self.name, self.options, self.sanitize = file, name, options, options.sanitize
         self._as_written = file.signature(name)
         self.signature = self._as_written.disabling(options.disabled)
@@ -121,7 +129,7 @@ class SourceKernel:
         self.options_key = (options._replace(disabled=frozenset()), sorted(options.disabled))
         self._functions: dict[Any, Function] = {}
         self._contracts: dict[Any, Contract] = {}
-        self._candidates: dict[tuple[Config, int | None], list[_Candidate]] = {}
+        self._candidates: dict[tuple[Config, Arch], list[_Candidate]] = {}
         self._locks, self._say = Locks(), voice.say
         self._verifier = verifier_of(self) if verify else None
 
@@ -158,19 +166,24 @@ class SourceKernel:
                 )
         return self._functions[config.bindings]
 
-    def _job(self, config: Config, arch: int = DEFAULT_ARCH) -> Job:
+    def _job(self, config: Config, arch: Arch = None) -> Job:
         with unforked():
             from .driver import Job
 
-        function, target = self.definition(config), nearest_target(arch)
+        card = arch if isinstance(arch, int) else DEFAULT_ARCH
+        function, target = self.definition(config), nearest_target(card)
         return Job(
             function,
             keeping_tiles(kernel_options(self.options, self._as_written, function.span), config.keeps_tiles),
             target,
             config.num_warps,
             config.num_stages,
-            as_ptx=target != arch,
+            as_ptx=target != card,
+            processor=PROCESSORS[arch] if isinstance(arch, str) else None,
         )
+
+    def processor(self, config: Config) -> str | None:
+        return None if self.sanitize else next(iter(runnable(self.cpu)), None)
 
     def contract(self, config: Config) -> Contract:
         if config.bindings not in self._contracts:
@@ -191,11 +204,11 @@ class SourceKernel:
         found = [*of_source, *race_warnings(job.function)]
         return {"contract": to_json(job.contract()), "warnings": [render(each) for each in found]}
 
-    def is_scheduled(self, config: Config, leaves: Leaves, arch: int) -> bool:
+    def is_scheduled(self, config: Config, leaves: Leaves, arch: Arch) -> bool:
         with unforked():
             from .passes.shared.facts import judge_by_launch
 
-        plan = self._job(config, arch or DEFAULT_ARCH).plan(judge_by_launch(leaves)).variant.plan
+        plan = self._job(config, arch).plan(judge_by_launch(leaves)).variant.plan
         return "schedule_formulas" in plan.passes
 
     def has_stopgap(self, config: Config) -> bool:
@@ -223,19 +236,19 @@ class SourceKernel:
         options["disable"] = ",".join(sorted(self.options.disabled))
         return Origin(self.file.path.name if self.file.path else "", text_checksum(self.file.text), options)
 
-    def launch_class(self, config: Config, leaves: Leaves, arch: int | None) -> object:
+    def launch_class(self, config: Config, leaves: Leaves, arch: Arch) -> object:
         candidate = self._candidate(config, leaves, arch)
         return candidate.variant.plan.guard, candidate.refused
 
-    def variant(self, config: Config, leaves: Leaves, arch: int | None) -> Variant:
+    def variant(self, config: Config, leaves: Leaves, arch: Arch) -> Variant:
         return self._candidate(config, leaves, arch).variant
 
-    def _candidate(self, config: Config, leaves: Leaves, arch: int | None) -> _Candidate:
+    def _candidate(self, config: Config, leaves: Leaves, arch: Arch) -> _Candidate:
         with self._locks[config, arch]:
             candidates = self._candidates.setdefault((config, arch), [])
             found = next((candidate for candidate in candidates if candidate.is_best_for(leaves)), None)
             if found is None:
-                found = self._for_gpu(config, leaves, arch) if arch else self._for_cpu(config, leaves)
+                found = self._compiled(config, leaves, arch) if arch else self._for_executor(config, leaves)
                 candidates.append(found)
             return found
 
@@ -243,7 +256,7 @@ class SourceKernel:
         # It is what a card gets that is newer than any we know. It has no TMA.
         return None if self.options.descriptors == "strict" else self.variant(config, leaves, max(CARDS) + 1)
 
-    def best_guard(self, config: Config, leaves: Leaves, arch: int | None) -> tuple[Expr, ...]:
+    def best_guard(self, config: Config, leaves: Leaves, arch: Arch) -> tuple[Expr, ...]:
         """That of the variant for this launch, were all its arrays aligned and apart, and its sizes round."""
         with unforked():
             from .passes.shared.facts import Fact
@@ -251,9 +264,9 @@ class SourceKernel:
         def judge(kind: Fact, condition: Expr) -> bool:
             return kind in (Fact.ALIGNED, Fact.DIVISIBLE, Fact.APART) or holds(condition, leaves)
 
-        return self._job(config, arch or DEFAULT_ARCH).plan(judge).variant.plan.guard
+        return self._job(config, arch).plan(judge).variant.plan.guard
 
-    def _for_cpu(self, config: Config, leaves: Leaves) -> _Candidate:
+    def _for_executor(self, config: Config, leaves: Leaves) -> _Candidate:
         with unforked():
             from .passes.shared.facts import judge_by_launch
 
@@ -261,7 +274,7 @@ class SourceKernel:
         compiled = job.as_written() if self.sanitize else job.plan(judge_by_launch(leaves))
         return _Candidate(compiled.variant, compiled.refused, compiled.remark_lines)
 
-    def _for_gpu(self, config: Config, leaves: Leaves, arch: int) -> _Candidate:
+    def _compiled(self, config: Config, leaves: Leaves, arch: int | str) -> _Candidate:
         what = ("variants", self.name, config, self.options_key, arch)
         for data, images in self.file.entries(what):
             binaries = tuple(map(Binary.from_json, data["binaries"], images))

@@ -1,6 +1,9 @@
 """The GPUs that teenyc compiles for. An architecture is a number: 90 for sm_90."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
+
+Arch: TypeAlias = int | str | None
+"""What runs a plan: a GPU's architecture, the name of one of `PROCESSORS`, or None for the executor."""
 
 
 class Card(NamedTuple):
@@ -13,8 +16,7 @@ class Card(NamedTuple):
 class Target(NamedTuple):
     """A device that is at hand, as plans see it."""
 
-    arch: int | None
-    """None for the CPU."""
+    arch: Arch
     cores: int
     """What a plan takes for the number of SMs."""
 
@@ -32,7 +34,9 @@ CARDS = {
     121: Card(99 * 1024, 48),
 }
 DEFAULT_ARCH = 90
-"""Compiled for when there is no GPU. A launch on the CPU runs the plan that this one would get."""
+"""Compiled for when there is no GPU. `cpu="reference"` runs the plan that this one would get."""
+CPU_CORES = CARDS[DEFAULT_ARCH].sms
+"""What plans on any CPU take for the number of SMs. It is fixed, so that no result depends on the machine."""
 PORTABLE_ARCH = 80
 """Its PTX runs on every later card. Triton's PTX for sm_90 and up runs on that architecture alone."""
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from ..ir.expr import Expr, Leaves
 from ..ir.plans import Contract, Variant
 from ..ir.signature import Signature
+from ..ir.targets import Arch
 from .arguments import Config, Request, Settings
 
 if TYPE_CHECKING:
@@ -43,13 +44,16 @@ class Code(Protocol):
     @property
     def origin(self) -> Origin: ...
 
-    def launch_class(self, config: Config, leaves: Leaves, arch: int | None) -> object:
+    def launch_class(self, config: Config, leaves: Leaves, arch: Arch) -> object:
         """Something whose `repr` is the same for launches that one variant serves equally well."""
+
+    def processor(self, config: Config) -> str | None:
+        """Whose native code runs the instance on CPU arrays. None leaves them to the executor."""
 
     def contract(self, config: Config) -> Contract: ...
 
-    def variant(self, config: Config, leaves: Leaves, arch: int | None) -> Variant:
-        """The variant for one launch, on a GPU of that architecture or, given None, on the CPU."""
+    def variant(self, config: Config, leaves: Leaves, arch: Arch) -> Variant:
+        """The variant for one launch. One for the executor need have no binaries."""
 
     def portable_variant(self, config: Config, leaves: Leaves, arch: int) -> Variant | None:
         """The same as PTX for the driver to compile, if that can be had."""

@@ -16,7 +16,7 @@ from ..ir.diagnostics import Source
 from ..ir.dtypes import DTYPES
 from ..ir.nodes import Function
 from ..ir.plans import SCRATCH_ALIGNMENT, Grid
-from ..ir.targets import CARDS, DEFAULT_ARCH, Target
+from ..ir.targets import CPU_CORES, Target
 from ..ir.text import parse_functions
 
 
@@ -30,7 +30,7 @@ def _buffer(pointer: Pointer, address: int, before: int, extent: int) -> Buffer:
 
 
 class Executor:
-    target = Target(None, CARDS[DEFAULT_ARCH].sms)
+    target = Target(None, CPU_CORES)
     checks_bounds = True
 
     def __init__(self, sanitize: bool) -> None:

@@ -22,13 +22,15 @@ from ..ir.packages import (
     target_for,
 )
 from ..ir.plans import Binary, Contract, Plan, Variant
+from ..ir.processors import PROCESSORS
 from ..ir.signature import Signature
-from ..ir.targets import CARDS, DEFAULT_ARCH
+from ..ir.targets import CARDS, DEFAULT_ARCH, Arch
 from .arguments import Config
 from .code import Origin, Standing
 from .kernel import Kernel, verifier_of, wants_verifying
 from .library import attribute_names
 from .names import as_parsed, respelled
+from .processors import cpu_setting, runnable
 from .winners import Pretuned, Winner
 
 if TYPE_CHECKING:
@@ -153,22 +155,28 @@ class PackageCode:
 
     def __init__(self, manifest: Manifest, entry: _Json) -> None:
         self.signature = _signature_of(entry)
-        self._manifest, self.origin = manifest, manifest.origin
+        self._manifest, self.origin, self.cpu = manifest, manifest.origin, cpu_setting()
         self._instances: list[_Json] = entry["instances"]
         self._contracts: dict[Config, Contract] = {}
-        self._ladders: dict[tuple[Config, int | None, str | None], _Ladder] = {}
+        self._ladders: dict[tuple[Config, Arch, str | None], _Ladder] = {}
         self._variants: dict[object, Variant] = {}
         self._standings: dict[int, Standing] = {}
+
+    def processor(self, config: Config) -> str | None:
+        built = self._instance(config)["targets"]
+        if PROCESSORS.keys().isdisjoint(built):  # Such a package needs no llvmlite.
+            return None
+        return next((name for name in runnable(self.cpu) if name in built), None)
 
     def contract(self, config: Config) -> Contract:
         if config not in self._contracts:
             self._contracts[config] = Contract.from_json(self._instance(config)["contract"])
         return self._contracts[config]
 
-    def variant(self, config: Config, leaves: Leaves, arch: int | None) -> Variant:
+    def variant(self, config: Config, leaves: Leaves, arch: Arch) -> Variant:
         return self._first_admitted(config, leaves, arch, None)
 
-    def launch_class(self, config: Config, leaves: Leaves, arch: int | None) -> object:
+    def launch_class(self, config: Config, leaves: Leaves, arch: Arch) -> object:
         """Launches that fall to one variant for different reasons may each deserve their own."""
         facts = dict.fromkeys(fact for guard, _ in self._ladder(config, arch, None) for fact in guard)
         return [fact for fact in facts if not holds(fact, leaves)]
@@ -180,9 +188,7 @@ class PackageCode:
             else None
         )
 
-    def _first_admitted(
-        self, config: Config, leaves: Leaves, arch: int | None, target: str | None
-    ) -> Variant:
+    def _first_admitted(self, config: Config, leaves: Leaves, arch: Arch, target: str | None) -> Variant:
         key = config, arch, target
         ladder = self._ladder(*key)
         place = next(at for at, (guard, _) in enumerate(ladder) if all(holds(fact, leaves) for fact in guard))
@@ -211,15 +217,17 @@ class PackageCode:
             parsed(text) if text else str(self._manifest.error("was built without its kernels' definitions"))
         )
 
-    def _ladder(self, config: Config, arch: int | None, target: str | None) -> _Ladder:
+    def _ladder(self, config: Config, arch: Arch, target: str | None) -> _Ladder:
         if (key := (config, arch, target)) not in self._ladders:
             self._ladders[key] = self._read_ladder(*key)
         return self._ladders[key]
 
-    def _read_ladder(self, config: Config, arch: int | None, target: str | None) -> _Ladder:
+    def _read_ladder(self, config: Config, arch: Arch, target: str | None) -> _Ladder:
         """With no target, of the one that suits the card best."""
         targets = self._instance(config)["targets"]
-        if arch is None:
+        if isinstance(arch, str):
+            target = arch
+        elif arch is None:
             target = f"sm_{DEFAULT_ARCH}" if f"sm_{DEFAULT_ARCH}" in targets else next(iter(targets))
         elif (target := target or target_for(arch, targets)) is None:
             raise self._manifest.error(
@@ -228,7 +236,7 @@ class PackageCode:
             )
         *guarded, last = targets[target]
         # A card may run code that was compiled for one with more shared memory.
-        room = CARDS[arch].shared_bytes if arch in CARDS else math.inf
+        room = CARDS[arch].shared_bytes if isinstance(arch, int) and arch in CARDS else math.inf
         fitting = [data for data in guarded if all(each["shared_bytes"] <= room for each in data["binaries"])]
         return [(from_json(data["plan"]["guard"]), data) for data in (*fitting, last)]
 

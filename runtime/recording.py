@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from ..ir.expr import Expr, Leaves
 from ..ir.signature import Bindings, Signature
+from ..ir.targets import Arch
 from .arguments import Config
 from .code import Code, Origin
 
@@ -115,7 +116,7 @@ def record(
     code: Code,
     config: Config,
     leaves: Leaves,
-    arch: int | None,
+    arch: Arch,
     tuning: Tuning | None = None,
 ) -> None:
     """Appends a launch that met its contract, unless the file has one of its class. Trials are not launches.
@@ -135,7 +136,7 @@ def record(
         dict(config.bindings),
         None if config.num_warps == code.signature.num_warps else config.num_warps,
         None if config.num_stages == code.signature.num_stages else config.num_stages,
-        arch,
+        arch if isinstance(arch, int) else None,
         tuning,
         dict(leaves),
     )

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from ..ir.expr import Leaves
 from ..ir.options import Options
+from ..ir.targets import Arch
 from ..runtime.arguments import Config
 from ..runtime.code import Code
 from ..source_file import SourceFile
@@ -17,8 +18,8 @@ class Tunable(Code, Protocol):
     options: Options
     options_key: Any
 
-    def is_scheduled(self, config: Config, leaves: Leaves, arch: int) -> bool:
-        """Whether the compiler would replace its tiles in that launch. The CPU's `arch` is 0."""
+    def is_scheduled(self, config: Config, leaves: Leaves, arch: Arch) -> bool:
+        """Whether the compiler would replace its tiles in that launch."""
 
     def has_stopgap(self, config: Config) -> bool:
         """Whether the compiler fell back on plainer code for it."""

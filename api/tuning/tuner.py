@@ -12,7 +12,7 @@ from .. import cache
 from ..ir.dtypes import FLOAT_DTYPES
 from ..ir.errors import LaunchError, TeenycError
 from ..ir.signature import Signature
-from ..ir.targets import CARDS, DEFAULT_ARCH
+from ..ir.targets import CPU_CORES
 from ..runtime import cuda, forks
 from ..runtime.arguments import (
     OWN_TILES,
@@ -145,8 +145,8 @@ class Tuner:
             # The trials meet an error again, and say it if no candidate runs.
             with contextlib.suppress(TeenycError):
                 call = request.call(candidate)
-                sms = cuda.device(request.device).sms if arch else CARDS[DEFAULT_ARCH].sms
-                if 0 in call.grid or not self._code.is_scheduled(call.config, call.leaves(sms), arch):
+                sms = cuda.device(request.device).sms if arch else CPU_CORES
+                if 0 in call.grid or not self._code.is_scheduled(call.config, call.leaves(sms), arch or None):
                     break
                 return [candidate, *({**each, OWN_TILES: True} for each in field)]
         return field

@@ -1,0 +1,21 @@
+"""Brings machine code into this process."""
+
+from __future__ import annotations
+
+import os
+
+from llvmlite import binding
+
+from ...ir.processors import Processor
+
+# As the x86-64 psABI defines its levels, and as LLVM names the features.
+_V3 = "cx16 sahf popcnt sse3 sse4.1 sse4.2 ssse3 avx avx2 bmi bmi2 f16c fma lzcnt movbe xsave"
+_NEEDS = {"x86-64-v4": f"{_V3} avx512f avx512bw avx512cd avx512dq avx512vl", "x86-64-v3": _V3, "aarch64": ""}
+
+
+def is_runnable(processor: Processor) -> bool:
+    """LLVM asks the processor itself, and leaves out what the operating system has switched off."""
+    if processor.machine != os.uname().machine:
+        return False
+    needs = _NEEDS[processor.name].split()
+    return not needs or all(map(binding.get_host_cpu_features().get, needs))
