@@ -118,6 +118,10 @@ class TensorMap(NamedTuple):
     swizzle: int
 
 
+_CPU_MACHINES = (b"\x3e\0", b"\xb7\0")
+"""x86-64 and AArch64, as an ELF header has them."""
+
+
 class Binary(NamedTuple):
     """One compiled step."""
 
@@ -131,6 +135,11 @@ class Binary(NamedTuple):
     tensor_maps: tuple[TensorMap, ...]
     registers: int
     spilled_bytes: int
+
+    @property
+    def is_native(self) -> bool:
+        """Whether it is for a CPU. `native.py` then says what the fields mean."""
+        return self.image[18:20] in _CPU_MACHINES
 
     def to_json(self) -> dict[str, Any]:
         """All but the image."""
@@ -148,7 +157,7 @@ class Binary(NamedTuple):
 class Variant(NamedTuple):
     plan: Plan
     binaries: tuple[Binary, ...] = ()
-    """One for each step, or none in a variant that was made for the CPU."""
+    """One for each step, or none in a variant that was made for the executor."""
     functions: tuple["Function", ...] = ()
     """The steps' IR, where it is still in memory. Unlike the text, it can show source lines."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from ...ir import expr
@@ -114,8 +115,9 @@ class Lowering:
         refusals: list[Refuse] = []
         encodes: list[Encode] = []
         steps: list[RunStep] = []
-        codes: Sequence[StepCode] = variant.binaries or variant.functions or [step.ir for step in plan.steps]
-        for step, code in zip(plan.steps, codes, strict=True):
+        irs = variant.functions or [step.ir for step in plan.steps]
+        for step, ir, binary in zip_longest(plan.steps, irs, variant.binaries):
+            code: StepCode = binary or ir
             grid, are_defined = zip(*map(values.of, step.grid), strict=True)
             is_sound = values.all_of([*are_defined, self._is_a_grid(grid)])
             refusals += self._require(is_sound, Cause.BAD_GRID, _GRID_RULE)
@@ -123,13 +125,13 @@ class Lowering:
             own = self._descriptors(plan, step.arguments, code, named, sizes, runs)
             encodes += own.values()
             arguments = [own.get(name) or named[name] for name in step.arguments]
-            if isinstance(code, Binary):
+            if isinstance(code, Binary) and not code.is_native:
                 # Triton appends two pointers: the programs' own scratch, and one for its profiler.
                 arguments += [Integer(0), Integer(0)]
                 if code.scratch_bytes:
                     size = expr.mul(code.scratch_bytes, *step.grid)
                     arguments[-2] = Pointer("", "u8", True, sizes.reserve(size, runs), 0, 0)
-            steps.append(RunStep(runs, grid, tuple(arguments), code))
+            steps.append(RunStep(runs, grid, tuple(arguments), code, ir))
         refusals += self._require(sizes.are_defined(), Cause.BAD_ARGUMENT, _BAD_SIZE)
         return [*refusals, TakeScratch(sizes.reserved, plan.fault_sites), *dict.fromkeys(encodes), *steps]
 

@@ -98,6 +98,8 @@ class RunStep(NamedTuple):
     grid: tuple[Value, ...]
     arguments: tuple[Argument, ...]
     code: StepCode
+    ir: "Function | str" = ""
+    """What a binary was compiled from, by which a native step's faults are worded."""
 
 
 Statement: TypeAlias = Compute | Refuse | Branch | TakeScratch | Encode | RunStep
