@@ -25,7 +25,7 @@ from .ir.targets import CARDS, DEFAULT_ARCH
 from .ir.text import print_function
 from .passes.contract import contract_of
 from .passes.device_guard import DeviceFacts, guarded
-from .passes.ladder import RecordedRung, Rung, ladder, recorded_rungs, short_ladder
+from .passes.ladder import RecordedRung, Rung, ladder, native_ladder, recorded_rungs, short_ladder
 from .passes.pipeline import (
     NEED_A_HOST,
     WITHOUT_TENSOR_CORES,
@@ -292,7 +292,10 @@ class Job:
                 self._rungs[id(judge)] = judge, planned
             return planned.variant
 
-        return recorded_rungs(plan, launches) + (short_ladder(plan) if short else ladder(plan, self.function))
+        recorded = recorded_rungs(plan, launches)
+        if short:
+            return recorded + short_ladder(plan)
+        return recorded + (native_ladder(plan) if self.processor else ladder(plan, self.function))
 
 
 def compile_for_foreign_host(

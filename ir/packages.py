@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from .plans import Contract, Variant
@@ -14,7 +14,8 @@ from .targets import PORTABLE_ARCH
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 PTX = "ptx"
-"""The target whose images the driver compiles for whatever card is present. The others are `sm_NN`."""
+"""The target whose images the driver compiles for whatever card is present. The others are `sm_NN`, and
+the names of `PROCESSORS`."""
 
 # sm_87 is Jetson's, which runs no desktop cubin.
 _ALSO_RUNS = {86: (80,), 89: (86, 80)}
@@ -63,6 +64,19 @@ class Package(NamedTuple):
     kernels: tuple[PackedKernel, ...]
     source_checksum: str = ""
     """By which a recording of its launches finds the source."""
+
+
+def only(package: Package, is_kept: Callable[[str], bool]) -> Package | None:
+    """The package with just those targets, or None if it has none of them."""
+
+    def narrowed(instance: Instance) -> Instance:
+        return instance._replace(
+            targets={name: each for name, each in instance.targets.items() if is_kept(name)}
+        )
+
+    kernels = tuple(each._replace(instances=tuple(map(narrowed, each.instances))) for each in package.kernels)
+    has_code = any(instance.targets for kernel in kernels for instance in kernel.instances)
+    return package._replace(kernels=kernels) if has_code else None
 
 
 def target_for(arch: int, built: Collection[str]) -> str | None:

@@ -8,11 +8,12 @@ has room for, so it takes those that save most, for their likelihood and their c
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple, TypeGuard
 
 from ..ir import expr
@@ -193,6 +194,19 @@ def ladder(plan: Planner, function: Function) -> list[Judge]:
     return _without_needless([*ordered, last])
 
 
+def native_ladder(plan: Planner) -> list[Judge]:
+    """For a CPU, whose vectors need no alignment: each class of size in each common layout, and then the rest."""
+    attempt = functools.cache(lambda rung: _Tried(plan, rung))
+    by_rows = Rung(_ANY_LAYOUT - _WHOLE_VECTORS | {Fact.ROW_MAJOR})
+    by_columns, last = Rung(by_rows.likely ^ _LAYOUTS), attempt(Rung(frozenset()))
+    strides = attempt(by_rows).facts(Fact.ROW_MAJOR)[:2]
+    turned = [Rung(by_rows.likely | _LAYOUTS, frozenset([each])) for each in strides]
+    layouts = [by_rows, *turned, by_columns] if Fact.COLUMN_MAJOR in last.rung.asked.values() else [by_rows]
+    classes = (islice(_size_classes(attempt, rung, _SIZES), _MOST_CLASSES) for rung in layouts)
+    in_place = attempt(Rung(by_rows.likely - {Fact.APART}))
+    return _without_needless([*chain.from_iterable(classes), in_place, last])
+
+
 def _for_products(
     attempt: Callable[[Rung], _Tried], by_rows: Rung, by_columns: Rung, function: Function
 ) -> list[_Tried]:
@@ -234,7 +248,7 @@ def _size_classes(attempt: Callable[[Rung], _Tried], rung: Rung, kinds: frozense
     pending: list[tuple[frozenset[Expr], int]] = [(frozenset(), 0)]
     while pending:
         unprofitable, settled = pending.pop()
-        yield (found := attempt(replace(rung, false=unprofitable)))
+        yield (found := attempt(replace(rung, false=rung.false | unprofitable)))
         questions = [fact for fact, kind in found.rung.asked.items() if kind in kinds]
         pending += [(unprofitable | {fact}, i + 1) for i, fact in list(enumerate(questions))[settled:]]
 

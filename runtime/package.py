@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import math
+import warnings
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..ir.errors import LaunchError
+from ..ir.errors import LaunchError, PerformanceWarning
 from ..ir.expr import Expr, Leaves, from_json, holds
 from ..ir.packages import (
     FORMAT_VERSION,
@@ -30,7 +32,7 @@ from .code import Origin, Standing
 from .kernel import Kernel, verifier_of, wants_verifying
 from .library import attribute_names
 from .names import as_parsed, respelled
-from .processors import cpu_setting, runnable
+from .processors import REFERENCE, cpu_setting, runnable
 from .winners import Pretuned, Winner
 
 if TYPE_CHECKING:
@@ -164,9 +166,27 @@ class PackageCode:
 
     def processor(self, config: Config) -> str | None:
         built = self._instance(config)["targets"]
-        if PROCESSORS.keys().isdisjoint(built):  # Such a package needs no llvmlite.
+        own = [name for name in built if name in PROCESSORS]
+        if not own or self.cpu == REFERENCE:  # Which needs no llvmlite.
             return None
-        return next((name for name in runnable(self.cpu) if name in built), None)
+        if find_spec("llvmlite") is None:
+            problem = LaunchError(
+                f"the CPU code of the package `{self._manifest.folder}` needs `llvmlite` installed"
+            )
+        elif found := [name for name in runnable(self.cpu) if name in own]:
+            return found[0]
+        else:
+            wanted = runnable(self.cpu)[:1]
+            problem = self._manifest.error(
+                f"has no code of `{self.signature.name}` for {wanted[0] if wanted else 'this processor'}, "
+                f"only for {', '.join(built)}",
+                flags=f"--arch {wanted[0] if wanted else f'sm_{DEFAULT_ARCH}'}",
+            )
+        if len(own) == len(built):
+            raise problem
+        message = f"{problem}. Until then CPU arrays run on the executor, which is many times slower"
+        warnings.warn(message, PerformanceWarning, stacklevel=1)
+        return None
 
     def contract(self, config: Config) -> Contract:
         if config not in self._contracts:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -23,8 +23,9 @@ from ..ir.options import Options
 from ..ir.packages import PTX, Instance, Notes, describe_settings
 from ..ir.pass_names import CannotDisable, disabling, keeping_tiles, kernel_options
 from ..ir.plans import Contract, Variant
+from ..ir.processors import PROCESSORS
 from ..ir.signature import Bindings, Signature
-from ..ir.targets import CARDS, DEFAULT_ARCH, PORTABLE_ARCH, nearest_target
+from ..ir.targets import CARDS, CPU_CORES, DEFAULT_ARCH, PORTABLE_ARCH, nearest_target
 from ..ir.text import print_function
 from ..passes.race_warning import race_warnings
 from ..runtime.cuda import present_arch
@@ -36,7 +37,7 @@ from .workers import Outcome, Task, run_groups
 
 _MOST_SHARES = 6
 _SAID_OF_PTX_TOO = (Code.NO_ROOM, Code.OPTIMISER_DROPPED, Code.FLATTENED_ON_RETRY, Code.PLAINER_WAY)
-_DUMP_NAME = re.compile(r"\d\d-[\w-]+\.(ast|ir|ttir|ttgir|llir|ptx|sass)")
+_DUMP_NAME = re.compile(r"\d\d-[\w-]+\.(ast|ir|ttir|ttgir|llir|ptx|sass|asm)")
 
 
 class Request(NamedTuple):
@@ -67,7 +68,8 @@ def plain_requests(
 
 class Settings(NamedTuple):
     options: Options
-    archs: tuple[int, ...]
+    archs: tuple[int | str, ...]
+    """GPUs by number, and then processors by name."""
     workers: int
     portable: bool = False
     """Whether to add PTX for other cards."""
@@ -82,7 +84,19 @@ class Settings(NamedTuple):
             options = disabling(options, args.disable)
         except CannotDisable as refusal:
             raise error(Code.NEEDED_PASS, refusal.message) from None
-        return Settings(options, tuple(sorted(set(args.arch))) or (default_arch(),), args.jobs)
+        return Settings(options, in_order(args.arch) or (default_arch(),), args.jobs)
+
+    @property
+    def has_gpu(self) -> bool:
+        return any(isinstance(arch, int) for arch in self.archs)
+
+
+def in_order(archs: Iterable[int | str]) -> tuple[int | str, ...]:
+    return tuple(sorted(set(archs), key=lambda arch: (isinstance(arch, str), arch)))
+
+
+def target_name(arch: int | str) -> str:
+    return arch if isinstance(arch, str) else f"sm_{arch}"
 
 
 class Built(NamedTuple):
@@ -144,8 +158,8 @@ def build(
     requests: Sequence[Request], settings: Settings, console: Console
 ) -> Generator[Built | None, None, None]:
     """Each request's result in order, or None if it failed. Errors and warnings are reported on the way."""
-    targets = {f"sm_{arch}": arch for arch in settings.archs}
-    if settings.portable and settings.options.descriptors != "strict":
+    targets = {target_name(arch): arch for arch in settings.archs}
+    if settings.portable and settings.has_gpu and settings.options.descriptors != "strict":
         targets[PTX] = PORTABLE_ARCH
     # With cores to spare, several workers share a ladder.
     shares = max(1, min(_MOST_SHARES, settings.workers // (len(requests) * len(targets) or 1)))
@@ -160,7 +174,7 @@ def build(
             except Exception as failure:
                 yield (request, diagnostics_of(failure), ""), []
                 continue
-            if settings.assemble:  # Once here, and not in every worker.
+            if settings.assemble and settings.has_gpu:  # Once here, and not in every worker.
                 server.start()
             tasks = [
                 Task(
@@ -209,17 +223,21 @@ def _collect(request: Request, by_target: dict[str, list[Outcome]], console: Con
 
 
 def _compile_share(
-    request: Request, function: Function, settings: Settings, target: str, arch: int, share: slice
+    request: Request, function: Function, settings: Settings, target: str, arch: int | str, share: slice
 ) -> _Share:
     dumps = request.dump_folder if target != PTX else None
+    options, processor = keeping_tiles(settings.options, request.keeps_tiles), PROCESSORS.get(target)
     job = Job(
         function,
-        keeping_tiles(settings.options, request.keeps_tiles),
-        arch,
+        options._replace(descriptors="auto")
+        if processor
+        else options,  # A CPU has no TMA to be strict about.
+        arch if isinstance(arch, int) else DEFAULT_ARCH,
         request.num_warps,
         request.num_stages,
         as_ptx=target == PTX,
         traced=settings.traced or dumps is not None,
+        processor=processor,
     )
     contract, variants = job.contract(), {}
     judges = job.ladder(short=target == PTX, launches=_leaves_for(request.launches, target, arch))
@@ -227,7 +245,11 @@ def _compile_share(
         folder = dumps and dumps / f"{target}.{index + 1}"
         if folder and settings.assemble:  # If the backend crashes, what led up to it is there.
             planned = job.plan(judge)
-            _dump(folder, request, job.for_triton(planned, planned.variant.functions)[0])
+            _dump(
+                folder,
+                request,
+                planned if processor else job.for_triton(planned, planned.variant.functions)[0],
+            )
         compiled = job.compile(judge) if settings.assemble else job.plan(judge)
         if folder:
             _dump(folder, request, compiled)
@@ -236,11 +258,12 @@ def _compile_share(
     return _Share(contract, variants)
 
 
-def _leaves_for(launches: Sequence[Launch], target: str, arch: int) -> list[Leaves]:
+def _leaves_for(launches: Sequence[Launch], target: str, arch: int | str) -> list[Leaves]:
     """A launch that ran on another card is taken to be the same on this one. The PTX is for unknown cards."""
     if target == PTX:
         return [each.leaves for each in launches if each.arch and each.arch not in CARDS]
-    return [each.leaves | ({} if each.arch == arch else {SM_COUNT: CARDS[arch].sms}) for each in launches]
+    cores = CARDS[arch].sms if isinstance(arch, int) else CPU_CORES
+    return [each.leaves | ({} if each.arch == arch else {SM_COUNT: cores}) for each in launches]
 
 
 def _dump(folder: Path, request: Request, compiled: Compiled) -> None:

@@ -16,15 +16,17 @@ from ..ir.codes import Code
 from ..ir.diagnostics import Diagnostic
 from ..ir.errors import error
 from ..ir.options import Options
-from ..ir.packages import Package, PackedKernel
+from ..ir.packages import Package, PackedKernel, only
+from ..ir.processors import PROCESSORS
 from ..ir.signature import Signature, python_name
 from ..ir.targets import CARDS, nearest_target
 from ..runtime.arguments import Config, without_own_tiles
 from ..runtime.cuda import present_arch
+from ..runtime.processors import runnable
 from ..runtime.recording import text_checksum
 from ..runtime.winners import Winner
 from ..tuning.results import winners
-from .building import Built, Request, Settings, build, plain_requests
+from .building import Built, Request, Settings, build, plain_requests, target_name
 from .console import Console, counted
 from .describe import plan_lines
 from .launches import Recorded, option_warnings, recorded_launches, winners_among
@@ -45,6 +47,10 @@ def run(args: argparse.Namespace, console: Console) -> None:
     settings = Settings.from_arguments(args)._replace(
         portable=not args.emit, assemble=args.emit != "ir", traced=args.emit not in (None, "ir")
     )
+    if args.emit:
+        settings = settings._replace(
+            archs=_archs_having(args.emit, settings.archs, are_given=bool(args.arch))
+        )
     origin = "" if args.arch else " (this machine's GPU)" if present_arch() else " (the default with no GPU)"
     recorded = recorded_launches(args.launches, files, console) if args.launches and files else {}
     if recorded:
@@ -77,9 +83,22 @@ def run(args: argparse.Namespace, console: Console) -> None:
         total = sum(len(file.kernels) for file in files)
         console.say(
             f"compiled {compiled} of {counted(total, 'kernel')} for "
-            f"{', '.join(f'sm_{arch}' for arch in settings.archs)}{origin}, "
+            f"{', '.join(map(target_name, settings.archs))}{origin}, "
             f"and wrote {counted(written, 'package')} in {time.monotonic() - started:.1f} s"
         )
+
+
+def _archs_having(phase: str, archs: Sequence[int | str], *, are_given: bool) -> tuple[int | str, ...]:
+    if phase in ("ir", "llir"):
+        return tuple(archs)
+    is_native = phase == "asm"
+    if is_native and not are_given:
+        archs = runnable()[:1]
+    if not (kept := tuple(arch for arch in archs if isinstance(arch, str) == is_native)):
+        owner, example = ("a CPU", "x86-64-v3") if is_native else ("a GPU", "sm_90")
+        message = f"`--emit {phase}` is a phase of {owner}'s code, and `--arch` names none"
+        raise error(Code.UNSUPPORTED_ON_TARGET, message, help=f"add `--arch {example}`")
+    return kept
 
 
 def _buildable(
@@ -206,17 +225,22 @@ class _FileJob:
             tuple(kernels),
             text_checksum(self.file.module.source.text),
         )
-        texts = {"__init__.pyi": stub_of(package)} | (
-            c_files(self.file.package, package) if self._args.c_api else {}
-        )
+        texts = {"__init__.pyi": stub_of(package)}
+        for_gpus = only(package, lambda target: target not in PROCESSORS)
+        if self._args.c_api and for_gpus:
+            texts |= c_files(self.file.package, for_gpus)
         files = package_files(package) | {name: text.encode() for name, text in texts.items()}
         write_package(folder, files)
-        self._console.report(*name_diagnostics(self.file.path, self.file.package, self._args.c_api))
+        self._console.report(
+            *name_diagnostics(self.file.path, self.file.package, f"{self.file.package}.h" in files)
+        )
         instances = sum(len(kernel.instances) for kernel in kernels)
         counts = [counted(len(kernels), "kernel")] + [counted(instances, "instance")] * (
             instances > len(kernels)
         )
-        counts.append(counted(sum(name.endswith(".cubin") for name in files), "cubin"))
+        for suffix, noun in ((".cubin", "cubin"), (".o", "object file")):
+            if count := sum(name.endswith(suffix) for name in files):
+                counts.append(counted(count, noun))
         self._console.say(f"{self.file.path} -> {folder} ({', '.join(counts)})")
 
     def _rebuilding_arguments(self, settings: Settings) -> Iterator[str]:
@@ -231,7 +255,7 @@ class _FileJob:
         for path in args.launches if any(self._recorded.values()) else ():
             yield f"--launches={path.name}"
         for arch in settings.archs:
-            yield from ("--arch", f"sm_{arch}")
+            yield from ("--arch", target_name(arch))
         yield from ["-O0"] * (not settings.options.optimize)
         if settings.options.disabled:
             yield from ("--disable", ",".join(sorted(settings.options.disabled)))
@@ -257,8 +281,8 @@ def _as_tuned(request: Request, winners: Sequence[Config]) -> Request:
 
 
 def _emitted(built: Built, phase: str) -> Iterator[str]:
-    comment = ";" if phase == "llir" else "//"
     for target, ladder in built.ladders.items():
+        comment = ";" if phase == "llir" else "#" if phase == "asm" and target.startswith("x86") else "//"
         for number, compiled in enumerate(ladder, 1):
             plan = compiled.variant.plan
             for line in (f"{built.request}, {target}, variant {number} of {len(ladder)}", *plan_lines(plan)):

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ..ir.expr import Expr, grid, show
+from ..ir.native import IN_ORDER
 from ..ir.plans import Binary, Plan, Step
+from ..ir.processors import PROCESSORS
 
 
 def _listed(sizes: Sequence[Expr]) -> str:
@@ -30,8 +32,11 @@ def host_lines(plan: Plan) -> Iterator[str]:
             yield f"grid{f' of step {number}' * (len(plan.steps) > 1)}: {_listed(step.grid)}"
 
 
-def resources(step: Step, binary: Binary) -> dict[str, int]:
+def resources(step: Step, binary: Binary, target: str) -> dict[str, int]:
     """Registers and spills are left out for PTX, where the driver decides them."""
+    if target in PROCESSORS:
+        sizes = {"bytes of object file": len(binary.image), "bytes of workspace": binary.scratch_bytes}
+        return sizes | ({"thread at most": 1} if binary.threads == IN_ORDER else {})
     assembled = (
         {"registers": binary.registers, "spilled bytes": binary.spilled_bytes} if binary.registers else {}
     )

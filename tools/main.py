@@ -17,11 +17,12 @@ from ..ir.diagnostics import Diagnostic
 from ..ir.errors import CompileError, TeenycError
 from ..ir.options import DESCRIPTOR_MODES, FLATTEN_MODES
 from ..ir.pass_names import CannotDisable, optional_pass
+from ..ir.processors import PROCESSORS
 from ..ir.targets import CARDS
 from .console import Console, diagnostics_of
 
-_PHASES = ("ast", "ir", "ttir", "ttgir", "llir", "ptx", "sass")
-_ARCHS = ", ".join(f"sm_{arch}" for arch in CARDS)
+_PHASES = ("ast", "ir", "ttir", "ttgir", "llir", "ptx", "sass", "asm")
+_ARCHS = ", ".join([*(f"sm_{arch}" for arch in CARDS), *sorted(PROCESSORS)]) + ", and cpu for this machine's"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -51,14 +52,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 1 if console.errors else 0
 
 
-def _arch(text: str) -> int:
+def _arch(text: str) -> int | str:
+    """A GPU's number, or a processor's name."""
+    if text == "cpu":
+        from ..runtime.processors import runnable
+
+        if not runnable():
+            raise argparse.ArgumentTypeError(f"this processor is none of {', '.join(sorted(PROCESSORS))}")
+        return runnable()[0]
+    if text in PROCESSORS:
+        return text
     match = re.fullmatch(r"(?:sm_?)?([0-9]{2,3})a?", text)
     if not match or int(match[1]) not in CARDS:
         raise argparse.ArgumentTypeError(f"cannot compile for `{text}`: the targets are {_ARCHS}")
     return int(match[1])
 
 
-def _archs(text: str) -> list[int]:
+def _archs(text: str) -> list[int | str]:
     return [_arch(word) for word in text.split(",")]
 
 
@@ -106,7 +116,7 @@ def _add_code_options(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         type=_archs,
-        metavar="sm_NN",
+        metavar="TARGET",
         help=f"one or more of {_ARCHS} (default: this machine's GPU, else sm_90)",
     )
     add("-O", dest="optimize", type=int, choices=range(4), metavar="0", help="do not optimise")
@@ -156,7 +166,7 @@ def _parser() -> argparse.ArgumentParser:
         help="build what a program launched with TEENYC_RECORD=FILE",
     )
     either = sub.add_mutually_exclusive_group().add_argument
-    either("--c-api", action="store_true", help="also write NAME.h and NAME.c")
+    either("--c-api", action="store_true", help="also write NAME.h and NAME.c, or NAME_cpu.h and NAME_cpu.a")
     either("--emit", choices=_PHASES, help="print this phase, and write no package")
     add("--dump-dir", type=Path, metavar="DIR", help="write a file for each pass and each phase")
     add("--remarks", action="store_true", help="have each pass say what it did, or why it declined")
@@ -190,7 +200,7 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="assume aligned, row-major, disjoint tensors, and print the guard",
     )
-    add("--arch", type=_arch, metavar="sm_NN", help="default: sm_90")
+    add("--arch", type=_arch, metavar="TARGET", help="a GPU or a processor (default: sm_90)")
     add("--remarks", action="store_true", help="have each pass say what it did, or why it declined")
 
     command("cache", "show or empty the cache of `teenyc.load`").add_argument(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..ir.codes import Code
@@ -12,9 +13,10 @@ from ..ir.errors import error
 from ..ir.expr import Expr
 from ..ir.options import Options
 from ..ir.plans import Plan, Step
+from ..ir.processors import PROCESSORS, Processor
 from ..ir.targets import DEFAULT_ARCH
 from ..ir.text import parse_functions, print_function
-from ..passes.pipeline import PASSES, run_passes
+from ..passes.pipeline import PASSES, passes_for, run_passes
 from ..passes.shared.context import DEFAULT_STAGES, DEFAULT_WARPS, Context, Draft, Pass
 from ..passes.shared.facts import Fact, Facts, assume_nothing
 from .console import Console
@@ -28,10 +30,14 @@ def run(args: argparse.Namespace, console: Console) -> None:
     source = _read(args.file)
     # A pass that is asked for by name does not ask whether it pays.
     options = Options(flatten_loops="always", eager=True)
+    processor = PROCESSORS.get(args.arch)
+    card = DEFAULT_ARCH if processor else args.arch or DEFAULT_ARCH
+    if processor:
+        _require_native(passes, processor)
     parts = []
     for function in parse_functions(source.text, source):
         facts = Facts(_is_likely if args.assume else assume_nothing)
-        context = Context(facts, options, args.arch or DEFAULT_ARCH)
+        context = Context(facts, options, card, processor=processor)
         drafts, _ = run_passes(Draft(function, context), passes)
         if args.remarks:
             console.report(*dict.fromkeys(context.remarks))
@@ -42,6 +48,15 @@ def run(args: argparse.Namespace, console: Console) -> None:
         comments = ["// " + line.replace("\n", "\\n") + "\n" for line in plan_lines(plan)][not plan.guard :]
         parts.append("".join(comments) + "\n".join(step.ir for step in steps))
     console.write("\n".join(parts))
+
+
+def _require_native(passes: Sequence[Pass], processor: Processor) -> None:
+    own = passes_for(Options(), processor)
+    if foreign := [each.__name__ for each in passes if each not in own]:
+        notes = [f"its passes are {', '.join(dict.fromkeys(each.__name__ for each in own))}"]
+        raise error(
+            Code.UNKNOWN_PASS, f"`{foreign[0]}` is for GPUs, and not for {processor.name}", notes=notes
+        )
 
 
 def _is_likely(kind: Fact, condition: Expr) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+import re
 import shutil
 import tempfile
 import uuid
@@ -16,8 +17,12 @@ from ..backend.package import GENERATED, interim_manifest
 from ..ir.codes import Code
 from ..ir.errors import error
 from ..ir.packages import MANIFEST, file_checksum
+from ..ir.processors import PROCESSORS
 
-_COMPILED_SUFFIXES = (".cubin", ".ptx", ".ir")
+_COMPILED_SUFFIXES = (".cubin", ".ptx", ".o", ".ir")
+_COMPILED_NAME = re.compile(rf".*\.(cubin|ptx|ir|({'|'.join(PROCESSORS)})\.\w+(\.\w+)?\.o)")
+"""For a folder whose manifest is lost. Any other object file there is someone's own."""
+_LIBRARY_NAME = re.compile(r".*_cpu(_aarch64)?\.a")
 _UNFINISHED = ".teenyc-unfinished-"
 
 
@@ -126,7 +131,9 @@ def _is_generated(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return GENERATED.encode() in file.readline(200)
+        return GENERATED.encode() in (
+            file.read() if _LIBRARY_NAME.fullmatch(path.name) else file.readline(200)
+        )
 
 
 def _files_of_package(folder: Path) -> set[str]:
@@ -135,5 +142,5 @@ def _files_of_package(folder: Path) -> set[str]:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         listed = {str(name) for name in (*manifest["files"], *manifest.get("replaces", ()))}
     except (OSError, ValueError, LookupError, TypeError):
-        listed = {path.name for path in paths if path.suffix in _COMPILED_SUFFIXES}
+        listed = {path.name for path in paths if _COMPILED_NAME.fullmatch(path.name)}
     return listed | {path.name for path in paths if _is_generated(path)}

@@ -49,7 +49,7 @@ def object_file(module: ir.Module, processor: Processor, listener: Listener | No
             getattr(passes, name)()
         passes.run(parsed, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
         if listener:
-            listener("llvm", str(parsed))
+            listener("llir", str(parsed))
             listener("asm", machine.emit_assembly(parsed.clone()))
         image: bytes = machine.emit_object(parsed)
         return image

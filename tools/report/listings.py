@@ -87,3 +87,16 @@ def sass_lines(text: str) -> Iterator[Line]:
             yield Line(f"{match[1]}  {match[2]}", place)
         elif line.endswith(":") and not line.startswith(".text"):
             yield Line(line)
+
+
+def llvm_lines(text: str) -> Iterator[Line]:
+    for line in text.splitlines():
+        if shown := line.partition(";")[0].rstrip():
+            yield Line(shown)
+
+
+def assembly_lines(text: str) -> Iterator[Line]:
+    """Instructions and labels, without the assembler's directives and the constants that they hold."""
+    for line in text.splitlines():
+        if line.strip() and not line.startswith(("\t.", ".LCPI")):
+            yield Line(line.replace("\t", "  ", 1).replace("\t", " "))

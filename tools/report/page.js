@@ -20,6 +20,8 @@ const SYNTAX = {
   TTIR: MLIR,
   TTGIR: MLIR,
   PTX: tokens(/(?<value>%[\w.]+)/, /(?<keyword>(?<=^ +(?:@\S+ )?)[a-z][\w.:]+)/),
+  LLIR: tokens(/(?<value>%[\w.]+)/, /(?<keyword>(?<=^ +|= )[a-z]+)/),
+  ASM: tokens(/(?<value>%\w+)/, /(?<keyword>(?<=^ +)[a-z][\w.]*)/),
   SASS: tokens(/(?<comment>^[\da-f]{4,}\b)/, /(?<value>\bU?[RP](?:\d+|Z|T)\b)/, /(?<keyword>(?<=^\w+ +(?:@\S+ )?)[A-Z][\w.]+)/),
 };
 
@@ -105,22 +107,23 @@ function showHeader() {
 }
 
 function showSource() {
-  const { phases, notes, passes } = state.variant;
+  const { phases, notes, passes, weighed } = state.variant;
   const listings = [...phases.map(([, lines]) => lines), ...passes.map((pass) => pass.diff)];
   const used = new Set([...listings.flat().map(([, row]) => row), ...notes.map((note) => note.row)]);
   const weights = data.source.map(() => 0);
-  for (const [, row] of phases.at(-1)[1]) if (row !== NOWHERE) weights[row]++;
+  for (const [, row] of new Map(phases).get(weighed)) if (row !== NOWHERE) weights[row]++;
   const heaviest = weights.reduce((a, b) => Math.max(a, b), 1);
   const lines = data.source.map(([number, text], row) => {
     if (!number) return line([text], NOWHERE, "file");
     const gutter = element("span", "gutter", number);
     gutter.style.setProperty("--share", `${(100 * weights[row]) / heaviest}%`);
-    gutter.title = `${weights[row]} SASS instructions`;
+    gutter.title = `${weights[row]} ${weighed} instructions`;
     const kind = Object.keys(MARKS).find((each) => notes.some((note) => note.row === row && note.kind === each));
     const mark = element("span", `mark ${kind ?? ""}`, MARKS[kind] ?? "");
     return line([gutter, mark, ...coloured(text, SYNTAX.source)], used.has(row) ? row : NOWHERE);
   });
   fill(find("#source .code"), lines);
+  find("#source .count").textContent = `bars: share of the ${weighed}`;
 
   const order = Object.keys(MARKS);
   const sorted = [...notes].sort((a, b) => a.row - b.row || order.indexOf(a.kind) - order.indexOf(b.kind));

@@ -17,6 +17,7 @@ from ...ir.codes import Code
 from ...ir.diagnostics import Diagnostic, Source
 from ...ir.errors import error
 from ...ir.expr import show
+from ...ir.processors import PROCESSORS
 from ..building import Built, Settings, build, plain_requests
 from ..console import Console
 from ..describe import host_lines, resources
@@ -25,12 +26,13 @@ from ..selection import select
 from . import listings
 from .listings import Line, Place
 
-_BACKEND_PHASES = {
+_GPU_PHASES = {
     "ttir": listings.mlir_lines,
     "ttgir": listings.mlir_lines,
     "ptx": listings.ptx_lines,
     "sass": listings.sass_lines,
 }
+_CPU_PHASES = {"llir": listings.llvm_lines, "asm": listings.assembly_lines}
 _VALUE = re.compile(r"%[\w.]+")
 _NOWHERE = -1
 
@@ -110,15 +112,17 @@ def _variants(built: Built, sources: _Sources) -> Iterator[dict[str, Any]]:
         for number, compiled in enumerate(ladder, 1):
             plan, binaries, _ = compiled.variant
             phases = {"ir": [list(listings.ir_lines(step.ir)) for step in plan.steps]}
-            for phase, read in _BACKEND_PHASES.items():
+            for phase, read in (_CPU_PHASES if target in PROCESSORS else _GPU_PHASES).items():
                 phases[phase] = [list(read(trace.text)) for trace in compiled.trace if trace.phase == phase]
             yield {
                 "instance": str(built.request),
                 "title": f"{target}, variant {number} of {len(ladder)}",
+                # Native code has no line table, so only its IR can be shared out among the source's lines.
+                "weighed": "IR" if target in PROCESSORS else "SASS",
                 "guard": [show(fact, 2) for fact in plan.guard],
                 "host": list(host_lines(plan)),
                 "steps": [
-                    {"name": binary.symbol, "resources": list(resources(step, binary).items())}
+                    {"name": binary.symbol, "resources": list(resources(step, binary, target).items())}
                     for step, binary in zip(plan.steps, binaries, strict=True)
                 ],
                 "phases": [
