@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from ..ir.analysis.dataflow import sources
 from ..ir.nodes import Function, Op, descriptor_offsets
 from ..ir.opcodes import ACCESSES, CONTROL, ELEMENTWISE, Opcode
 from .batch import Batch, Meaning
-from .dataflow import sources
 from .faults import Fault, first_lane
 from .memory import access_name
 from .values import Array, Datum, Overflowed, plain, with_cause

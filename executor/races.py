@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..ir.analysis.dataflow import sources
 from ..ir.nodes import Function, Op
 from ..ir.opcodes import ACCESSES, ATOMICS, WRITES, Opcode
 from ..ir.rewrite import is_volatile
 from .buffers import Buffer
-from .dataflow import sources
 from .faults import Fault, Grid, first_lane, program_name
 from .memory import Access, access_name
 from .values import Array

@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator
 import ml_dtypes
 import numpy as np
 
+from ..ir.analysis.dataflow import sources
 from ..ir.dtypes import DType
 from ..ir.nodes import Function, Op
 from ..ir.opcodes import ELEMENTWISE, FLOAT_FUNCTIONS, LOOPS, Combine, Opcode, Precision
 from .batch import Batch, Meaning
-from .dataflow import sources
 from .meanings import MEANINGS
 from .values import Array, Pointers, stretched
 

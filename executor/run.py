@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..ir.analysis.dataflow import last_uses, observers, waiting_loops
 from ..ir.codes import Code
 from ..ir.errors import error
 from ..ir.nodes import Function, Number, Value
@@ -14,7 +15,6 @@ from ..ir.opcodes import Opcode
 from ..ir.scalars import convert
 from .batch import Batch, Launch
 from .buffers import Buffer, HostDescriptor
-from .dataflow import last_uses, observers
 from .descriptors import check_layout
 from .faults import Fault, Grid, program_name
 from .meanings import MEANINGS
@@ -51,12 +51,7 @@ def prepare(
     """The launch, its parameters' values, and the buffers that they point into."""
     buffers: list[Buffer] = []
     values = [_bind(param, arg, buffers) for param, arg in zip(function.params, args, strict=True)]
-    observing = observers(function)
-    waiting = {
-        op
-        for op in function.walk()
-        if observing and op.code is Opcode.WHILE and not observing.isdisjoint(op.walk())
-    }
+    observing, waiting = observers(function), waiting_loops(function)
     launch = Launch(function, grid, Memory(buffers), MEANINGS, last_uses(function.body), observing, waiting)
     return launch, values, buffers
 

@@ -12,14 +12,16 @@ class Processor(NamedTuple):
     """How many vector registers it has."""
     lanes: int
     """A tile of up to this many elements is held in registers. A larger one is worked through in such chunks."""
+    masked_bytes: int
+    """It has masked loads and stores for elements of this size and up."""
 
 
 PROCESSORS = {
     each.name: each
     for each in (
-        Processor("x86-64-v4", "x86_64", 64, 32, 32),
-        Processor("x86-64-v3", "x86_64", 32, 16, 16),
-        Processor("aarch64", "aarch64", 16, 32, 16),
+        Processor("x86-64-v4", "x86_64", 64, 32, 32, 1),
+        Processor("x86-64-v3", "x86_64", 32, 16, 16, 4),
+        Processor("aarch64", "aarch64", 16, 32, 16, 16),
     )
 }
 """For each machine, the best comes first."""

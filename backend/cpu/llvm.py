@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -72,6 +73,8 @@ def is_constant(value: Register) -> bool:
 
 
 def _suffix(type_: LlvmType) -> str:
+    if type_ == POINTER:
+        return "p0"
     lanes = f"v{type_.count}" if isinstance(type_, ir.VectorType) else ""
     return lanes + str(element_of(type_).intrinsic_name)
 
@@ -130,3 +133,75 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         """A branch that is laid out away from the usual path."""
         with self.if_then(condition, likely=False):
             yield
+
+    def joined(self, parts: Sequence[Register]) -> Register:
+        """The lanes of a power of two of scalars, or of vectors of one type, one after another."""
+        if lanes_of(parts[0]) == 1 and len(parts) > 1:
+            whole = ir.VectorType(parts[0].type, len(parts))(ir.Undefined)
+            for lane, part in enumerate(parts):
+                whole = self.insert_element(whole, part, I32(lane))
+            return whole
+        while len(parts) > 1:
+            picks = range(2 * lanes_of(parts[0]))
+            parts = [
+                self.shuffle(low, picks, high) for low, high in zip(parts[::2], parts[1::2], strict=True)
+            ]
+        return parts[0]
+
+    def at(self, address: Register, element: LlvmType, index: Register) -> Register:
+        return self.gep(address, [index], source_etype=element)
+
+    def merge(self, *arrivals: tuple[Register, ir.Block]) -> Register:
+        phi = self.phi(arrivals[0][0].type)
+        for arrival in arrivals:
+            phi.add_incoming(*arrival)
+        return phi
+
+    def either(
+        self, condition: Register, usual: Callable[[], Register], otherwise: Callable[[], Register]
+    ) -> Register:
+        """What the branch that is taken gives, or None if they give nothing."""
+        arrivals = []
+        with self.if_else(condition, likely=True) as branches:
+            for branch, build in zip(branches, (usual, otherwise), strict=True):
+                with branch:
+                    arrivals.append((build(), self.block))
+        return None if arrivals[0][0] is None else self.merge(*arrivals)
+
+    @contextmanager
+    def loop(self, inits: Sequence[Register]) -> Iterator[Loop]:
+        """The body calls `go_on_if` once, and sets `next`."""
+        entry, head = self.block, self.append_basic_block("loop")
+        self.branch(head)
+        self.position_at_end(head)
+        phis = [self.merge((init, entry)) for init in inits]
+        loop = Loop(self, phis, ir.Block(self.function, "done"))
+        yield loop
+        for phi, value in zip(phis, loop.next, strict=True):
+            phi.add_incoming(value, self.block)
+        self.branch(head)
+        self.function.blocks.append(loop.done)
+        self.position_at_end(loop.done)
+
+    @contextmanager
+    def repeat(self, count: Register, inits: Sequence[Register] = ()) -> Iterator[Loop]:
+        """It runs at least once, so what its body makes may be used after it."""
+        with self.loop([I64(0), *inits]) as whole:
+            body = Loop(self, whole.carried[1:], whole.done, whole.carried[0])
+            yield body
+            whole.next = [self.add(body.index, I64(1), flags=["nuw", "nsw"]), *body.next]
+            whole.go_on_if(self.icmp_unsigned("!=", whole.next[0], count))
+
+
+@dataclass
+class Loop:
+    b: Builder
+    carried: Sequence[Register]
+    done: ir.Block
+    index: Register = None
+    next: list[Register] = field(default_factory=list)
+
+    def go_on_if(self, condition: Register) -> None:
+        rest = self.b.append_basic_block("on")
+        self.b.cbranch(condition, rest, self.done)
+        self.b.position_at_end(rest)

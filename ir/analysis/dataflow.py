@@ -1,12 +1,12 @@
-"""What the executor works out about a function before it runs."""
+"""What the executor and native code work out about a function before they run it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from ..ir.nodes import Block, Function, Op, Value
-from ..ir.opcodes import ATOMICS, CONTROL, READS, Opcode
-from ..ir.rewrite import is_volatile, slot_sources
+from ..nodes import Block, Function, Op, Value
+from ..opcodes import ATOMICS, CONTROL, READS, Opcode
+from ..rewrite import is_volatile, slot_sources
 
 
 def last_uses(body: Block) -> dict[Op, list[Value]]:
@@ -32,6 +32,16 @@ def observers(function: Function) -> set[Op]:
     for op in function.walk():
         used.update(op.operands, *(region.yields for region in op.regions))
     return {op for op in function.walk() if (op.code in ATOMICS or is_volatile(op)) and op.result in used}
+
+
+def waiting_loops(function: Function) -> set[Op]:
+    """Those that may wait for another program."""
+    observing = observers(function)
+    return {
+        op
+        for op in function.walk()
+        if observing and op.code is Opcode.WHILE and not observing.isdisjoint(op.walk())
+    }
 
 
 def sources(function: Function, roots: Iterable[Value], follows: Callable[[Value], bool]) -> set[Value]:

@@ -1,0 +1,177 @@
+"""Loads and stores. A chunk whose addresses are a ramp within its buffer is a vector access. Others go by lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+from typing import NamedTuple
+
+from ...ir.nodes import Op
+from ...ir.opcodes import Opcode
+from .arithmetic.ops import number
+from .frame import Frame, memory_type
+from .lane_accesses import by_lanes
+from .llvm import I1, I32, I64, POINTER, VOID, Builder, Register, constants, vector_of
+from .places import Place, lane_offsets
+from .ramps import Chunk, Ramp, is_uniform, known_number, spread
+from .tiles import Reader, Tile, Tiles, from_memory, to_memory
+
+_WIDEST_SPAN = 3
+"""Lanes that lie within this many vectors are loaded whole, and shuffled."""
+
+
+class _Window(NamedTuple):
+    """A chunk's addresses, if they are a ramp."""
+
+    ramp: Ramp
+    address: Register
+    """Of lane 0."""
+    tests: list[Register]
+    """Where all of these hold, the ramp is right and every lane is within the buffer."""
+
+    def is_run(self, lanes: int) -> bool:
+        return self.ramp.fixed_steps == Place.whole(lanes).steps
+
+
+def _window(frame: Frame, op: Op, pointers: Chunk, lanes: int) -> _Window:
+    b, is_inside = frame.b, op.attrs.get("inside")
+    if isinstance(pointers, Ramp):
+        ramp = replace(pointers, conditions=()) if is_inside else pointers
+    elif is_uniform(pointers):
+        ramp = Ramp(pointers, {None: (0,) * len(Place.whole(lanes).steps)})
+    else:
+        # Wrapped or clamped indices are mostly consecutive too.
+        first = b.shuffle(pointers, [0])
+        run = b.add(b.splat(first, lanes), constants(I64, range(lanes)))
+        ramp = Ramp(first, {None: Place.whole(lanes).steps}, (b.all(b.icmp_signed("==", pointers, run)),))
+    tests, buffers = list(ramp.conditions), frame.buffers_of(op.operands[0])
+    low, high = ramp.reach(b)
+    address = is_within = None
+    for buffer in buffers:
+        index = b.sub(ramp.base, buffer.lowest)
+        room = b.lanewise("usub.sat", buffer.size, b.sub(high, low))
+        here = b.at(buffer.address, memory_type(op.operands[0].dtype), index)
+        fits = b.icmp_unsigned("<", b.add(index, low), room)
+        address = here if address is None else b.select(fits, here, address)
+        is_within = fits if is_within is None else b.or_(fits, is_within)
+    if not is_inside or len(buffers) > 1:
+        factors = [factor for factor in ramp.terms if factor is not None]
+        tests += [is_within, *(b.icmp_signed("==", f, b.sext(b.trunc(f, I32), I64)) for f in factors)]
+    return _Window(ramp, address, tests)
+
+
+def _choose(
+    b: Builder, tests: list[Register], usual: Callable[[], Register], otherwise: Callable[[], Register]
+) -> Register:
+    return b.either(reduce(b.and_, tests), usual, otherwise) if tests else usual()
+
+
+def _has_masked_runs(b: Builder, op: Op, window: _Window, lanes: int) -> bool:
+    return lanes > 1 and window.is_run(lanes) and op.operands[0].dtype.bytes >= b.processor.masked_bytes
+
+
+def _all_on(b: Builder, mask: Chunk) -> list[Register]:
+    return [] if known_number(mask) else [b.all(mask)]
+
+
+def load(tiles: Tiles, op: Op) -> list[Tile]:
+    def chunk(reader: Reader, place: Place) -> list[Chunk]:
+        pointers, mask = (reader.chunk(tiles[operand], place) for operand in op.operands[:2])
+        fill = to_memory(tiles.b, reader.vector(tiles[op.operands[2]], place), op.result.dtype)
+        return [
+            from_memory(tiles.b, _load(tiles.frame, op, pointers, mask, fill, place.lanes), op.result.dtype)
+        ]
+
+    return tiles.make(op.results, chunk)
+
+
+def _load(frame: Frame, op: Op, pointers: Chunk, mask: Chunk, fill: Register, lanes: int) -> Register:
+    b, element = frame.b, memory_type(op.result.dtype)
+    buffers, is_inside = frame.buffers_of(op.operands[0]), op.attrs.get("inside")
+    if is_inside and known_number(mask) and len(buffers) == 1 and not isinstance(pointers, Ramp):
+        distinct = [b.shuffle(pointers, [lane]) for lane in range(1 if is_uniform(pointers) else lanes)]
+        addresses = [b.at(buffers[0].address, element, b.sub(each, buffers[0].lowest)) for each in distinct]
+        return spread(b, b.joined([b.load(address, typ=element, align=1) for address in addresses]), lanes)
+    window = _window(frame, op, pointers, lanes)
+
+    def slowly() -> Register:
+        return by_lanes(frame, op, spread(b, pointers, lanes), spread(b, mask, lanes), fill)
+
+    def whole() -> Register:
+        """Masked lanes are loaded too, since they are within the buffer."""
+        steps = window.ramp.fixed_steps
+        offsets = [] if steps is None else lane_offsets(steps)
+        if offsets and (span := max(offsets) - min(offsets) + 1) <= _WIDEST_SPAN * lanes:
+            run = b.load(
+                b.at(window.address, element, I64(min(offsets))), typ=vector_of(element, span), align=1
+            )
+            loaded = b.shuffle(run, [offset - min(offsets) for offset in offsets])
+        else:
+            addresses = [b.at(window.address, element, each) for each in window.ramp.distances(b)]
+            loaded = b.joined([b.load(address, typ=element, align=1) for address in addresses])
+        return loaded if known_number(mask) else b.select(mask, loaded, fill)
+
+    def masked() -> Register:
+        operands = [window.address, spread(b, mask, lanes), fill]
+        return b.intrinsic("masked.load", fill.type, operands, [fill.type, POINTER])
+
+    if not is_inside or known_number(mask):
+        return _choose(b, window.tests, whole, slowly)
+    if _has_masked_runs(b, op, window, lanes):
+        return _choose(b, window.tests, masked, slowly)
+    return _choose(b, window.tests + _all_on(b, mask), whole, slowly)
+
+
+def store(tiles: Tiles, op: Op) -> list[Tile]:
+    b, frame, (pointers, values, mask) = tiles.b, tiles.frame, op.operands
+    with tiles.sweep(pointers.shape) as (reader, place):
+        stored = to_memory(b, reader.vector(tiles[values], place), values.dtype)
+        live = reader.chunk(tiles[mask], place)
+        _store(frame, op, reader.chunk(tiles[pointers], place), stored, live, place.lanes)
+        if frame.waiting_loops:
+            b.store(b.add(b.load(frame.changes, typ=I64), b.zext(b.any(live), I64)), frame.changes)
+    return []
+
+
+def _store(frame: Frame, op: Op, pointers: Chunk, values: Register, mask: Chunk, lanes: int) -> None:
+    b, element = frame.b, memory_type(op.operands[0].dtype)
+    window = _window(frame, op, pointers, lanes)
+
+    def slowly() -> None:
+        by_lanes(frame, op, spread(b, pointers, lanes), spread(b, mask, lanes), values)
+
+    def whole() -> None:
+        if window.is_run(lanes):
+            b.store(values, window.address, align=1)
+            return
+        for lane, distance in enumerate(window.ramp.distances(b)):
+            b.store(b.shuffle(values, [lane]), b.at(window.address, element, distance), align=1)
+
+    def masked() -> None:
+        operands = [values, window.address, spread(b, mask, lanes)]
+        b.intrinsic("masked.store", VOID, operands, [values.type, POINTER])
+
+    def partly() -> None:
+        with b.if_then(b.any(mask)):
+            if not is_uniform(mask) and _has_masked_runs(b, op, window, lanes):
+                _choose(b, window.tests, masked, slowly)
+            elif window.tests or not is_uniform(mask):
+                slowly()
+
+    _choose(b, window.tests + _all_on(b, mask), whole, partly)
+
+
+def atomic(tiles: Tiles, op: Op) -> list[Tile]:
+    b, dtype = tiles.b, op.result.dtype
+
+    def chunk(reader: Reader, place: Place) -> list[Chunk]:
+        pointers, first, second = (reader.vector(tiles[operand], place) for operand in op.operands)
+        if op.code is Opcode.ATOMIC:
+            mask, operands = second, [first]
+        else:
+            mask, operands = b.splat(I1(1), place.lanes), [first, second]
+        old = by_lanes(tiles.frame, op, pointers, mask, *(to_memory(b, each, dtype) for each in operands))
+        return [b.select(mask, from_memory(b, old, dtype), number(0, dtype, place.lanes))]
+
+    return tiles.make(op.results, chunk)

@@ -1,0 +1,201 @@
+"""The LLVM function of a step: its arguments, its workspace, and its ways out. `ir/native.py` has the convention."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from ...ir.analysis.dataflow import waiting_loops
+from ...ir.analysis.structure import Structure
+from ...ir.dtypes import DType
+from ...ir.native import WORKSPACE_ALIGNMENT, Outcome, Worker
+from ...ir.nodes import Function, Op, Value
+from ...ir.processors import Processor
+from .llvm import I1, I8, I32, I64, POINTER, Builder, LlvmType, Register, element_type
+
+_WORK_BETWEEN_POLLS = 2**22
+"""In vector ops."""
+_GOLDEN = 0x9E3779B97F4A7C15
+
+
+class Buffer(NamedTuple):
+    """A pointer is an i64: the number of its element, plus its buffer's origin."""
+
+    position: int
+    """Among the parameters."""
+    origin: int
+    """Zero, unless some pointer may come from this buffer or another. Then origins lie far apart, and tell which."""
+    address: Register
+    """Of the lowest element."""
+    lowest: Register
+    """The pointer to that element."""
+    size: Register
+
+
+class Room(NamedTuple):
+    """A part of the workspace."""
+
+    start: int
+    size: int
+
+
+class Workspace:
+    MARGIN = 512
+    """Past its last room, for loads that take more than they need."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.taken: list[Room] = []
+        self._free: defaultdict[int, list[Room]] = defaultdict(list)
+
+    def take(self, size: int) -> Room:
+        # One more cache line keeps tiles of one size from falling on the same sets of the cache.
+        size += -size % WORKSPACE_ALIGNMENT + WORKSPACE_ALIGNMENT
+        if not self._free[size]:
+            self._free[size].append(Room(self.size, size))
+            self.size += size
+        self.taken.append(self._free[size].pop())
+        return self.taken[-1]
+
+    def release(self, since: int, but_for: set[Room]) -> None:
+        """Frees those that were taken after the first `since`."""
+        recent = self.taken[since:]
+        self.taken[since:] = [room for room in recent if room in but_for]
+        for room in recent:
+            if room not in but_for:
+                self._free[room.size].append(room)
+
+
+def memory_type(dtype: DType) -> LlvmType:
+    return I8 if dtype is DType.BOOL else element_type(dtype)
+
+
+def new_function(
+    module: ir.Module, name: str, result: LlvmType, params: Sequence[LlvmType], processor: Processor
+) -> Builder:
+    function = ir.Function(module, ir.FunctionType(result, params), name)
+    function.attributes.add("nounwind")
+    return Builder(function.append_basic_block(), processor)
+
+
+class Frame:
+    def __init__(self, function: Function, processor: Processor, symbol: str) -> None:
+        self.structure = Structure(function)
+        self.b = b = new_function(ir.Module(), symbol, I32, [POINTER, I64, I64, POINTER, POINTER], processor)
+        self._arguments, self.first, self.end, self.worker, self._workspace = b.function.args
+        self._workspace.add_attribute("noalias")
+        self.workspace = Workspace()
+        self._sites = {op: site for site, op in enumerate(self.structure.ops)}
+        self._words = 0
+        self.grid = [self._argument(I32) for _ in range(3)]
+        self.buffers: dict[Value, Buffer] = {}
+        self.params = {param: self._bind(position, param) for position, param in enumerate(function.params)}
+        self.program: Register = None
+        self.program_ids: Sequence[Register] = ()
+        self.spare = [self._variable(ir.ArrayType(I64, processor.lanes)) for _ in range(3)]
+        """Each holds one vector for a moment, where its lanes must be picked at run time."""
+        self._work_left = self._variable(I64)
+        b.store(I64(_WORK_BETWEEN_POLLS), self._work_left)
+        self.waiting_loops = waiting_loops(function)
+        self.changes = self._variable(I64)
+        """Counts writes, for the waiting loops."""
+        b.store(I64(0), self.changes)
+        self._fault_exit: tuple[ir.Block, list[Register]] | None = None
+
+    def _variable(self, type_: LlvmType) -> Register:
+        slot = self.b.alloca(type_)
+        slot.type = POINTER
+        return slot
+
+    def _argument(self, type_: LlvmType) -> Register:
+        self._words += 1
+        return self.b.load(self.b.at(self._arguments, I64, I64(self._words - 1)), typ=type_)
+
+    def _bind(self, position: int, param: Value) -> Register:
+        b = self.b
+        if not param.type.is_pointer:
+            stored = self._argument(memory_type(param.dtype))
+            return b.icmp_unsigned("!=", stored, I8(0)) if param.dtype is DType.BOOL else stored
+        roots = (self.structure.roots(op.operands[0]) for op in self.structure.ops if op.operands)
+        is_mixed = any(len(each) > 1 and param in each for each in roots)
+        origin = ((position + 1) * _GOLDEN + 2**63) % 2**64 - 2**63 if is_mixed else 0
+        address, before, extent = self._argument(POINTER), self._argument(I64), self._argument(I64)
+        lowest = b.at(address, memory_type(param.dtype), b.neg(before))
+        self.buffers[param] = Buffer(
+            position, origin, lowest, b.sub(I64(origin), before), b.add(before, extent)
+        )
+        return I64(origin)
+
+    def buffers_of(self, pointer: Value) -> list[Buffer]:
+        return [self.buffers[root] for root in self.structure.roots(pointer)]
+
+    def address_of(self, room: Room) -> Register:
+        return self.b.at(self._workspace, I8, I64(room.start))
+
+    def helper(
+        self, name: str, result: LlvmType, params: Sequence[LlvmType], build: Callable[[Builder], None]
+    ) -> ir.Function:
+        """A function of the module's own, which is built on its first use."""
+        module, name = self.b.module, f"teenyc.{name}"
+        if name not in module.globals:
+            b = new_function(module, name, result, params, self.b.processor)
+            b.function.linkage = "internal"
+            b.function.attributes.add("noinline")
+            build(b)
+        return module.globals[name]
+
+    def fault(self, op: Op, value: Register | None = None, detail: Register | None = None) -> None:
+        """Ends the current block."""
+        b = self.b
+        if self._fault_exit is None:
+            block = b.function.append_basic_block("fault")
+            with b.goto_block(block):
+                record = [b.phi(I64) for _ in range(3)]
+                fields = (Worker.SITE, Worker.VALUE, Worker.DETAIL, Worker.PROGRAM)
+                for field, word in zip(fields, [*record, self.program], strict=True):
+                    b.store(word, b.at(self.worker, I64, I64(field)))
+                b.ret(I32(Outcome.FAULT))
+            self._fault_exit = block, record
+        block, record = self._fault_exit
+        for phi, word in zip(record, (I64(self._sites[op]), value, detail), strict=True):
+            phi.add_incoming(I64(0) if word is None else word, b.block)
+        b.branch(block)
+
+    def forbid(self, op: Op, bad: Register, *shown: tuple[Register, DType]) -> None:
+        """Faults if any lane is bad. The first such lane of each of `shown` goes into the record."""
+        b = self.b
+        with b.rarely(b.any(bad)):
+            words = []
+            for numbers, dtype in shown:
+                if isinstance(numbers.type, ir.VectorType):
+                    numbers = b.extract_element(numbers, b.lanewise("cttz", b.bits_of(bad), I1(1)))
+                words.append((b.sext if dtype.is_signed else b.zext)(numbers, I64))
+            self.fault(op, *words)
+
+    def spend(self, work: Register) -> None:
+        """Counts work done, and now and then asks the launcher whether to go on."""
+        b = self.b
+        left = b.sub(b.load(self._work_left, typ=I64), work)
+        b.store(left, self._work_left)
+        with b.rarely(b.icmp_signed("<", left, I64(0))):
+            b.store(I64(_WORK_BETWEEN_POLLS), self._work_left)
+            address = self._callback(Worker.POLL)
+            with b.if_then(b.icmp_unsigned("!=", address, I64(0))):
+                answer = self._call(address, I32, [self.worker])
+                with b.if_then(b.icmp_unsigned("!=", answer, I32(0))):
+                    b.ret(I32(Outcome.STOPPED))
+
+    def print(self, op: Op, tile: Register) -> None:
+        address = self._callback(Worker.PRINT)
+        with self.b.if_then(self.b.icmp_unsigned("!=", address, I64(0))):
+            self._call(address, ir.VoidType(), [self.worker, I64(self._sites[op]), self.program, tile])
+
+    def _callback(self, field: Worker) -> Register:
+        return self.b.load(self.b.at(self.worker, I64, I64(field)), typ=I64)
+
+    def _call(self, address: Register, result: LlvmType, operands: Sequence[Register]) -> Register:
+        signature = ir.FunctionType(result, [operand.type for operand in operands])
+        return self.b.call(self.b.inttoptr(address, ir.PointerType(signature)), operands)
