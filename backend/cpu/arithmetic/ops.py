@@ -11,7 +11,7 @@ from ....ir.dtypes import DType
 from ....ir.nodes import Number
 from ....ir.opcodes import Opcode
 from ..llvm import Builder, Register, constant, element_type, vector_of
-from . import casts, floats, integers
+from . import casts, exponentials, floats, integers, logarithms, trigonometry
 from .terms import Term, fma
 
 _RELATIONS = {
@@ -39,6 +39,16 @@ _ON_FLOATS: dict[Opcode, Callable[..., Term]] = {
     Opcode.FLOOR: lambda x: x.intrinsic("floor"),
     Opcode.CEIL: lambda x: x.intrinsic("ceil"),
     Opcode.FMA: fma,
+    Opcode.EXP: exponentials.exp,
+    Opcode.EXP2: exponentials.exp2,
+    Opcode.TANH: exponentials.tanh,
+    Opcode.ERF: exponentials.erf,
+    Opcode.LOG: logarithms.log,
+    Opcode.LOG2: logarithms.log2,
+    Opcode.POW: logarithms.power,
+    Opcode.SIN: trigonometry.sin,
+    Opcode.COS: trigonometry.cos,
+    Opcode.ATAN: trigonometry.atan,
 }
 
 

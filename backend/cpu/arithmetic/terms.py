@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from llvmlite import ir
@@ -174,6 +174,34 @@ def exact_sum(x: Term, y: Operand) -> tuple[Term, Term]:
     total = x + y
     taken = total - x
     return total, (x - (total - taken)) + (y - taken)
+
+
+def ordered_sum(larger: Term, smaller: Term) -> tuple[Term, Term]:
+    """As `exact_sum`, where the first is the larger in magnitude, or zero."""
+    total = larger + smaller
+    return total, smaller - (total - larger)
+
+
+def polynomial(x: Term, coefficients: Sequence[float]) -> Term:
+    """From the constant term up. A long one is two chains, which a core works on side by side."""
+    if len(coefficients) > 4:
+        square = x * x
+        return fma(_horner(square, coefficients[1::2]), x, _horner(square, coefficients[::2]))
+    return _horner(x, coefficients)
+
+
+def _horner(x: Term, coefficients: Sequence[float]) -> Term:
+    total = x.of(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = fma(total, x, coefficient)
+    return total
+
+
+def nearest_integer(x: Term, scale: float, offset: int = 0) -> tuple[Term, Term]:
+    """The integer nearest to `x * scale`: as a float, and in the low bits of an integer, with the offset added."""
+    shifter = 1.5 * 2.0**x.format.fraction + offset  # Beside this, a float has no room for a fraction.
+    shifted = fma(x, scale, shifter)
+    return shifted - shifter, shifted.bits
 
 
 def out_of_line(formula: Callable[..., Term]) -> Callable[..., Term]:

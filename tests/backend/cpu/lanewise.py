@@ -1,7 +1,9 @@
 """Runs the backend's arithmetic over arrays, with none of the lowering or the runtime round it."""
 
 import ctypes
+import functools
 import platform
+import subprocess
 from typing import NamedTuple
 
 import numpy as np
@@ -87,12 +89,60 @@ class Loaded:
         self.engine.add_object_file(binding.ObjectFileRef.from_data(image))
         self.engine.finalize_object()
 
-    def run(self, case, *operands, out=None):
-        count = len(operands[0])
-        assert count and count % self.lanes == 0
-        out = np.empty(count, NUMPY_DTYPES[case.target]) if out is None else out
-        arrays = [out, *(np.ascontiguousarray(each, NUMPY_DTYPES[case.source]) for each in operands)]
+    def bound(self, case, *arrays):
+        """A call of the case on the result's array and the operands'."""
+        assert len(arrays[0]) and len(arrays[0]) % self.lanes == 0
         address = self.engine.get_function_address(f"case{self.cases.index(case)}")
         function = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * len(arrays))(address)
-        function(count, *(array.ctypes.data for array in arrays))
+        return functools.partial(function, len(arrays[0]), *(array.ctypes.data for array in arrays))
+
+    def run(self, case, *operands):
+        out = np.empty(len(operands[0]), NUMPY_DTYPES[case.target])
+        arrays = [np.ascontiguousarray(each, NUMPY_DTYPES[case.source]) for each in operands]
+        self.bound(case, out, *arrays)()
         return out
+
+
+class Emulated:
+    """The cases, compiled for AArch64 and run under qemu. The program has no library to call."""
+
+    TOOLS = ("aarch64-linux-gnu-gcc", "qemu-aarch64")
+
+    def __init__(self, cases, lanes, folder):
+        self.cases, self.program = list(cases), folder / "cases"
+        (folder / "cases.o").write_bytes(compiled(self.cases, PROCESSORS["aarch64"], lanes))
+        names = [f"case{number}" for number in range(len(self.cases))]
+        (folder / "main.c").write_text(
+            _MAIN.replace("DECLARED", "(), ".join(names)).replace("ALL", ", ".join(names))
+        )
+        flags = ["-static", "-nostdlib", "-std=gnu11", "-o", self.program]
+        subprocess.run([self.TOOLS[0], *flags, "main.c", "cases.o"], cwd=folder, check=True)
+
+    def run(self, case, *operands):
+        count = len(operands[0])
+        sizes = [self.cases.index(case), count, count * case.source.bytes, count * case.target.bytes]
+        data = b"".join(each.tobytes() for each in (np.int64(sizes), *operands))
+        done = subprocess.run([self.TOOLS[1], self.program], input=data, capture_output=True, check=True)
+        return np.frombuffer(done.stdout, NUMPY_DTYPES[case.target])
+
+
+_MAIN = """
+void DECLARED();
+static void (*cases[])() = {ALL};
+static long in[1 << 20], out[1 << 20];
+
+static long call(long number, long file, void *data, long size) {
+    register long x8 asm("x8") = number, x0 asm("x0") = file, x1 asm("x1") = (long)data, x2 asm("x2") = size;
+    asm volatile("svc 0" : "+r"(x0) : "r"(x8), "r"(x1), "r"(x2) : "memory");
+    return x0;
+}
+
+void _start(void) {
+    enum { READ = 63, WRITE = 64, EXIT = 93 };
+    char *at = (char *)in, *first = (char *)(in + 4);
+    for (long got; (got = call(READ, 0, at, 1 << 16)) > 0;) at += got;
+    cases[in[0]](in[1], out, first, first + in[2], first + 2 * in[2]);
+    call(WRITE, 1, out, in[3]);
+    call(EXIT, 0, 0, 0);
+}
+"""
