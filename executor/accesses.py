@@ -13,6 +13,10 @@ def address(batch: Batch, op: Op, pointers: Pointers) -> Array:
     return batch.launch.memory.addresses(pointers, op.operands[0].dtype.bytes)
 
 
+def private(batch: Batch, op: Op) -> Pointers:
+    return batch.launch.memory.private(op)
+
+
 def load(batch: Batch, op: Op, pointers: Pointers, mask: Array, fill: Array) -> Array:
     memory = batch.launch.memory
     shape = np.broadcast(*pointers, mask, fill).shape

@@ -75,6 +75,8 @@ MEANINGS: dict[Opcode, Meaning] = {
     Opcode.STORE: accesses.store,
     Opcode.ATOMIC: atomics.atomic,
     Opcode.ATOMIC_CAS: atomics.compare_and_swap,
+    Opcode.PRIVATE: accesses.private,
+    Opcode.PREFETCH: lambda batch, op, pointer: None,
     Opcode.DESCRIPTOR: descriptors.describe,
     Opcode.TMA_DESCRIPTOR: descriptors.describe,
     Opcode.DESCRIPTOR_LOAD: descriptors.load,

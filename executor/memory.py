@@ -50,12 +50,23 @@ def _array_over(buffer: Buffer) -> Array:
 
 class Memory:
     def __init__(self, buffers: Sequence[Buffer]) -> None:
-        self.buffers = buffers
+        self.buffers = list(buffers)
         self.arrays = [_array_over(buffer) for buffer in buffers]
         self.changes = 0
         """Counts the writes that may have changed something."""
         self.watcher: Callable[[Array, Op, Access], None] | None = None
         """Hears of each access, and of the programs that make it."""
+        self._private: dict[Op, int] = {}
+
+    def private(self, op: Op) -> Pointers:
+        """For the one program that is running. Every bit is set, so that a float that it never stored is NaN."""
+        dtype, elements = op.result.dtype, op.attrs["elements"]
+        if op not in self._private:
+            self._private[op] = len(self.buffers)
+            self.arrays.append(np.empty(elements, NUMPY_DTYPES[dtype]))
+            self.buffers.append(Buffer("private", self.arrays[-1].ctypes.data, dtype, 0, elements))
+        self.arrays[self._private[op]].view(np.uint8).fill(0xFF)
+        return Pointers(np.array([self._private[op]], np.int16), np.zeros(1, np.int64))
 
     def accesses(
         self, programs: Array, op: Op, pointers: Pointers, mask: Array, shape: Shape

@@ -60,7 +60,8 @@ def run_programs(launch: Launch, values: list[Datum]) -> None:
     function, programs = launch.function, math.prod(launch.grid)
     # In lockstep, a program that waits would keep the one that it waits for from going on.
     largest = max((result.type.size for op in function.walk() for result in op.results), default=1)
-    size = 1 if launch.waiting_loops else max(1, BATCH_ELEMENTS // largest)
+    has_private = any(op.code is Opcode.PRIVATE for op in function.walk())
+    size = 1 if launch.waiting_loops or has_private else max(1, BATCH_ELEMENTS // largest)
     with np.errstate(all="ignore"):
         for first in range(0, programs, size):
             Batch(launch, np.arange(first, min(first + size, programs))).run(function.body, values)

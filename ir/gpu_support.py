@@ -7,7 +7,7 @@ import re
 from .codes import Code
 from .diagnostics import Diagnostic
 from .nodes import Function, Op
-from .opcodes import Combine, Opcode
+from .opcodes import CPU_ONLY, Combine, Opcode
 
 _FOREIGN_CONSTRAINT = re.compile(r"=?&?[^bchrlNfdniXmp\d]")
 """One letter that is no class of PTX register, none of LLVM's general ones, and not the number of an output."""
@@ -52,4 +52,13 @@ def _inline_asm(op: Op) -> tuple[str, str] | None:
     return None
 
 
-_CHECKS = {Opcode.ATOMIC: _atomic, Opcode.ATOMIC_CAS: _atomic, Opcode.INLINE_ASM: _inline_asm}
+def _cpu_only(op: Op) -> tuple[str, str]:
+    return f"the GPU has no `{op.code}`", "this IR was scheduled for a CPU"
+
+
+_CHECKS = {
+    Opcode.ATOMIC: _atomic,
+    Opcode.ATOMIC_CAS: _atomic,
+    Opcode.INLINE_ASM: _inline_asm,
+    **dict.fromkeys(CPU_ONLY, _cpu_only),
+}

@@ -80,6 +80,10 @@ class Opcode(StrEnum):
     ATOMIC = auto()  # pointers, values, mask {kind, sem?, scope?}; masked lanes give zero
     ATOMIC_CAS = auto()  # pointers, expected, values {sem?, scope?}; compares bits
 
+    # Only a CPU's schedules make these, and only outside all regions a PRIVATE.
+    PRIVATE = auto()  # {elements}: a pointer to memory of the program's own, with no particular contents
+    PREFETCH = auto()  # a pointer, which may point anywhere: what it points at will soon be used
+
     # A descriptor is never a region's argument or result, so each use can see where it was made.
     DESCRIPTOR = auto()  # base, shape..., strides... {pad_nan?}: any strided view
     TMA_DESCRIPTOR = auto()  # the same, bound by the hardware's rules, as a descriptor parameter is
@@ -150,6 +154,7 @@ WRITES = ATOMICS | {Opcode.STORE, Opcode.DESCRIPTOR_STORE}
 ACCESSES = READS | WRITES
 MASK_SLOTS = {Opcode.LOAD: 1, Opcode.STORE: 2, Opcode.ATOMIC: 2}
 """For the accesses that have a mask, which operand it is."""
+CPU_ONLY = frozenset({Opcode.PRIVATE, Opcode.PREFETCH})
 LOOPS = frozenset({Opcode.FOR, Opcode.WHILE})
 CONTROL = LOOPS | {Opcode.IF}
 PURE = _span(Opcode.CONST, Opcode.DOT) | {Opcode.DESCRIPTOR, Opcode.TMA_DESCRIPTOR}

@@ -11,7 +11,7 @@ from .dtypes import DType
 from .nodes import Block, Op, Value
 from .opcodes import Combine, Hint, Opcode, Precision
 from .scalars import convert
-from .types import BOOL, I32, I64, MAX_TENSOR_RANK, Kind, Type, is_power_of_two
+from .types import BOOL, I32, I64, MAX_TENSOR_RANK, Kind, Type, is_power_of_two, pointer_to
 
 MAX_TRITON_ELEMENTS = 2**20
 DOT_ACCUMULATORS = {DType.F16: DType.F32, DType.BF16: DType.F32, DType.I8: DType.I32}
@@ -259,6 +259,18 @@ def _pointer_access(op: Op) -> list[Type]:
     return [] if op.code is Opcode.STORE else [element]
 
 
+def _private(op: Op) -> list[Type]:
+    _operands(op, 0)
+    require(0 < op.attrs["elements"] <= MAX_TRITON_ELEMENTS, f"has 1 to {MAX_TRITON_ELEMENTS} elements")
+    return [pointer_to(_declared(op).dtype)]
+
+
+def _prefetch(op: Op) -> list[Type]:
+    (pointer,) = _operands(op, 1)
+    require(pointer.is_pointer and not pointer.shape, "needs a scalar pointer")
+    return []
+
+
 def _descriptor(op: Op) -> list[Type]:
     block = _declared(op)
     base, *sizes = _operands(op, 1 + 2 * block.rank)
@@ -368,6 +380,8 @@ RULES: dict[Opcode, Rule] = {
     **_each([Opcode.FOLD, Opcode.SCAN], _fold_or_scan),
     Opcode.DOT: _dot,
     **_each([Opcode.LOAD, Opcode.STORE, Opcode.ATOMIC, Opcode.ATOMIC_CAS], _pointer_access),
+    Opcode.PRIVATE: _private,
+    Opcode.PREFETCH: _prefetch,
     **_each([Opcode.DESCRIPTOR, Opcode.TMA_DESCRIPTOR], _descriptor),
     **_each([Opcode.DESCRIPTOR_LOAD, Opcode.DESCRIPTOR_STORE], _descriptor_access),
     Opcode.HINT: _hint,
@@ -403,6 +417,7 @@ _ATTRIBUTES: dict[Opcode, dict[str, Any]] = {
     Opcode.STORE: {**_CACHING, "ordered?": bool, "repeated?": bool},
     Opcode.ATOMIC: {"kind": tuple(Combine), **_ORDERING},
     Opcode.ATOMIC_CAS: _ORDERING,
+    Opcode.PRIVATE: {"elements": int},
     Opcode.DESCRIPTOR: {"pad_nan?": bool},
     Opcode.TMA_DESCRIPTOR: {"pad_nan?": bool},
     Opcode.DESCRIPTOR_LOAD: {"as_tf32?": bool},
