@@ -25,8 +25,9 @@ def _split(x: Term) -> tuple[Term, Term]:
 
 
 def _with_special_cases(x: Term, logarithm: Term) -> Term:
-    special = where(x.equals(0), -math.inf, where(x < 0, math.nan, x))
-    return where((x > 0) & (x < math.inf), logarithm, special)
+    """LLVM would merge the tests for `0 < x < inf` into something far slower."""
+    unbounded = logarithm.at_least(x - x.format.largest)
+    return where(x > 0, unbounded, where(x.equals(0), -math.inf, x.of(math.nan)))
 
 
 def _log1p(f: Term) -> Term:
@@ -78,6 +79,7 @@ def power(x: Term, y: Term) -> Term:
     product, loss = _exact_product(bounded, _with_special_cases(abs(x), logarithm))
     size = long_exp(product, fma(bounded, tail, loss))
     is_whole, half = y.intrinsic("trunc").equals(y), y * 0.5
-    result = where(is_whole & ~half.intrinsic("trunc").equals(half), size.times_sign_of(x), size)
-    result = where((x < 0) & (x > -math.inf) & ~is_whole, math.nan, result)
-    return where(x.equals(1) | y.equals(0), 1, result)
+    signed = where(half.intrinsic("trunc").equals(half), size, size.times_sign_of(x))
+    finite_base = where(x > -math.inf, x, 0)
+    result = where(is_whole, signed, where(finite_base < 0, math.nan, size))
+    return where(where(x.equals(1), 0, y).equals(0), 1, result)

@@ -35,6 +35,10 @@ class Format(NamedTuple):
     def least_normal(self) -> float:
         return float(2.0 ** (1 - self.bias))
 
+    @property
+    def largest(self) -> float:
+        return float(2.0**self.bias * (2 - 2.0**-self.fraction))
+
 
 SINGLE, DOUBLE = Format(F32, I32, 32, 23, 127), Format(F64, I64, 64, 52, 1023)
 

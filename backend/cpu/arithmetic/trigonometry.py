@@ -42,7 +42,7 @@ def _wave(x: Term, phase: int) -> Term:
     for piece in HALF_PI[bits]:
         r = fma(n, -piece, r)
     near, start = _turned_sine(r, quarters), b.block
-    is_far = (x > _NEAR[bits]) & (x < math.inf)
+    is_far = x > _NEAR[bits]
     with b.rarely(b.any(is_far.register)):
         mended, end = where(is_far, _far_waves(x.at_least(1), phase), near), b.block
     result = b.phi(x.register.type)
@@ -107,7 +107,7 @@ def _far_wave(x: Term, phase: Term) -> Term:
     head, tail = exact_sum(digits(0, "ashr"), digits(48, "lshr"))
     high, low, _ = HALF_PI[64]
     r = fma(head, high, fma(head, low, (tail + digits(96, "lshr")) * high))
-    return _turned_sine(r, quarters + phase)
+    return where(x < math.inf, _turned_sine(r, quarters + phase), math.nan)
 
 
 def _digits(b: Builder) -> Register:
