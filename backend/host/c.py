@@ -24,7 +24,7 @@ from .program import (
 )
 from .values import Node, Value
 
-_DEVICE_FIELDS = {"sms": "sms", "arch": "arch", "shared_bytes": "sharedBytes"}
+_DEVICE_FIELDS = {"sms": "sms", "arch": "arch", "driver": "driver", "shared_bytes": "sharedBytes"}
 _INFIX = {"and": "&&", "or": "||", "+": "+", "-": "-"}
 # As calls, since compilers warn of comparisons whose answers they can guess.
 _CALLS = {"*": "times", "//": "floorDiv", "mod": "floorMod", "==": "isEqual", "!=": "differs", "<": "isBelow"}
@@ -48,11 +48,11 @@ class Images:
 class Printer:
     """`dtypes` has the kernel's parameters in order."""
 
-    def __init__(self, dtypes: dict[str, DType], images: Images) -> None:
+    def __init__(self, dtypes: dict[str, DType], images: Images, *, has_device: bool = False) -> None:
         self._dtypes, self._images = dtypes, images
         self._slots = {name: slot for slot, name in enumerate(dtypes)}
         self._named: set[Node] = set()
-        self._has_device = False
+        self._has_device = has_device
 
     def text(self, value: Value) -> str:
         if isinstance(value, int):

@@ -6,29 +6,20 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...ir import drivers
 from ...ir.dtypes import DTYPES
-from ...ir.packages import PTX, Instance, Package, PackedKernel, describe_settings
+from ...ir.packages import Instance, Package, PackedKernel, describe_settings
 from ...ir.plans import SCRATCH_ALIGNMENT
-from ...ir.targets import PORTABLE_ARCH
 from ..package import GENERATED
 from .c import Images
-from .c_instance import InstanceCode, runs_target
+from .c_instance import InstanceCode
 from .c_text import Names, comment, function, string
+from .standalone import own_settings
 
 _TYPES = {name: dtype.c_type for name, dtype in DTYPES.items() if dtype.c_type}
 _BITS_OF = {"f32": "floatBits", "f64": "doubleBits"}
 _GRID = ("grid_x", "grid_y", "grid_z")
 _SIZE_SUFFIX = "_scratch_size"
 _NEW_CALL = ("Call call;", "memset(&call, 0, sizeof call);")
-_DRIVER_TEST = """\
-/* If so, it has found the device too. */
-HELPER int driverIsBefore(Call *c, int wanted) {
-  int version = wanted;
-  driverGetVersion(&version);
-  return version < wanted && findDevice(c) == TEENYC_OK;
-}
-"""
 
 _HEADER = """\
 /* {generated} Compile {stem}.c with gcc or clang, as C or C++, and link it with -lcuda. */
@@ -102,11 +93,10 @@ def c_files(stem: str, package: Package) -> dict[str, str]:
         declarations="\n".join(entry.declarations() for entry in entries),
     )
     code = [text for entry in entries for text in entry.definitions()]
-    loads = [f"TRY({entry.code.name}LoadForDriver(&call));" for entry in entries]
+    loads = [f"TRY({entry.code.name}Load(&call));" for entry in entries]
     source = [
         "\n".join((comment(GENERATED), comment(f"To rebuild: {package.rebuild}"), f'#include "{stem}.h"\n')),
         Path(__file__).with_name("c_support.c").read_text(encoding="utf-8"),
-        _DRIVER_TEST,
         *images.definitions(),
         *code,
         function(f"const char *{last_error}(void)", ["return lastError;"]),
@@ -121,13 +111,8 @@ def _unreserved(name: str) -> str:
 
 
 def _suffixes(kernel: PackedKernel, instance: Instance) -> Iterator[str]:
-    """The settings in which the kernel's instances differ."""
-
-    def settings(of: Instance) -> dict[str, bool | int | str | None]:
-        return {**of.bindings, "num_warps": of.num_warps, "num_stages": of.num_stages}
-
-    for name, value in settings(instance).items():
-        if value is not None and any(settings(other)[name] != value for other in kernel.instances):
+    for name, value in own_settings(kernel, instance).items():
+        if value is not None:
             yield f"{name}_{str(value).lower().replace('-', 'minus')}"
 
 
@@ -140,32 +125,6 @@ class _Entry:
         self.name, self.signature, self.instance = name, kernel.signature, instance
         self.code = InstanceCode(own_name, self.signature, instance, images)
         self.grid = () if self.signature.grid else _GRID
-        # One assembler made all the images of a target.
-        self._samples = {target: ladder[0].binaries[0].image for target, ladder in instance.targets.items()}
-        self._needs = {target: drivers.needed_by(image) for target, image in self._samples.items()}
-        self._portable = None
-        if PTX in self._needs and self._needs[PTX] < max(self._needs.values()):
-            only_ptx = instance._replace(targets={PTX: instance.targets[PTX]})
-            self._portable = InstanceCode(f"{own_name}Portable", self.signature, only_ptx, images)
-
-    def _for_driver(self, suffix: str) -> str:
-        """Stands before one of the instance's functions, and turns to the PTX or refuses if the driver is too old."""
-        built, lines = list(self._needs), []
-        for target, version in self._needs.items():
-            if version == drivers.OLDEST:
-                continue
-            cards = f"({runs_target(target, built)})"
-            if target == PTX:
-                cards += "".join(f" && !({runs_target(other, built)})" for other in built if other != PTX)
-            arch = None if target == PTX else int(target.removeprefix("sm_"))
-            message = f"the code of `{self.signature.name}` for this GPU {drivers.demand(self._samples[target], arch)}"
-            lines.append(f"if (driverIsBefore(c, {version}) && {cards}) {{")
-            if self._portable and self._needs[PTX] < version:
-                lines.append(f"  if (c->arch >= {PORTABLE_ARCH} && !driverIsBefore(c, {self._needs[PTX]}))")
-                lines.append(f"    return {self._portable.name}{suffix}(c);")
-            lines += [f"  return fail(TEENYC_NO_CODE, {string(message)});", "}"]
-        name = self.code.name + suffix
-        return function(f"static int {name}ForDriver(Call *c)", [*lines, f"return {name}(c);"])
 
     def _heads(self, names: list[tuple[str, str]]) -> tuple[str, str]:
         """`names` has each parameter's name, and that of its length."""
@@ -200,8 +159,6 @@ class _Entry:
     def definitions(self) -> Iterator[str]:
         """Parameters go by their positions here, where no name of the user's can hide one of ours."""
         yield from self.code.definitions()
-        yield from self._portable.definitions() if self._portable else ()
-        yield from (self._for_driver(""), self._for_driver("Load"))
         params = list(enumerate(self.signature.params))
         values = [
             f"(uint64_t)(uintptr_t)p{index}"
@@ -218,7 +175,7 @@ class _Entry:
             "call.lengths = lengths;",
             *(f"call.grid[{axis}] = {size};" for axis, size in enumerate(self.grid or (1, 1, 1))),
         ]
-        run = f"return {self.code.name}ForDriver(&call);"
+        run = f"return {self.code.name}(&call);"
         launch, size = self._heads([(f"p{index}", f"n{index}") for index, _ in params])
         scratch = ["call.scratch = (uint64_t)(uintptr_t)scratch;", "call.scratchBytes = scratch_size;"]
         yield function(launch, [*start, "call.stream = stream;", *scratch, run])

@@ -54,7 +54,7 @@ typedef struct {
   int64_t grid[3];
   uint64_t *values; /* A slot for each parameter. The driver reads its low bytes. */
   const uint64_t *lengths;
-  int device, arch, sms, sharedBytes;
+  int device, arch, driver, sms, sharedBytes;
   size_t *sizeWanted; /* Set when the caller asks only for the size of the scratch memory. */
   struct CUstream_st *stream;
   uint64_t scratch, scratchBytes;
@@ -122,6 +122,7 @@ HELPER int findDevice(Call *c) {
   TRY(fromDriver(driverDeviceGetAttribute(&major, AttributeMajor, c->device)));
   TRY(fromDriver(driverDeviceGetAttribute(&minor, AttributeMinor, c->device)));
   TRY(fromDriver(driverDeviceGetAttribute(&c->sms, AttributeSms, c->device)));
+  TRY(fromDriver(driverGetVersion(&c->driver)));
   c->arch = 10 * major + minor;
   return fromDriver(driverDeviceGetAttribute(&c->sharedBytes, AttributeSharedOptIn, c->device));
 }

@@ -29,6 +29,7 @@ from .program import (
 from .values import Interval, Value, Values
 
 ARCH: Expr = ("device", "arch")
+DRIVER: Expr = ("device", "driver")
 SHARED_BYTES: Expr = ("device", "shared_bytes")
 _GRID_RULE = "a grid's sizes run from 0 to {}, {} and {}".format(*GRID_LIMITS)
 _BAD_SIZE = "a size overflows, or divides by zero"
@@ -50,7 +51,9 @@ class Lowering:
     ) -> None:
         self._signature = signature
         self.dtypes = {p.name: DTYPES[str(bindings.get(p.dtype, p.dtype))] for p in signature.params}
-        ranges: dict[Expr, Interval] = dict.fromkeys((expr.SM_COUNT, ARCH, SHARED_BYTES), (0, 2**31 - 1))
+        ranges: dict[Expr, Interval] = dict.fromkeys(
+            (expr.SM_COUNT, ARCH, DRIVER, SHARED_BYTES), (0, 2**31 - 1)
+        )
         ranges |= {expr.grid(axis): (1, limit) for axis, limit in enumerate(GRID_LIMITS)}
         for name, _, is_pointer in signature.params:
             for leaf in (expr.address, expr.before, expr.extent) if is_pointer else ():
@@ -66,8 +69,10 @@ class Lowering:
         refusal = self._require(is_defined, Cause.BAD_GRID, "the grid overflows, or divides by zero")
         return with_computes([*refusal], *grid), grid
 
-    def program(self, contract: Contract, rungs: Sequence[Rung], otherwise: str = "") -> list[Statement]:
-        """A launch that no rung takes is refused with `otherwise`. Without that, it reaches the program's end."""
+    def program(
+        self, contract: Contract, rungs: Sequence[Rung], otherwise: Sequence[Refuse] = ()
+    ) -> list[Statement]:
+        """A launch that no rung takes meets `otherwise`. If that lets it by, it reaches the program's end."""
         values = self._values
         statements: list[Statement] = [*self._check_pointers()]
         grid = [values.input(expr.grid(axis), unchecked=(LOWEST, HIGHEST)) for axis in range(3)]
@@ -83,9 +88,13 @@ class Lowering:
             statements.append(
                 Branch(values.all_of(tests), self._block(variant), variant.plan.describe_guard())
             )
-        if otherwise:
-            statements.append(Refuse(1, Cause.NO_CODE, otherwise))
-        return with_computes(statements)
+        return with_computes([*statements, *otherwise])
+
+    def holds(self, condition: Expr) -> Value:
+        return self._values.holds(condition)
+
+    def no_code(self, when: Expr, message: str) -> Refuse:
+        return Refuse(self.holds(when), Cause.NO_CODE, message)
 
     def _require(self, condition: Value, cause: Cause, message: str, about: Expr = 0) -> Iterator[Refuse]:
         if condition != 1:
