@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...ir import expr
 from ...ir.dtypes import DTYPES
@@ -124,7 +124,7 @@ class Lowering:
         refusals: list[Refuse] = []
         encodes: list[Encode] = []
         steps: list[RunStep] = []
-        irs = variant.functions or [step.ir for step in plan.steps]
+        irs: Sequence[Any] = variant.functions or [step.ir for step in plan.steps]
         for step, ir, binary in zip_longest(plan.steps, irs, variant.binaries):
             code: StepCode = binary or ir
             grid, are_defined = zip(*map(values.of, step.grid), strict=True)
