@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ...ir.nodes import Op
 from ...ir.opcodes import Opcode
 from .arithmetic.ops import number
-from .frame import Frame, memory_type
+from .frame import Buffer, Frame, memory_type
 from .lane_accesses import by_lanes
 from .llvm import I1, I32, I64, POINTER, VOID, Builder, Register, constants, vector_of
 from .places import Place, lane_offsets
@@ -160,6 +160,24 @@ def _store(frame: Frame, op: Op, pointers: Chunk, values: Register, mask: Chunk,
                 slowly()
 
     _choose(b, window.tests + _all_on(b, mask), whole, partly)
+
+
+def private(tiles: Tiles, op: Op) -> list[Tile]:
+    """Its room is never released, since the pointer is a plain number that does not tell which rooms it needs."""
+    frame, elements = tiles.frame, op.attrs["elements"]
+    room = frame.workspace.take(elements * op.result.dtype.bytes)
+    frame.workspace.taken.remove(room)
+    frame.buffers[op.result] = Buffer(0, 0, frame.address_of(room), I64(0), I64(elements))
+    return [I64(0)]
+
+
+def prefetch(tiles: Tiles, op: Op) -> list[Tile]:
+    b, (pointer,) = tiles.b, op.operands
+    buffer = tiles.frame.buffers_of(pointer)[0]
+    address = b.at(buffer.address, memory_type(pointer.dtype), b.sub(tiles[pointer], buffer.lowest))
+    # For a read, into every level of the cache, of data.
+    b.intrinsic("prefetch", VOID, [address, I32(0), I32(3), I32(1)], [POINTER])
+    return []
 
 
 def atomic(tiles: Tiles, op: Op) -> list[Tile]:

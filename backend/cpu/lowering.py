@@ -49,6 +49,8 @@ LOWERINGS: dict[Opcode, Callable[[Tiles, Op], list[Tile]]] = {
     Opcode.STORE: accesses.store,
     Opcode.ATOMIC: accesses.atomic,
     Opcode.ATOMIC_CAS: accesses.atomic,
+    Opcode.PRIVATE: accesses.private,
+    Opcode.PREFETCH: accesses.prefetch,
     Opcode.HINT: statements.hint,
     Opcode.ASSUME: statements.require,
     Opcode.ASSERT: statements.require,

@@ -140,13 +140,14 @@ class Structure:
         return found
 
     def roots(self, pointer: Value) -> tuple[Value, ...]:
-        """The parameters whose memory a pointer or a descriptor may address."""
+        """The parameters whose memory a pointer or a descriptor may address, or the result of a `private`."""
         return self._roots.get(pointer, ())
 
     @cached_property
     def _roots(self) -> dict[Value, tuple[Value, ...]]:
         roots: defaultdict[Value, list[Value]] = defaultdict(list)
-        for param in filter(addresses_memory, self.function.params):
+        private = [op.result for op in self.having(Opcode.PRIVATE)]
+        for param in filter(addresses_memory, [*self.function.params, *private]):
             for pointer in self.downstream([param], addresses_memory):
                 roots[pointer].append(param)
         return {pointer: tuple(params) for pointer, params in roots.items()}
