@@ -230,6 +230,10 @@ class _FileJob:
         if self._args.c_api and for_gpus:
             texts |= c_files(self.file.package, for_gpus)
         files = package_files(package) | {name: text.encode() for name, text in texts.items()}
+        if self._args.c_api and (for_cpus := only(package, PROCESSORS.__contains__)):
+            from ..backend.cpu.library.files import library_files  # Which imports llvmlite.
+
+            files |= library_files(self.file.package, for_cpus, self.file.module.sources)
         write_package(folder, files)
         self._console.report(
             *name_diagnostics(self.file.path, self.file.package, f"{self.file.package}.h" in files)

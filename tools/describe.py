@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from ..ir.expr import Expr, grid, show
 from ..ir.native import IN_ORDER
 from ..ir.plans import Binary, Plan, Step
-from ..ir.processors import PROCESSORS
 
 
 def _listed(sizes: Sequence[Expr]) -> str:
@@ -32,9 +31,9 @@ def host_lines(plan: Plan) -> Iterator[str]:
             yield f"grid{f' of step {number}' * (len(plan.steps) > 1)}: {_listed(step.grid)}"
 
 
-def resources(step: Step, binary: Binary, target: str) -> dict[str, int]:
+def resources(step: Step, binary: Binary) -> dict[str, int]:
     """Registers and spills are left out for PTX, where the driver decides them."""
-    if target in PROCESSORS:
+    if binary.is_native:
         sizes = {"bytes of object file": len(binary.image), "bytes of workspace": binary.scratch_bytes}
         return sizes | ({"thread at most": 1} if binary.threads == IN_ORDER else {})
     assembled = (

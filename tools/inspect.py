@@ -59,17 +59,17 @@ def _kernel_lines(kernel: PackedKernel) -> Iterator[str]:
             for number, variant in enumerate(variants, 1):
                 is_recorded = instance.notes[target][number - 1].recorded
                 yield f"    {target} variant {number}{', as recorded' * is_recorded}"
-                yield from _variant_lines(variant, target)
+                yield from _variant_lines(variant)
 
 
-def _variant_lines(variant: Variant, target: str) -> Iterator[str]:
+def _variant_lines(variant: Variant) -> Iterator[str]:
     plan = variant.plan
     yield from _wrapped("      guard: ", [show(fact, 2) for fact in plan.guard] or ["always"], " and ")
     yield from _wrapped("      passes: ", list(plan.passes) or ["none"], ", ")
     yield from (f"      {line}" for line in host_lines(plan))
-    for step, binary in zip(plan.steps, variant.binaries, strict=True):
-        used = ", ".join(f"{count} {what}" for what, count in resources(step, binary, target).items())
-        yield f"      {binary.symbol}: {used}"
+    for number, (step, binary) in enumerate(zip(plan.steps, variant.binaries, strict=True), 1):
+        used = ", ".join(f"{count} {what}" for what, count in resources(step, binary).items())
+        yield f"      {f'step {number}' if binary.is_native else binary.symbol}: {used}"
 
 
 def _wrapped(start: str, items: list[str], separator: str, end: str = "") -> list[str]:

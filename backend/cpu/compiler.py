@@ -22,7 +22,7 @@ def compile_function(
     frame = Frame(function, processor, symbol)
     for op in frame.structure.having(Opcode.INLINE_ASM):
         message = "inline assembly cannot run on the CPU"
-        raise error(Code.UNSUPPORTED_ON_TARGET, message, op.span, help="launch with CUDA tensors")
+        raise error(Code.UNSUPPORTED_ON_TARGET, message, op.span, help="run this kernel on a GPU")
     lower(frame)
     return Binary(
         object_file(frame.b.module, processor, listener),

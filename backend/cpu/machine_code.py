@@ -18,6 +18,7 @@ _MACHINES = {
     "x86-64-v4": ("x86-64-v4", "-prefer-256-bit"),
     "x86-64-v3": ("x86-64-v3", "+prefer-no-gather"),
     "aarch64": ("generic", "+neon,-outline-atomics"),
+    "x86-64": ("x86-64", ""),  # For the part of a C library that picks among the others.
 }
 # The code is in vectors and loops already, so it needs only tidying. LLVM's usual list would take several times as
 # long, and turn loops into calls of `memset`.

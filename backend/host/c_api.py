@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...ir.dtypes import DTYPES
-from ...ir.packages import Instance, Package, PackedKernel, describe_settings
-from ...ir.plans import SCRATCH_ALIGNMENT
+from ...ir.packages import Instance, Package, PackedKernel
 from ..package import GENERATED
 from .c import Images
+from .c_header import GRID, RESULTS, head, instance_comment, instance_name, parameter_names, parameters
 from .c_instance import InstanceCode
 from .c_text import Names, comment, function, string
-from .standalone import own_settings
 
-_TYPES = {name: dtype.c_type for name, dtype in DTYPES.items() if dtype.c_type}
 _BITS_OF = {"f32": "floatBits", "f64": "doubleBits"}
-_GRID = ("grid_x", "grid_y", "grid_z")
 _SIZE_SUFFIX = "_scratch_size"
 _NEW_CALL = ("Call call;", "memset(&call, 0, sizeof call);")
 
@@ -31,15 +26,7 @@ _HEADER = """\
 #include <stdint.h>
 
 /* Every function returns one of these, or else the driver's CUresult, which is positive. */
-#ifndef TEENYC_OK
-#define TEENYC_OK 0
-#define TEENYC_BAD_ARGUMENT (-1)
-#define TEENYC_BAD_GRID (-2)
-#define TEENYC_BAD_SCRATCH (-3)
-#define TEENYC_NO_CODE (-4)
-#define TEENYC_DOES_NOT_FIT (-5)
-#define TEENYC_SCRATCH_ALIGNMENT {alignment}
-#endif
+{results}
 
 #ifdef __cplusplus
 extern "C" {{
@@ -75,7 +62,7 @@ def c_files(stem: str, package: Package) -> dict[str, str]:
     instances = [(kernel, instance) for kernel in package.kernels for instance in kernel.instances]
     entries = [
         _Entry(
-            names.add("_".join((stem, kernel.signature.name, *_suffixes(kernel, instance))), _SIZE_SUFFIX),
+            names.add(instance_name(stem, kernel, instance), _SIZE_SUFFIX),
             kernel,
             instance,
             f"instance{number}",
@@ -87,7 +74,7 @@ def c_files(stem: str, package: Package) -> dict[str, str]:
         generated=GENERATED,
         stem=stem,
         guard=f"TEENYC_HEADER_{load.removesuffix('_load')}",
-        alignment=SCRATCH_ALIGNMENT,
+        results=RESULTS,
         last_error=last_error,
         load=load,
         declarations="\n".join(entry.declarations() for entry in entries),
@@ -105,17 +92,6 @@ def c_files(stem: str, package: Package) -> dict[str, str]:
     return {f"{stem}.h": header, f"{stem}.c": "\n".join(source)}
 
 
-def _unreserved(name: str) -> str:
-    """Added underscores cannot make a name safe that starts with two: `__asm_` would become a keyword."""
-    return f"p{name}" if re.match(r"[^A-Za-z0-9]{2}|[^A-Za-z0-9][A-Z]", name) else name
-
-
-def _suffixes(kernel: PackedKernel, instance: Instance) -> Iterator[str]:
-    for name, value in own_settings(kernel, instance).items():
-        if value is not None:
-            yield f"{name}_{str(value).lower().replace('-', 'minus')}"
-
-
 class _Entry:
     """The two public functions of an instance."""
 
@@ -124,37 +100,23 @@ class _Entry:
     ) -> None:
         self.name, self.signature, self.instance = name, kernel.signature, instance
         self.code = InstanceCode(own_name, self.signature, instance, images)
-        self.grid = () if self.signature.grid else _GRID
+        self.grid = () if self.signature.grid else GRID
 
     def _heads(self, names: list[tuple[str, str]]) -> tuple[str, str]:
         """`names` has each parameter's name, and that of its length."""
-        parameters = [", ".join(f"int64_t {axis}" for axis in self.grid)] if self.grid else []
-        for param, (name, length) in zip(self.signature.params, names, strict=True):
-            type_ = _TYPES.get(dtype := self.code.dtypes[param.name])
-            if param.is_pointer:
-                const = "const " * (param.name not in self.instance.contract.written)
-                parameters.append(f"{const}{type_ or f'void /* {dtype} */'} *{name}, size_t {length}")
-            else:
-                parameters.append(f"{type_ or f'uint16_t /* the bits of an {dtype} */'} {name}")
-        launch = ["struct CUstream_st *stream", *parameters, "void *scratch, size_t scratch_size"]
-        size = [*parameters, "size_t *scratch_size"]
-        separator = ",\n    "
+        own = parameters(self.signature, self.instance, names)
         return (
-            f"int {self.name}(\n    {separator.join(launch)})",
-            f"int {self.name}{_SIZE_SUFFIX}(\n    {separator.join(size)})",
+            head(
+                f"int {self.name}", ["struct CUstream_st *stream", *own, "void *scratch, size_t scratch_size"]
+            ),
+            head(f"int {self.name}{_SIZE_SUFFIX}", [*own, "size_t *scratch_size"]),
         )
 
     def declarations(self) -> str:
-        taken = Names("stream", "scratch", "scratch_size", *self.grid)
-        own = [taken.add(_unreserved(param.name)) for param in self.signature.params]
-        names = [
-            (name, taken.add(f"{name.rstrip('_')}_length") if param.is_pointer else "")
-            for name, param in zip(own, self.signature.params, strict=True)
-        ]
-        settings = describe_settings(*self.instance[:3])
-        title = f"`{self.signature.name}`" + f", with {settings}" * bool(settings) + "."
-        doc = comment(f"{title}\n\n{self.signature.doc}".strip())
-        return doc + "\n" + "".join(f"{head};\n" for head in self._heads(names))
+        heads = self._heads(parameter_names(self.signature, "stream", "scratch", "scratch_size"))
+        return (
+            instance_comment(self.signature, self.instance) + "\n" + "".join(f"{each};\n" for each in heads)
+        )
 
     def definitions(self) -> Iterator[str]:
         """Parameters go by their positions here, where no name of the user's can hide one of ours."""

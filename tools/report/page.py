@@ -122,7 +122,7 @@ def _variants(built: Built, sources: _Sources) -> Iterator[dict[str, Any]]:
                 "guard": [show(fact, 2) for fact in plan.guard],
                 "host": list(host_lines(plan)),
                 "steps": [
-                    {"name": binary.symbol, "resources": list(resources(step, binary, target).items())}
+                    {"name": binary.symbol, "resources": list(resources(step, binary).items())}
                     for step, binary in zip(plan.steps, binaries, strict=True)
                 ],
                 "phases": [

@@ -1,0 +1,1 @@
+"""NAME_cpu.h and NAME_cpu.a: a package's CPU code as a static library, made with no C compiler, linker or `ar`."""

@@ -1,0 +1,83 @@
+"""Asks an x86-64 processor which level it has."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from ..llvm import I8, I32, I64, POINTER, VOID, LlvmType, Register
+from .writing import Writer
+
+
+class _Needs(NamedTuple):
+    """Bits that must be set, as the x86-64 psABI defines the level."""
+
+    leaf_1_ecx: int
+    leaf_7_ebx: int
+    extended_ecx: int
+    saved_registers: int
+    """Of XCR0: those that the operating system keeps across a switch of threads."""
+
+
+def _bits(*places: int) -> int:
+    return sum(1 << place for place in places)
+
+
+_OSXSAVE = 27
+_V3 = _Needs(
+    _bits(
+        0, 9, 12, 13, 19, 20, 22, 23, _OSXSAVE, 28, 29
+    ),  # SSE3 to SSE4.2, FMA, CX16, MOVBE, POPCNT, AVX, F16C
+    _bits(3, 5, 8),  # BMI1, AVX2, BMI2
+    _bits(0, 5),  # LAHF, LZCNT
+    _bits(1, 2),
+)
+_LEVELS = {
+    "x86-64-v3": _V3,
+    "x86-64-v4": _V3._replace(
+        leaf_7_ebx=_V3.leaf_7_ebx | _bits(16, 17, 28, 30, 31),  # AVX-512 F, DQ, CD, BW, VL
+        saved_registers=_V3.saved_registers | _bits(5, 6, 7),
+    ),
+}
+# These are bytes, since llvmlite has an assembler only for the machine that it runs on.
+# push rbx; mov eax, edi; xor ecx, ecx; cpuid; mov [rsi], eax; mov [rsi+8], ebx; mov [rsi+16], ecx; pop rbx; ret
+_CPUID = bytes.fromhex("53 89f8 31c9 0fa2 8906 895e08 894e10 5b c3")
+_EAX, _EBX, _ECX = range(3)
+# xor ecx, ecx; xgetbv; mov [rdi], eax; ret
+_XGETBV = bytes.fromhex("31c9 0f01d0 8907 c3")
+
+
+class _FromBytes(ir.Function):  # type: ignore[misc]
+    """A function whose first instructions are given as bytes, and return. It is weak, so LLVM assumes nothing of it."""
+
+    def __init__(self, module: ir.Module, name: str, parameters: list[LlvmType], code: bytes) -> None:
+        super().__init__(module, ir.FunctionType(VOID, parameters), name)
+        self.linkage, self._code = "weak hidden", ir.ArrayType(I8, len(code))(bytearray(code))
+        ir.IRBuilder(self.append_basic_block()).ret_void()
+
+    def descr_prototype(self, parts: list[str]) -> None:
+        super().descr_prototype(parts)
+        parts.append(f"prologue {self._code}\n")
+
+
+def levels_present(b: Writer) -> dict[str, Register]:
+    """For each level, whether the processor has it."""
+    cpuid = _FromBytes(b.module, "teenyc.cpuid", [I32, POINTER], _CPUID)
+    xgetbv = _FromBytes(b.module, "teenyc.xgetbv", [POINTER], _XGETBV)
+
+    def ask(leaf: int, register: int) -> Register:
+        b.call(cpuid, [I32(leaf), answer := b.words(3)])
+        return b.read(answer, register, I32)
+
+    def has(found: Register, wanted: int) -> Register:
+        return b.icmp_unsigned("==", b.and_(found, I32(wanted)), I32(wanted))
+
+    basic, saved = ask(1, _ECX), b.words(1)
+    b.write(saved, 0, I64(0))
+    with b.if_then(has(basic, _bits(_OSXSAVE))):
+        b.call(xgetbv, [saved])
+    structured = b.select(b.icmp_unsigned(">=", ask(0, _EAX), I32(7)), ask(7, _EBX), I32(0))
+    answers = basic, structured, ask(0x80000001, _ECX), b.read(saved, 0, I32)
+    return {name: functools.reduce(b.and_, map(has, answers, needs)) for name, needs in _LEVELS.items()}

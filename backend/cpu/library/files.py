@@ -1,0 +1,86 @@
+"""Puts a package's steps, the device and each instance's entry into an archive for each machine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from llvmlite import ir
+
+from ....ir.analysis.structure import Structure
+from ....ir.diagnostics import Source
+from ....ir.native import IN_ORDER
+from ....ir.opcodes import LOOPS, Opcode
+from ....ir.packages import Package
+from ....ir.plans import Binary
+from ....ir.processors import PROCESSORS
+from ....ir.text import parse_functions
+from ...host.c_header import instance_name
+from ...host.c_text import Names
+from ..machine_code import object_file
+from .archive import archive, with_prefix
+from .device import Device
+from .entry import SIZE_SUFFIX, Entry, StepInLibrary, define_entry
+from .faults import fault_table
+from .header import header
+from .writing import BASELINES
+
+_SHARED_FROM_ELEMENTS = 2**16
+"""A step that touches fewer is done in about the time that threads take to wake."""
+
+
+def library_files(stem: str, package: Package, sources: Sequence[Source]) -> dict[str, bytes]:
+    """For a package that has only CPU code. With code for both machines, AArch64's archive has its name."""
+    built = package.kernels[0].instances[0].targets
+    machines: dict[str, list[str]] = {}
+    for name in filter(built.__contains__, PROCESSORS):
+        machines.setdefault(PROCESSORS[name].machine, []).append(name)
+    # NAME.h has a function for each kernel too.
+    names = Names(*(f"{stem}_{kernel.signature.name}" for kernel in package.kernels))
+    library, target = Names().add(f"{stem}_cpu"), names.add(f"{stem}_cpu_target")
+    instances = [
+        (names.add(instance_name(f"{stem}_cpu", kernel, instance), SIZE_SUFFIX), kernel.signature, instance)
+        for kernel in package.kernels
+        for instance in kernel.instances
+    ]
+    files: dict[str, bytes] = {}
+    links = []
+    for machine, targets in machines.items():
+        name = f"{stem}_cpu{f'_{machine}' * bool(files)}.a"
+        entries = [Entry(*each, targets) for each in instances]
+        files[name] = archive(
+            [*_objects(library, target, machine, entries, {each.name: each for each in sources})]
+        )
+        links.append(f"{name} for {' and '.join(sorted(targets))}")
+    return files | {f"{stem}_cpu.h": header(library, target, ", or ".join(links), instances).encode()}
+
+
+def _objects(
+    library: str, target: str, machine: str, entries: Sequence[Entry], sources: Mapping[str, Source]
+) -> Iterator[bytes]:
+    """Each instance has its own, so that a program takes in only those that it calls."""
+    module = ir.Module(library)
+    Device(module, library, machine).define(entries[0].targets, target)
+    yield object_file(module, BASELINES[machine])
+    for entry in entries:
+        steps: dict[tuple[Binary, str], StepInLibrary] = {}
+        for variant, _, _ in entry.rungs():
+            for step, binary in zip(variant.plan.steps, variant.binaries, strict=True):
+                if (binary, step.ir) in steps:
+                    continue
+                prefix = f"{entry.name}.{len(steps) + 1}."
+                structure = Structure(parse_functions(step.ir, Source("step", "step", step.ir))[0])
+                steps[binary, step.ir] = StepInLibrary(
+                    prefix + binary.symbol,
+                    fault_table(entry.signature.name, structure, sources),
+                    None if binary.threads == IN_ORDER else _shared_from(structure),
+                )
+                yield with_prefix(binary.image, prefix)
+        define_entry(module := ir.Module(entry.name), entry, library, machine, steps)
+        yield object_file(module, BASELINES[machine])
+
+
+def _shared_from(step: Structure) -> int:
+    """A launch from C reads no clock, so a loop is taken to be long."""
+    if step.having(*LOOPS, Opcode.DOT):
+        return 2
+    return _SHARED_FROM_ELEMENTS // max(1, sum(op.operands[0].type.size for op in step.accesses))
