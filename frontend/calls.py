@@ -23,7 +23,7 @@ from .ops import METHODS, OPS
 from .ops.table import Call
 from .parser import body_of, header_of
 from .patterns import destructure, names_in
-from .prelude import SomeConstructor
+from .prelude import Wrapper
 from .source_types import ANY, TRITON, Ty
 from .statements import value_span
 from .structure_methods import STRUCTURE_METHODS, call_structure_method
@@ -36,16 +36,19 @@ Argument = tuple[Object, Span]
 @lowers(syntax.Call)
 def _call(cx: Context, node: syntax.Call, scope: Scope) -> Object:
     path, name_span = node.callee, node.callee.span
-    callee: Object | SomeConstructor
+    callee: Object | Wrapper
     if isinstance(path, syntax.Path) and not variable_named(scope, path.name):
         meaning, name_span = resolve(cx, path, scope, "function"), path.segments[-1].span
-        callee = meaning if isinstance(meaning, SomeConstructor) else value_of(cx, meaning, path, scope)
+        callee = meaning if isinstance(meaning, Wrapper) else value_of(cx, meaning, path, scope)
     else:
         callee = cx.evaluate(path, scope)
     arguments = [(cx.evaluate(argument, scope), argument.span) for argument in node.arguments]
-    if isinstance(callee, SomeConstructor):
-        require_count("Some", "argument", 1, len(arguments), node.span)
-        return group("Option", [arguments[0][0]], node.span)
+    if isinstance(callee, Wrapper):
+        require_count(callee.value, "argument", 1, len(arguments), node.span)
+        if callee is Wrapper.SOME:
+            return group("Option", [arguments[0][0]], node.span)
+        pointer: Object = conform(cx, arguments[0][0], Ty("Pointer", (ANY,)), arguments[0][1])
+        return pointer
     if not isinstance(callee, Helper | Intrinsic):
         raise error(Code.TYPE_MISMATCH, f"expected a function, found `{type_of(callee)}`", path.span)
     return unless_jumped(cx, partial(_call_function, cx, callee, arguments, node.span, name_span), node.span)

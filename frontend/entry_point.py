@@ -1,60 +1,61 @@
-"""Reads what teenygrad gives its compiler: a prelude, one kernel, and an entry point that calls it."""
+"""Reads what teenygrad gives its compiler: a prelude, some kernels, and an entry point that calls them."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 from ..ir.codes import Code
+from ..ir.diagnostics import Label
 from ..ir.errors import error
 from ..ir.nodes import Function
-from ..ir.signature import Bindings, Signature
-from . import syntax
-from .context import ConstArgument, Context, Scope
-from .instantiate import instantiate, run_checked
+from ..ir.signature import Signature
+from .crate import Crate, read_source
+from .instantiate import instantiate
 from .items import Item
 from .lookup import definition
-from .module import read_module, signature_of, with_defaults
-from .namespaces import Space
-from .parser import header_of, parse
-from .source_types import TRITON
-from .values import Helper
-
-_SUFFIX = "_entry_point"
+from .module import signature_of
+from .namespaces import Definition, Namespace
+from .parser import header_of
 
 
 def read_entry_point(path: Path) -> tuple[Function, Signature]:
-    """The instance that `NAME_entry_point` calls, under that name, and its kernel's signature."""
-    root = read_module(path).root
-    values = [name for name, space in root.items if space is Space.VALUES]
-    names = [name for name in values if name.endswith(_SUFFIX) and name.removesuffix(_SUFFIX) in values]
-    if not names:
-        raise error(Code.NO_KERNEL, f"`{path}` has no function `NAME` with a `NAME{_SUFFIX}`")
-    entry, kernel = definition(root, names[-1]).item, definition(root, names[-1].removesuffix(_SUFFIX))
-    callee = _callee(entry, kernel.item.name)
-
-    def read_bindings(cx: Context) -> Bindings:
-        # The entry point names its ops type through the prelude, which is never parsed.
-        helper = cx.evaluate(callee, Scope(root, {"LlvmTriton": TRITON}))
-        generics = header_of(kernel.item).generics
-        if not isinstance(helper, Helper) or len(helper.generics) != len(generics):
-            raise error(Code.MISSING_CONST, "the entry point must name every generic argument", callee.span)
-        values: list[Any] = [
-            given.value if isinstance(given, ConstArgument) else str(given) for given in helper.generics
-        ]
-        return dict(zip((generic.name for generic in generics), values, strict=True))
-
-    signature = signature_of(kernel, entry.name)
-    bindings = run_checked(read_bindings, callee.span, {}) or {}
-    return instantiate(kernel, signature, with_defaults(kernel, signature, bindings)), signature
+    """The file's one `extern "C"` function as a kernel, with its calls inlined, and its signature."""
+    crate = Crate(read_source(path, path.name), path)
+    _forget_repeats(crate.root)
+    entry = _entry_point(crate, path)
+    signature = signature_of(entry, entry.item.name)
+    function, reached = instantiate(entry, signature, {})
+    for called in reached:
+        if called.item.keyword == "fn" and called.item.attribute("launch"):
+            signature = signature.disabling(signature_of(called, called.item.name).disable)
+    return function, signature
 
 
-def _callee(entry: Item, kernel_name: str) -> syntax.Path:
-    """The path, turbofish included, by which the entry point calls the kernel."""
-    file = entry.file
-    for start in entry.extent:
-        if file.tokens[start].text == kernel_name and file.tokens[start + 1].kind in ("::", "("):
-            end = next((i for i in range(start, entry.extent.stop) if file.tokens[i].kind == "("), start)
-            if end > start and isinstance(path := parse(file, range(start, end), "expression"), syntax.Path):
-                return path
-    raise error(Code.NO_KERNEL, f"`{entry.name}` does not call `{kernel_name}`", entry.name_token.span)
+def _entry_point(crate: Crate, path: Path) -> Definition:
+    found = [item for item, namespace in crate.definitions if namespace is crate.root and item.is_entry_point]
+    if not found:
+        help = 'teenygrad writes one as `pub extern "C" fn NAME_entry_point(..)`'
+        raise error(Code.NO_KERNEL, f"`{path}` has no entry point", help=help)
+    first, *others = found
+    if others:
+        raise error(
+            Code.BAD_SIGNATURE,
+            'there is more than one `extern "C"` function, so the entry point is unclear',
+            others[0].name_token.span,
+            secondary=[Label(first.name_token.span, "this is the first")],
+        )
+    if generics := header_of(first).generics:
+        raise error(Code.BAD_SIGNATURE, "an entry point cannot be generic", generics[0].span)
+    return definition(crate.root, first.name)
+
+
+def _forget_repeats(root: Namespace) -> None:
+    """A kernel that occurs twice in a fused chain is pasted twice. Two that differ stay an error."""
+
+    def words(item: Item) -> tuple[str, ...]:
+        return tuple(item.file.tokens[index].text for index in item.extent)
+
+    for key, bindings in root.items.items():
+        items = [each.target.item for each in bindings if isinstance(each.target, Definition)]
+        if len(bindings) == len(items) > 1 and len(set(map(words, items))) == 1:
+            root.items[key] = bindings[:1]

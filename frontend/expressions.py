@@ -85,7 +85,7 @@ def value_of(cx: Context, meaning: Meaning, node: syntax.Path, scope: Scope) -> 
         raise error(Code.SYNTAX, "`_` has no value", node.span)
     if isinstance(meaning, Ty):
         raise error(Code.TYPE_MISMATCH, f"expected a value, found the type `{last.name}`", node.span)
-    raise error(Code.UNSUPPORTED, "`Some` must be called where it is named", node.span)
+    raise error(Code.UNSUPPORTED, f"`{last.name}` must be called where it is named", node.span)
 
 
 def _helper(cx: Context, definition: Definition, segment: syntax.Segment, scope: Scope) -> Helper:

@@ -92,7 +92,10 @@ def lower_kernel(cx: Context, kernel: Definition, signature: Signature) -> Conte
     return cx
 
 
-def instantiate(kernel: Definition, signature: Signature, bindings: Bindings) -> Function:
+def instantiate(
+    kernel: Definition, signature: Signature, bindings: Bindings
+) -> tuple[Function, list[Definition]]:
+    """The instance, and the items that it names."""
     span = kernel.item.name_token.span
     cx = run_checked(lambda cx: lower_kernel(cx, kernel, signature), span, bindings)
     assert cx
@@ -102,4 +105,4 @@ def instantiate(kernel: Definition, signature: Signature, bindings: Bindings) ->
     remove_dead_code(function)
     function = widen_half_sums(function)
     verify(function)
-    return function
+    return function, list(cx.reached)

@@ -63,6 +63,12 @@ class Item:
         return self.name_token.name if self.keyword in _NAMED and self.name_token.kind == "NAME" else ""
 
     @property
+    def is_entry_point(self) -> bool:
+        """Whether it is an `extern "C" fn`."""
+        before = self.file.tokens[self.extent.start - 1]
+        return self.keyword == "fn" and before.kind in ("extern", "STRING")
+
+    @property
     def body(self) -> int | None:
         """The `{` that the item's last token closes."""
         file, last = self.file, self.extent.stop - 1

@@ -330,11 +330,8 @@ def _glob_brings(source: External, name: str, space: Space, private_too: bool) -
 
 def _as_builtin(item: Binding, name: str) -> Binding:
     """teenygrad's prelude declares `Axis`, `Triton` and the like, which stay the built-ins."""
-    is_declared = isinstance(item.target, Definition) and item.target.item.keyword in (
-        "struct",
-        "enum",
-        "trait",
-    )
+    keywords = ("struct", "type") if name in ("LlvmTriton", "LlvmPointer") else ("enum", "trait")
+    is_declared = isinstance(item.target, Definition) and item.target.item.keyword in keywords
     return item._replace(target=External((name,))) if is_declared and name in PRELUDE else item
 
 

@@ -95,7 +95,7 @@ class Module:
                 _generic_span(kernel, missing[0]),
                 help=f"give it as `-D {missing[0]}=..` or as a launch keyword, or write a default for it",
             )
-        return instantiate(kernel, signature, given)
+        return instantiate(kernel, signature, given)[0]
 
     def check(self, name: str, bindings: Bindings) -> list[str]:
         """Raises the errors that do not hang on a missing const, and returns the names of those consts."""

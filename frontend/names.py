@@ -241,6 +241,8 @@ def resolve_type(cx: Context, node: syntax.Node, scope: Scope) -> Ty:
         return Ty("tuple", tuple([resolve_type(cx, element, scope) for element in node.elements]))
     if isinstance(node, syntax.Repeat):
         return Ty("array", (resolve_type(cx, node.element, scope),))
+    if isinstance(node, syntax.RawPointer):
+        return Ty("Pointer", (resolve_type(cx, node.pointee, scope),))
     meaning = resolve(cx, node, scope, "type") if isinstance(node, syntax.Path) else None
     if not isinstance(meaning, Ty) or meaning.name == "consts":
         raise error(Code.TYPE_MISMATCH, "expected a type, found a value", node.span)

@@ -14,7 +14,7 @@ from .expressions import literal
 from .flow import branch, unless_jumped
 from .names import resolve_type
 from .ops.memory import offset_pointers
-from .typecheck import common_shape, condition_of, require_same_type
+from .typecheck import common_shape, condition_of, conform, require_same_type
 from .values import Loose, Object, Variant, type_of
 
 _OPCODES = {
@@ -141,6 +141,9 @@ def _unary(cx: Context, node: syntax.Unary, scope: Scope) -> Object:
 @lowers(syntax.Cast)
 def _cast(cx: Context, node: syntax.Cast, scope: Scope) -> Object:
     operand, target = cx.evaluate(node.operand, scope), resolve_type(cx, node.type, scope)
+    if isinstance(node.type, syntax.RawPointer):
+        pointer: Object = conform(cx, operand, target, node.operand.span)
+        return pointer
     number, dtype = _as_number(operand), target.dtype
     if number and target.name == "_":
         source = number.build(cx.b) if isinstance(number, Loose) else number

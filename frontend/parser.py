@@ -45,7 +45,7 @@ def _parser() -> tuple[lark.Lark, dict[str, str]]:
     return parser, {terminal.pattern.value: terminal.name for terminal in parser.terminals}
 
 
-def _grammar_tokens(file: TokenFile, extent: range) -> Iterator[tuple[int, Token]]:
+def _grammar_tokens(file: TokenFile, extent: range, raw_pointers: bool) -> Iterator[tuple[int, Token]]:
     """The tokens that the grammar sees, each with its index in the file."""
     tokens, index = file.tokens, extent.start
     opened: list[int] = []
@@ -85,6 +85,8 @@ def _grammar_tokens(file: TokenFile, extent: range) -> Iterator[tuple[int, Token
                 raise too_deep(token.span)
         elif token.kind in (")", "]", "}"):
             opened.pop()
+        elif raw_pointers and token.kind == "*" and tokens[first + 1].kind in ("mut", "const"):
+            token = Token("RAW", token.text, token.start, file)
         yield first, token
         index = first + 1
         if (
@@ -96,13 +98,13 @@ def _grammar_tokens(file: TokenFile, extent: range) -> Iterator[tuple[int, Token
             index = file.closer[first]
 
 
-def parse(file: TokenFile, extent: range, start: str) -> Any:
+def parse(file: TokenFile, extent: range, start: str, *, raw_pointers: bool = False) -> Any:
     with _building:
         parser, terminal_names = _parser()
     state = parser.parse_interactive("", start).parser_state
     end = Token("END", "", file.tokens[extent.stop].start, file)
     tree = None
-    for index, token in (*_grammar_tokens(file, extent), (extent.stop, end)):
+    for index, token in (*_grammar_tokens(file, extent, raw_pointers), (extent.stop, end)):
         token.type = "$END" if token is end else terminal_names.get(token.kind, token.kind)
         try:
             tree = state.feed_token(token, token is end)  # type: ignore[arg-type]
@@ -192,7 +194,7 @@ def _unexpected(file: TokenFile, index: int, expected: set[str]) -> CompileError
 
 def _parsed(item: Item, extent: range, start: str) -> Any:
     if start not in item.parsed:
-        item.parsed[start] = parse(item.file, extent, start)
+        item.parsed[start] = parse(item.file, extent, start, raw_pointers=item.is_entry_point)
     return item.parsed[start]
 
 
@@ -203,7 +205,9 @@ def header_of(item: Item) -> syntax.Header:
         return alias
     if "header" not in item.parsed:
         end = item.find("where") or item.body or item.extent.stop
-        parsed: syntax.Header = parse(item.file, range(item.extent.start, end), "header")
+        parsed: syntax.Header = parse(
+            item.file, range(item.extent.start, end), "header", raw_pointers=item.is_entry_point
+        )
         bounds = list(where_bounds(item))
         for generic in parsed.generics:
             generic.bounds += [

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from enum import Enum
 
 from ..ir.dtypes import FLOAT_FORMATS, DType
 from ..ir.scalars import round_float
@@ -16,11 +17,15 @@ from .source_types import TRITON, Ty, scalar_type
 from .values import ENUMS, NONE, Group, Intrinsic, Variant
 
 
-class SomeConstructor:
-    pass
+class Wrapper(Enum):
+    """A built-in that is called on one value."""
+
+    SOME = "Some"
+    POINTER = "LlvmPointer"
+    """It makes an entry point's raw pointer a kernel's, which here is the same thing."""
 
 
-Meaning = Definition | Ty | ConstArgument | Variant | Group | Intrinsic | SomeConstructor
+Meaning = Definition | Ty | ConstArgument | Variant | Group | Intrinsic | Wrapper
 
 _MATH_CONSTANTS = {
     "PI": math.pi,
@@ -52,7 +57,7 @@ PRELUDE: dict[str, Meaning] = {
     **{name: Ty(name) for name in (*ENUMS, "Option", "fn", "_")},
     **dict.fromkeys(["T", "Triton", "LlvmTriton"], TRITON),
     "str": Ty("&str"),
-    "Some": SomeConstructor(),
+    **{wrapper.value: wrapper for wrapper in Wrapper},
     "None": NONE,
     "min": Intrinsic(METHODS["min"]),
     "max": Intrinsic(METHODS["max"]),

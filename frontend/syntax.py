@@ -71,6 +71,13 @@ class Repeat(Node):
 
 
 @dataclass(eq=False, repr=False)
+class RawPointer(Node):
+    """The type `*mut pointee`."""
+
+    pointee: Node
+
+
+@dataclass(eq=False, repr=False)
 class Unary(Node):
     operator: str
     operand: Node

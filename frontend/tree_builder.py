@@ -127,6 +127,9 @@ class TreeBuilder:
     def impl_type(self, children: Children) -> Node:
         return _named(children[0].span, "_")
 
+    def raw_pointer(self, children: Children) -> Node:
+        return syntax.RawPointer(_span(children), children[-1])
+
     def disabled(self, children: Children) -> Any:
         return children[0]
 

@@ -5,12 +5,15 @@ from __future__ import annotations
 import argparse
 import os
 import re
+import subprocess
 import sys
 from pathlib import Path
 
+from ..backend.triton import ptxas
 from ..driver import compile_for_foreign_host
 from ..frontend.entry_point import read_entry_point
 from ..ir.codes import Code
+from ..ir.diagnostics import Diagnostic
 from ..ir.errors import error
 from ..ir.options import Options
 from ..ir.pass_names import kernel_options
@@ -22,6 +25,7 @@ from .workers import Task, run_groups
 
 _SCRATCH_ALIGNMENT = 128
 """Of the descriptors that a program builds there."""
+_PTXAS_SECONDS = 600
 
 
 def run(args: argparse.Namespace, console: Console) -> None:
@@ -43,9 +47,13 @@ def run(args: argparse.Namespace, console: Console) -> None:
     if re.search(r"mlir=(debug|trace)", os.environ.get("RUSTC_LOG", "")):
         for phase, _, text in trace:
             print(f"// {phase}\n{text}", file=sys.stderr)
+    values = _metadata(binary)
+    if os.environ.get("TEENYC_GENERATE_BIN") is not None:
+        values |= _figures(binary, arch, console)
+    lines = "".join(f"// meta:{key}={value}\n" for key, value in values.items())
     output: Path = args.output
     write_file(output.with_suffix(".mlir"), next(text for phase, _, text in trace if phase == "ttir"))
-    write_file(output, binary.image.decode().rstrip("\n") + "\n" + _metadata(binary))
+    write_file(output, binary.image.decode().rstrip("\n") + "\n" + lines)
 
 
 def _arch(codegen_options: list[str]) -> int:
@@ -67,8 +75,8 @@ def _ptx_version(arch: int) -> int:
     return int(setting) if setting else 87 if arch < 100 else 88
 
 
-def _metadata(binary: Binary) -> str:
-    values = {
+def _metadata(binary: Binary) -> dict[str, object]:
+    return {
         "name": binary.symbol,
         "num_warps": binary.threads // 32,
         "num_ctas": 1,
@@ -78,4 +86,25 @@ def _metadata(binary: Binary) -> str:
         "profile_scratch_size": 0,
         "profile_scratch_align": 1,
     }
-    return "".join(f"// meta:{key}={value}\n" for key, value in values.items())
+
+
+def _figures(binary: Binary, arch: int, console: Console) -> dict[str, object]:
+    """All of ptxas's, or none: teenygrad reads their absence as "not measured"."""
+    from ..backend.triton.bindings import get_ptxas
+
+    try:
+        # With none of teenyc's own options, which the driver will not have either.
+        _, log = ptxas.assemble(binary.image.decode(), [str(get_ptxas(arch).path)], arch, _PTXAS_SECONDS)
+    except (ptxas.PtxasFailed, subprocess.TimeoutExpired) as failure:
+        log = str(failure)
+    if (usage := ptxas.read_usage(log, binary.symbol)) is None:
+        message = f"ptxas gave no figures for `{binary.symbol}`, so they are left out"
+        console.report(Diagnostic(None, message, notes=tuple(log.splitlines()[:2]), level="warning"))
+        return {}
+    return {
+        "num_regs": usage.registers,
+        "spill_stores": usage.spill_stores,
+        "spill_loads": usage.spill_loads,
+        "stack_frame": usage.stack_frame,
+        "cmem": ",".join(f"{bank}:{size}" for bank, size in usage.constant_banks.items()),
+    }

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import re
 import struct
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ...ir.codes import Code
 from ...ir.errors import CompileError, error
@@ -19,6 +21,30 @@ _SPARE_BYTES = 1 << 20
 
 class PtxasFailed(Exception):
     """With what it printed."""
+
+
+class Usage(NamedTuple):
+    """What a kernel takes: registers for each thread, and the rest in bytes."""
+
+    registers: int
+    stack_frame: int
+    spill_stores: int
+    spill_loads: int
+    constant_banks: dict[int, int]
+
+
+def read_usage(log: str, symbol: str) -> Usage | None:
+    """From the log of `assemble`. The functions that the kernel calls have lines of their own."""
+    found = re.search(
+        rf"Function properties for {re.escape(symbol)}\s+(\d+) bytes stack frame, (\d+) bytes spill stores, "
+        r"(\d+) bytes spill loads\s+.*Used (\d+) registers(.*)",
+        log,
+    )
+    if not found:
+        return None
+    frame, stores, loads, registers = map(int, found.groups()[:4])
+    banks = {int(bank): int(size) for size, bank in re.findall(r"(\d+) bytes cmem\[(\d+)\]", found[5])}
+    return Usage(registers, frame, stores, loads, dict(sorted(banks.items())))
 
 
 def no_room(failure: OSError) -> CompileError:

@@ -2,10 +2,12 @@
 
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
 
+from teenyc.backend.triton import ptxas
 from teenyc.backend.triton.bindings import get_ptxas
 from tests.tools.command import MATMUL, SCALE, run_program, succeed, teenyc, write
 
@@ -81,6 +83,49 @@ def test_the_environment_sets_the_ptx_version_and_asks_for_each_phase(monkeypatc
     monkeypatch.setenv("RUSTC_LOG", "rustc_codegen_llvm::mlir=debug")
     assert "// ttgir\n" in succeed(*words(SCALE_INPUT, "-C", "target-cpu=sm_80")).err
     assert ".version 8.2" in Path("k_1f.o.tmp.77").read_text()
+
+
+def metadata():
+    return dict(re.findall(r"^// meta:(\w+)=(\S*)$", Path("k_1f.o.tmp.77").read_text(), re.MULTILINE))
+
+
+def test_ptxas_s_figures_are_given_when_asked_for(monkeypatch):
+    succeed(*words(SCALE_INPUT, "-Ctarget-cpu=sm_80"))
+    plain = metadata()
+    monkeypatch.setenv("TEENYC_GENERATE_BIN", "1")
+    succeed(*words(SCALE_INPUT, "-Ctarget-cpu=sm_80"))
+    figures = dict(metadata().items() - plain.items())
+    command = [get_ptxas(80).path, "-v", "--gpu-name=sm_80", "k_1f.o.tmp.77", "-o", "k.cubin"]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert f"Used {figures.pop('num_regs')} registers" in log
+    # Bank 0 has 352 bytes of the driver's, then the parameters and the two scratch pointers.
+    assert figures == {"spill_stores": "0", "spill_loads": "0", "stack_frame": "0", "cmem": "0:392"}
+
+
+def test_figures_are_those_of_the_entry_and_not_of_a_function_that_it_calls():
+    log = """\
+ptxas info    : Function properties for k_helper
+    8 bytes stack frame, 1 bytes spill stores, 2 bytes spill loads
+ptxas info    : Compiling entry function 'k' for 'sm_80'
+ptxas info    : Function properties for k
+    40 bytes stack frame, 24 bytes spill stores, 16 bytes spill loads
+ptxas info    : Used 255 registers, used 1 barriers, 8 bytes cmem[2], 376 bytes cmem[0]
+"""
+    assert ptxas.read_usage(log, "k") == (255, 40, 24, 16, {0: 376, 2: 8})
+
+
+def test_figures_that_could_not_be_measured_are_left_out(monkeypatch):
+    def fail(*arguments):
+        raise ptxas.PtxasFailed("ptxas fatal: out of memory")
+
+    monkeypatch.setenv("TEENYC_GENERATE_BIN", "1")
+    # The compile itself, in its worker, needs the real one.
+    parent, assemble = os.getpid(), ptxas.assemble
+    monkeypatch.setattr(
+        ptxas, "assemble", lambda *given: (fail if os.getpid() == parent else assemble)(*given)
+    )
+    assert "out of memory" in succeed(*words(SCALE_INPUT, "-Ctarget-cpu=sm_80")).err
+    assert metadata().keys().isdisjoint(["num_regs", "spill_stores", "spill_loads", "stack_frame", "cmem"])
 
 
 @pytest.mark.parametrize(
