@@ -48,6 +48,8 @@ OPTIONAL_PASSES = (
     "flatten_loops",
     "order_programs",
     "stagger_warps",
+    "prove_accesses",
+    "carry_offsets",
 )
 _WORKAROUND = "it works round a fault of Triton's"
 NEEDED_PASSES = {

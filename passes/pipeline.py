@@ -34,6 +34,7 @@ from .legalise.order_memory import order_memory
 from .legalise.pad_dots import pad_dots
 from .legalise.settle_polls import settle_polls
 from .optimise.align_accesses import align_accesses
+from .optimise.carry_offsets import carry_offsets
 from .optimise.combine_atomics import combine_atomics
 from .optimise.defer_sums import defer_sums
 from .optimise.describe_loads import describe_loads
@@ -50,6 +51,7 @@ from .optimise.peel_edges import peel_edges
 from .optimise.persist import persist
 from .optimise.pick_resources import pick_resources
 from .optimise.place_descriptors import place_descriptors
+from .optimise.prove_accesses import prove_accesses
 from .optimise.relax_atomics import relax_atomics
 from .optimise.resize_strips import resize_strips
 from .optimise.skip_masks import skip_masks
@@ -154,7 +156,8 @@ NATIVE_OPTIMISE: list[Pass] = [
     solve_loops,
     schedule_formulas,
 ]
-NATIVE_FINISH: list[Pass] = [lower_descriptors]
+NATIVE_LEGALISE: list[Pass] = [lower_descriptors]
+NATIVE_OPTIMISE_LEGAL: list[Pass] = [prove_accesses, carry_offsets]
 
 PASSES: dict[str, Pass] = {
     each.__name__: each
@@ -168,7 +171,7 @@ PASSES: dict[str, Pass] = {
         *OPTIMISE_FINISHED,
         check_bounds,
         *NATIVE_OPTIMISE,
-        *NATIVE_FINISH,
+        *NATIVE_OPTIMISE_LEGAL,
         *WORKAROUNDS,
         *WITHOUT_TENSOR_CORES,
     )
@@ -223,7 +226,8 @@ def passes_for(options: Options, processor: Processor | None = None) -> list[Pas
     early, late = (OPTIMISE, OPTIMISE_LEGAL) if options.optimize else ([], [])
     last = OPTIMISE_FINISHED if options.optimize else []
     if processor:
-        chosen = [*PREPARE, unit_strides, *(NATIVE_OPTIMISE if options.optimize else []), *NATIVE_FINISH]
+        early, late = (NATIVE_OPTIMISE, NATIVE_OPTIMISE_LEGAL) if options.optimize else ([], [])
+        chosen = [*PREPARE, unit_strides, *early, *NATIVE_LEGALISE, *late]
     elif options.sanitize:
         chosen = [*PREPARE, unit_strides, order_memory, lower_descriptors, check_bounds, *FINISH]
     elif options.descriptors == "strict":

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
-from ...ir.analysis.structure import contains
 from ...ir.nodes import Block, Op, Value, loop_body, loop_inits
-from ...ir.opcodes import ACCESSES, LOOPS, Opcode
+from ...ir.opcodes import Opcode
+from .frame import WORK_BETWEEN_POLLS
 from .llvm import I1, I64, Register, like
 from .places import Counter, Place, lane_bits, log2
 from .tiles import Reader, Stored, Tile, Tiles, held_as, rooms_of
@@ -90,25 +90,21 @@ class _Carried:
 
 
 def for_(tiles: Tiles, op: Op, inline: Inline) -> list[Tile]:
-    b, (start, end), carried = tiles.b, (tiles[bound] for bound in op.operands[:2]), _Carried(tiles, op)
-    work, is_brief = I64(work_of(op.regions[0].ops, tiles.lanes)), _is_brief(op)
-    if is_brief:
-        trips = b.sub(b.sext(b.lanewise("smax", start, end), I64), b.sext(start, I64))
-        tiles.frame.spend(b.mul(trips, work))
-    with b.loop([start, *carried.inits]) as loop:
-        index, *registers = loop.carried
-        loop.go_on_if(b.icmp_signed("<", index, end))
-        if not is_brief:
-            tiles.frame.spend(work)
-        loop.next = [*carried.step(inline, registers, index)]
-        loop.next.insert(0, b.add(index, index.type(1), flags=["nsw"]))
-    return carried.tiles_in(registers)
-
-
-def _is_brief(loop: Op) -> bool:
-    """An innermost loop that a schedule made passes once over some memory, and cannot spare a register for polling."""
-    accesses = [op for op in loop.walk() if op.code in ACCESSES]
-    return bool(accesses) and all(op.attrs.get("inside") for op in accesses) and not contains(loop, LOOPS)
+    """Its work is counted a stretch of turns at a time, so that the innermost loop holds no call."""
+    b, (start, end), carried = tiles.b, map(tiles.whole, op.operands[:2]), _Carried(tiles, op)
+    work, count = work_of(op.regions[0].ops, tiles.lanes), start.type
+    with b.loop([start, *carried.inits]) as stretches:
+        first = stretches.carried[0]
+        stretches.go_on_if(b.icmp_signed("<", first, end))
+        turns = b.lanewise("umin", b.sub(end, first), count(max(1, WORK_BETWEEN_POLLS // work)))
+        tiles.frame.spend(b.mul(b.zext(turns, I64), I64(work)))
+        stop = b.add(first, turns, flags=["nsw"])
+        with b.loop(stretches.carried) as loop:
+            index, *registers = loop.carried
+            registers = carried.step(inline, registers, index)
+            loop.next = stretches.next = [b.add(index, count(1), flags=["nsw"]), *registers]
+            loop.go_on_if(b.icmp_signed("<", loop.next[0], stop))
+    return carried.tiles_in(stretches.carried[1:])
 
 
 def while_(tiles: Tiles, op: Op, inline: Inline) -> list[Tile]:

@@ -16,7 +16,7 @@ from ...ir.nodes import Function, Op, Value
 from ...ir.processors import Processor
 from .llvm import I1, I8, I32, I64, POINTER, Builder, LlvmType, Register, element_type
 
-_WORK_BETWEEN_POLLS = 2**22
+WORK_BETWEEN_POLLS = 2**22
 """In vector ops."""
 _GOLDEN = 0x9E3779B97F4A7C15
 
@@ -98,7 +98,7 @@ class Frame:
         self.spare = [self._variable(ir.ArrayType(I64, processor.lanes)) for _ in range(3)]
         """Each holds one vector for a moment, where its lanes must be picked at run time."""
         self._work_left = self._variable(I64)
-        b.store(I64(_WORK_BETWEEN_POLLS), self._work_left)
+        b.store(I64(WORK_BETWEEN_POLLS), self._work_left)
         self.waiting_loops = waiting_loops(function)
         self.changes = self._variable(I64)
         """Counts writes, for the waiting loops."""
@@ -181,7 +181,7 @@ class Frame:
         left = b.sub(b.load(self._work_left, typ=I64), work)
         b.store(left, self._work_left)
         with b.rarely(b.icmp_signed("<", left, I64(0))):
-            b.store(I64(_WORK_BETWEEN_POLLS), self._work_left)
+            b.store(I64(WORK_BETWEEN_POLLS), self._work_left)
             address = self._callback(Worker.POLL)
             with b.if_then(b.icmp_unsigned("!=", address, I64(0))):
                 answer = self._call(address, I32, [self.worker])
