@@ -66,11 +66,13 @@ def _installation() -> str:
             triton / part
             for part in ("", "_C", "backends/nvidia", "backends/nvidia/bin", "backends/nvidia/lib")
         ]
+    if llvmlite := _package_folder("llvmlite"):
+        folders += [llvmlite, llvmlite / "binding"]
     return digest(__version__, [_stamps(folder) for folder in folders if folder.is_dir()])
 
 
 def key(*parts: Any) -> str:
-    """Covers the parts, this compiler, Triton, and the variables that Triton reads."""
+    """Covers the parts, this compiler, Triton, llvmlite, and the variables that Triton reads."""
     settings = sorted(
         item
         for item in os.environ.items()

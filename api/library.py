@@ -5,6 +5,7 @@ While the cache has what a launch needs, nothing here imports the compiler.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import warnings
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import cache
+from .ir.errors import TeenycError
 from .ir.expr import Expr, Leaves, from_json, holds
 from .ir.options import Options
 from .ir.pass_names import disabling, keeping_tiles, kernel_options
@@ -29,6 +31,7 @@ from .source_file import SourceFile
 
 if TYPE_CHECKING:
     from .driver import Job
+    from .ir.diagnostics import Source
     from .ir.nodes import Function
 
 
@@ -166,6 +169,13 @@ class SourceKernel:
                 )
         return self._functions[config.bindings]
 
+    def sources(self) -> list[Source]:
+        try:
+            with unforked():
+                return self.file.module.sources
+        except TeenycError:  # A module has changed since it was loaded.
+            return []
+
     def _job(self, config: Config, arch: Arch = None) -> Job:
         with unforked():
             from .driver import Job
@@ -289,7 +299,9 @@ class SourceKernel:
             from .ir.render import render
             from .passes.shared.facts import judge_by_launch
 
-        compiled = self._job(config, arch).compile(judge_by_launch(leaves))
+        # LLVM runs in this process, under a lock that a fork would leave held.
+        with unforked() if isinstance(arch, str) else contextlib.nullcontext():
+            compiled = self._job(config, arch).compile(judge_by_launch(leaves))
         # Of a kernel that does not fit, the launch is about to say so for the real card.
         setbacks = [each for each in compiled.warnings if each.code is not Code.DOES_NOT_FIT]
         self._say(said := [render(each) for each in setbacks])

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..ir.nodes import Op
 from .batch import Batch
-from .faults import Fault
+from .faults import ENDLESS_WAIT, Fault
 from .values import Array, Datum, Overflowed, each_array, merged, of_rows, plain
 
 
@@ -62,7 +62,7 @@ def while_(batch: Batch, op: Op, *operands: Datum) -> list[Datum]:
         if may_wait:
             current = batch.launch.memory.changes, [each_array(np.ndarray.tobytes, value) for value in state]  # type: ignore[arg-type]
             if current == previous:
-                raise Fault("this loop never ends: it waits for a change that no earlier program made", 0)
+                raise Fault(ENDLESS_WAIT, 0)
             previous = current
         condition: Array = active.run(op.regions[0], state)[0]
         return condition

@@ -10,7 +10,7 @@ import numpy as np
 from ..ir.nodes import Op
 from . import casts
 from .batch import Batch, Meaning
-from .faults import forbid
+from .faults import DIVISION_BY_ZERO, DIVISION_OVERFLOWS, forbid
 from .values import NUMPY_DTYPES, Array, Datum, Pointers, bits_of, each_array
 
 
@@ -27,9 +27,9 @@ def lanewise(function: Callable[..., Array]) -> Meaning:
 
 
 def _check_division(a: Array, b: Array) -> None:
-    forbid(b == 0, "integer division of {} by zero", a)
+    forbid(b == 0, DIVISION_BY_ZERO, a)
     if a.dtype.kind == "i" and (by_minus_one := b == -1).any():
-        forbid(by_minus_one & (a == np.iinfo(a.dtype).min), "integer division of {} by -1 overflows", a)
+        forbid(by_minus_one & (a == np.iinfo(a.dtype).min), DIVISION_OVERFLOWS, a)
 
 
 def divide(a: Array, b: Array) -> Array:

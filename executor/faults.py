@@ -1,4 +1,4 @@
-"""How a fault travels from the op that finds it to the user."""
+"""The words for each fault, which native code shares, and how one travels from its op to the user."""
 
 from __future__ import annotations
 
@@ -8,9 +8,44 @@ import numpy as np
 
 from ..ir.diagnostics import Span
 from ..ir.errors import KernelFault
+from ..ir.nodes import Op
+from ..ir.opcodes import ATOMICS, WRITES, Hint, Opcode
+from .buffers import Buffer
 from .values import Array
 
 Grid = tuple[int, int, int]
+
+# Here and below, `{}` stands for the number at fault.
+DIVISION_BY_ZERO = "integer division of {} by zero"
+DIVISION_OVERFLOWS = "integer division of {} by -1 overflows"
+ENDLESS_WAIT = "this loop never ends: it waits for a change that no earlier program made"
+
+
+def bad_index(gather: Op) -> str:
+    return f"gather index {{}} is outside an axis of size {gather.operands[0].shape[gather.attrs['axis']]}"
+
+
+def false_hint(op: Op, axis: int) -> str:
+    kind, count = op.attrs["kind"], op.attrs["values"][axis]
+    if kind == Hint.MULTIPLE_OF:
+        return f"false hint: {{}} is not a multiple of {count}"
+    return f"false hint: {{}} is not {kind} with its neighbours, in groups of {count}"
+
+
+def false_claim(op: Op) -> str:
+    return "false assumption" if op.code is Opcode.ASSUME else f"assertion failed: {op.attrs['message']}"
+
+
+def access_name(op: Op) -> str:
+    return "atomic" if op.code in ATOMICS else "store" if op.code in WRITES else "load"
+
+
+def out_of_bounds(op: Op, buffer: Buffer, element: int) -> str:
+    if buffer.before + buffer.extent:
+        reason = f"whose elements are {-buffer.before} to {buffer.extent - 1}"
+    else:
+        reason = "which is empty" if buffer.address else "which is null"
+    return f"out-of-bounds {access_name(op)} at element {element} of `{buffer.name}`, {reason}"
 
 
 class Fault(Exception):

@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ir.nodes import Op
-from ..ir.opcodes import ATOMICS, WRITES
 from ..ir.types import Shape
 from .buffers import Buffer
-from .faults import Fault, first_lane
+from .faults import Fault, first_lane, out_of_bounds
 from .values import NUMPY_DTYPES, Array, Pointers
 
 
@@ -33,10 +32,6 @@ class Access(NamedTuple):
         """The array's chosen lanes, laid out as `slots` is."""
         whole = array if array.shape == self.shape else np.broadcast_to(array, self.shape)
         return whole if self.chosen is None else whole[self.chosen]
-
-
-def access_name(op: Op) -> str:
-    return "atomic" if op.code in ATOMICS else "store" if op.code in WRITES else "load"
 
 
 def _array_over(buffer: Buffer) -> Array:
@@ -104,8 +99,4 @@ class Memory:
 
 def _out_of_bounds(op: Op, buffer: Buffer, elements: Array, live: Array) -> Fault:
     row, element = first_lane(live & ((elements < -buffer.before) | (elements >= buffer.extent)), elements)
-    if buffer.before + buffer.extent:
-        reason = f"whose elements are {-buffer.before} to {buffer.extent - 1}"
-    else:
-        reason = "which is empty" if buffer.address else "which is null"
-    return Fault(f"out-of-bounds {access_name(op)} at element {element} of `{buffer.name}`, {reason}", row)
+    return Fault(out_of_bounds(op, buffer, element), row)

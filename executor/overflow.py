@@ -17,8 +17,7 @@ from ..ir.analysis.dataflow import sources
 from ..ir.nodes import Function, Op, descriptor_offsets
 from ..ir.opcodes import ACCESSES, CONTROL, ELEMENTWISE, Opcode
 from .batch import Batch, Meaning
-from .faults import Fault, first_lane
-from .memory import access_name
+from .faults import Fault, access_name, first_lane
 from .values import Array, Datum, Overflowed, plain, with_cause
 
 _EXACT: dict[Opcode, Callable[..., Any]] = {

@@ -18,8 +18,8 @@ from ..ir.nodes import Function, Op
 from ..ir.opcodes import ACCESSES, ATOMICS, WRITES, Opcode
 from ..ir.rewrite import is_volatile
 from .buffers import Buffer
-from .faults import Fault, Grid, first_lane, program_name
-from .memory import Access, access_name
+from .faults import Fault, Grid, access_name, first_lane, program_name
+from .memory import Access
 from .values import Array
 
 _CONFLICTS = {

@@ -8,7 +8,7 @@ from ..ir.nodes import Op
 from ..ir.opcodes import Hint
 from .accesses import address
 from .batch import Batch
-from .faults import forbid, program_name
+from .faults import false_claim, false_hint, forbid, program_name
 from .values import Array, Datum, bits_of, stretched
 
 
@@ -20,31 +20,28 @@ def hint(batch: Batch, op: Op, value: Datum) -> None:
     for axis, count in enumerate(op.attrs["values"]):
         line = np.moveaxis(numbers, axis + 1, -1)
         starts_run = np.diff(line, prepend=line[..., :1] + 1) != step
-        if kind == Hint.MULTIPLE_OF:
-            broken, promise = starts_run & (line & count - 1 != 0), f"a multiple of {count}"
-        else:
-            broken = starts_run & (np.arange(line.shape[-1]) & count - 1 != 0)
-            promise = f"{kind} with its neighbours, in groups of {count}"
-        forbid(broken, f"false hint: {{}} is not {promise}", line)
+        counted = line if kind == Hint.MULTIPLE_OF else np.arange(line.shape[-1])
+        forbid(starts_run & (counted & count - 1 != 0), false_hint(op, axis), line)
 
 
 def assume(batch: Batch, op: Op, condition: Array) -> None:
-    forbid(~condition, "false assumption")
+    forbid(~condition, false_claim(op))
 
 
 def assert_(batch: Batch, op: Op, condition: Array) -> None:
-    forbid(~condition, f"assertion failed: {op.attrs['message']}")
+    forbid(~condition, false_claim(op))
 
 
 def print_(batch: Batch, op: Op, array: Array) -> None:
     array = np.broadcast_to(array, (len(batch.programs), *op.operands[0].shape))
-    for program, tensor in zip(
-        batch.programs.tolist(), bits_of(array) if op.attrs["hex"] else array, strict=True
-    ):
-        for lane, number in np.ndenumerate(tensor):
-            text = f"0x{number:0{2 * array.itemsize}x}" if op.attrs["hex"] else str(number)
-            place = f"pid {program_name(program, batch.launch.grid)} idx ({', '.join(map(str, lane))})"
-            print(place, op.attrs["prefix"].rstrip(), text)
+    for row, program in enumerate(batch.programs.tolist()):
+        print_tile(op, array[row, ...], program_name(program, batch.launch.grid))
+
+
+def print_tile(op: Op, tile: Array, program: str) -> None:
+    for lane, number in np.ndenumerate(bits_of(tile) if op.attrs["hex"] else tile):
+        text = f"0x{number:0{2 * tile.itemsize}x}" if op.attrs["hex"] else str(number)
+        print(f"pid {program} idx ({', '.join(map(str, lane))})", op.attrs["prefix"].rstrip(), text)
 
 
 def barrier(batch: Batch, op: Op) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from ..ir.nodes import Op
 from ..ir.opcodes import Combine
 from .batch import Batch
-from .faults import forbid
+from .faults import bad_index, forbid
 from .values import NUMPY_DTYPES, Array, Datum, each_array, scalar, stretched
 
 COMBINERS: dict[Combine, np.ufunc] = {
@@ -74,7 +74,7 @@ def split(batch: Batch, op: Op, value: Datum) -> list[Datum]:
 def gather(batch: Batch, op: Op, source: Datum, index: Array) -> Datum:
     shape, axis = op.operands[0].shape, op.attrs["axis"]
     outside = (index < 0) | (index >= shape[axis])
-    forbid(outside, f"gather index {{}} is outside an axis of size {shape[axis]}", index)
+    forbid(outside, bad_index(op), index)
     return each_array(lambda array: np.take_along_axis(stretched(array, shape), index, axis + 1), source)
 
 

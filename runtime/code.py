@@ -13,6 +13,7 @@ from ..ir.targets import Arch
 from .arguments import Config, Request, Settings
 
 if TYPE_CHECKING:
+    from ..ir.diagnostics import Source
     from ..ir.nodes import Function
 
 
@@ -62,6 +63,9 @@ class Code(Protocol):
 
     def variants(self) -> list[Variant]:
         """Those at hand so far."""
+
+    def sources(self) -> Sequence[Source]:
+        """The files whose lines a fault can show."""
 
     def definition(self, config: Config) -> Function | str:
         """The instance's IR as the frontend made it, or else the reason that it cannot be had."""

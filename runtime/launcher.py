@@ -32,9 +32,13 @@ class Launcher:
         self.device: Device
         if self._gpu:
             self.device = on_gpu.Gpu(self._gpu, on_gpu.allocator_for(call.arrays))
+        elif processor := code.processor(call.config):
+            with forks.unforked():
+                from .on_native import Native
+            self.device = Native(processor, code.sources)
         else:
             with forks.unforked():
-                from .on_cpu import Executor  # NumPy and the executor stay off a GPU launch's imports.
+                from .on_cpu import Executor  # LLVM, NumPy and the executor stay off a GPU launch's imports.
             self.device = Executor(code.sanitize)
         known = {expr.SM_COUNT: self.device.target.cores}
         if not call.reaches_below:
@@ -105,7 +109,7 @@ class Launcher:
         return launch
 
     def _for_device(self, variant: Variant) -> Variant:
-        return variant if self._gpu else variant._replace(binaries=())
+        return variant if self.device.target.arch else variant._replace(binaries=())
 
 
 def kind_of(call: Call) -> tuple[object, ...]:

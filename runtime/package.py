@@ -229,6 +229,9 @@ class PackageCode:
     def variants(self) -> list[Variant]:
         return list(self._variants.values())
 
+    def sources(self) -> tuple[()]:
+        return ()
+
     def definition(self, config: Config) -> Function | str:
         from .on_cpu import parsed
 

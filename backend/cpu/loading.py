@@ -1,8 +1,15 @@
-"""Brings machine code into this process."""
+"""Brings machine code into this process.
+
+llvmlite has one lock, which a fork would leave held. So its callers keep forks out, and nothing here runs by itself.
+"""
 
 from __future__ import annotations
 
+import functools
+import itertools
 import os
+import weakref
+from typing import Any
 
 from llvmlite import binding
 
@@ -19,3 +26,26 @@ def is_runnable(processor: Processor) -> bool:
         return False
     needs = _NEEDS[processor.name].split()
     return not needs or all(map(binding.get_host_cpu_features().get, needs))
+
+
+_serial_numbers = itertools.count()
+_unused: list[Any] = []
+
+
+@functools.cache
+def _jit() -> Any:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding.create_lljit_compiler(suppress_errors=True)
+
+
+class Loaded:
+    """One function of an object file. Once this is dropped, the next load frees the code."""
+
+    def __init__(self, image: bytes, symbol: str) -> None:
+        while _unused:
+            _unused.pop().close()
+        builder = binding.JITLibraryBuilder().add_object_img(image).export_symbol(symbol)
+        library = builder.link(_jit(), f"teenyc{next(_serial_numbers)}")
+        self.address: int = library[symbol]
+        weakref.finalize(self, _unused.append, library)

@@ -1,0 +1,430 @@
+"""The launcher's threads, as machine code: Python would take longer to hand a step over than most steps run.
+
+A step is a *job*. Its caller starts on it alone, and offers the rest to the pool once that looks worthwhile. The rest
+is then cut into a part for each member of a team. Each works through its own part, which its cache may still hold
+from the last launch, and then through the others'. So the caller never waits for a thread that has not begun.
+
+The pool has one job at a time. Another caller works alone until it is free.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any
+
+from llvmlite import ir
+
+from ...ir.errors import KernelFault
+from ...ir.native import WORKSPACE_ALIGNMENT, Outcome, Worker
+from ...ir.processors import Processor
+from .loading import Loaded
+from .machine_code import object_file
+from .words import Operand, Routine, Word
+
+MOST_THREADS = 1024
+
+# In nanoseconds.
+_WORTH_SHARING = 10_000
+_WORK_FOR_A_THREAD = 4_000
+_WORTH_STARTING = 1_000_000
+"""Threads are started once launches have lacked them for this much work."""
+_SPIN = 200_000
+"""How long a thread waits awake. Waking one takes tens of microseconds."""
+_BETWEEN_SIGNALS = 50_000_000
+"""Looking for a signal takes the GIL, for which a busy Python thread makes us wait 5 ms."""
+
+_LINE = 16
+"""In words: two cache lines, which some processors fetch together."""
+_TIMES = 1024
+_FAULT = range(Worker.SITE, Worker.DETAIL + 1)
+_STOP = -1
+
+_FUTEX = {"x86_64": 202, "aarch64": 98}
+_FUTEX_WAIT, _FUTEX_WAKE, _FUTEX_WAIT_BITSET, _FUTEX_WAKE_BITSET = (128 + each for each in (0, 1, 9, 10))
+_CLOCK_MONOTONIC, _SIG_BLOCK, _PR_SET_NAME, _DEFAULT_FLOAT_MODE = 1, 0, 15, -1
+_THREAD_NAME, _NO_WORDS, _FOUR_WORDS = b"teenyc", b"", b"LLLL"
+_FORKED = b"a signal's handler forked in the middle of a launch, which the child cannot finish"
+
+
+class Header(IntEnum):
+    """The words that come before a step's arguments."""
+
+    STEP = 0
+    WORKSPACE_BYTES = 1
+    THREADS = 2
+    """`ANY_THREADS` or `IN_ORDER`."""
+    PRINTER = 3
+    """A Python function of the arguments' address, the site, the program and the tile's address."""
+    SIZES = 4
+    """A hash that is the same for launches that should take equally long."""
+    GUESS = 5
+    """Their nanoseconds of work, for when none has been timed."""
+
+
+class _State(IntEnum):
+    """The words of the pool. They are all 0 in a new process."""
+
+    THREADS = 0
+    MAIN_THREAD = 1
+    IS_BUSY = _LINE
+    STARTED = _LINE + 1
+    LACKED = _LINE + 2
+    OFFERS = 2 * _LINE
+    """Counts them. Helpers sleep on it."""
+    JOB = 2 * _LINE + 1
+    """0 once no more helpers may join."""
+    TEAM = 2 * _LINE + 2
+    SLEEPERS = 2 * _LINE + 3
+    """Each sleeper sets the highest bit of its number, so that a small team need not wake all."""
+    INSIDE = 3 * _LINE
+    """How many helpers may be touching the job. The caller sleeps on it."""
+    CALLER_SLEEPS = 3 * _LINE + 1
+    SPENT = 3 * _LINE + 2
+    PARTS = 4 * _LINE
+    """A line for each member: the next program of its part, and the part's end."""
+    TIMES = PARTS + MOST_THREADS * _LINE
+    """A hash table of `Header.SIZES`, and the work that such a step last took."""
+    END = TIMES + 2 * _TIMES
+
+
+class _Job(IntEnum):
+    """On the caller's stack. Its first words hold the lowest fault, as a worker's do."""
+
+    HEADER = len(Worker)
+    PYTHON_THREAD = HEADER + 1
+    NEXT = HEADER + 2
+    """The first program that the caller has not taken while alone."""
+    LIMIT = HEADER + 3
+    """No program from here on need run: it is the grid's size, the lowest that faulted, or `_STOP`."""
+    TEAM = HEADER + 4
+    LEAST_RANGE = HEADER + 5
+    FAULT_LOCK = HEADER + 6
+    LAST_LOOK = HEADER + 7
+    END = HEADER + 8
+
+
+class _Member(IntEnum):
+    """The words that follow a `Worker`'s."""
+
+    JOB = len(Worker)
+    NUMBER = JOB + 1
+    """The caller is 0."""
+    WORKSPACE = JOB + 2
+    FIRST = JOB + 3
+    END = JOB + 4
+
+
+class Pool:
+    """There is one, and it is never freed. A launch calls `settle` first if the pool has no number of threads."""
+
+    def __init__(self, processor: Processor, settle: Callable[[], None]) -> None:
+        self._memory = (ctypes.c_int64 * (_State.END + _LINE))()
+        start = -ctypes.addressof(self._memory) % (8 * _LINE)
+        self._state = (ctypes.c_int64 * _State.END).from_buffer(self._memory, start)
+        self._settle = settle
+        module = _Routines(processor, ctypes.addressof(self._state), id(settle)).module
+        self._code = Loaded(object_file(module, processor), "launch")
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # Helpers outlive the interpreter.
+        self.launch: Callable[[bytes], Any] = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p)(
+            self._code.address
+        )
+        """Takes a `Header` and the arguments. It gives None, or the words of a fault from `Worker.SITE` on."""
+
+    def set_threads(self, count: int, main_thread: int) -> None:
+        self._state[_State.MAIN_THREAD], self._state[_State.THREADS] = main_thread, count
+
+    def forget_threads(self) -> None:
+        """For the child of a fork."""
+        ctypes.memset(self._state, 0, 8 * _State.TIMES)
+
+
+def _address(thing: Any) -> int:
+    return ctypes.cast(thing, ctypes.c_void_p).value or 0
+
+
+class _Routines:
+    """They hold addresses of this process, so they are built anew in each."""
+
+    def __init__(self, processor: Processor, state: int, settle: int) -> None:
+        self.module, self._futex_number, self._settle = ir.Module(), _FUTEX[processor.machine], settle
+        self._libraries = ctypes.CDLL(None), ctypes.CDLL("libm.so.6")
+        key = ctypes.c_uint()
+        if self._libraries[0].pthread_key_create(ctypes.byref(key), self._libraries[0].free):
+            raise MemoryError
+        self._workspace_key = key.value
+        builders: list[Callable[..., Operand | None]] = [
+            *(self.now, self.enter, self.leave, self.run_range, self.work, self.helper),
+            *(self.offer, self.poll, self.print, self.finish, self.run_job, self.launch),
+        ]
+        self._routines = {
+            build: Routine(self.module, processor, build.__name__, build.__code__.co_argcount - 1)
+            for build in builders
+        }
+        for build, routine in self._routines.items():
+            self.code, self.pool = routine, routine.word(state)
+            result = build(*self.code.parameters)
+            self.code.give(0 if result is None else result)
+
+    def call(self, callee: str | Callable[..., Any], *arguments: Operand) -> Word:
+        """One of these routines, or a function of C's or Python's."""
+        if isinstance(callee, str):
+            return self.code.run(_address(self._symbol(callee)), *arguments)
+        return self.code.run(self._routines[callee], *arguments)
+
+    def _symbol(self, name: str) -> Any:
+        library = ctypes.pythonapi if name.startswith("Py") else self._libraries[name.startswith("fe")]
+        return getattr(library, name)
+
+    def _futex(
+        self, word: _State, action: int, value: Operand, timeout: Operand = 0, bits: Operand = 0
+    ) -> None:
+        self.call("syscall", self._futex_number, self.pool.at(word), action, value, timeout, 0, bits)
+
+    def _power_above(self, number: Word) -> Word:
+        power = self.code.variable(1)
+        with self.code.looping() as leave_if:
+            leave_if(power > number)
+            power.set(power * 2)
+        return power
+
+    def now(self) -> Word:
+        time = self.code.on_stack(2)
+        self.call("clock_gettime", _CLOCK_MONOTONIC, time)
+        return time[0] * 10**9 + time[1]
+
+    def enter(self, member: Word, job: Word, number: Word) -> Word:
+        """False if there is no memory. A thread keeps its workspace, whose size is in the line before it."""
+        code, size = self.code, job[_Job.HEADER][Header.WORKSPACE_BYTES]
+        block = code.variable(self.call("pthread_getspecific", self._workspace_key))
+        # It is taken away, since a signal's handler may launch in the middle of this job.
+        self.call("pthread_setspecific", self._workspace_key, 0)
+        with code.when(block), code.when(block[0] < size):
+            self.call("free", block)
+            block.set(0)
+        with code.when(block.equals(0)):
+            whole = (size // WORKSPACE_ALIGNMENT + 2) * WORKSPACE_ALIGNMENT
+            block.set(self.call("aligned_alloc", WORKSPACE_ALIGNMENT, whole))
+            with code.when(block.equals(0)):
+                code.give(False)
+            block[0] = size
+        member[Worker.POLL], member[Worker.PRINT] = (
+            code.address_of(self._routines[each]) for each in (self.poll, self.print)
+        )
+        member[_Member.JOB], member[_Member.NUMBER] = job, number
+        member[_Member.WORKSPACE], member[_Member.FIRST] = block + WORKSPACE_ALIGNMENT, 0
+        return code.word(True)
+
+    def leave(self, member: Word) -> None:
+        self.call("free", self.call("pthread_getspecific", self._workspace_key))
+        self.call("pthread_setspecific", self._workspace_key, member[_Member.WORKSPACE] - WORKSPACE_ALIGNMENT)
+
+    def run_range(self, member: Word, first: Word, end: Word) -> None:
+        code, job = self.code, member[_Member.JOB]
+        header, member[_Member.FIRST] = job[_Job.HEADER], first
+        arguments, workspace = header.at(len(Header)), member[_Member.WORKSPACE]
+        outcome = code.run(header[Header.STEP], arguments, first, end, member, workspace).as_int()
+        with code.when(outcome.equals(Outcome.FAULT)):
+            with code.looping() as leave_if:
+                leave_if(job.update(_Job.FAULT_LOCK, "xchg", 1).equals(0))
+                code.relax()
+            with code.when(job.update(_Job.LIMIT, "min", member[Worker.PROGRAM]) > member[Worker.PROGRAM]):
+                for word in _FAULT:
+                    job[word] = member[word]
+            job[_Job.FAULT_LOCK] = 0
+
+    def work(self, member: Word) -> None:
+        """After a fault the lower programs still run, so that which one is reported does not depend on timing."""
+        code, job, began = self.code, member[_Member.JOB], self.call(self.now)
+        team = job[_Job.TEAM]
+        with code.counting(team) as turn:
+            part = self.pool.at(_State.PARTS).at((member[_Member.NUMBER] + turn) % team * _LINE)
+            with code.looping() as leave_if:
+                seen, end = part[0], part[1]
+                leave_if(seen >= end)
+                # Ranges shrink towards the end, where members should finish together.
+                count = code.most((end - seen) // 4, job[_Job.LEAST_RANGE])
+                first = part.update(0, "add", count)
+                leave_if(first >= code.least(end, job[_Job.LIMIT]))
+                self.call(self.run_range, member, first, code.least(first + count, end))
+        self.pool.update(_State.SPENT, "add", self.call(self.now) - began)
+
+    def helper(self, number: Word) -> None:
+        code, pool = self.code, self.pool
+        signals, member = code.on_stack(16), code.on_stack(_Member.END)
+        self.call("sigfillset", signals)
+        self.call("pthread_sigmask", _SIG_BLOCK, signals, 0)
+        self.call("prctl", _PR_SET_NAME, _address(_THREAD_NAME))
+        self.call("fesetmode", _DEFAULT_FLOAT_MODE)
+        bit, seen, idle_since = self._power_above(number) // 2, code.variable(0), code.variable(0)
+        with code.looping():
+            with code.looping() as leave_if:
+                leave_if(pool[_State.OFFERS].differs(seen))
+                code.relax()
+                with code.when(self.call(self.now) - idle_since > _SPIN):
+                    pool.update(_State.SLEEPERS, "or", bit)
+                    self._futex(_State.OFFERS, _FUTEX_WAIT_BITSET, seen, bits=bit)
+            seen.set(pool[_State.OFFERS])
+            with code.when(number < pool[_State.TEAM]):
+                pool.update(_State.INSIDE, "add", 1)
+                with (
+                    code.when(job := pool[_State.JOB]),
+                    code.when(self.call(self.enter, member, job, number)),
+                ):
+                    self.call(self.work, member)
+                    self.call(self.leave, member)
+                with code.when(pool.update(_State.INSIDE, "sub", 1).equals(1) & pool[_State.CALLER_SLEEPS]):
+                    self._futex(_State.INSIDE, _FUTEX_WAKE, 1)
+                idle_since.set(self.call(self.now))
+
+    def offer(self, job: Word, most_members: Word, expected: Word) -> None:
+        """Shares the programs that are left, unless the pool is busy."""
+        code, pool = self.code, self.pool
+        wanted = code.least(code.least(most_members, pool[_State.THREADS]), expected // _WORK_FOR_A_THREAD)
+        with code.when(wanted < 2):
+            code.give()
+        with code.when(pool.update(_State.IS_BUSY, "xchg", 1)):
+            code.give()
+        with code.when(pool[_State.STARTED] + 1 < wanted):
+            self._start_helpers(wanted, expected)
+        team = code.least(wanted, pool[_State.STARTED] + 1)
+        with code.when(team < 2):
+            pool[_State.IS_BUSY] = 0
+            code.give()
+        start = code.variable(job[_Job.NEXT])
+        left = job[_Job.LIMIT] - start
+        with code.counting(team) as number:
+            part = pool.at(_State.PARTS).at(number * _LINE)
+            part[0] = start
+            start.set(start + left // team + (number < left % team))
+            part[1] = start
+        job[_Job.TEAM], job[_Job.LEAST_RANGE] = team, left // team // 32 + 1
+        pool[_State.SPENT], pool[_State.TEAM], pool[_State.JOB] = 0, team, job
+        # The bits are cleared first. Afterwards, a helper that has seen this offer could lose its bit for good.
+        bits = self._power_above(team - 1) - 1
+        sleepers = pool.update(_State.SLEEPERS, "and", bits ^ -1)
+        pool.update(_State.OFFERS, "add", 1)
+        with code.when((sleepers | pool[_State.SLEEPERS]) & bits):
+            self._futex(_State.OFFERS, _FUTEX_WAKE_BITSET, MOST_THREADS, bits=bits)
+
+    def _start_helpers(self, team: Word, expected: Word) -> None:
+        """If the system allows no more threads, the team is smaller."""
+        code, pool = self.code, self.pool
+        pool[_State.LACKED] = pool[_State.LACKED] + expected
+        with code.when(pool[_State.LACKED] >= _WORTH_STARTING):
+            pool[_State.LACKED], helper = 0, code.address_of(self._routines[self.helper])
+            with code.looping() as leave_if:
+                leave_if((number := pool[_State.STARTED] + 1) >= team)
+                leave_if(self.call("pthread_create", code.on_stack(1), 0, helper, number).as_int())
+                pool[_State.STARTED] = number
+
+    def poll(self, member: Word) -> Word:
+        code, job = self.code, member[_Member.JOB]
+        with code.when(member[_Member.NUMBER].equals(0) & job[_Job.LIMIT].differs(_STOP)):
+            with code.when(job[_Job.TEAM].equals(0)):
+                self.call(
+                    self.offer, job, job[_Job.LIMIT] - job[_Job.NEXT] + 1, MOST_THREADS * _WORTH_STARTING
+                )
+            is_due = self.call(self.now) - job[_Job.LAST_LOOK] > _BETWEEN_SIGNALS
+            with code.when(is_due & self.call("pthread_self").equals(self.pool[_State.MAIN_THREAD])):
+                self._in_python(job, lambda: self.call("PyErr_CheckSignals").as_int())
+                job[_Job.LAST_LOOK] = self.call(self.now)
+        return job[_Job.LIMIT] < member[_Member.FIRST]
+
+    def print(self, member: Word, site: Word, program: Word, tile: Word) -> None:
+        """Only the caller runs a step that prints."""
+        job = member[_Member.JOB]
+        header = job[_Job.HEADER]
+        values = _address(_FOUR_WORDS), header.at(len(Header)), site, program, tile
+        with self.code.when(job[_Job.LIMIT].differs(_STOP)):
+            self._in_python(job, lambda: self._raises(header[Header.PRINTER], *values))
+
+    def _raises(self, function: Operand, *format_and_values: Operand) -> Word:
+        result = self.call("PyObject_CallFunction", function, *format_and_values)
+        self.call("Py_DecRef", result)
+        return result.equals(0)
+
+    def _in_python(self, job: Word, raises: Callable[[], Word]) -> None:
+        """An exception stops the job, and stays set until `launch` returns."""
+        self.call("PyEval_RestoreThread", job[_Job.PYTHON_THREAD])
+        with self.code.when(raises()):
+            job.update(_Job.LIMIT, "min", _STOP)
+        self.call("PyEval_SaveThread")
+
+    def finish(self, member: Word) -> Word:
+        """The caller's share of a team's job. It returns once no helper is at it, with the time that all spent."""
+        code, pool, job = self.code, self.pool, member[_Member.JOB]
+        self.call(self.work, member)
+        with code.when(pool.update(_State.JOB, "xchg", 0).differs(job)):
+            self._in_python(job, self._lost_helpers)
+        since, timeout = self.call(self.now), code.on_stack(2)
+        timeout[0], timeout[1] = 0, _BETWEEN_SIGNALS // 2
+        with code.looping() as leave_if:
+            leave_if((inside := pool[_State.INSIDE]).equals(0))
+            code.relax()
+            with code.when(self.call(self.now) - since > _SPIN):
+                pool.update(_State.CALLER_SLEEPS, "xchg", 1)
+                self._futex(_State.INSIDE, _FUTEX_WAIT, inside, timeout)
+                pool[_State.CALLER_SLEEPS] = 0
+                self.call(self.poll, member)
+        spent, pool[_State.IS_BUSY] = pool[_State.SPENT], 0
+        return spent
+
+    def _lost_helpers(self) -> Word:
+        self.call("PyErr_SetString", id(KernelFault), _address(_FORKED))
+        return self.code.word(True)
+
+    def run_job(self, member: Word) -> None:
+        """Alone, the caller takes growing ranges, and judges by each what the rest would take."""
+        code, job = self.code, member[_Member.JOB]
+        header, programs, began = job[_Job.HEADER], job[_Job.LIMIT], job[_Job.LAST_LOOK]
+        with code.when(header[Header.THREADS] | programs.equals(1) | self.pool[_State.THREADS].equals(1)):
+            job[_Job.NEXT] = programs
+            self.call(self.run_range, member, 0, programs)
+            code.give()
+        time = self.pool.at(_State.TIMES).at((header[Header.SIZES] & _TIMES - 1) * 2)
+        expected = code.variable(
+            code.choose(time[0].equals(header[Header.SIZES]), time[1], header[Header.GUESS])
+        )
+        last = code.variable(began)
+        with code.looping() as leave_if:
+            leave_if(job[_Job.TEAM] | ((first := job[_Job.NEXT]) >= job[_Job.LIMIT]))
+            with code.when(expected >= _WORTH_SHARING):
+                self.call(self.offer, job, programs - first, expected)
+            leave_if(job[_Job.TEAM])
+            count = code.least(code.most(first * 3, programs // 32 + 1), programs - first)
+            job[_Job.NEXT] = first + count
+            self.call(self.run_range, member, first, first + count)
+            now = self.call(self.now)
+            expected.set((now - last) * ((programs - first - count) // count))
+            last.set(now)
+        spent = code.variable(last - began)
+        with code.when(job[_Job.TEAM]):
+            spent.set(spent + self.call(self.finish, member))
+        time[0], time[1] = header[Header.SIZES], spent
+
+    def launch(self, header: Word) -> Word:
+        """It is called with the GIL, and gives a Python object, or null for an exception."""
+        code = self.code
+        with code.when(self.pool[_State.THREADS].equals(0)), code.when(self._raises(self._settle, 0)):
+            code.give()
+        job, member, float_mode = (code.on_stack(words) for words in (_Job.END, _Member.END, 2))
+        grid = header.at(len(Header))
+        programs = grid[0] * grid[1] * grid[2]
+        job[_Job.HEADER], job[_Job.LIMIT] = header, programs
+        job[_Job.NEXT] = job[_Job.TEAM] = job[_Job.FAULT_LOCK] = 0
+        with code.when(self.call(self.enter, member, job, 0).equals(0)):
+            code.give(self.call("PyErr_NoMemory"))
+        job[_Job.PYTHON_THREAD], job[_Job.LAST_LOOK] = self.call("PyEval_SaveThread"), self.call(self.now)
+        # The caller may have had subnormals flushed, as `torch.set_flush_denormal` does.
+        self.call("fegetmode", float_mode)
+        self.call("fesetmode", _DEFAULT_FLOAT_MODE)
+        self.call(self.run_job, member)
+        self.call("fesetmode", float_mode)
+        self.call(self.leave, member)
+        self.call("PyEval_RestoreThread", job[_Job.PYTHON_THREAD])
+        with code.when(job[_Job.LIMIT].equals(_STOP)):
+            code.give()
+        shape = code.choose(job[_Job.LIMIT] < programs, _address(_FOUR_WORDS), _address(_NO_WORDS))
+        return self.call("Py_BuildValue", shape, *(job[word] for word in _FAULT))

@@ -1,0 +1,69 @@
+"""Words a native step's faults and prints, as the executor does."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..backend.host.program import Pointer, RunStep
+from ..executor import faults
+from ..executor.buffers import Buffer
+from ..executor.statements import print_tile
+from ..executor.values import NUMPY_DTYPES
+from ..ir.diagnostics import Source
+from ..ir.dtypes import DTYPES
+from ..ir.errors import KernelFault
+from ..ir.nodes import Op
+from ..ir.opcodes import ACCESSES, DIVISIONS, Opcode
+from ..ir.scalars import wrap
+from .on_cpu import parsed
+
+
+class Reporter:
+    """`sources` supply the paths and lines that IR text lacks. `words` are the step's `arguments`."""
+
+    def __init__(self, step: RunStep, sources: Sequence[Source]) -> None:
+        function = parsed(step.ir) if isinstance(step.ir, str) else step.ir
+        self._name, self._ops, self._arguments = function.name, list(function.walk()), step.arguments
+        self._sources = {source.name: source for source in sources}
+
+    def fault(self, words: Sequence[int], site: int, program: int, value: int, detail: int) -> KernelFault:
+        op = self._ops[site]
+        span = op.span and op.span._replace(source=self._sources.get(op.span.source.name, op.span.source))
+        fault = faults.Fault(self._message(op, words, value, detail), 0)
+        return fault.report(self._name, span, _program_name(program, words))
+
+    def _message(self, op: Op, words: Sequence[int], value: int, detail: int) -> str:
+        if op.code in ACCESSES:
+            return faults.out_of_bounds(op, self._buffer(detail, words), value)
+        if op.code in DIVISIONS:
+            message = faults.DIVISION_OVERFLOWS if detail else faults.DIVISION_BY_ZERO
+            return message.format(wrap(value, op.result.dtype))
+        match op.code:
+            case Opcode.GATHER:
+                return faults.bad_index(op).format(value)
+            case Opcode.HINT:
+                return faults.false_hint(op, detail).format(value)
+            case Opcode.WHILE:
+                return faults.ENDLESS_WAIT
+        return faults.false_claim(op)
+
+    def _buffer(self, position: int, words: Sequence[int]) -> Buffer:
+        pointer = self._arguments[position]
+        assert isinstance(pointer, Pointer)
+        start = 3 + sum(3 if isinstance(each, Pointer) else 1 for each in self._arguments[:position])
+        address, before, extent = words[start : start + 3]
+        return Buffer(pointer.name, address, DTYPES[pointer.dtype], before, extent)
+
+    def print(self, words: Sequence[int], site: int, program: int, address: int) -> None:
+        op = self._ops[site]
+        type_ = op.operands[0].type
+        contents = ctypes.string_at(address, type_.size * type_.dtype.bytes)
+        tile = np.frombuffer(contents, NUMPY_DTYPES[type_.dtype]).reshape(type_.shape)
+        print_tile(op, tile, _program_name(program, words))
+
+
+def _program_name(number: int, words: Sequence[int]) -> str:
+    return faults.program_name(number, (words[0], words[1], words[2]))

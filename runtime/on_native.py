@@ -1,0 +1,155 @@
+"""The CPU itself, as a device that host programs run machine code on."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import mmap
+import struct
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from ..backend.cpu.loading import Loaded
+from ..backend.cpu.pool import Header
+from ..backend.host.program import Argument, Encode, Parameter, Pointer, RunStep, TakeScratch
+from ..backend.host.python import Run, defined, listed
+from ..ir.errors import LaunchError
+from ..ir.plans import Binary
+from ..ir.targets import CPU_CORES, Target
+from . import forks, threads
+
+if TYPE_CHECKING:
+    from ..ir.diagnostics import Source
+    from .native_reports import Reporter
+
+_ELEMENTS_A_NANOSECOND = 4
+"""Of a step's buffers, as a first guess at its time."""
+_HUGE_PAGE = 2**21
+_LARGEST_KEPT_SCRATCH = 2**28
+_FORMATS = {"u64": "Q", "f16": "e6x", "bf16": "2s6x", "f32": "f4x", "f64": "d"}
+_PREPARE = """\
+def prepare(x, y, z, {early}):
+    sizes, guess = hash((address, x, y, z, {sizes})), ({elements}) // {rate}
+    def run(stream, {late}):
+        if fault := launch(call := pack({header}x, y, z, {arguments})):
+            raise step.fault(call, *fault)
+    return run
+"""
+
+_loaded: weakref.WeakValueDictionary[bytes, Loaded] = weakref.WeakValueDictionary()
+_free_scratch: deque[tuple[int, int, mmap.mmap]] = deque()
+"""Each block's size, address and owner. Fresh pages would cost more than many a launch's work."""
+
+
+def _new_scratch(size: int) -> tuple[int, int, mmap.mmap]:
+    """It has room to grow, which takes no memory until it is touched."""
+    room = max(1 << size.bit_length(), _HUGE_PAGE) if size < _LARGEST_KEPT_SCRATCH else size
+    try:
+        block = mmap.mmap(-1, room, mmap.MAP_PRIVATE)
+    except (OSError, OverflowError):
+        raise LaunchError(f"there is no room for {size} bytes of scratch memory") from None
+    if size >= _HUGE_PAGE:
+        with contextlib.suppress(OSError):
+            block.madvise(mmap.MADV_HUGEPAGE)
+    return room, ctypes.addressof(ctypes.c_char.from_buffer(block)), block
+
+
+def _with_scratch(size: int, steps: Run, *values: Any) -> None:
+    try:
+        block = _free_scratch.pop()
+    except IndexError:
+        block = _new_scratch(size)
+    if block[0] < size:
+        block = _new_scratch(size)
+    try:
+        steps(block[1], *values)
+    finally:
+        if block[0] <= _LARGEST_KEPT_SCRATCH:
+            _free_scratch.append(block)
+
+
+def _upper_half(number: float) -> bytes:
+    return struct.pack("=f", number)[2:]
+
+
+class _Step:
+    """Keeps a step's code loaded, and words what that reports. Only the words need the IR and NumPy."""
+
+    def __init__(self, step: RunStep, sources: Callable[[], Sequence[Source]]) -> None:
+        binary = step.code
+        assert isinstance(binary, Binary)
+        self._step, self._sources = step, sources
+        with forks.unforked():
+            self.code = _loaded.get(binary.image) or Loaded(binary.image, binary.symbol)
+            _loaded[binary.image] = self.code
+
+    @functools.cached_property
+    def _reporter(self) -> Reporter:
+        with forks.unforked():
+            from .native_reports import Reporter
+
+            return Reporter(self._step, self._sources())
+
+    def fault(self, call: bytes, *words: int) -> Exception:
+        return self._reporter.fault(memoryview(call).cast("q")[len(Header) :], *words)
+
+    def __call__(self, arguments: int, site: int, program: int, tile: int) -> None:
+        self._reporter.print((ctypes.c_int64 * 3).from_address(arguments)[:], site, program, tile)
+
+
+class Native:
+    checks_bounds = True
+
+    def __init__(self, processor: str, sources: Callable[[], Sequence[Source]]) -> None:
+        self.target, self._sources = Target(processor, CPU_CORES), sources
+        threads.recount()
+
+    def scratch(self, take: TakeScratch) -> Callable[..., None]:
+        return _with_scratch
+
+    def encoder(self, encode: Encode) -> NoReturn:
+        raise AssertionError("a native plan has no descriptors")
+
+    def step(self, step: RunStep, early: Sequence[Argument], late: Sequence[Argument]) -> Callable[..., Run]:
+        binary = step.code
+        assert isinstance(binary, Binary)
+        own = _Step(step, self._sources)
+        names = {argument: f"value{number}" for number, argument in enumerate([*early, *late])}
+        formats, arguments = zip(
+            *(_packing(each, names[each]) for each in step.arguments), ("", ""), strict=True
+        )
+        extents = [f"{names[each]}[2]" for each in early if isinstance(each, Pointer)]
+        header = {
+            Header.STEP: own.code.address,
+            Header.WORKSPACE_BYTES: binary.scratch_bytes,
+            Header.THREADS: binary.threads,
+            Header.PRINTER: id(own),
+            Header.SIZES: "sizes",
+            Header.GUESS: "guess",
+        }
+        text = _PREPARE.format(
+            early=listed(map(names.__getitem__, early)),
+            late=listed(map(names.__getitem__, late)),
+            sizes=listed([*extents, *(names[each] for each in early if not isinstance(each, Pointer))]),
+            elements=" + ".join(["0", *extents]),
+            rate=_ELEMENTS_A_NANOSECOND,
+            header=listed(str(header[word]) for word in Header),
+            arguments="".join(arguments),
+        )
+        scope = {"step": own, "address": own.code.address, "upper_half": _upper_half}
+        scope |= {
+            "launch": threads.pool().launch,
+            "pack": struct.Struct(f"={len(Header) + 3}q{''.join(formats)}").pack,
+        }
+        return defined("prepare", [text], scope, "native launch")  # type: ignore[no-any-return]
+
+
+def _packing(argument: Argument, name: str) -> tuple[str, str]:
+    """Its format for `struct`, and the code of the values that fill that."""
+    if isinstance(argument, Pointer):
+        return "Q2q", f"{name}[0], {name}[1], {name}[2], "
+    dtype = argument.dtype if isinstance(argument, Parameter) else "i64"
+    return _FORMATS.get(dtype, "q"), f"upper_half({name}), " if dtype == "bf16" else f"{name}, "

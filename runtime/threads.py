@@ -1,0 +1,68 @@
+"""The pool that native launches share, and how many threads it may use."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..backend.cpu.pool import MOST_THREADS, Pool
+from ..ir.errors import TeenycError
+from ..ir.processors import PROCESSORS
+from . import forks
+from .processors import runnable
+
+
+def thread_count() -> int:
+    """With the caller's own."""
+    if not (setting := os.environ.get("TEENYC_NUM_THREADS", "").strip()):
+        return min(len(os.sched_getaffinity(0)), cores_by_quota(), MOST_THREADS)
+    if not (setting.isdecimal() and len(setting) < 10 and 1 <= int(setting) <= MOST_THREADS):
+        raise TeenycError(f"TEENYC_NUM_THREADS is a whole number from 1 to {MOST_THREADS}, not {setting!r}")
+    return int(setting)
+
+
+@functools.cache
+def cores_by_quota(groups: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> int:
+    """The tightest limit on this process's control group and those above it, rounded up."""
+    cores = MOST_THREADS
+    for files in _quota_files(groups, root):
+        # Most are missing, or say `max` or -1 for no limit.
+        with contextlib.suppress(OSError, ValueError, ZeroDivisionError):
+            quota, period = map(int, " ".join(file.read_text() for file in files).split())
+            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
+    return cores
+
+
+def _quota_files(groups: Path, root: Path) -> Iterator[list[Path]]:
+    """In a container only the top of the path exists, and is the container's own group."""
+    with contextlib.suppress(OSError, ValueError):
+        for line in groups.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            own = Path(path.lstrip("/"))
+            for folder in (own, *own.parents):
+                if not controllers:
+                    yield [root / folder / "cpu.max"]
+                elif "cpu" in controllers.split(","):
+                    yield [root / "cpu" / folder / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
+
+
+@functools.cache
+def _pool() -> Pool:
+    made = Pool(PROCESSORS[runnable()[-1]], recount)
+    os.register_at_fork(after_in_child=made.forget_threads)
+    return made
+
+
+def pool() -> Pool:
+    with forks.unforked():
+        return _pool()
+
+
+def recount() -> None:
+    """Reads the number of threads again, for all launches from now on."""
+    pool().set_threads(thread_count(), threading.main_thread().ident or 0)
