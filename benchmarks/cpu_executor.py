@@ -57,7 +57,7 @@ class Case(NamedTuple):
 
 def both_ways(path, name):
     return {
-        "executor": getattr(teenyc.load(path), name),
+        "executor": getattr(teenyc.load(path, cpu="reference"), name),
         "sanitizer": getattr(teenyc.load(path, sanitize=True), name),
     }
 

@@ -19,7 +19,7 @@ def cpu_setting(given: str | None = None) -> str:
     known = [NATIVE, REFERENCE, *(name for name, each in PROCESSORS.items() if each.machine == machine)]
     if given is not None and given not in known:
         raise ValueError(f"`cpu` is one of {', '.join(known)}, not {given!r}")
-    if (default := os.environ.get("TEENYC_CPU") or REFERENCE) not in known:
+    if (default := os.environ.get("TEENYC_CPU") or NATIVE) not in known:
         raise TeenycError(f"TEENYC_CPU is one of {', '.join(known)}, not {default!r}")
     return default if given is None or (given == NATIVE and default != REFERENCE) else given
 

@@ -5,6 +5,8 @@ import importlib.util
 
 import numpy as np
 
+from teenyc.runtime.processors import cpu_setting
+
 
 @functools.cache
 def has_gpu():
@@ -15,8 +17,18 @@ def has_gpu():
     return torch.cuda.is_available()
 
 
+def on_cpu(kernel, cpu):
+    """The same kernel, as if it had been loaded with that `cpu=`."""
+    if kernel._code.cpu != (setting := cpu_setting(cpu)):
+        kernel._code.cpu = setting
+        kernel._launchers.clear()
+        kernel._entry.forget()
+        kernel._entry.launch = None
+    return kernel
+
+
 def launch_on_cpu(kernel, grid, *args, **keywords):
-    kernel[grid](*args, **keywords)
+    on_cpu(kernel, "reference")[grid](*args, **keywords)
 
 
 def launch_on_gpu(kernel, grid, *args, **keywords):
