@@ -11,6 +11,7 @@ from pathlib import Path
 
 from .._version import __version__
 from ..backend.host.c_api import c_files
+from ..backend.host.rust.crate import rust_files
 from ..backend.package import package_files
 from ..ir.codes import Code
 from ..ir.diagnostics import Diagnostic
@@ -31,7 +32,7 @@ from .console import Console, counted
 from .describe import plan_lines
 from .launches import Recorded, option_warnings, recorded_launches, winners_among
 from .output import require_replaceable, write_package
-from .package_names import name_diagnostics
+from .package_names import crate_diagnostics, name_diagnostics
 from .selection import MAX_INSTANCES, Define, SourceFile, defined_values, generic_names, instances_of, select
 from .stubs import stub_of
 
@@ -63,6 +64,8 @@ def run(args: argparse.Namespace, console: Console) -> None:
         cards = {nearest_target(each.arch) for found in recorded.values() for each in found if each.arch}
         if not args.arch and cards.intersection(CARDS):
             settings, origin = settings._replace(archs=tuple(sorted(cards & CARDS.keys()))), " (as recorded)"
+    if args.rust_api:
+        _check_crate_archs(settings, console)
     jobs = [_FileJob(file, defines, recorded, args, console) for file in files]
     results = build([request for job in jobs for request in job.requests], settings, console)
     compiled = written = 0
@@ -99,6 +102,17 @@ def _archs_having(phase: str, archs: Sequence[int | str], *, are_given: bool) ->
         message = f"`--emit {phase}` is a phase of {owner}'s code, and `--arch` names none"
         raise error(Code.UNSUPPORTED_ON_TARGET, message, help=f"add `--arch {example}`")
     return kept
+
+
+def _check_crate_archs(settings: Settings, console: Console) -> None:
+    if not settings.has_gpu:
+        message = "`--rust-api` writes a crate for GPUs, and `--arch` names none"
+        raise error(
+            Code.UNSUPPORTED_ON_TARGET, message, help="add `--arch sm_90`, or call the CPU's `--c-api`"
+        )
+    if processors := [arch for arch in settings.archs if isinstance(arch, str)]:
+        message = f"a crate is for GPUs: it leaves out the package's code for {', '.join(processors)}"
+        console.report(Diagnostic(None, message, level="note"))
 
 
 def _buildable(
@@ -234,6 +248,9 @@ class _FileJob:
             from ..backend.cpu.library.files import library_files  # Which imports llvmlite.
 
             files |= library_files(self.file.package, for_cpus, self.file.module.sources)
+        if self._args.rust_api and for_gpus:
+            files |= rust_files(self.file.package, for_gpus)
+            self._console.report(*crate_diagnostics(self.file.path, self.file.package))
         write_package(folder, files)
         self._console.report(
             *name_diagnostics(self.file.path, self.file.package, f"{self.file.package}.h" in files)
@@ -271,6 +288,7 @@ class _FileJob:
             "deterministic",
             "tuned",
             "c_api",
+            "rust_api",
         ):
             value = getattr(args, option)
             if value and value != getattr(Options(), option, None):

@@ -30,7 +30,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A file's name need not be text.
     words = list(sys.argv[1:] if argv is None else argv)
-    args = (_teenygrad_parser() if "--frontend=triton" in words else _parser()).parse_args(words)
+    parser = _teenygrad_parser() if "--frontend=triton" in words else _parser()
+    args = parser.parse_args(words)
+    if getattr(args, "rust_api", False) and args.emit:  # No group can say this: it may go with `--c-api`.
+        parser.error("argument --rust-api: not allowed with argument --emit")
     console = Console(getattr(args, "message_format", "human"))
     try:
         try:
@@ -168,6 +171,7 @@ def _parser() -> argparse.ArgumentParser:
     either = sub.add_mutually_exclusive_group().add_argument
     either("--c-api", action="store_true", help="also write NAME.h and NAME.c, or NAME_cpu.h and NAME_cpu.a")
     either("--emit", choices=_PHASES, help="print this phase, and write no package")
+    add("--rust-api", action="store_true", help="make the package's folder a Rust crate too")
     add("--dump-dir", type=Path, metavar="DIR", help="write a file for each pass and each phase")
     add("--remarks", action="store_true", help="have each pass say what it did, or why it declined")
     _add_code_options(sub)

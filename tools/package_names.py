@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..backend.host.rust.crate import crate_name
 from ..ir.diagnostics import Diagnostic
 from ..runtime.names import as_parsed
 
@@ -17,6 +18,11 @@ _C_HEADERS = """
     memory pthread sched search setjmp signal stdarg stdbool stddef stdint stdio stdlib string strings threads time
     unistd wchar
 """
+
+
+def crate_diagnostics(source: Path, package: str) -> Iterator[Diagnostic]:
+    if (name := crate_name(package)) != source.stem:
+        yield Diagnostic(None, f"the crate of `{source}` is named `{name}`", level="note")
 
 
 def name_diagnostics(source: Path, package: str, has_c_api: bool) -> Iterator[Diagnostic]:

@@ -20,7 +20,7 @@ from .program import (
     RunStep,
     Statement,
     TakeScratch,
-    uses_in,
+    needs_device,
 )
 from .values import Node, Value
 
@@ -83,7 +83,7 @@ class Printer:
 
     def lines(self, statements: Sequence[Statement]) -> Iterator[str]:
         for statement in statements:
-            if not self._has_device and _needs_device(statement):
+            if not self._has_device and needs_device(statement):
                 self._has_device = True
                 yield "TRY(findDevice(c));"
             if isinstance(statement, Compute):
@@ -158,11 +158,3 @@ class Printer:
                 return "c->scratch + " * is_in_scratch + f"(uint64_t){self.text(address)}"
         assert isinstance(argument, Integer)
         return f"(uint64_t){self.text(argument.value)}"
-
-
-def _needs_device(statement: Statement) -> bool:
-    """A launch that is empty, or refused at once, needs no CUDA context."""
-    if isinstance(statement, Branch) and any(isinstance(each, RunStep) for each in statement.block):
-        return True
-    uses = uses_in([], statement.value) if isinstance(statement, Compute) else uses_in([statement])
-    return any(node.head == "input" and node.detail[0] == "device" for node in uses)

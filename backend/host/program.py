@@ -142,6 +142,14 @@ def uses_in(statements: Sequence[Statement], *results: Value) -> Counter[Node]:
     return uses
 
 
+def needs_device(statement: Statement) -> bool:
+    """A launch that is empty, or refused at once, needs no CUDA context."""
+    if isinstance(statement, Branch) and any(isinstance(each, RunStep) for each in statement.block):
+        return True
+    uses = uses_in([], statement.value) if isinstance(statement, Compute) else uses_in([statement])
+    return any(node.head == "input" and node.detail[0] == "device" for node in uses)
+
+
 def with_computes(statements: Sequence[Statement], *results: Value) -> list[Statement]:
     """Each value that has several users is computed once, just before the first of them. `results` come last."""
     uses = uses_in(statements, *results)

@@ -7,9 +7,9 @@ from tests.tools.command import MATMUL, SCALE, succeed, write
 
 @pytest.fixture(scope="session")
 def matmul(tmp_path_factory):
-    """The example's package, for sm_90, with its C files."""
+    """The example's package, for sm_90, with its C files and its crate."""
     folder = tmp_path_factory.mktemp("matmul")
-    succeed("compile", MATMUL, "--arch", "sm_90", "--c-api", "-o", folder)
+    succeed("compile", MATMUL, "--arch", "sm_90", "--c-api", "--rust-api", "-o", folder)
     return folder / "matmul"
 
 

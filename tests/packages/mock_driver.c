@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 int arch = 90, shared_limit = 227 * 1024, driver_version = 13000, has_context = 1, load_status = 0;
-int loads, unloads, launches, shared_allowed;
+int loads, unloads, launches, shared_allowed, current_device, devices_told, blocks_held;
 void (*on_launch)(const char *image, const unsigned *grid_and_block, unsigned shared, void *stream, void **arguments);
 
-int cuCtxGetDevice(int *device) { *device = 0; return has_context ? 0 : 201; }
+int cuCtxGetDevice(int *device) { *device = current_device; return has_context ? 0 : 201; }
 int cuDriverGetVersion(int *version) { *version = driver_version; return 0; }
 int cuGetErrorString(int status, const char **text) { *text = "the mock says no"; return 0; }
 
@@ -30,6 +30,7 @@ int cuLibraryGetKernel(void **kernel, void *library, const char *name) { *kernel
 int cuKernelGetFunction(void **function, void *kernel) { *function = kernel; return 0; }
 
 int cuKernelSetAttribute(int attribute, int value, void *kernel, int device) {
+  devices_told |= 1 << device;
   if (value > shared_allowed) shared_allowed = value;
   return attribute != 8;
 }
@@ -73,13 +74,14 @@ int cuModuleLoadData(void **module, const char *image) { *module = (void *)image
 int cuModuleGetFunction(void **function, void *module) { *function = module; return 0; }
 int cuFuncSetAttribute(void *function, int attribute, int value) { return cuKernelSetAttribute(attribute, value, function, 0); }
 int cuTensorMapReplaceAddress(uint64_t *map, uint64_t base) { *map = base; return base % 16 != 0; }
-int cuMemFreeAsync(void *block) { free(block); return 0; }
+int cuMemFreeAsync(void *block) { free(block); blocks_held--; return 0; }
 int cuThreadExchangeStreamCaptureMode(void) { return 0; }
 
 uint64_t latest_block[2]; /* Its address and size. */
 
 int cuMemAllocAsync(void **block, size_t size) {
   int status = posix_memalign(block, 256, size);
+  blocks_held++;
   latest_block[0] = (uint64_t)*block, latest_block[1] = size;
   return status;
 }

@@ -25,6 +25,13 @@ def build_mock(folder):
     return folder / "libcuda.so.1"
 
 
+def variants_of(package):
+    ladders = [
+        ladder for kernel in package.kernels for each in kernel.instances for ladder in each.targets.values()
+    ]
+    return [variant for ladder in ladders for variant in ladder]
+
+
 class Map(NamedTuple):
     """A tensor map as the driver was told it: innermost axis first, and pitches in bytes."""
 
@@ -66,14 +73,18 @@ class Program:
             "-o",
             folder / "program.so",
         )
-        self._path, self._copies = folder / "program.so", 0
+        self._path = folder / "program.so"
+        self._listen(variants)
+
+    def _listen(self, variants):
+        self._copies = 0
         self._steps = [pair for each in variants for pair in zip(each.plan.steps, each.binaries, strict=True)]
         self._hook = HOOK(self._record)
 
     def start(self):
         """As in a new process."""
         self._copies += 1
-        self.library = ctypes.CDLL(shutil.copy(self._path, f"{self._path}.{self._copies}"))
+        self.library = self.functions = ctypes.CDLL(shutil.copy(self._path, f"{self._path}.{self._copies}"))
         self.watch(self.library)
         self.launches = []
         return self
@@ -90,10 +101,10 @@ class Program:
 
     def call(self, name, *arguments):
         """A plain integer goes as 64 bits."""
-        return getattr(self.library, name)(*(c_uint64(a) if isinstance(a, int) else a for a in arguments))
+        return getattr(self.functions, name)(*(c_uint64(a) if isinstance(a, int) else a for a in arguments))
 
     def text(self, name):
-        function = getattr(self.library, name)
+        function = getattr(self.functions, name)
         function.restype = ctypes.c_char_p
         return function().decode()
 

@@ -1,4 +1,4 @@
-"""The generated C, against a mock driver."""
+"""The generated C, against a mock driver. What a crate must do alike is asked of it here too."""
 
 import ctypes
 import itertools
@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 import triton
 
-from teenyc.backend.host.c_api import c_files
 from teenyc.executor.buffers import Buffer, HostDescriptor
 from teenyc.executor.run import run
 from teenyc.ir import expr, plans
@@ -22,20 +21,14 @@ from teenyc.ir.text import parse_functions
 from teenyc.runtime.package import Manifest
 from tests.agreement import assert_agrees
 from tests.buffers import Guarded
-from tests.packages.mock_driver import STRICT, Map, Program, compiler
+from tests.packages.mock_driver import STRICT, Map, Program, compiler, variants_of
 from tests.packages.opening import import_package
+from tests.packages.rust_programs import program_in
 from tests.packages.test_packages import MATMULS
 from tests.tools.command import run_program, storing, succeed, write
 
 BAD_ARGUMENT, BAD_GRID, BAD_SCRATCH, NO_CODE, DOES_NOT_FIT = -1, -2, -3, -4, -5
 TOOLKIT_HEADER = Path(triton.__file__).parent / "backends/nvidia/include/cuda.h"
-
-
-def variants_of(package):
-    ladders = [
-        ladder for kernel in package.kernels for each in kernel.instances for ladder in each.targets.values()
-    ]
-    return [variant for ladder in ladders for variant in ladder]
 
 
 def replay(launch, arrays):
@@ -149,12 +142,9 @@ def handmade_package():
     return Package("p.rs", "teenyc", "teenyc compile '*/'", (PackedKernel(signature, (instance,)),))
 
 
-@pytest.fixture(scope="module")
-def handmade_program(tmp_path_factory):
-    folder, package = tmp_path_factory.mktemp("c"), handmade_package()
-    for name, text in c_files("p", package).items():
-        write(folder / name, text)
-    return Program(folder / "p.c", variants_of(package), folder)
+@pytest.fixture(scope="module", params=["C", "Rust"])
+def handmade_program(request, tmp_path_factory):
+    return program_in(request.param, "p", handmade_package(), tmp_path_factory.mktemp("c"))
 
 
 @pytest.fixture
@@ -238,6 +228,31 @@ def test_after_load_a_launch_loads_nothing(program):
     assert program["loads"] == 4
     assert launch(program) == launch(program, x=4100) == 0
     assert program["loads"] == 4
+
+
+def test_each_device_is_told_of_the_shared_memory_and_the_code_is_loaded_once(program):
+    for device in (2, 0):
+        program["current_device"] = device
+        assert launch(program) == 0
+    assert (program["devices_told"], program["loads"]) == (0b101, 2)
+
+
+def test_a_failed_load_is_tried_again(program):
+    program["load_status"] = 2
+    assert launch(program) == 2
+    program["load_status"] = 0
+    assert launch(program) == 0
+
+
+@pytest.mark.parametrize("handmade_program", ["Rust"], indirect=True)
+def test_a_crate_that_is_given_no_scratch_takes_some_and_always_gives_it_back(program):
+    program["load_status"] = 209
+    assert (launch(program, None, 2**64 - 1), program["blocks_held"]) == (209, 0)
+    program["load_status"] = 0
+    assert (launch(program, None, 2**64 - 1), program["blocks_held"]) == (0, 0)
+    address, size = (ctypes.c_uint64 * 2).in_dll(program.library, "latest_block")
+    first, last = program.launches
+    assert (size, first.arguments[0], last.arguments[1].base) == (SCRATCH_SIZE, address, address + 512)
 
 
 def test_threads_share_one_copy_of_the_code_and_keep_their_own_errors(program):

@@ -1,17 +1,16 @@
-"""What an image asks of the NVIDIA driver, and what C callers get from one that is too old."""
+"""What an image asks of the NVIDIA driver, and what C and Rust callers get from one that is too old."""
 
 import re
 import subprocess
+from ctypes import c_float
 from pathlib import Path
 
 import pytest
 import triton
 
-from teenyc.backend.host.c_api import c_files
 from teenyc.ir import drivers
 from teenyc.runtime.package import Manifest
-from tests.packages.mock_driver import Program
-from tests.tools.command import write
+from tests.packages.rust_programs import program_in
 
 PTXAS = Path(triton.__file__).parent / "backends" / "nvidia" / "bin" / "ptxas"
 NO_CODE = -4
@@ -47,8 +46,8 @@ def test_portable_ptx_uses_nothing_that_the_oldest_driver_lacks(matmul, tmp_path
     subprocess.run([PTXAS, "-arch=sm_90", "-O0", "k.ptx", "-o", "k.cubin"], cwd=tmp_path, check=True)
 
 
-@pytest.fixture(scope="module")
-def program(built_scale, tmp_path_factory):
+@pytest.fixture(scope="module", params=["C", "Rust"])
+def program(request, built_scale, tmp_path_factory):
     """Its sm_90 cubins say that CUDA 13 assembled them, as Triton 3.9's do."""
     folder, package = tmp_path_factory.mktemp("driver"), Manifest(built_scale).read_all()
     (kernel,) = package.kernels
@@ -57,13 +56,8 @@ def program(built_scale, tmp_path_factory):
         variant._replace(binaries=tuple(each._replace(image=each.image + note) for each in variant.binaries))
         for variant in instance.targets["sm_90"]
     )
-    for name, text in c_files(
-        "ops", package._replace(kernels=(kernel._replace(instances=(instance,)),))
-    ).items():
-        write(folder / name, text)
-    return Program(
-        folder / "ops.c", [each for ladder in instance.targets.values() for each in ladder], folder
-    )
+    only_one = package._replace(kernels=(kernel._replace(instances=(instance,)),))
+    return program_in(request.param, "ops", only_one, folder)
 
 
 @pytest.mark.parametrize(
@@ -76,13 +70,11 @@ def program(built_scale, tmp_path_factory):
         (87, 12040, r"`scale`.*needs NVIDIA driver 57[05] \(CUDA 12\.[89]\).*`--arch`"),
     ],
 )
-def test_c_callers_get_code_that_their_driver_loads_or_are_told_what_it_takes(
-    program, arch, driver, expected
-):
+def test_callers_get_code_that_their_driver_loads_or_are_told_what_it_takes(program, arch, driver, expected):
     program.start()
     program["arch"], program["driver_version"] = arch, driver
     statuses = [
-        program.call("ops_scale", 0, 2, 1, 1, 4096, 512, 8192, 512, 512, 0, 0),
+        program.call("ops_scale", 0, 2, 1, 1, 4096, 512, 8192, 512, 512, c_float(), 0, 0),
         program.call("ops_load"),
     ]
     if expected in ("cubin", "ptx"):

@@ -4,6 +4,7 @@ import errno
 import itertools
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -15,6 +16,7 @@ import pytest
 
 from teenyc import load
 from teenyc.ir.errors import CompileError
+from teenyc.ir.packages import file_checksum
 from teenyc.runtime.package import Manifest
 from teenyc.tools.output import write_package
 from tests.packages.mock_driver import STRICT, compiler
@@ -35,6 +37,7 @@ def versions(tmp_path_factory):
             "-O0",
             "--descriptors",
             "strict",
+            "--rust-api",
             *flags,
             "-o",
             folder / name,
@@ -44,6 +47,8 @@ def versions(tmp_path_factory):
 
 def stored():
     Manifest(FOLDER).read_all()
+    included = re.findall(r'include_bytes!\("(.*)"', (FOLDER / "lib.rs").read_text(encoding="utf-8"))
+    assert included and all(file_checksum((FOLDER / name).read_bytes())[:16] in name for name in included)
     import_package(FOLDER).fill[1](y := np.zeros(1, np.int32))
     return y[0]
 

@@ -79,6 +79,7 @@ def test_a_pattern_that_matches_nothing_only_warns():
                 "--emit elf",
                 "--num-warps 3",
                 "--emit ir --c-api",
+                "--emit ir --rust-api",
             )
         ),
     ],

@@ -1,4 +1,4 @@
-"""Drives random launches through the Python and the C host programs, and holds both to a direct reading.
+"""Drives random launches through the Python, C and Rust host programs, and holds each to a direct reading.
 
 test_agreement.py runs it where the mock is the driver:
 python -m tests.backend.host.on_mock_driver FOLDER SEED [PACKAGE...]
@@ -8,15 +8,18 @@ import collections
 import ctypes
 import json
 import random
+import shutil
 import struct
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 
 import torch
 
 import teenyc
 from teenyc.backend.host.c_api import c_files
+from teenyc.backend.host.rust.crate import rust_files
 from teenyc.backend.package import package_files
 from teenyc.ir.dtypes import DTYPES
 from teenyc.runtime import arrays, cuda, kernel
@@ -25,6 +28,7 @@ from tests.backend.host.direct_reading import Buffer, Refusal, expected_launches
 from tests.backend.host.random_packages import random_package
 from tests.packages.mock_driver import Program
 from tests.packages.opening import import_package
+from tests.packages.rust_programs import RustProgram
 
 STREAM, SCRATCH, LAUNCHES = 77, 2**40, 300
 MEMORY = torch.empty(2**28, dtype=torch.uint8)
@@ -120,6 +124,9 @@ def check_package(rng, folder, tally):
     ]
     program = Program(folder / f"{folder.name}.c", variants, folder.parent).start()
     program.watch(cuda.driver())
+    compiled = {"C": program}
+    if shutil.which("rustc"):
+        compiled["Rust"] = RustProgram(folder, package, folder.parent).start()
     for packed in package.kernels:
         caller, signature, own = Caller(rng, packed), packed.signature, getattr(module, packed.signature.name)
         for _ in range(LAUNCHES):
@@ -141,19 +148,24 @@ def check_package(rng, folder, tally):
                 expected, refusal = [], str(refused)
             tally["refused" if refusal else f"{len(expected)} steps"] += 1
             tally.update({f"ran {each.binary.image[-24:].hex()}" for each in expected})
-            for host, call in (
-                (in_c, (program, folder.name, packed, instance, grid, plain)),
-                (in_python, (own if signature.grid else own[grid], instance, signature, arguments)),
-            ):
-                program.launches.clear()
-                context = host.__name__, signature.name, grid, plain
+            hosts = {
+                language: partial(in_c, each, folder.name, packed, instance, grid, plain)
+                for language, each in compiled.items()
+            }
+            hosts["Python"] = partial(
+                in_python, own if signature.grid else own[grid], instance, signature, arguments
+            )
+            tally.update(list(hosts))
+            for language, host in hosts.items():
+                (launches := compiled.get(language, program).launches).clear()
+                context = language, signature.name, grid, plain
                 try:
-                    taken = host(*call)
+                    taken = host()
                 except Refusal as refused:
                     assert refusal and refusal in str(refused), (*context, refusal, refused)
                 else:
                     assert not refusal and (taken == size or not expected), (*context, refusal, taken)
-                assert program.launches == expected, context
+                assert launches == expected, context
 
 
 def main(folder, seed, *built):
@@ -175,9 +187,10 @@ def main(folder, seed, *built):
     package, made_up = random_package(rng, [1, 2, 3, 5, 18]), Path(folder, "made_up")
     made_up.mkdir()
     sources = {name: text.encode() for name, text in c_files(made_up.name, package).items()}
+    sources |= rust_files(made_up.name, package)
     for name, contents in (package_files(package) | sources).items():
         (made_up / name).write_bytes(contents)
-    assert b"areApart(value" in sources["made_up.c"]
+    assert b"areApart(value" in sources["made_up.c"] and b"are_apart(&" in sources["lib.rs"]
     for each in (made_up, *map(Path, built)):
         check_package(rng, each, tally)
     counts = {name: count for name, count in tally.items() if not name.startswith("ran ")}
