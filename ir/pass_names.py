@@ -20,6 +20,8 @@ OPTIONAL_PASSES = (
     "unit_strides",
     "relax_atomics",
     "solve_loops",
+    "forward_stores",
+    "drop_dead_stores",
     "schedule_formulas",
     "split_jobs",
     "drop_idle_programs",

@@ -38,8 +38,10 @@ from .optimise.carry_offsets import carry_offsets
 from .optimise.combine_atomics import combine_atomics
 from .optimise.defer_sums import defer_sums
 from .optimise.describe_loads import describe_loads
+from .optimise.drop_dead_stores import drop_dead_stores
 from .optimise.drop_idle_programs import drop_idle_programs
 from .optimise.flip_descriptors import flip_descriptors
+from .optimise.forward_stores import forward_stores
 from .optimise.fuse_sums import fuse_sums
 from .optimise.join_loops import join_loops
 from .optimise.lay_out_operands import lay_out_operands
@@ -90,6 +92,8 @@ PREPARE: list[Pass] = [
 OPTIMISE: list[Pass] = [
     relax_atomics,
     solve_loops,
+    forward_stores,
+    drop_dead_stores,  # Once the loads between them are gone.
     schedule_formulas,
     split_jobs,
     drop_idle_programs,
@@ -154,6 +158,8 @@ WITHOUT_TENSOR_CORES: list[Pass] = [widen_dots]
 NATIVE_OPTIMISE: list[Pass] = [
     relax_atomics,
     solve_loops,
+    forward_stores,
+    drop_dead_stores,  # Once the loads between them are gone.
     schedule_formulas,
 ]
 NATIVE_LEGALISE: list[Pass] = [lower_descriptors]

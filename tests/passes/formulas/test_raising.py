@@ -182,9 +182,9 @@ STEPS = np.arange(20)
             id="a running total in the loop",
         ),
         pytest.param(
-            "let at = p * 8 + lane; T::store(x + at, 1.0, Some(at < n));" + COPY,
+            "let at = p * 8 + lane; T::store(x + at, 1.0, Some(at < n - 1));" + COPY,
             3,
-            1 + 0 * STEPS,
+            STEPS < 19,
             id="a load of a store",
         ),
         pytest.param(

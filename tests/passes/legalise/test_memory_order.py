@@ -19,7 +19,7 @@ def barriers(parameters, body, grid=(1,), **scalars):
         ("T::store(x.add_offsets(i + 1024), T::load(x.add_offsets(i)));", 0),
         ("T::store(x.add_offsets(i + 1023), T::load(x.add_offsets(i)));", 1),
         ("T::store(x.add_offsets(1023 - i), T::load(x.add_offsets(i)));", 1),
-        ("T::store(x.add_offsets(i), 1.0); T::store(y.add_offsets(i), T::load(x.add_offsets(i)));", 1),
+        ("T::store(x + i, 1.0, Some(i < n)); T::store(y + i, T::load(x + i));", 1),
         ("T::store(x.add_offsets(i), 1.0); T::atomic_add(x.add_offsets(i / 2), 1.0);", 1),
         ("T::atomic_add(x.add_offsets(i), 1.0); T::atomic_add(x.add_offsets(i / 2), 1.0);", 0),
         ("T::atomic_add(x.add_offsets(i), 1.0); T::atomic_max(x.add_offsets(i / 2), 1.0);", 1),
