@@ -114,7 +114,8 @@ def _replace(folder: Path, files: Mapping[str, bytes]) -> None:
         _fill(work / "copy", {name: files[name] for name in files if name.endswith(_COMPILED_SUFFIXES)})
         _fill(work / "final", files)
         (work / "new").rename(folder / MANIFEST)
-        for name in [name for name in files if name != MANIFEST]:  # In order: a file may need earlier ones.
+        # New names go first, since a file that is replaced may come to include one.
+        for name in sorted(files.keys() - {MANIFEST}, key=lambda name: ((folder / name).exists(), name)):
             (work / "final" / name).rename(folder / name)
         for path in folder.iterdir():
             if path.name in ours and path.name not in files and not path.is_dir():

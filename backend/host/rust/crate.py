@@ -86,7 +86,7 @@ def crate_name(stem: str) -> str:
 
 
 def rust_files(stem: str, package: Package) -> dict[str, bytes]:
-    """lib.rs comes last, and has all the Rust: to replace that one file is to replace the crate."""
+    """lib.rs has all the Rust: to replace that one file is to replace the crate."""
     functions, types = Names("load"), Names()
     kernels = [_Kernel(kernel, number, functions, types) for number, kernel in enumerate(package.kernels, 1)]
     modules = {name: module for kernel in kernels for name, module in kernel.modules.items()}
