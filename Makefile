@@ -12,7 +12,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 .PHONY: run test lint clean
 
 run: $(VENV)/.run
-	$(BIN)/teenyc compile examples/matmul.rs -o build
+	$(BIN)/teenyc compile examples/matmul.rs $(if $(HAS_GPU),,--arch sm_90 --arch cpu) -o build
 	$(BIN)/python examples/matmul.py build
 
 test: $(VENV)/.dev

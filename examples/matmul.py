@@ -1,6 +1,6 @@
 """Launches the compiled `matmul.rs` and checks it against NumPy.
 
-teenyc compile examples/matmul.rs -o build
+teenyc compile examples/matmul.rs -o build  # With no GPU, add `--arch cpu` for native code.
 python examples/matmul.py build
 """
 
@@ -29,6 +29,8 @@ def main():
     matmul = importlib.import_module("matmul")
     for cubin in sorted((build / "matmul").glob("*.cubin")):
         print(f"cubin: {cubin}")
+    for code in sorted((build / "matmul").glob("*.o")):
+        print(f"CPU code: {code}")
 
     random = np.random.default_rng(0)
     a, b, bias = (random.standard_normal(shape, np.float32) for shape in ((M, K), (K, N), (N,)))

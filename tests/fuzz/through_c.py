@@ -59,7 +59,9 @@ class BuildLibrary(NamedTuple):
             redirect_stdout(said),
         ):
             (source := Path(work, f"{name}.rs")).write_text(kernel.source())
-            if teenyc_command(["compile", str(source), "--arch", self.processor, "--c-api", "-j1", "-o", work]):
+            if teenyc_command(
+                ["compile", str(source), "--arch", self.processor, "--c-api", "-j1", "-o", work]
+            ):
                 return f"CompileError\n{said.getvalue()}"
             for path in Path(work, name).glob(f"{name}_cpu.*"):
                 shutil.copy(path, self.folder)
@@ -92,7 +94,10 @@ def _case(seed, kernel):
 def write_program(folder, processor):
     """For every kernel that is in the folder."""
     seeds = sorted(int(path.stem.removeprefix("seed_")) for path in folder.glob("seed_*.case"))
-    lines = [*(f'#include "seed_{seed}.case"' for seed in seeds), "#define ROWS " + " ".join(f"ROW({s})" for s in seeds)]
+    lines = [
+        *(f'#include "seed_{seed}.case"' for seed in seeds),
+        "#define ROWS " + " ".join(f"ROW({s})" for s in seeds),
+    ]
     (folder / "cases.h").write_text("\n".join(lines) + "\n")
     (folder / "run.sh").write_text(_SCRIPT.format(machine=PROCESSORS[processor].machine))
     for path in (Path(__file__).with_suffix(".c"), _EXAMPLE / "pool.c", _EXAMPLE / "pool.h"):
@@ -113,7 +118,9 @@ def main(argv=None):
     job = functools.partial(compare.check, way=BuildLibrary(args.folder, args.arch), settings=None)
     summary = Summary(seeds, args.folder / "failures")
     for result in run_all(job, seeds, args.jobs, _PATIENCE_SECONDS, [compare.__name__]):
-        lost = result.loss and compare.failed(result.seed, generate(result.seed)[0], "", f"the worker {result.loss}")
+        lost = result.loss and compare.failed(
+            result.seed, generate(result.seed)[0], "", f"the worker {result.loss}"
+        )
         summary.add(lost or result.value)
     write_program(args.folder, args.arch)
     summary.print(f"are built. To check them: sh {args.folder / 'run.sh'}")

@@ -1,8 +1,18 @@
-"""In Python and in C, a lowered expression has the value that `evaluate` gives, and is defined where that is."""
+"""In Python, C and LLVM, a lowered expression has the value that `evaluate` gives, and is defined where that is."""
 
+import os
 import random
+from ctypes import CFUNCTYPE, c_void_p
 from pathlib import Path
 
+import numpy as np
+from llvmlite import ir
+
+from teenyc.backend.cpu.library.values import I128, ValuePrinter
+from teenyc.backend.cpu.library.writing import BASELINES, Writer
+from teenyc.backend.cpu.llvm import POINTER, VOID
+from teenyc.backend.cpu.loading import Loaded
+from teenyc.backend.cpu.machine_code import object_file
 from teenyc.backend.host import c, python
 from teenyc.backend.host.program import with_computes
 from teenyc.backend.host.values import Values
@@ -123,3 +133,32 @@ def test_c(tmp_path):
     check(
         expressions, rows, (map(int, line.split()) for line in run_program(tmp_path / "values").splitlines())
     )
+
+
+def test_llvm():
+    def define(module, number, expression):
+        function = ir.Function(module, ir.FunctionType(VOID, [POINTER, POINTER]), f"f{number}")
+        b, (row, out) = Writer(function, machine), function.args
+
+        def read(leaf):
+            word = b.read(row, [*TYPES].index(leaf[1]))
+            return word if TYPES[leaf[1]].is_signed else b.zext(word, I128)
+
+        printer = ValuePrinter(b, read)
+        for place, output in enumerate(lowered(expression)[1]):
+            b.write(out, place, printer.of(output))
+        b.ret_void()
+        return function
+
+    machine, module, (expressions, rows) = os.uname().machine, ir.Module(), cases(100, 30)
+    functions = [define(module, *each) for each in enumerate(expressions)]
+    b = Writer(ir.Function(module, functions[0].ftype, "every"), machine)
+    for number, function in enumerate(functions):
+        b.call(function, [b.function.args[0], b.past(b.function.args[1], 24 * number)])
+    b.ret_void()
+    code = Loaded(object_file(module, BASELINES[machine]), "every")
+    results = np.zeros((len(rows), len(expressions), 3), np.int64)
+    for row, out in zip(rows, results, strict=True):
+        words = np.array([value % 2**64 for value in row], np.uint64)
+        CFUNCTYPE(None, c_void_p, c_void_p)(code.address)(words.ctypes.data, out.ctypes.data)
+    check(expressions, rows, iter(results.swapaxes(0, 1).reshape(-1, 3).tolist()))
