@@ -97,6 +97,10 @@ def split(tiles: Tiles, op: Op) -> list[Tile]:
 
 
 def join(tiles: Tiles, op: Op) -> list[Tile]:
+    if tiles.is_small(op.result.type):
+        # As one shuffle, which LLVM merges with those that follow.
+        size, (first, second) = op.operands[0].type.size, map(tiles.whole, op.operands)
+        return [tiles.b.shuffle(first, [n // 2 + n % 2 * size for n in range(2 * size)], second)]
     halves = [tiles[operand] for operand in op.operands]
 
     def at(reader: Reader, place: Place) -> Chunk:

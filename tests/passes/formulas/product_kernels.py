@@ -10,7 +10,7 @@ _PLACE = """
 
 def gemm(dtype="f32", precision="TF32", left="x", right="y", result="total", write=None, second=False):
     """`c = result`, where `total` sums `left * right` and `other` sums `x * z`. Each matrix has any strides."""
-    wide = "i32" if dtype == "i8" else "f32"
+    wide = {"i8": "i32", "f64": "f64"}.get(dtype, "f32")
     write = write or f"T::store(at, {result}, Some(inside))"
     body = f"""{_PLACE}
     let (mut total, mut other) = (T::zeros::<{wide}>(&[16, 16]), T::zeros::<{wide}>(&[16, 16]));

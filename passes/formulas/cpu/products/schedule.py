@@ -1,11 +1,111 @@
-"""Schedules a formula with a product for a CPU."""
+"""Schedules a formula with matrix products for a CPU: which side takes the lanes, and whether it is packed."""
 
 from __future__ import annotations
 
+import math
+
+from .....ir import expr
+from .....ir.expr import Expr
 from .....ir.formulas import Formula
-from ....shared.context import Declined, Draft
+from ....shared import cpu_product_costs
+from ....shared.context import Draft
+from ....shared.cpu_product_costs import Costs, Form, Sizes
+from ...maps.layouts import stride
+from ...products.contractions import Axis, Contraction, Operand, contraction_of, points_in
+from ...reindexing import require_range, with_plain_digits
+from ..steps import processor_of
 from ..views import Views
+from .multiplying import Layout, Multiplying, Pair, packs_left
+from .operands import Matrix, working_dtype
+from .pieces import in_pieces
+from .places import Line
 
 
 def schedule_product(draft: Draft, formula: Formula, views: Views) -> list[Draft]:
-    raise Declined("products have no schedule for a CPU")
+    context = draft.context
+    (formula,) = with_plain_digits(context, [formula])
+    work = contraction_of(
+        formula, lambda index: True, lambda index: cpu_product_costs.fills_lanes(context, index.extent)
+    )
+    widest = max(working_dtype(operand.term.dtype).bytes for operand in work.operands)
+    costs = Costs(context, processor_of(context), widest)
+    work, form = _with_form(costs, _with_columns_last(costs, work))
+
+    registers = costs.registers(form, work.rows.extent)
+    # Where the columns are several indices, each vector has its own stretch of the last, and a narrow one pads less.
+    is_narrow = work.columns.outer or form is Form.ALONG
+    width = registers.vector if is_narrow else min(costs.processor.lanes, registers.columns)
+    rows, columns = Line.of(work.rows), Line.of(work.columns, width)
+    pairs = tuple(Pair(each.product, _matrix(each.left), _matrix(each.right, width)) for each in work.sums)
+    depths = [pair.left.depth.length for pair in pairs]
+    for length in (expr.mul(points_in(work.batch), rows.length, columns.length), *depths):
+        require_range(context, length)
+
+    limits = costs.limits(form, registers, any(packs_left(pair.left, form) for pair in pairs), len(pairs))
+    sizes = Sizes(points_in(work.batch), rows.length, columns.length, _longest(depths))
+    blocks = costs.blocks(form, registers, limits, sizes, math.lcm(registers.columns, width))
+    share = costs.share(form, limits, sizes) if len(work.loops) == 1 else None
+    layout = Layout(formula, work.batch, rows, columns, pairs, costs, form, registers, limits, blocks, width)
+    context.remark(formula.writes[0].span, _described(layout, share is not None))
+    return (
+        [Multiplying(draft, views, layout).finish()]
+        if share is None
+        else in_pieces(draft, views, layout, share)
+    )
+
+
+def _matrix(operand: Operand, granule: int = 1) -> Matrix:
+    return Matrix(operand.term, Line.of(operand.side, granule), Line.of(operand.depth))
+
+
+def _longest(lengths: list[Expr]) -> Expr:
+    first, *rest = lengths
+    return expr.apply("max", first, _longest(rest)) if rest else first
+
+
+def _with_columns_last(costs: Costs, work: Contraction) -> Contraction:
+    """The columns take the lanes, so they should be consecutive in the result, and not in short stretches."""
+
+    def is_consecutive(axis: Axis) -> bool:
+        return stride(work.formula.writes[0].offset, axis.inner[-1]) == 1
+
+    def is_broken(axis: Axis) -> bool:
+        return bool(axis.outer) and not cpu_product_costs.fills_lanes(costs.context, axis.length)
+
+    work = work.transposed() if is_consecutive(work.rows) and not is_consecutive(work.columns) else work
+    return work.transposed() if is_broken(work.columns) and not is_broken(work.rows) else work
+
+
+def _with_form(costs: Costs, work: Contraction) -> tuple[Contraction, Form]:
+    """If one side is short, it becomes the rows."""
+    form = _form_for_few_rows(costs, work)
+    if form is not Form.PACKED and costs.has_few_rows(work.rows.extent, work.columns.extent):
+        return work, form
+    form = _form_for_few_rows(costs, turned := work.transposed())
+    return (turned, form) if costs.has_few_columns(work.columns.extent, form) else (work, Form.PACKED)
+
+
+def _form_for_few_rows(costs: Costs, work: Contraction) -> Form:
+    rights = [_matrix(each.right) for each in work.sums]
+    if all(r.streams_along(r.depth.inner) and costs.is_long_sum(r.depth.inner.extent) for r in rights):
+        return Form.ALONG
+    if all(right.streams_along(right.side.inner) for right in rights):
+        return Form.ACROSS
+    return Form.PACKED
+
+
+def _described(layout: Layout, is_split: bool) -> str:
+    rows, columns = (
+        "*".join(index.name for index in (*line.outer, line.inner)) for line in (layout.rows, layout.columns)
+    )
+    height, width, _ = layout.registers
+    parts = {
+        f"its registers hold {height} of `{rows}` by {width} of `{columns}`": True,
+        f"it packs the operand that follows `{rows}`": any(
+            packs_left(p.left, layout.form) for p in layout.pairs
+        ),
+        f"it packs the operand that follows `{columns}`": layout.form is Form.PACKED,
+        "its vectors run along the sum": layout.form is Form.ALONG,
+        "programs share each sum, and a further step adds their pieces": is_split,
+    }
+    return "; ".join(text for text, holds in parts.items() if holds)

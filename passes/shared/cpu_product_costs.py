@@ -1,0 +1,226 @@
+"""The part of the cost model for matrix products on a CPU, fitted on Zen 3: register blocks, cache blocks and programs.
+
+Cache blocks are launch expressions, so that sizes need no variants of their own. None depends on the number of threads.
+"""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from ...ir import expr
+from ...ir.expr import Expr, at_most, cdiv, mul
+from ...ir.processors import Processor
+from .context import Context
+from .facts import Fact
+
+SHUFFLE_BYTES = 16
+"""A shuffle is cheapest if it stays within such parts of a vector."""
+STREAMS = 8
+"""The rows that are read side by side. Where they lie a multiple of 4 KB apart, no more fit the L1 cache."""
+ADDED_COLUMNS = 256
+"""What a program takes of one row, when it adds up the pieces of a sum."""
+
+
+class Form(Enum):
+    """How the right operand, whose side is the columns, gets to the registers."""
+
+    PACKED = auto()
+    """A block of it is packed, and meets many rows."""
+    ACROSS = auto()
+    """It meets few rows, and is read as it lies, in vectors along its columns."""
+    ALONG = auto()
+    """Likewise, in vectors along the depth. Each total is then a vector, whose lanes are added last."""
+
+
+class Registers(NamedTuple):
+    """The totals that the innermost loop holds."""
+
+    rows: int
+    columns: int
+    vector: int
+    """The elements in one register."""
+
+
+class Sizes(NamedTuple):
+    items: Expr
+    rows: Expr
+    columns: Expr
+    depth: Expr
+
+
+class Blocks(NamedTuple):
+    """What one program takes."""
+
+    rows: Expr
+    columns: Expr
+
+
+class Limits(NamedTuple):
+    """No block is larger, in any launch. They size a program's private memory."""
+
+    rows: int
+    columns: int
+    depth: int
+    """Of a block that is summed in registers. Sums of i8 are exact in f32 up to 1,024 addends in a lane."""
+    waiting_columns: int
+    """Of a block whose totals wait in memory for more of the depth, or for another product."""
+    band: int
+    """The rows of the left operand that are packed at a time."""
+    packed: int
+    """The elements of the right operand's block."""
+    least_columns: int
+    """A narrower block would read the left operand too often."""
+
+
+_FEW_ROWS, _FEW_COLUMNS = 24, 4
+"""The second is for a product whose large operand would have to be packed, if it were the right one."""
+_LONG_DEPTH = 48
+"""From this, a sum along the lanes pays for adding them up."""
+_LONG_INDEX = 8
+_PROGRAMS, _FEW_PROGRAMS = 64, 16
+"""A product has the first if that costs next to nothing, and the second if it costs a few percent."""
+_LEAST_ROWS, _MOST_ROWS, _BAND_ROWS = 128, 528, 96
+"""Packing the right operand costs as much as multiplying about 8 rows by it."""
+_MOST_COLUMNS = 1024
+_PANEL_BYTES = 4096
+"""Of the depth, in a block of the right operand: it takes 256 KB, or twice that with AVX-512 and its larger L2."""
+_SHORT_SUM_ELEMENTS = 8192
+"""A shorter sum gets wider blocks, whose rows are written in long runs."""
+_PROGRAM_ELEMENTS = 2**16
+"""What a program reads of an operand that meets few rows."""
+_STREAMED_ELEMENTS = 2048
+"""More than `STREAMS` rows are read at a time if they are short."""
+_PIECE_DEPTH, _SHORT_PIECE_DEPTH, _PIECE_DEPTH_A_ROW = 1024, 96, 32
+
+# For `eager`, which tests use, sizes shrink so that a small product has several of each kind of block.
+_MINIATURE_SIDE, _MINIATURE_DEPTH = 4, 16
+
+
+class Costs(NamedTuple):
+    context: Context
+    processor: Processor
+    element_bytes: int
+    """Of the type in which the product is worked out."""
+
+    @property
+    def vector(self) -> int:
+        return self.processor.vector_bytes // self.element_bytes
+
+    def _side(self, size: int) -> int:
+        return size // _MINIATURE_SIDE if self.context.options.eager else size
+
+    def _depth(self, size: int) -> int:
+        return size // _MINIATURE_DEPTH if self.context.options.eager else size
+
+    def _asks(self, *conditions: Expr) -> bool:
+        return self.context.assume(Fact.TILING, *conditions)
+
+    def has_few_rows(self, rows: Expr, columns: Expr) -> bool:
+        return self._asks(at_most(rows, self._side(_FEW_ROWS)), at_most(rows, columns))
+
+    def has_few_columns(self, columns: Expr, form: Form) -> bool:
+        """Whether they should change places with the rows, for that form. Else they take the lanes."""
+        most_of_a_panel = 3 * self.registers(Form.PACKED, 0).columns // 4
+        most = {Form.PACKED: _FEW_COLUMNS, Form.ALONG: most_of_a_panel, Form.ACROSS: _FEW_ROWS}[form]
+        return self._asks(at_most(columns, min(most, self._side(_FEW_ROWS))))
+
+    def is_long_sum(self, depth: Expr) -> bool:
+        return self._asks(at_most(self._side(_LONG_DEPTH), depth))
+
+    def registers(self, form: Form, rows: Expr) -> Registers:
+        """Totals take up to three quarters of the registers, and leave the rest for the operands."""
+        vector, totals = self.vector, 3 * self.processor.registers // 4
+        if form is Form.PACKED:
+            return Registers(6, totals // 6 * vector, vector)
+        height = next((each for each in (1, 2) if self._asks(at_most(rows, each))), 4)
+        count = min(totals // height, 4)
+        return Registers(height, count if form is Form.ALONG else count // 2 * 2 * vector, vector)
+
+    def limits(self, form: Form, registers: Registers, packs_left: bool, products: int) -> Limits:
+        side, (height, panel, vector) = self._side, registers
+        if form is not Form.PACKED:
+            rows = height if height < 4 else -(-side(_FEW_ROWS) // height) * height
+            columns = side(_MOST_COLUMNS if form is Form.ALONG else {1: 4096, 2: 2048}.get(height, 512))
+            return Limits(
+                rows, columns, self._depth(4096 // height if form is Form.ALONG else 256), columns, rows, 0, 0
+            )
+        # Packing the left operand costs more than reading it, so that it wants blocks that are wider, and so shorter.
+        depth, least = self._depth(_PANEL_BYTES // self.element_bytes), max(64, 2 * panel)
+        depth, least = (max(depth // 4, vector), 4 * least) if packs_left else (depth, least)
+        least, most = max(side(least), panel), side(_MOST_COLUMNS)
+        band, packed = side(_BAND_ROWS if packs_left else _MOST_ROWS), least * (depth + vector)
+        return Limits(side(_MOST_ROWS), most, depth, least if products == 1 else most, band, packed, least)
+
+    def depth_block(self, form: Form, limits: Limits, depth: Expr, columns: Expr) -> Expr:
+        """`columns` are those of a program."""
+        if form is Form.ACROSS:
+            return _least(_most(_over(self._depth(_STREAMED_ELEMENTS), columns), STREAMS), limits.depth)
+        return _part(depth, cdiv(depth, limits.depth), self.vector)
+
+    def blocks(self, form: Form, registers: Registers, limits: Limits, sizes: Sizes, granule: int) -> Blocks:
+        """`granule` divides a block's columns."""
+        items, rows, columns, depth = sizes
+        if form is not Form.PACKED:
+            is_along = form is Form.ALONG
+            most = (
+                _least(_over(self._program_elements, depth), limits.columns) if is_along else limits.columns
+            )
+            return Blocks(_least(rows, limits.rows), _evenly(columns, most, granule))
+        deep, bands = _least(depth, limits.depth), cdiv(rows, limits.rows)
+        widest = _least(_over(limits.packed, expr.add(deep, self.vector)), limits.columns)
+        narrowest = _most(_over(self._depth(_SHORT_SUM_ELEMENTS), deep), limits.least_columns)
+        width = _evenly(
+            columns, _least(_most(_over(mul(items, bands, columns), _PROGRAMS), narrowest), widest), granule
+        )
+        wanted = cdiv(_FEW_PROGRAMS, mul(items, cdiv(columns, width)))
+        parts = _most(_least(wanted, _over(rows, self._side(_LEAST_ROWS))), bands)
+        return Blocks(_part(rows, parts, registers.rows), width)
+
+    @property
+    def _program_elements(self) -> int:
+        return self._side(self._depth(_PROGRAM_ELEMENTS))
+
+    def share(self, form: Form, limits: Limits, sizes: Sizes) -> Expr | None:
+        """How much of the depth a program sums, if there are too few programs without splitting it."""
+        items, rows, columns, depth = sizes
+        least: Expr
+        if form is Form.PACKED:
+            down, least = _most(_over(rows, self._side(_LEAST_ROWS)), 1), self._depth(_PIECE_DEPTH)
+            programs = mul(items, down, cdiv(columns, limits.least_columns))
+        else:
+            width = _FEW_ROWS if form is Form.ALONG else limits.columns
+            programs = mul(items, cdiv(columns, width))
+            least = _most(mul(rows, self._side(_PIECE_DEPTH_A_ROW)), self._side(_SHORT_PIECE_DEPTH))
+            least = _most(_over(self._program_elements, _least(columns, width)), least)
+        if not self._asks(at_most(programs, _FEW_PROGRAMS // 2), at_most(mul(least, 4), depth)):
+            return None
+        pieces = _least(_over(_PROGRAMS, programs), _over(depth, least))
+        return _part(depth, _most(mul(_over(pieces, 4), 4), 1), self.vector)
+
+
+def fills_lanes(context: Context, extent: Expr) -> bool:
+    """Of an index that shares an axis with others."""
+    return context.assume(Fact.PROFIT, at_most(_LONG_INDEX, extent))
+
+
+def _least(a: Expr, b: Expr) -> Expr:
+    return expr.apply("min", a, b)
+
+
+def _most(a: Expr, b: Expr) -> Expr:
+    return expr.apply("max", a, b)
+
+
+def _over(a: Expr, b: Expr) -> Expr:
+    return expr.apply("/", a, b)
+
+
+def _part(length: Expr, parts: Expr, granule: int) -> Expr:
+    return mul(cdiv(length, mul(parts, granule)), granule)
+
+
+def _evenly(length: Expr, most: Expr, granule: int) -> Expr:
+    """A multiple of the granule, and no more than `most` unless it is the granule. Two cores can share the parts."""
+    parts = cdiv(cdiv(length, granule), _most(_over(most, granule), 1))
+    return _part(length, _least(mul(cdiv(parts, 2), 2), mul(parts, parts)), granule)
