@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 
 from ...ir.processors import Processor
-from .llvm import I32, I64, VOID, Builder, Register
+from .llvm import I32, I64, VOID, Builder, LlvmType, Register
 
 Operand: TypeAlias = "Word | int"
 _ADDRESS = ir.PointerType(I64)
@@ -77,8 +77,13 @@ class Variable(Word):
 class Routine(Builder):
     """One function, which takes words and gives a word."""
 
-    def __init__(self, module: ir.Module, processor: Processor, name: str, arity: int) -> None:
-        function = ir.Function(module, ir.FunctionType(I64, [I64] * arity), name)
+    def __init__(
+        self, module: ir.Module, processor: Processor, name: str, arity: int | list[LlvmType]
+    ) -> None:
+        """One that C calls with floats lists its parameters' types."""
+        function = ir.Function(
+            module, ir.FunctionType(I64, [I64] * arity if isinstance(arity, int) else arity), name
+        )
         self._locals = ir.IRBuilder(function.append_basic_block())
         super().__init__(function.append_basic_block(), processor)
         self._locals.position_before(self._locals.branch(self.block))

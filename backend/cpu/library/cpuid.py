@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import operator
 from typing import NamedTuple
 
 from llvmlite import ir
 
-from ..llvm import I8, I32, I64, POINTER, VOID, LlvmType, Register
+from ..llvm import I8, I64
+from ..words import Word
 from .writing import Writer
 
 
@@ -42,42 +44,44 @@ _LEVELS = {
     ),
 }
 # These are bytes, since llvmlite has an assembler only for the machine that it runs on.
-# push rbx; mov eax, edi; xor ecx, ecx; cpuid; mov [rsi], eax; mov [rsi+8], ebx; mov [rsi+16], ecx; pop rbx; ret
-_CPUID = bytes.fromhex("53 89f8 31c9 0fa2 8906 895e08 894e10 5b c3")
+# push rbx; mov eax, edi; xor ecx, ecx; cpuid; mov [rsi], rax; mov [rsi+8], rbx; mov [rsi+16], rcx; pop rbx; ret
+_CPUID = bytes.fromhex("53 89f8 31c9 0fa2 488906 48895e08 48894e10 5b c3")
 _EAX, _EBX, _ECX = range(3)
-# xor ecx, ecx; xgetbv; mov [rdi], eax; ret
-_XGETBV = bytes.fromhex("31c9 0f01d0 8907 c3")
+# xor ecx, ecx; xgetbv; ret
+_XGETBV = bytes.fromhex("31c9 0f01d0 c3")
 
 
 class _FromBytes(ir.Function):  # type: ignore[misc]
     """A function whose first instructions are given as bytes, and return. It is weak, so LLVM assumes nothing of it."""
 
-    def __init__(self, module: ir.Module, name: str, parameters: list[LlvmType], code: bytes) -> None:
-        super().__init__(module, ir.FunctionType(VOID, parameters), name)
+    def __init__(self, module: ir.Module, name: str, code: bytes) -> None:
+        super().__init__(module, ir.FunctionType(I64, [], var_arg=True), name)
         self.linkage, self._code = "weak hidden", ir.ArrayType(I8, len(code))(bytearray(code))
-        ir.IRBuilder(self.append_basic_block()).ret_void()
+        ir.IRBuilder(self.append_basic_block()).ret(I64(0))
 
     def descr_prototype(self, parts: list[str]) -> None:
         super().descr_prototype(parts)
         parts.append(f"prologue {self._code}\n")
 
 
-def levels_present(b: Writer) -> dict[str, Register]:
+def levels_present(code: Writer) -> dict[str, Word]:
     """For each level, whether the processor has it."""
-    cpuid = _FromBytes(b.module, "teenyc.cpuid", [I32, POINTER], _CPUID)
-    xgetbv = _FromBytes(b.module, "teenyc.xgetbv", [POINTER], _XGETBV)
+    cpuid, xgetbv = (
+        code.elsewhere(_FromBytes(code.module, name, instructions).name)
+        for name, instructions in (("teenyc.cpuid", _CPUID), ("teenyc.xgetbv", _XGETBV))
+    )
 
-    def ask(leaf: int, register: int) -> Register:
-        b.call(cpuid, [I32(leaf), answer := b.words(3)])
-        return b.read(answer, register, I32)
+    def ask(leaf: int, register: int) -> Word:
+        code.run(cpuid, leaf, answer := code.on_stack(3))
+        return answer[register]
 
-    def has(found: Register, wanted: int) -> Register:
-        return b.icmp_unsigned("==", b.and_(found, I32(wanted)), I32(wanted))
+    def has(found: Word, wanted: int) -> Word:
+        return (found & wanted).equals(wanted)
 
-    basic, saved = ask(1, _ECX), b.words(1)
-    b.write(saved, 0, I64(0))
-    with b.if_then(has(basic, _bits(_OSXSAVE))):
-        b.call(xgetbv, [saved])
-    structured = b.select(b.icmp_unsigned(">=", ask(0, _EAX), I32(7)), ask(7, _EBX), I32(0))
-    answers = basic, structured, ask(0x80000001, _ECX), b.read(saved, 0, I32)
-    return {name: functools.reduce(b.and_, map(has, answers, needs)) for name, needs in _LEVELS.items()}
+    basic, saved = ask(1, _ECX), code.variable(0)
+    with code.when(has(basic, _bits(_OSXSAVE))):
+        saved.set(code.run(xgetbv))
+    answers = basic, code.choose(ask(0, _EAX) >= 7, ask(7, _EBX), 0), ask(0x80000001, _ECX), saved
+    return {
+        name: functools.reduce(operator.and_, map(has, answers, needs)) for name, needs in _LEVELS.items()
+    }

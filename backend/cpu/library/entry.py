@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -28,13 +29,14 @@ from ...host.program import (
     Statement,
     TakeScratch,
 )
-from ..llvm import I8, I32, I64, POINTER, LlvmType, Register, element_type
-from .device import RECORD_BYTES, Device, Job
+from ...host.values import Value
+from ..llvm import I8, I64, LlvmType, Register, element_type
+from ..words import Word
+from .device import RECORD_BYTES, Job, run_job, target_number
 from .values import I128, ValuePrinter
-from .writing import Field, Status, Writer, declared
+from .writing import Field, Status, Writer
 
 SIZE_SUFFIX = "_workspace_size"
-_STEP = ir.FunctionType(I32, [POINTER, I64, I64, POINTER, POINTER])
 _OF_A_BUFFER = ("address", "extent", "before")
 
 
@@ -69,48 +71,44 @@ class Entry(NamedTuple):
 
 
 def define_entry(module: ir.Module, entry: Entry, library: str, machine: str, steps: Steps) -> None:
-    device = Device(module, library, machine)
-    _Launch(module, entry, device, machine, steps).define()
-    _Size(module, entry, device, machine).define()
+    _Launch(module, entry, library, machine, steps).define()
+    _Size(module, entry, library, machine).define()
 
 
 def _c_type(dtype: DType) -> LlvmType:
     return I8 if dtype is DType.BOOL else element_type(dtype)
 
 
-class _Function:
+class _Function(ABC):
     """What the two have in common: their parameters, the values of those, and the order of the statements."""
 
     def __init__(
-        self, module: ir.Module, entry: Entry, device: Device, machine: str, *, launches: bool
+        self, module: ir.Module, entry: Entry, library: str, machine: str, *, launches: bool
     ) -> None:
-        self._entry, self._device, self._lowering = entry, device, entry.lowering(has_buffers=launches)
-        types: dict[Expr, LlvmType] = {
-            expr.grid(axis): I64 for axis in range(0 if entry.signature.grid else 3)
-        }
+        self._entry, self._library, self._lowering = entry, library, entry.lowering(has_buffers=launches)
+        types = dict.fromkeys(map(expr.grid, range(0 if entry.signature.grid else 3)), I64)
         for name, _, is_pointer in entry.signature.params:
             if not is_pointer:
                 types[expr.arg(name)] = _c_type(self._lowering.dtypes[name])
             elif launches:
                 types |= {expr.address(name): I64, expr.extent(name): I64}
-        result, first = (I32, POINTER) if launches else (I64, I32)
-        function_type = ir.FunctionType(result, [first, *types.values()])
-        function = declared(module, entry.name + SIZE_SUFFIX * (not launches), function_type, "")
-        self._first, *rest = function.args
-        self._given: dict[Expr, Register] = dict(zip(types, rest, strict=True))
-        self.b = Writer(function, machine)
-        self.values = ValuePrinter(self.b, self._leaf)
+        name = entry.name + SIZE_SUFFIX * (not launches)
+        self.code = Writer(module, machine, name, [I64, *types.values()], is_public=True)
+        self._given: dict[Expr, Register] = dict(zip(types, self.code.function.args[1:], strict=True))
+        self.values = ValuePrinter(self.code, self._leaf)
 
     def _leaf(self, leaf: Expr) -> Register:
-        b = self.b
         match leaf:
             case ("device", _):
-                return b.call(self._device.target_number, [])
+                return target_number(self.code, self._library).value
             case ("extent", _):
-                return b.lanewise("umin", self._given[leaf], I64(ADDRESS_SPACE))
+                return self.code.lanewise("umin", self._given[leaf], I64(ADDRESS_SPACE))
             case ("arg", name) if not self._lowering.dtypes[name].is_signed:
-                return b.zext(self._given[leaf], I128)
+                return self.code.zext(self._given[leaf], I128)
         return self._given[leaf]
+
+    def _word(self, value: Value) -> Word:
+        return Word(self.code, self.values.of(value))
 
     def _print_program(
         self, contract: Contract, rungs: Sequence[Rung], otherwise: Sequence[Refuse] = ()
@@ -132,137 +130,125 @@ class _Function:
                 with self.values.branch(statement.when):
                     self._take(statement.block)
 
-    def _workspace_bytes(
-        self, block: Sequence[Statement], workers: Register
-    ) -> tuple[Register, Register, int]:
-        """In all, in 128 bits; of the plan's scratch; and of each worker's part, which follow that."""
-        b, (take,) = self.b, (each for each in block if isinstance(each, TakeScratch))
+    def _workspace(self, block: Sequence[Statement], workers: Word) -> tuple[Word, Word, int]:
+        """Its bytes: in all, of the plan's scratch, and of each worker's part, which follow that."""
+        (take,) = (each for each in block if isinstance(each, TakeScratch))
         tiles = max(_binary(each).scratch_bytes for each in block if isinstance(each, RunStep))
         part = math.ceil((RECORD_BYTES + tiles) / SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
-        parts = b.add(b.mul(b.zext(workers, I128), I128(part)), I128(SCRATCH_ALIGNMENT - 1))
-        return b.add(self.values.of(take.size, I128), parts), self.values.of(take.size), part
+        scratch = self.code.least(self._word(take.size), ADDRESS_SPACE)  # No workspace is so large.
+        return scratch + workers * part + (SCRATCH_ALIGNMENT - 1), scratch, part
 
-    def _refuse(self, refusal: Refuse) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _refuse(self, refusal: Refuse) -> None: ...
 
-    def _take(self, block: Sequence[Statement]) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _take(self, block: Sequence[Statement]) -> None: ...
 
 
 class _Launch(_Function):
-    def __init__(self, module: ir.Module, entry: Entry, device: Device, machine: str, steps: Steps) -> None:
-        super().__init__(module, entry, device, machine, launches=True)
-        self._steps, self._cpu = steps, self._first
+    def __init__(self, module: ir.Module, entry: Entry, library: str, machine: str, steps: Steps) -> None:
+        super().__init__(module, entry, library, machine, launches=True)
+        self._steps, self._cpu = steps, self.code.parameters[0]
         most = max(len(step.arguments) for rung in entry.rungs() for step in rung.variant.plan.steps)
-        self._job, self._arguments = self.b.words(len(Job)), self.b.words(3 + 3 * most)
+        self._job, self._arguments = self.code.on_stack(len(Job)), self.code.on_stack(3 + 3 * most)
 
     def define(self) -> None:
-        b, cpu, entry = self.b, self._cpu, self._entry
-        with b.rarely(b.is_null(cpu)):
-            b.ret(I32(Status.BAD_ARGUMENT))
-        is_alone = b.is_null(b.read(cpu, Field.PARALLEL_FOR, POINTER))
-        self._workers = b.select(is_alone, I64(1), b.sext(b.read(cpu, Field.WORKERS, I32), I64))
-        with b.rarely(b.icmp_signed("<", self._workers, I64(1))):
-            b.fail(cpu, Status.BAD_ARGUMENT, "there is a `parallel_for`, but `workers` is less than 1")
+        code, cpu, entry = self.code, self._cpu, self._entry
+        with code.when(cpu.equals(0)):
+            code.give(Status.BAD_ARGUMENT)
+        self._workers = code.choose(cpu[Field.PARALLEL_FOR], cpu[Field.WORKERS].as_int(), 1)
+        with code.when(self._workers < 1):
+            code.fail(cpu, Status.BAD_ARGUMENT, "there is a `parallel_for`, but `workers` is less than 1")
         no_code = (
             f"`{entry.signature.name}` has no code for this processor, only for {', '.join(entry.targets)}: "
             "compile it with another `--arch`"
         )
         self._print_program(entry.instance.contract, [*entry.rungs()], [self._lowering.no_code(1, no_code)])
-        b.unreachable()
+        code.unreachable()
 
     def _refuse(self, refusal: Refuse) -> None:
-        self.b.fail(self._cpu, Status[refusal.cause.name], refusal.message)
+        self.code.fail(self._cpu, Status[refusal.cause.name], refusal.message)
 
     def _take(self, block: Sequence[Statement]) -> None:
-        b = self.b
         self._print(block)
         if steps := [each for each in block if isinstance(each, RunStep)]:
             scratch = self._take_workspace(block)
             for step in steps:
                 with self.values.branch(step.when):
                     self._run(step, scratch)
-        b.ret(I32(Status.OK))
+        self.code.give(Status.OK)
 
-    def _take_workspace(self, block: Sequence[Statement]) -> Register:
-        b, cpu = self.b, self._cpu
-        needed, scratch_bytes, part = self._workspace_bytes(block, self._workers)
-        start, size = b.read(cpu, Field.WORKSPACE), b.zext(b.read(cpu, Field.WORKSPACE_SIZE), I128)
-        with b.rarely(b.or_(b.icmp_unsigned("==", start, I64(0)), b.icmp_unsigned("<", size, needed))):
+    def _take_workspace(self, block: Sequence[Statement]) -> Word:
+        code, cpu = self.code, self._cpu
+        needed, scratch_bytes, part = self._workspace(block, self._workers)
+        with code.when(cpu[Field.WORKSPACE].equals(0) | (cpu[Field.WORKSPACE_SIZE] < needed)):
             message = f"the workspace is NULL or too small: `{self._entry.name}{SIZE_SUFFIX}` gives its size"
-            b.fail(cpu, Status.BAD_SCRATCH, message)
-        scratch = b.and_(b.add(start, I64(SCRATCH_ALIGNMENT - 1)), I64(-SCRATCH_ALIGNMENT))
-        b.write(self._job, Job.PARTS, b.add(scratch, scratch_bytes))
-        b.write(self._job, Job.PART_BYTES, I64(part))
+            code.fail(cpu, Status.BAD_SCRATCH, message)
+        scratch = (cpu[Field.WORKSPACE] + (SCRATCH_ALIGNMENT - 1)) & -SCRATCH_ALIGNMENT
+        self._job[Job.PARTS], self._job[Job.PART_BYTES] = scratch + scratch_bytes, part
         return scratch
 
-    def _run(self, step: RunStep, scratch: Register) -> None:
-        b, own = self.b, self._steps[_binary(step), str(step.ir)]
-        x, y, z = map(self.values.of, step.grid)
+    def _run(self, step: RunStep, scratch: Word) -> None:
+        code, job, own = self.code, self._job, self._steps[_binary(step), str(step.ir)]
+        x, y, z = map(self._word, step.grid)
         words = [x, y, z, *(word for argument in step.arguments for word in self._words(argument, scratch))]
         for place, word in enumerate(words):
-            b.write(self._arguments, place, word)
-        programs, workers = b.mul(b.mul(x, y), z), I64(1)
-        if own.shared_from is not None:
-            workers = b.select(b.icmp_signed(">=", programs, I64(own.shared_from)), self._workers, workers)
-        for field, value in (
-            (Job.CODE, declared(b.module, own.symbol, _STEP)),
-            (Job.ARGUMENTS, self._arguments),
-            (Job.PROGRAMS, programs),
-            (Job.WORKERS, workers),
-            (Job.FAULTS, b.data(own.faults)),
-        ):
-            b.write(self._job, field, value)
-        status = b.call(self._device.run, [self._cpu, self._job])
-        with b.rarely(b.icmp_signed("!=", status, I32(Status.OK))):
-            b.ret(status)
+            self._arguments[place] = word
+        job[Job.CODE], job[Job.FAULTS] = code.elsewhere(own.symbol), code.data(own.faults)
+        job[Job.ARGUMENTS], job[Job.PROGRAMS] = self._arguments, (programs := x * y * z)
+        is_shared = code.word(0) if own.shared_from is None else programs >= own.shared_from
+        job[Job.WORKERS] = code.choose(is_shared, self._workers, 1)
+        status = run_job(code, self._library, self._cpu, job)
+        with code.when(status.differs(Status.OK)):
+            code.give(status)
 
-    def _words(self, argument: Argument, scratch: Register) -> list[Register]:
-        b, of = self.b, self.values.of
+    def _words(self, argument: Argument, scratch: Word) -> list[Word]:
+        code, word = self.code, self._word
         match argument:
             case Parameter(name=name):
-                given = self._given[expr.arg(name)]
-                return [b.zext(b.bitcast(given, ir.IntType(8 * self._lowering.dtypes[name].bytes)), I64)]
+                bits = code.bitcast(
+                    self._given[expr.arg(name)], ir.IntType(8 * self._lowering.dtypes[name].bytes)
+                )
+                return [Word(code, code.zext(bits, I64))]
             case Pointer(is_in_scratch=is_in_scratch, address=address, before=before, extent=extent):
-                return [b.add(scratch, of(address)) if is_in_scratch else of(address), of(before), of(extent)]
+                return [
+                    scratch + word(address) if is_in_scratch else word(address),
+                    word(before),
+                    word(extent),
+                ]
         assert isinstance(argument, Integer)
-        return [of(argument.value)]
+        return [word(argument.value)]
 
 
 class _Size(_Function):
     """It has no buffers to look at, so it gives the most that any variant needs whose other facts hold."""
 
-    def __init__(self, module: ir.Module, entry: Entry, device: Device, machine: str) -> None:
-        super().__init__(module, entry, device, machine, launches=False)
-        self._largest, self._leave = self.b.words(1), self.b.append_basic_block()
-        self._after = self._leave
+    def __init__(self, module: ir.Module, entry: Entry, library: str, machine: str) -> None:
+        super().__init__(module, entry, library, machine, launches=False)
+        self._workers = self.code.most(self.code.parameters[0].as_int(), 1)
+        self._largest, self._end = self.code.variable(0), self.code.append_basic_block()
+        self._after_refusal = self._end
 
     def define(self) -> None:
-        b = self.b
-        b.write(self._largest, 0, I64(0))
-        self._workers = b.lanewise("smax", b.sext(self._first, I64), I64(1))
         self._print_program(Contract((), ()), [*map(_for_any_buffers, self._entry.rungs())])
-        b.branch(self._leave)
-        b.position_at_end(self._leave)
-        b.ret(b.read(self._largest, 0))
+        self.code.branch(self._end)
+        self.code.position_at_end(self._end)
+        self.code.give(self._largest)
 
     def _refuse(self, refusal: Refuse) -> None:
-        self.b.branch(self._after)
+        self.code.branch(self._after_refusal)
 
     def _take(self, block: Sequence[Statement]) -> None:
-        b = self.b
+        code = self.code
         if not any(isinstance(each, RunStep) for each in block):
-            b.branch(self._leave)
+            code.branch(self._end)
             return
-        self._after = b.append_basic_block()
+        self._after_refusal = code.append_basic_block()
         self._print(block)
-        needed = b.trunc(
-            b.lanewise("umin", self._workspace_bytes(block, self._workers)[0], I128(2**64 - 1)), I64
-        )
-        b.write(self._largest, 0, b.lanewise("umax", needed, b.read(self._largest, 0)))
-        b.branch(self._after)
-        b.position_at_end(self._after)
-        self._after = self._leave
+        self._largest.set(code.most(self._largest, self._workspace(block, self._workers)[0]))
+        code.branch(self._after_refusal)
+        code.position_at_end(self._after_refusal)
+        self._after_refusal = self._end
 
 
 def _for_any_buffers(rung: Rung) -> Rung:

@@ -11,7 +11,7 @@ from ....ir.nodes import Op
 from ....ir.opcodes import ACCESSES, ATOMICS, Opcode
 from .writing import encoded
 
-_ROW = struct.Struct("<iI")
+_ROW = struct.Struct("<qq")
 _CAUSES = {
     Opcode.GATHER: "a gather's index is outside its axis",
     Opcode.HINT: "false hint",

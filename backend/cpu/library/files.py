@@ -18,7 +18,7 @@ from ...host.c_header import instance_name
 from ...host.c_text import Names
 from ..machine_code import object_file
 from .archive import archive, with_prefix
-from .device import Device
+from .device import define_device
 from .entry import SIZE_SUFFIX, Entry, StepInLibrary, define_entry
 from .faults import fault_table
 from .header import header
@@ -59,7 +59,7 @@ def _objects(
 ) -> Iterator[bytes]:
     """Each instance has its own, so that a program takes in only those that it calls."""
     module = ir.Module(library)
-    Device(module, library, machine).define(entries[0].targets, target)
+    define_device(module, library, machine, entries[0].targets, target)
     yield object_file(module, BASELINES[machine])
     for entry in entries:
         steps: dict[tuple[Binary, str], StepInLibrary] = {}

@@ -10,8 +10,7 @@ from llvmlite import ir
 
 from ....ir.expr import HIGHEST, LOWEST, Expr
 from ...host.values import Node, Value, span_of
-from ..llvm import I1, I64, LlvmType, Register
-from .writing import Writer
+from ..llvm import I1, I64, Builder, LlvmType, Register
 
 I128 = ir.IntType(128)
 
@@ -23,7 +22,7 @@ def _type_for(*values: Value) -> LlvmType:
 class ValuePrinter:
     """`read` gives a leaf's value as a signed integer of any width."""
 
-    def __init__(self, b: Writer, read: Callable[[Expr], Register]) -> None:
+    def __init__(self, b: Builder, read: Callable[[Expr], Register]) -> None:
         self._b, self._read = b, read
         self._known: dict[Node, Register] = {}
 

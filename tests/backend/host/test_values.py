@@ -10,9 +10,9 @@ from llvmlite import ir
 
 from teenyc.backend.cpu.library.values import I128, ValuePrinter
 from teenyc.backend.cpu.library.writing import BASELINES, Writer
-from teenyc.backend.cpu.llvm import POINTER, VOID
 from teenyc.backend.cpu.loading import Loaded
 from teenyc.backend.cpu.machine_code import object_file
+from teenyc.backend.cpu.words import Word
 from teenyc.backend.host import c, python
 from teenyc.backend.host.program import with_computes
 from teenyc.backend.host.values import Values
@@ -137,25 +137,24 @@ def test_c(tmp_path):
 
 def test_llvm():
     def define(module, number, expression):
-        function = ir.Function(module, ir.FunctionType(VOID, [POINTER, POINTER]), f"f{number}")
-        b, (row, out) = Writer(function, machine), function.args
+        code = Writer(module, machine, f"f{number}", 2)
+        row, out = code.parameters
 
         def read(leaf):
-            word = b.read(row, [*TYPES].index(leaf[1]))
-            return word if TYPES[leaf[1]].is_signed else b.zext(word, I128)
+            word = row[[*TYPES].index(leaf[1])].value
+            return word if TYPES[leaf[1]].is_signed else code.zext(word, I128)
 
-        printer = ValuePrinter(b, read)
+        printer = ValuePrinter(code, read)
         for place, output in enumerate(lowered(expression)[1]):
-            b.write(out, place, printer.of(output))
-        b.ret_void()
-        return function
+            out[3 * number + place] = Word(code, printer.of(output))
+        code.give()
+        return code
 
     machine, module, (expressions, rows) = os.uname().machine, ir.Module(), cases(100, 30)
-    functions = [define(module, *each) for each in enumerate(expressions)]
-    b = Writer(ir.Function(module, functions[0].ftype, "every"), machine)
-    for number, function in enumerate(functions):
-        b.call(function, [b.function.args[0], b.past(b.function.args[1], 24 * number)])
-    b.ret_void()
+    every = Writer(module, machine, "every", 2, is_public=True)
+    for each in enumerate(expressions):
+        every.run(define(module, *each), *every.parameters)
+    every.give()
     code = Loaded(object_file(module, BASELINES[machine]), "every")
     results = np.zeros((len(rows), len(expressions), 3), np.int64)
     for row, out in zip(rows, results, strict=True):
