@@ -5,6 +5,7 @@ Cache blocks are launch expressions, so that sizes need no variants of their own
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -116,17 +117,20 @@ class Costs(NamedTuple):
     def _asks(self, *conditions: Expr) -> bool:
         return self.context.assume(Fact.TILING, *conditions)
 
-    def has_few_rows(self, rows: Expr, columns: Expr) -> bool:
-        return self._asks(at_most(rows, self._side(_FEW_ROWS)), at_most(rows, columns))
+    def has_few_rows(self, form: Form, rows: Expr, columns: Expr, stretches: Sequence[Expr]) -> bool:
+        """`stretches` are those of the depth that a vector could run along."""
+        return self._suits(form, stretches, at_most(rows, self._side(_FEW_ROWS)), at_most(rows, columns))
 
-    def has_few_columns(self, columns: Expr, form: Form) -> bool:
+    def has_few_columns(self, form: Form, rows: Expr, columns: Expr, stretches: Sequence[Expr]) -> bool:
         """Whether they should change places with the rows, for that form. Else they take the lanes."""
         most_of_a_panel = 3 * self.registers(Form.PACKED, 0).columns // 4
         most = {Form.PACKED: _FEW_COLUMNS, Form.ALONG: most_of_a_panel, Form.ACROSS: _FEW_ROWS}[form]
-        return self._asks(at_most(columns, min(most, self._side(_FEW_ROWS))))
+        is_few = at_most(columns, min(most, self._side(_FEW_ROWS)))
+        return self._suits(form, stretches, is_few, at_most(columns, rows))
 
-    def is_long_sum(self, depth: Expr) -> bool:
-        return self._asks(at_most(self._side(_LONG_DEPTH), depth))
+    def _suits(self, form: Form, stretches: Sequence[Expr], *conditions: Expr) -> bool:
+        are_long = [at_most(self._side(_LONG_DEPTH), each) for each in stretches if form is Form.ALONG]
+        return self._asks(*conditions, *are_long)
 
     def registers(self, form: Form, rows: Expr) -> Registers:
         """Totals take up to three quarters of the registers, and leave the rest for the operands."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 from .....ir import expr
 from .....ir.expr import Expr
@@ -78,20 +79,24 @@ def _with_columns_last(costs: Costs, work: Contraction) -> Contraction:
 
 def _with_form(costs: Costs, work: Contraction) -> tuple[Contraction, Form]:
     """If one side is short, it becomes the rows."""
-    form = _form_for_few_rows(costs, work)
-    if form is not Form.PACKED and costs.has_few_rows(work.rows.extent, work.columns.extent):
-        return work, form
-    form = _form_for_few_rows(costs, turned := work.transposed())
-    return (turned, form) if costs.has_few_columns(work.columns.extent, form) else (work, Form.PACKED)
+    rows, columns, turned = work.rows.extent, work.columns.extent, work.transposed()
+    stretches = [Line.of(depth).inner.extent for depth in work.loops]
+    for form in _forms_in_place(work):
+        if costs.has_few_rows(form, rows, columns, stretches):
+            return work, form
+    for form in (*_forms_in_place(turned), Form.PACKED):
+        if costs.has_few_columns(form, rows, columns, stretches):
+            return turned, form
+    return work, Form.PACKED
 
 
-def _form_for_few_rows(costs: Costs, work: Contraction) -> Form:
+def _forms_in_place(work: Contraction) -> Iterator[Form]:
+    """Those in which the right operands could be read as they lie."""
     rights = [_matrix(each.right) for each in work.sums]
-    if all(r.streams_along(r.depth.inner) and costs.is_long_sum(r.depth.inner.extent) for r in rights):
-        return Form.ALONG
+    if all(right.streams_along(right.depth.inner) for right in rights):
+        yield Form.ALONG
     if all(right.streams_along(right.side.inner) for right in rights):
-        return Form.ACROSS
-    return Form.PACKED
+        yield Form.ACROSS
 
 
 def _described(layout: Layout, is_split: bool) -> str:
