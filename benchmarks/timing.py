@@ -30,19 +30,27 @@ def _graph(launch, repeats):
     return graph
 
 
+def graph_timer(launch):
+    """What gives one launch's microseconds from the replay of a CUDA graph, and the launches in that graph."""
+    launch()
+    estimate = _elapsed(_graph(launch, 4).replay) / 4
+    repeats = max(2, min(200, round(_GRAPH_MICROSECONDS / estimate)))
+    graph = _graph(launch, repeats)
+
+    def timed():
+        graph.replay()  # Keeps the GPU busy while the timed replay is queued.
+        return _elapsed(graph.replay) / repeats
+
+    return timed, repeats
+
+
 def interleaved(launches):
     """The microseconds that each named launch takes: the median of CUDA-graph replays, taken in turns."""
-    graphs = {}
-    for name, launch in launches.items():
-        launch()
-        estimate = _elapsed(_graph(launch, 4).replay) / 4
-        repeats = max(2, min(200, round(_GRAPH_MICROSECONDS / estimate)))
-        graphs[name] = _graph(launch, repeats), repeats
-    times = {name: [] for name in graphs}
+    timers = {name: graph_timer(launch)[0] for name, launch in launches.items()}
+    times = {name: [] for name in timers}
     for _ in range(_ROUNDS):
-        for name, (graph, repeats) in graphs.items():
-            graph.replay()  # Keeps the GPU busy while the timed replay is queued.
-            times[name].append(_elapsed(graph.replay) / repeats)
+        for name, timed in timers.items():
+            times[name].append(timed())
     return {name: statistics.median(each) for name, each in times.items()}
 
 
