@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import Any
 
 from .ir import expr
-from .ir.plans import Plan
+from .ir.native import IN_ORDER
+from .ir.plans import Plan, Variant
 from .library import SourceKernel
 from .runtime import cuda, missed_facts
 from .runtime.arguments import SOURCE_GRID, check_request, name_arguments, show_settings
@@ -39,14 +41,16 @@ def explain(kernel: Any, /, *args: Any, **keywords: Any) -> str:
     if 0 in call.grid:
         return f"{lines[0]}\nthe grid is empty, so nothing would run"
     launcher, variant = resolve(code, call)
-    standing, leaves = code.standing(variant), launcher.leaves(call)
+    standing, leaves, arch = code.standing(variant), launcher.leaves(call), launcher.device.target.arch
+    if isinstance(arch, str):
+        lines[0] += f", as {arch} code"
     better = missed_facts.better_than(standing, leaves)
     if better and isinstance(code, SourceKernel):
         # A pass stops asking at the first fact that it is refused.
-        better[len(better)] = ("and", *code.best_guard(call.config, leaves, launcher.device.target.arch))
+        better[len(better)] = ("and", *code.best_guard(call.config, leaves, arch))
     missed = [*_missed(better, leaves, are_numbered=bool(standing.ladder))]
     lines += _section(_title(standing), [*map(expr.show, variant.plan.guard)], "nothing")
-    lines += _section("steps:", [*_steps(variant.plan, leaves)])
+    lines += _section("steps:", [*_steps(variant, leaves)])
     if code.signature.disable:
         lines.append(f"disabled passes: {', '.join(code.signature.disable)}")
     lines += _section("the optimiser:", [*_optimiser(variant.plan), *standing.remarks], "changed nothing")
@@ -80,11 +84,14 @@ def _title(standing: Standing) -> str:
     return f"variant {place + 1} of the package's {len(standing.ladder)}{made_for}, which assumes:"
 
 
-def _steps(plan: Plan, leaves: expr.Leaves) -> Iterator[str]:
-    for number, step in enumerate(plan.steps, 1):
+def _steps(variant: Variant, leaves: expr.Leaves) -> Iterator[str]:
+    plan = variant.plan
+    for number, (step, binary) in enumerate(zip_longest(plan.steps, variant.binaries), 1):
         grid = tuple(expr.evaluate(size, leaves) for size in step.grid)
-        warps = f"{step.num_warps} warp{'s' * (step.num_warps != 1)}"
-        yield f"{number}. grid {grid}, {warps}" + (", which is empty and is skipped" if 0 in grid else "")
+        threads = f"{step.num_warps} warp{'s' * (step.num_warps != 1)}"
+        if binary and binary.is_native:
+            threads = "in order on one thread" if binary.threads == IN_ORDER else "on any number of threads"
+        yield f"{number}. grid {grid}, {threads}" + (", which is empty and is skipped" if 0 in grid else "")
     for name, dtype, elements in plan.scratch:
         yield f"scratch `{name}` holds {expr.evaluate(elements, leaves)} {dtype}"
 

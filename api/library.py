@@ -193,6 +193,10 @@ class SourceKernel:
         )
 
     def processor(self, config: Config) -> str | None:
+        return self.best_processor
+
+    @property
+    def best_processor(self) -> str | None:
         return None if self.sanitize else next(iter(runnable(self.cpu)), None)
 
     def contract(self, config: Config) -> Contract:

@@ -10,6 +10,7 @@ import struct
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..backend.cpu.loading import Loaded
@@ -23,20 +24,24 @@ from . import forks, threads
 
 if TYPE_CHECKING:
     from ..ir.diagnostics import Source
-    from .native_reports import Reporter
+    from .native_wording import Wording
 
 _ELEMENTS_A_NANOSECOND = 4
 """Of a step's buffers, as a first guess at its time."""
 _HUGE_PAGE = 2**21
 _LARGEST_KEPT_SCRATCH = 2**28
 _FORMATS = {"u64": "Q", "f16": "e6x", "bf16": "2s6x", "f32": "f4x", "f64": "d"}
+# A bound method is quicker to make than a closure. Without late values, a launch runs no Python of ours.
 _PREPARE = """\
 def prepare(x, y, z, {early}):
-    sizes, guess = hash((address, x, y, z, {sizes})), ({elements}) // {rate}
-    def run(stream, {late}):
-        if fault := launch(call := pack({header}x, y, z, {arguments})):
-            raise step.fault(call, *fault)
-    return run
+    return MethodType(launch, pack({header}{sizes}x, y, z, {arguments}))
+"""
+_PREPARE_WITH_LATE = """\
+def run(known, stream, {late}):
+    sizes, guess, x, y, z, {early} = known
+    launch(pack({header}sizes, guess, x, y, z, {arguments}))
+def prepare(x, y, z, {early}):
+    return MethodType(run, ({sizes}x, y, z, {early}))
 """
 
 _loaded: weakref.WeakValueDictionary[bytes, Loaded] = weakref.WeakValueDictionary()
@@ -87,17 +92,17 @@ class _Step:
             _loaded[binary.image] = self.code
 
     @functools.cached_property
-    def _reporter(self) -> Reporter:
+    def _wording(self) -> Wording:
         with forks.unforked():
-            from .native_reports import Reporter
+            from .native_wording import Wording
 
-            return Reporter(self._step, self._sources())
+            return Wording(self._step, self._sources())
 
-    def fault(self, call: bytes, *words: int) -> Exception:
-        return self._reporter.fault(memoryview(call).cast("q")[len(Header) :], *words)
+    def fault(self, arguments: int, site: int, program: int, value: int, detail: int) -> NoReturn:
+        raise self._wording.fault(arguments, site, program, value, detail)
 
-    def __call__(self, arguments: int, site: int, program: int, tile: int) -> None:
-        self._reporter.print((ctypes.c_int64 * 3).from_address(arguments)[:], site, program, tile)
+    def print(self, arguments: int, site: int, program: int, tile: int) -> None:
+        self._wording.print(arguments, site, program, tile)
 
 
 class Native:
@@ -122,27 +127,20 @@ class Native:
             *(_packing(each, names[each]) for each in step.arguments), ("", ""), strict=True
         )
         extents = [f"{names[each]}[2]" for each in early if isinstance(each, Pointer)]
-        header = {
-            Header.STEP: own.code.address,
-            Header.WORKSPACE_BYTES: binary.scratch_bytes,
-            Header.THREADS: binary.threads,
-            Header.PRINTER: id(own),
-            Header.SIZES: "sizes",
-            Header.GUESS: "guess",
-        }
-        text = _PREPARE.format(
+        integers = [names[each] for each in early if not isinstance(each, Pointer)]
+        text = (_PREPARE_WITH_LATE if late else _PREPARE).format(
             early=listed(map(names.__getitem__, early)),
             late=listed(map(names.__getitem__, late)),
-            sizes=listed([*extents, *(names[each] for each in early if not isinstance(each, Pointer))]),
-            elements=" + ".join(["0", *extents]),
-            rate=_ELEMENTS_A_NANOSECOND,
-            header=listed(str(header[word]) for word in Header),
+            header=f"{own.code.address}, {binary.scratch_bytes}, {binary.threads}, ",
+            sizes=f"hash(({own.code.address}, x, y, z, {listed(extents + integers)})), "
+            f"({' + '.join(extents) or 0}) // {_ELEMENTS_A_NANOSECOND}, ",
             arguments="".join(arguments),
         )
-        scope = {"step": own, "address": own.code.address, "upper_half": _upper_half}
-        scope |= {
-            "launch": threads.pool().launch,
+        scope = {
+            "launch": threads.pool().launcher(own),
             "pack": struct.Struct(f"={len(Header) + 3}q{''.join(formats)}").pack,
+            "MethodType": MethodType,
+            "upper_half": _upper_half,
         }
         return defined("prepare", [text], scope, "native launch")  # type: ignore[no-any-return]
 

@@ -1,10 +1,11 @@
-"""How a front reads torch's and CuPy's arrays: as code, in a tenth of the time that `describe` takes.
+"""How a front reads torch's, NumPy's and CuPy's arrays: as code, in a tenth of the time that `describe` takes.
 
 It reads only arrays of a kind that `describe` has accepted: the same class, dtype and device, of any size.
 """
 
 from __future__ import annotations
 
+import ctypes
 import math
 import operator
 import sys
@@ -15,6 +16,10 @@ from ..backend.host.python import listed
 from . import cuda, torch_private
 from .arguments import Call, stream_handle
 from .arrays import CPU, NULL, is_torch_tensor, launch_stream
+
+_NUMPY_DATA = object.__basicsize__
+"""Where an array keeps its address, by NumPy's C ABI. Each of its ways to tell Python takes as long as a launch."""
+_NUMPY_WRITABLE, _NUMPY_WARNS_ON_WRITE = 2**10, 2**31
 
 
 class Reader(NamedTuple):
@@ -37,15 +42,17 @@ def reader_for(call: Call, names: Sequence[str], written: Collection[str], earli
     arrays = {
         name: array.owner for name, array in zip(names, call.arrays.values(), strict=True) if array.dtype
     }
-    cupy = sys.modules.get("cupy")
+    numpy, cupy = sys.modules.get("numpy"), sys.modules.get("cupy")
     if not arrays or call.reaches_below or any(array.is_on_loan for array in call.arrays.values()):
         return None
+    changed = [
+        name for name, own in zip(names, call.arrays, strict=True) if own in written and name in arrays
+    ]
     if all(map(is_torch_tensor, arrays.values())):
-        bumped = [
-            name for name, own in zip(names, call.arrays, strict=True) if own in written and name in arrays
-        ]
         has_same_rows = earlier == 1 and all(map(_is_packed, arrays.values()))
-        reader = _for_torch(arrays, bumped, call.device, 0 if not earlier else 1 if has_same_rows else None)
+        reader = _for_torch(arrays, changed, call.device, 0 if not earlier else 1 if has_same_rows else None)
+    elif numpy and all(_is_numpy_s(each, numpy) for each in arrays.values()):
+        reader = _for_numpy(arrays, changed, numpy)
     elif cupy and all(_is_cupy_s_on(call.device, each, cupy) for each in arrays.values()):
         reader = _for_cupy(arrays, cupy, cuda.device(call.device))
     else:
@@ -98,10 +105,44 @@ def _torch_reach(tensor: Any) -> int:
     return 1 + sum(map(operator.mul, tensor.shape, strides)) - sum(strides)
 
 
+def _is_numpy_s(array: Any, numpy: Any) -> bool:
+    return (
+        type(array) is numpy.ndarray
+        and bool(array.flags.c_contiguous or _strided_reach(array))
+        and ctypes.c_size_t.from_address(id(array) + _NUMPY_DATA).value == array.ctypes.data
+    )
+
+
+def _for_numpy(arrays: dict[str, Any], written: Sequence[str], numpy: Any) -> Reader:
+    tests = [
+        f"type({name}) is ndarray and {name}.dtype == dtype_of_{name}"
+        f" and ({name}.flags.c_contiguous or reach({name}))"
+        for name in arrays
+    ]
+    tests += [
+        f"{name}.flags.num & {_NUMPY_WRITABLE | _NUMPY_WARNS_ON_WRITE} == {_NUMPY_WRITABLE}"
+        for name in written
+    ]
+    scope = {f"dtype_of_{name}": array.dtype for name, array in arrays.items()}
+    scope |= {"word_at": ctypes.c_size_t.from_address, "handle_of": stream_handle}
+    return Reader(
+        " and ".join(tests),
+        tuple(
+            (
+                f"word_at(id({name}) + {_NUMPY_DATA}).value",
+                f"{name}.size if {name}.flags.c_contiguous else reach({name})",
+            )
+            for name in arrays
+        ),
+        ("handle = 0 if stream is None else handle_of(stream)",),
+        scope | {"ndarray": numpy.ndarray, "reach": _strided_reach},
+    )
+
+
 def _is_cupy_s_on(device: int, array: Any, cupy: Any) -> bool:
     if type(array) is not cupy.ndarray or not array.data.device_id == device != CPU:
         return False
-    return bool(array._c_contiguous or _cupy_reach(array))
+    return bool(array._c_contiguous or _strided_reach(array))
 
 
 def _for_cupy(arrays: dict[str, Any], cupy: Any, device: cuda.Device) -> Reader:
@@ -123,11 +164,11 @@ def _for_cupy(arrays: dict[str, Any], cupy: Any, device: cuda.Device) -> Reader:
             (f"{name}.data.ptr", f"{name}.size if {name}._c_contiguous else reach({name})") for name in arrays
         ),
         ("if (handle := own_stream(stream)) is None: break",),
-        scope | {"ndarray": cupy.ndarray, "reach": _cupy_reach, "own_stream": own_stream},
+        scope | {"ndarray": cupy.ndarray, "reach": _strided_reach, "own_stream": own_stream},
     )
 
 
-def _cupy_reach(array: Any) -> int:
+def _strided_reach(array: Any) -> int:
     """0 for a view that only `describe` can judge."""
     strides, width = array.strides, array.itemsize
     if not array.size or any(stride < 0 or stride % width for stride in strides):

@@ -18,6 +18,10 @@ class Tunable(Code, Protocol):
     options: Options
     options_key: Any
 
+    @property
+    def best_processor(self) -> str | None:
+        """That of `Code.processor`, which is the same for every instance."""
+
     def is_scheduled(self, config: Config, leaves: Leaves, arch: Arch) -> bool:
         """Whether the compiler would replace its tiles in that launch."""
 

@@ -12,7 +12,7 @@ from .. import cache
 from ..ir.dtypes import FLOAT_DTYPES
 from ..ir.errors import LaunchError, TeenycError
 from ..ir.signature import Signature
-from ..ir.targets import CPU_CORES
+from ..ir.targets import CPU_CORES, Arch
 from ..runtime import cuda, forks
 from ..runtime.arguments import (
     OWN_TILES,
@@ -79,6 +79,16 @@ def _distinct(candidates: Iterable[Settings]) -> list[Settings]:
     return list({tuple(candidate.items()): candidate for candidate in candidates}.values())
 
 
+def _with_distinct_consts(candidates: Iterable[Settings]) -> list[Settings]:
+    """Native code has no warps or stages."""
+    firsts: dict[Hashable, Settings] = {}
+    for each in candidates:
+        firsts.setdefault(
+            frozenset(item for item in each.items() if item[0] not in ("num_warps", "num_stages")), each
+        )
+    return [*firsts.values()]
+
+
 class Tuner:
     def __init__(self, code: Tunable, candidates: Sequence[Settings], key: Sequence[str]) -> None:
         self.candidates = candidates
@@ -111,9 +121,15 @@ class Tuner:
             # Timings differ from run to run, and so would the order of a sum.
             return self._first_that_runs(request, field), True
         card, arch = card_of(request)
-        contest = cache.digest(card, sorted(fixed.items()), key, field, code.options_key)
-        if (stored := results.find(code.file, code.name, contest)) and _is_of(stored, field):
-            return stored.chosen, True
+        target, terms = (
+            arch or code.best_processor,
+            (card, sorted(fixed.items()), key, field, code.options_key),
+        )
+        contest = cache.digest(*terms) if arch else cache.digest(*terms, target)
+        # An early result for the CPU does not say what ran it, and serves for all.
+        for name in dict.fromkeys((contest, cache.digest(*terms))):
+            if (stored := results.find(code.file, code.name, name)) and _is_of(stored, field):
+                return stored.chosen, True
         if not may_launch:
             return self._stand_in(request, field), False
         if _is_capturing(request):
@@ -126,7 +142,7 @@ class Tuner:
         with forks.unforked():
             from .trials import run_trials  # Which imports NumPy.
 
-        if (result := run_trials(code, request, self._entrants(request, field, arch))) is None:
+        if (result := run_trials(code, request, self._entrants(request, field, target))) is None:
             return self._first_that_runs(request, field), False
         chosen, seconds, setbacks = result
         if setbacks:
@@ -139,14 +155,16 @@ class Tuner:
             results.save(code.file, code.name, contest, Winner(card, arch, fixed, key, dict(chosen)), seconds)
         return chosen, True
 
-    def _entrants(self, request: Request, field: Sequence[Settings], arch: int) -> Sequence[Settings]:
+    def _entrants(self, request: Request, field: Sequence[Settings], arch: Arch) -> Sequence[Settings]:
         """The compiler's schedule is the same for any tiles, so it runs once, beside each candidate as written."""
+        if isinstance(arch, str):
+            field = _with_distinct_consts(field)
         for candidate in field:
             # The trials meet an error again, and say it if no candidate runs.
             with contextlib.suppress(TeenycError):
                 call = request.call(candidate)
-                sms = cuda.device(request.device).sms if arch else CPU_CORES
-                if 0 in call.grid or not self._code.is_scheduled(call.config, call.leaves(sms), arch or None):
+                sms = cuda.device(request.device).sms if isinstance(arch, int) else CPU_CORES
+                if 0 in call.grid or not self._code.is_scheduled(call.config, call.leaves(sms), arch):
                     break
                 return [candidate, *({**each, OWN_TILES: True} for each in field)]
         return field

@@ -12,7 +12,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Any
+from typing import Any, Protocol
 
 from llvmlite import ir
 
@@ -44,8 +44,8 @@ _STOP = -1
 _FUTEX = {"x86_64": 202, "aarch64": 98}
 _FUTEX_WAIT, _FUTEX_WAKE, _FUTEX_WAIT_BITSET, _FUTEX_WAKE_BITSET = (128 + each for each in (0, 1, 9, 10))
 _CLOCK_MONOTONIC, _SIG_BLOCK, _PR_SET_NAME, _DEFAULT_FLOAT_MODE = 1, 0, 15, -1
-_THREAD_NAME, _NO_WORDS, _FOUR_WORDS = b"teenyc", b"", b"LLLL"
-_FORKED = b"a signal's handler forked in the middle of a launch, which the child cannot finish"
+_METH_FASTCALL = 0x80
+_FORKED = "a signal's handler forked in the middle of a launch, which the child cannot finish"
 
 
 class Header(IntEnum):
@@ -55,12 +55,19 @@ class Header(IntEnum):
     WORKSPACE_BYTES = 1
     THREADS = 2
     """`ANY_THREADS` or `IN_ORDER`."""
-    PRINTER = 3
-    """A Python function of the arguments' address, the site, the program and the tile's address."""
-    SIZES = 4
+    SIZES = 3
     """A hash that is the same for launches that should take equally long."""
-    GUESS = 5
+    GUESS = 4
     """Their nanoseconds of work, for when none has been timed."""
+
+
+class Reporter(Protocol):
+    """`arguments` and `tile` are addresses, which last for the call."""
+
+    def print(self, arguments: int, site: int, program: int, tile: int) -> None: ...
+
+    def fault(self, arguments: int, site: int, program: int, value: int, detail: int) -> None:
+        """Raises."""
 
 
 class _State(IntEnum):
@@ -102,7 +109,8 @@ class _Job(IntEnum):
     LEAST_RANGE = HEADER + 5
     FAULT_LOCK = HEADER + 6
     LAST_LOOK = HEADER + 7
-    END = HEADER + 8
+    REPORTER = HEADER + 8
+    END = HEADER + 9
 
 
 class _Member(IntEnum):
@@ -126,11 +134,17 @@ class Pool:
         self._settle = settle
         module = _Routines(processor, ctypes.addressof(self._state), id(settle)).module
         self._code = Loaded(object_file(module, processor), "launch")
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # Helpers outlive the interpreter.
-        self.launch: Callable[[bytes], Any] = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p)(
-            self._code.address
-        )
-        """Takes a `Header` and the arguments. It gives None, or the words of a fault from `Worker.SITE` on."""
+        _for_good(self)
+        self._method = (ctypes.c_size_t * 4)(_text("launch"), self._code.address, _METH_FASTCALL, 0)
+
+    def launcher(self, reporter: Reporter) -> Callable[..., None]:
+        """A function that takes the bytes of a `Header` and the arguments, and ignores whatever follows.
+
+        It is a builtin, since a call through ctypes would take longer than a small step.
+        """
+        kinds = ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+        new = ctypes.PYFUNCTYPE(*kinds)(("PyCFunction_NewEx", ctypes.pythonapi))
+        return new(self._method, reporter, None)  # type: ignore[no-any-return]
 
     def set_threads(self, count: int, main_thread: int) -> None:
         self._state[_State.MAIN_THREAD], self._state[_State.THREADS] = main_thread, count
@@ -142,6 +156,17 @@ class Pool:
 
 def _address(thing: Any) -> int:
     return ctypes.cast(thing, ctypes.c_void_p).value or 0
+
+
+def _text(text: str) -> int:
+    """The address of a copy that is never freed."""
+    return _address(_for_good(text.encode()))
+
+
+def _for_good(thing: object) -> object:
+    """Our threads outlive the interpreter, which frees what it can as it ends."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+    return thing
 
 
 class _Routines:
@@ -255,7 +280,7 @@ class _Routines:
         signals, member = code.on_stack(16), code.on_stack(_Member.END)
         self.call("sigfillset", signals)
         self.call("pthread_sigmask", _SIG_BLOCK, signals, 0)
-        self.call("prctl", _PR_SET_NAME, _address(_THREAD_NAME))
+        self.call("prctl", _PR_SET_NAME, _text("teenyc"))
         self.call("fesetmode", _DEFAULT_FLOAT_MODE)
         bit, seen, idle_since = self._power_above(number) // 2, code.variable(0), code.variable(0)
         with code.looping():
@@ -335,13 +360,17 @@ class _Routines:
     def print(self, member: Word, site: Word, program: Word, tile: Word) -> None:
         """Only the caller runs a step that prints."""
         job = member[_Member.JOB]
-        header = job[_Job.HEADER]
-        values = _address(_FOUR_WORDS), header.at(len(Header)), site, program, tile
         with self.code.when(job[_Job.LIMIT].differs(_STOP)):
-            self._in_python(job, lambda: self._raises(header[Header.PRINTER], *values))
+            self._in_python(job, lambda: self._is_null(self._report(job, "print", site, program, tile)))
 
-    def _raises(self, function: Operand, *format_and_values: Operand) -> Word:
-        result = self.call("PyObject_CallFunction", function, *format_and_values)
+    def _report(self, job: Word, method: str, *words: Word) -> Word:
+        words = job[_Job.HEADER].at(len(Header)), *words
+        return self.call(
+            "PyObject_CallMethod", job[_Job.REPORTER], _text(method), _text("L" * len(words)), *words
+        )
+
+    def _is_null(self, result: Word) -> Word:
+        """Drops what a Python call gave. Null says that it raised."""
         self.call("Py_DecRef", result)
         return result.equals(0)
 
@@ -372,7 +401,7 @@ class _Routines:
         return spent
 
     def _lost_helpers(self) -> Word:
-        self.call("PyErr_SetString", id(KernelFault), _address(_FORKED))
+        self.call("PyErr_SetString", id(KernelFault), _text(_FORKED))
         return self.code.word(True)
 
     def run_job(self, member: Word) -> None:
@@ -404,15 +433,18 @@ class _Routines:
             spent.set(spent + self.call(self.finish, member))
         time[0], time[1] = header[Header.SIZES], spent
 
-    def launch(self, header: Word) -> Word:
-        """It is called with the GIL, and gives a Python object, or null for an exception."""
-        code = self.code
-        with code.when(self.pool[_State.THREADS].equals(0)), code.when(self._raises(self._settle, 0)):
+    def launch(self, reporter: Word, given: Word, _count: Word) -> Word:
+        """Python calls it, with the GIL. It gives None, or null for an exception."""
+        code, header = self.code, self.call("PyBytes_AsString", given[0])
+        with (
+            code.when(self.pool[_State.THREADS].equals(0)),
+            code.when(self._is_null(self.call("PyObject_CallNoArgs", self._settle))),
+        ):
             code.give()
         job, member, float_mode = (code.on_stack(words) for words in (_Job.END, _Member.END, 2))
         grid = header.at(len(Header))
         programs = grid[0] * grid[1] * grid[2]
-        job[_Job.HEADER], job[_Job.LIMIT] = header, programs
+        job[_Job.HEADER], job[_Job.LIMIT], job[_Job.REPORTER] = header, programs, reporter
         job[_Job.NEXT] = job[_Job.TEAM] = job[_Job.FAULT_LOCK] = 0
         with code.when(self.call(self.enter, member, job, 0).equals(0)):
             code.give(self.call("PyErr_NoMemory"))
@@ -426,5 +458,7 @@ class _Routines:
         self.call("PyEval_RestoreThread", job[_Job.PYTHON_THREAD])
         with code.when(job[_Job.LIMIT].equals(_STOP)):
             code.give()
-        shape = code.choose(job[_Job.LIMIT] < programs, _address(_FOUR_WORDS), _address(_NO_WORDS))
-        return self.call("Py_BuildValue", shape, *(job[word] for word in _FAULT))
+        with code.when(job[_Job.LIMIT] < programs):
+            code.give(self._report(job, "fault", *(job[word] for word in _FAULT)))
+        self.call("Py_IncRef", id(None))
+        return code.word(id(None))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import struct
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,23 +22,23 @@ from ..ir.scalars import wrap
 from .on_cpu import parsed
 
 
-class Reporter:
-    """`sources` supply the paths and lines that IR text lacks. `words` are the step's `arguments`."""
+class Wording:
+    """`sources` supply the paths and lines that IR text lacks. `arguments` is the address of the step's."""
 
     def __init__(self, step: RunStep, sources: Sequence[Source]) -> None:
         function = parsed(step.ir) if isinstance(step.ir, str) else step.ir
         self._name, self._ops, self._arguments = function.name, list(function.walk()), step.arguments
         self._sources = {source.name: source for source in sources}
 
-    def fault(self, words: Sequence[int], site: int, program: int, value: int, detail: int) -> KernelFault:
+    def fault(self, arguments: int, site: int, program: int, value: int, detail: int) -> KernelFault:
         op = self._ops[site]
         span = op.span and op.span._replace(source=self._sources.get(op.span.source.name, op.span.source))
-        fault = faults.Fault(self._message(op, words, value, detail), 0)
-        return fault.report(self._name, span, _program_name(program, words))
+        fault = faults.Fault(self._message(op, arguments, value, detail), 0)
+        return fault.report(self._name, span, _program_name(program, arguments))
 
-    def _message(self, op: Op, words: Sequence[int], value: int, detail: int) -> str:
+    def _message(self, op: Op, arguments: int, value: int, detail: int) -> str:
         if op.code in ACCESSES:
-            return faults.out_of_bounds(op, self._buffer(detail, words), value)
+            return faults.out_of_bounds(op, self._buffer(detail, arguments), value)
         if op.code in DIVISIONS:
             message = faults.DIVISION_OVERFLOWS if detail else faults.DIVISION_BY_ZERO
             return message.format(wrap(value, op.result.dtype))
@@ -50,20 +51,24 @@ class Reporter:
                 return faults.ENDLESS_WAIT
         return faults.false_claim(op)
 
-    def _buffer(self, position: int, words: Sequence[int]) -> Buffer:
+    def _buffer(self, position: int, arguments: int) -> Buffer:
         pointer = self._arguments[position]
         assert isinstance(pointer, Pointer)
         start = 3 + sum(3 if isinstance(each, Pointer) else 1 for each in self._arguments[:position])
-        address, before, extent = words[start : start + 3]
+        address, before, extent = _three_words(arguments + 8 * start)
         return Buffer(pointer.name, address, DTYPES[pointer.dtype], before, extent)
 
-    def print(self, words: Sequence[int], site: int, program: int, address: int) -> None:
+    def print(self, arguments: int, site: int, program: int, address: int) -> None:
         op = self._ops[site]
         type_ = op.operands[0].type
         contents = ctypes.string_at(address, type_.size * type_.dtype.bytes)
         tile = np.frombuffer(contents, NUMPY_DTYPES[type_.dtype]).reshape(type_.shape)
-        print_tile(op, tile, _program_name(program, words))
+        print_tile(op, tile, _program_name(program, arguments))
 
 
-def _program_name(number: int, words: Sequence[int]) -> str:
-    return faults.program_name(number, (words[0], words[1], words[2]))
+def _three_words(address: int) -> tuple[int, int, int]:
+    return struct.unpack("=3q", ctypes.string_at(address, 24))
+
+
+def _program_name(number: int, arguments: int) -> str:
+    return faults.program_name(number, _three_words(arguments))
