@@ -115,13 +115,13 @@ def test_a_contest_that_was_not_fair_is_not_stored(monkeypatch, said, setback):
     fill = teenyc.loads(FILL).fill
     code = fill._code
 
-    def for_cpu(config, leaves, plan=code._for_cpu):
+    def for_cpu(config, leaves, plan=code._for_executor):
         is_hit = dict(config.bindings)["BLOCK"] == 2
         if is_hit and setback == "no room":
             raise error(Code.NO_ROOM, "the disk is full")
         return plan(config, leaves)._replace(is_stopgap=is_hit and setback == "fallback")
 
-    monkeypatch.setattr(code, "_for_cpu", for_cpu)
+    monkeypatch.setattr(code, "_for_executor", for_cpu)
     fill.tune(BLOCK=[1, 2])[1](y := np.zeros(1, np.int32))
     assert y[0] == 1
     assert len(results.newest(code.file, "fill")) == (setback is None)

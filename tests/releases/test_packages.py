@@ -42,6 +42,9 @@ class OwnGrid:
     def __init__(self, kernel):
         self.kernel = kernel
 
+    def __getattr__(self, name):
+        return getattr(self.kernel, name)
+
     def __getitem__(self, grid):
         return self.kernel
 

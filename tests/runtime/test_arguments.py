@@ -34,7 +34,7 @@ class Capsule:
 
 @pytest.fixture(scope="module")
 def library():
-    return kernels()
+    return kernels(cpu="native")
 
 
 def ones(*shape, dtype=np.float32):

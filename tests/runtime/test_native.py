@@ -99,14 +99,14 @@ def test_every_kind_of_scalar_arrives():
 
 
 FAULTS = source(
-    "x: *i32, kind: i32, y: *u64",
+    "x: *i32, kind: i32, y: *u64, z: *u64",
     """let me = T::program_id(Axis::X) + 3 * T::program_id(Axis::Y);
     let v = T::load(x + T::arange(0, 4)) + me;
-    if kind == 0 { T::store(y + me, 1); }
-    if kind == 1 { T::store(y, T::load(y) / (4 - me) as u64); }
-    if kind == 2 { T::store(x, i32::MIN / (me * 2 - 9)); }
-    if kind == 3 { T::store(x + 4 + T::arange(0, 4), T::gather(v, v - 3, 0)); }
-    if kind == 4 { T::store(x + 4 + T::arange(0, 4), T::multiple_of(v * 8 + me / 4, &[8])); }
+    if kind == 0 { T::store(z + 2 + me, 1); }
+    if kind == 1 { T::store(z + me, T::load(y) / (4 - me) as u64); }
+    if kind == 2 { T::store(z + me, (i32::MIN / (me * 2 - 9)) as u64); }
+    if kind == 3 { T::store(z + me, T::sum(T::gather(v, v - 3, 0), None, false) as u64); }
+    if kind == 4 { T::store(z + me, T::sum(T::multiple_of(v * 8 + me / 4, &[8]), None, false) as u64); }
     if kind == 5 { T::assume(v < 7); }
     if kind == 6 { T::device_assert(v < 7, "too {} large"); }
     if kind == 7 { T::device_print("v", v); T::device_print("half", me as bf16 * 0.5, true); }""",
@@ -120,9 +120,9 @@ def test_faults_and_prints_are_worded_as_the_executor_does(tmp_path, capsys):
         kernel, said = teenyc.load(path, cpu=cpu).k, []
         for kind in range(7):
             with pytest.raises(teenyc.KernelFault) as caught:
-                kernel[3, 2](np.full(8, 3, "i4"), kind, np.full(4, 2**64 - 1, "u8"))
+                kernel[3, 2](np.full(8, 3, "i4"), kind, np.uint64([2**64 - 1]), np.zeros(6, "u8"))
             said.append(str(caught.value))
-        kernel[3, 2](np.full(8, 3, "i4"), 7, np.zeros(1, "u8"))
+        kernel[3, 2](np.full(8, 3, "i4"), 7, *np.zeros((2, 6), "u8"))
         return said, sorted(capsys.readouterr().out.splitlines())
 
     expected = reports("reference")
@@ -172,12 +172,10 @@ def test_numpy_arrays_get_a_front_that_takes_nothing_else():
     kernel, general = kernels().pick, []
     x, y = np.arange(40, dtype="f4"), np.zeros(8, "f4")
     for _ in range(2):
-        kernel[1](x, y, 8, 1, BLOCK=8)
+        kernel[1](x, y, 8, 4, BLOCK=8)
     kernel._entry.launch.__globals__["general"] = lambda *args: general.append(args)
     kernel[1](x[3::4], y, 8, 4, BLOCK=8)
     assert y.tolist() == x[3::4][:8].tolist()
-    with pytest.raises(teenyc.KernelFault, match="whose elements are 0 to 4"):
-        kernel[1](x[:5], y, 3, 4, BLOCK=8)
     assert not general
 
     frozen = y.copy()
@@ -185,9 +183,9 @@ def test_numpy_arrays_get_a_front_that_takes_nothing_else():
     broadcast, _ = np.broadcast_arrays(y, np.zeros((2, 8)))
     others = [(x, frozen), (x, broadcast), (x[::-1], y), (x.view("i4"), y), (x.astype(">f4"), y), ([1.0], y)]
     others += [(x.view("u1")[1:81].view("f4"), y), (np.ma.array(x), y), (x.view(ml_dtypes.bfloat16), y)]
-    for arrays in others:
+    for arrays in *others, (x[:28], y):
         kernel[1](*arrays, 8, 1, BLOCK=8)
-    assert len(general) == len(others)
+    assert len(general) == len(others) + 1
 
 
 def test_each_device_is_tuned_for_itself(monkeypatch, tmp_path):

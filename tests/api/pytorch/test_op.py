@@ -24,7 +24,7 @@ def fresh_dynamo():
 
 @pytest.fixture(scope="module")
 def scaled():
-    library = kernels()
+    library = kernels(cpu="native")
 
     def launch(x, alpha, bias=None):
         y = x.new_empty(x.shape)
