@@ -68,7 +68,9 @@ def compile_crate(case, folder):
     settings = {k: v for k, v in case.keywords(STYLE, values).items() if k.isupper() or k.startswith("num_")}
     flags = [f"-D{k}={v}" if k.isupper() else f"--{k.replace('_', '-')}={v}" for k, v in settings.items()]
     words = style_cases.FOLDER / f"{case.name}.rs", "-k", STYLE, "-DD=bf16", *flags, "--arch", "sm_90"
-    subprocess.run([sys.executable, "-m", "teenyc.tools", "compile", *words, "--rust-api", "-o", folder], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "teenyc.tools", "compile", *words, "--rust-api", "-o", folder], check=True
+    )
 
 
 def rust_arguments(case):
@@ -87,12 +89,16 @@ def build(folder):
         compile_crate(next(case for case in CASES if case.name == name), folder)
     calls = [(number, case.name, rust_arguments(case)) for number, case in enumerate(CASES)]
     sizes = (f"        {n} => {crate}::{STYLE}_scratch_size({given}).unwrap()," for n, crate, given in calls)
-    launches = (_LAUNCH.format(number=n, crate=crate, style=STYLE, arguments=given) for n, crate, given in calls)
+    launches = (
+        _LAUNCH.format(number=n, crate=crate, style=STYLE, arguments=given) for n, crate, given in calls
+    )
     (folder / "cases.rs").write_text(_CASES.format(sizes="\n".join(sizes), launches="\n".join(launches)))
     (folder / "Cargo.toml").write_text(_MANIFEST + "".join(f'{n} = {{ path = "{n}" }}\n' for n in WORK))
     shutil.copy(Path(__file__).with_name("rust_caller.rs"), folder / "main.rs")
     with tempfile.TemporaryDirectory() as target:
-        subprocess.run(["cargo", "build", "--offline", "--release", "--target-dir", target], cwd=folder, check=True)
+        subprocess.run(
+            ["cargo", "build", "--offline", "--release", "--target-dir", target], cwd=folder, check=True
+        )
         shutil.copy(Path(target, "release", "caller"), folder)
 
 
@@ -124,7 +130,9 @@ def rows(number, case, kernel, caller, files):
         needed = caller.ask("load", number, scratch, *paths)
         theirs = torch.frombuffer(bytearray(paths[-1].read_bytes()), dtype=result.dtype).cuda()
         is_same = torch.equal(theirs, result.flatten())
-        if not is_same and not relative_error(theirs, result.flatten().double()) <= 1e-5:  # Atomics have no order.
+        if (
+            not is_same and not relative_error(theirs, result.flatten().double()) <= 1e-5
+        ):  # Atomics have no order.
             raise AssertionError(f"Rust's {case.name} is not the package's")
         caller.ask("capture", repeats)
         times = [(time_package(), caller.ask("time") / repeats) for _ in range(ROUNDS)]

@@ -5,11 +5,12 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from ..runtime.library import Library
 from . import kernels
 from ._checks import byte_range, check_alike, check_dense, check_matrix, check_shape
 from ._copies import Matrix, in_place, transposed
 from ._operators import gelu_consts
-from ._products import is_ieee, operands
+from ._products import is_ieee, is_native, operands
 
 
 def mlp_token_parallel(
@@ -80,7 +81,7 @@ def _forward(
     _check(caller, read, {"fc1_output": (hidden, tokens, width), "output": (y, tokens, features)})
     with torch.no_grad():
         consts = _consts(x) | gelu_consts(approximate, x)
-        kernels.products_as_written.matmul_gelu(
+        _products_for(x).matmul_gelu(
             *operands(in_place(x), transposed(in_place(w1))),
             b1,
             hidden,
@@ -115,7 +116,13 @@ def _backward(layer: str, dy: Tensor, x: Tensor, w: Tensor, dx: Tensor, dw: Tens
         grad = in_place(dy)
         _multiply(grad, in_place(w), dx)
         _multiply(transposed(grad), in_place(x), dw)
-        kernels.channels_as_written.column_sums(dy, db, *grad[1:], ADD=True, num_warps=8)
+        channels = kernels.channels if is_native(dy) else kernels.channels_as_written
+        channels.column_sums(dy, db, *grad[1:], ADD=True, num_warps=8)
+
+
+def _products_for(x: Tensor) -> Library:
+    """On a CPU the optimiser may stay, since scratch memory is kept from one launch to the next."""
+    return kernels.products if is_native(x) else kernels.products_as_written
 
 
 def _consts(x: Tensor) -> dict[str, int]:
@@ -125,7 +132,7 @@ def _consts(x: Tensor) -> dict[str, int]:
 
 
 def _multiply(a: Matrix, b: Matrix, out: Tensor, bias: Tensor | None = None) -> None:
-    kernels.products_as_written.matmul(*operands(a, b), bias, out, BIAS=bias is not None, **_consts(out))
+    _products_for(out).matmul(*operands(a, b), bias, out, BIAS=bias is not None, **_consts(out))
 
 
 _Buffers = dict[str, tuple[Tensor, *tuple[int, ...]]]

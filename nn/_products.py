@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..runtime.processors import runnable
 from ..runtime.torch_private import f32_precision
 from . import kernels
 from ._channels import sum_columns
@@ -38,6 +39,16 @@ def _tf32_is_on() -> bool:
     return bool(f32_precision("cuda", "matmul") == "tf32")
 
 
+def is_native(tensor: Tensor) -> bool:
+    """Whether it runs as a CPU's own code, which the kernels that keep a GPU's tiles do not suit."""
+    return tensor.is_cpu and _has_native_code()
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _has_native_code() -> bool:
+    return bool(runnable(kernels.products.matmul._code.cpu))
+
+
 def operands(a: Matrix, b: Matrix) -> tuple[Any, ...]:
     """The arguments that a kernel for `a @ b` starts with."""
     left, m, k, a_down, a_across = a
@@ -56,7 +67,8 @@ def fill_gradients(
     """Those of a linear layer that are wanted. A small step's take one launch."""
     dy, tokens, outputs, _, _ = grad
     is_contiguous = dy.is_contiguous() and x.is_contiguous() and weight.is_contiguous()
-    if dw is not None and is_contiguous and tokens <= _FEW_TOKENS and weight.numel() <= _FEW_WEIGHTS:
+    is_small = tokens <= _FEW_TOKENS and weight.numel() <= _FEW_WEIGHTS
+    if dw is not None and is_contiguous and is_small and not is_native(dy):
         rows, columns, depth, stages = _small_tiling(dy, tokens, ieee := is_ieee(dy))
         (kernels.ieee_gradients if ieee else kernels.gradients).linear_gradients[None](
             dy, x, weight, dx, dw, db, tokens, outputs, weight.shape[1], DX=dx is not None, DB=db is not None,
@@ -85,7 +97,11 @@ def through_gelu(
     """Fills `out` with `(grad @ weight) * slopes`. It returns the column sums too, if they come cheaply."""
     (dy, tokens, depth, _, _), width, slopes = grad, weight.shape[1], contiguous(slopes)
     pays = (
-        may_sum and depth <= _SHORT_SUM and tokens * width > _MANY_ELEMENTS and dy.dtype is not torch.float32
+        may_sum
+        and depth <= _SHORT_SUM
+        and tokens * width > _MANY_ELEMENTS
+        and dy.dtype is not torch.float32
+        and not is_native(dy)
     )
     if not (pays and dy.is_contiguous() and weight.is_contiguous() and _fits_two_bands(dy.device)):
         kernels.products.matmul_gelu_backward[None](
@@ -100,6 +116,6 @@ def through_gelu(
 
 @functools.cache
 def _fits_two_bands(device: torch.device) -> bool:
-    """The CPU does as an H100 would, so that it tests that."""
+    """The executor does as an H100 would, so that it tests that."""
     card: Any = device.type == "cuda" and torch.cuda.get_device_properties(device)
     return not card or bool(card.shared_memory_per_block_optin >= 2 * _BAND_SHARED_BYTES)

@@ -41,6 +41,8 @@ class Standing(NamedTuple):
 class Code(Protocol):
     signature: Signature
     sanitize: bool
+    cpu: str
+    """As `cpu_setting` gives it."""
 
     @property
     def origin(self) -> Origin: ...

@@ -35,7 +35,7 @@ class Launcher:
         elif processor := code.processor(call.config):
             with forks.unforked():
                 from .on_native import Native
-            self.device = Native(processor, code.sources)
+            self.device = Native(processor, code.sources, on_gpu.has_torch_tensor(call.arrays))
         else:
             with forks.unforked():
                 from .on_cpu import Executor  # LLVM, NumPy and the executor stay off a GPU launch's imports.

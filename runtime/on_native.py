@@ -108,9 +108,12 @@ class _Step:
 class Native:
     checks_bounds = True
 
-    def __init__(self, processor: str, sources: Callable[[], Sequence[Source]]) -> None:
+    def __init__(self, processor: str, sources: Callable[[], Sequence[Source]], is_torchs: bool) -> None:
         self.target, self._sources = Target(processor, CPU_CORES), sources
+        self._is_torchs = is_torchs
         threads.recount()
+        if is_torchs:
+            threads.borrow_from_torch()
 
     def scratch(self, take: TakeScratch) -> Callable[..., None]:
         return _with_scratch
@@ -131,7 +134,7 @@ class Native:
         text = (_PREPARE_WITH_LATE if late else _PREPARE).format(
             early=listed(map(names.__getitem__, early)),
             late=listed(map(names.__getitem__, late)),
-            header=f"{own.code.address}, {binary.scratch_bytes}, {binary.threads}, ",
+            header=f"{own.code.address}, {binary.scratch_bytes}, {binary.threads}, {self._is_torchs:d}, ",
             sizes=f"hash(({own.code.address}, x, y, z, {listed(extents + integers)})), "
             f"({' + '.join(extents) or 0}) // {_ELEMENTS_A_NANOSECOND}, ",
             arguments="".join(arguments),

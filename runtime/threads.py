@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import math
 import os
@@ -10,11 +11,15 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..backend.cpu.pool import MOST_THREADS, Pool
+from ..backend.cpu.pool import MOST_THREADS, OPENMP_FUNCTIONS, Pool
 from ..ir.errors import TeenycError
 from ..ir.processors import PROCESSORS
 from . import forks
 from .processors import runnable
+
+_FORKED_WITHOUT_EXEC = 0x40
+"""Among Linux's flags of a process."""
+_OMP_PAUSE_SOFT = 1
 
 
 def thread_count() -> int:
@@ -66,3 +71,29 @@ def pool() -> Pool:
 def recount() -> None:
     """Reads the number of threads again, for all launches from now on."""
     pool().set_threads(thread_count(), threading.main_thread().ident or 0)
+
+
+@functools.cache
+def borrow_from_torch() -> None:
+    """Lets launches on torch's tensors use its threads, if they are GNU OpenMP's.
+
+    A forked child would wait for ever for the threads that its parent had. So a child borrows none, and a parent ends
+    them before it forks, since it may be we who started them.
+    """
+    openmp = ctypes.CDLL(None)
+    has_all = all(hasattr(openmp, name) for name in (*OPENMP_FUNCTIONS, "omp_pause_resource_all"))
+    if has_all and not hasattr(openmp, "__kmpc_fork_call") and not _may_be_forked():
+        pool().borrow_from(openmp)
+        parent = os.getpid()
+        os.register_at_fork(
+            before=lambda: os.getpid() == parent and openmp.omp_pause_resource_all(_OMP_PAUSE_SOFT)
+        )
+
+
+def _may_be_forked() -> bool:
+    """A sandbox may show no flags at all."""
+    try:
+        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
+    except (OSError, ValueError, IndexError):
+        return True
+    return not flags or bool(flags & _FORKED_WITHOUT_EXEC)

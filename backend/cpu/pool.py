@@ -5,12 +5,16 @@ is then cut into a part for each member of a team. Each works through its own pa
 from the last launch, and then through the others'. So the caller never waits for a thread that has not begun.
 
 The pool has one job at a time. Another caller works alone until it is free.
+
+After each of torch's ops, its OpenMP threads spin for milliseconds on the very cores that helpers would need. So a
+job may borrow those threads as its team.
 """
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any, Protocol
 
@@ -24,6 +28,7 @@ from .machine_code import object_file
 from .words import Operand, Routine, Word
 
 MOST_THREADS = 1024
+OPENMP_FUNCTIONS = ("omp_get_max_threads", "omp_get_thread_num", "GOMP_parallel_start", "GOMP_parallel_end")
 
 # In nanoseconds.
 _WORTH_SHARING = 10_000
@@ -55,9 +60,10 @@ class Header(IntEnum):
     WORKSPACE_BYTES = 1
     THREADS = 2
     """`ANY_THREADS` or `IN_ORDER`."""
-    SIZES = 3
+    MAY_BORROW = 3
+    SIZES = 4
     """A hash that is the same for launches that should take equally long."""
-    GUESS = 4
+    GUESS = 5
     """Their nanoseconds of work, for when none has been timed."""
 
 
@@ -75,6 +81,8 @@ class _State(IntEnum):
 
     THREADS = 0
     MAIN_THREAD = 1
+    OPENMP = 2
+    """The addresses of `OPENMP_FUNCTIONS`, or zeros."""
     IS_BUSY = _LINE
     STARTED = _LINE + 1
     LACKED = _LINE + 2
@@ -110,7 +118,10 @@ class _Job(IntEnum):
     FAULT_LOCK = HEADER + 6
     LAST_LOOK = HEADER + 7
     REPORTER = HEADER + 8
-    END = HEADER + 9
+    HAS_BORROWED = HEADER + 9
+    FLOAT_MODE = HEADER + 10
+    """The caller's own."""
+    END = HEADER + 11
 
 
 class _Member(IntEnum):
@@ -149,6 +160,13 @@ class Pool:
     def set_threads(self, count: int, main_thread: int) -> None:
         self._state[_State.MAIN_THREAD], self._state[_State.THREADS] = main_thread, count
 
+    def borrow_from(self, openmp: ctypes.CDLL) -> None:
+        addresses = [_address(getattr(openmp, name)) for name in OPENMP_FUNCTIONS]
+        for place, address in reversed(
+            [*enumerate(addresses, _State.OPENMP)]
+        ):  # The first says that all are set.
+            self._state[place] = address
+
     def forget_threads(self) -> None:
         """For the child of a fork."""
         ctypes.memset(self._state, 0, 8 * _State.TIMES)
@@ -180,8 +198,8 @@ class _Routines:
             raise MemoryError
         self._workspace_key = key.value
         builders: list[Callable[..., Operand | None]] = [
-            *(self.now, self.enter, self.leave, self.run_range, self.work, self.helper),
-            *(self.offer, self.poll, self.print, self.finish, self.run_job, self.launch),
+            *(self.now, self.enter, self.leave, self.run_range, self.work, self.visit, self.helper),
+            *(self.borrowed, self.offer, self.poll, self.print, self.finish, self.run_job, self.launch),
         ]
         self._routines = {
             build: Routine(self.module, processor, build.__name__, build.__code__.co_argcount - 1)
@@ -194,6 +212,8 @@ class _Routines:
 
     def call(self, callee: str | Callable[..., Any], *arguments: Operand) -> Word:
         """One of these routines, or a function of C's or Python's."""
+        if callee in OPENMP_FUNCTIONS:
+            return self.code.run(self.pool[_State.OPENMP + OPENMP_FUNCTIONS.index(callee)], *arguments)
         if isinstance(callee, str):
             return self.code.run(_address(self._symbol(callee)), *arguments)
         return self.code.run(self._routines[callee], *arguments)
@@ -275,9 +295,19 @@ class _Routines:
                 self.call(self.run_range, member, first, code.least(first + count, end))
         self.pool.update(_State.SPENT, "add", self.call(self.now) - began)
 
+    def visit(self, number: Word) -> None:
+        """Joins the job, if there still is one."""
+        code, pool, member = self.code, self.pool, self.code.on_stack(_Member.END)
+        pool.update(_State.INSIDE, "add", 1)
+        with code.when(job := pool[_State.JOB]), code.when(self.call(self.enter, member, job, number)):
+            self.call(self.work, member)
+            self.call(self.leave, member)
+        with code.when(pool.update(_State.INSIDE, "sub", 1).equals(1) & pool[_State.CALLER_SLEEPS]):
+            self._futex(_State.INSIDE, _FUTEX_WAKE, 1)
+
     def helper(self, number: Word) -> None:
         code, pool = self.code, self.pool
-        signals, member = code.on_stack(16), code.on_stack(_Member.END)
+        signals = code.on_stack(16)
         self.call("sigfillset", signals)
         self.call("pthread_sigmask", _SIG_BLOCK, signals, 0)
         self.call("prctl", _PR_SET_NAME, _text("teenyc"))
@@ -292,16 +322,21 @@ class _Routines:
                     self._futex(_State.OFFERS, _FUTEX_WAIT_BITSET, seen, bits=bit)
             seen.set(pool[_State.OFFERS])
             with code.when(number < pool[_State.TEAM]):
-                pool.update(_State.INSIDE, "add", 1)
-                with (
-                    code.when(job := pool[_State.JOB]),
-                    code.when(self.call(self.enter, member, job, number)),
-                ):
-                    self.call(self.work, member)
-                    self.call(self.leave, member)
-                with code.when(pool.update(_State.INSIDE, "sub", 1).equals(1) & pool[_State.CALLER_SLEEPS]):
-                    self._futex(_State.INSIDE, _FUTEX_WAKE, 1)
+                self.call(self.visit, number)
                 idle_since.set(self.call(self.now))
+
+    def borrowed(self) -> None:
+        number, mode = self.call("omp_get_thread_num").as_int(), self.code.on_stack(1)
+        with self.code.when(number < self.pool[_State.TEAM]), self._float_mode(_DEFAULT_FLOAT_MODE, mode):
+            self.call(self.visit, number)
+
+    @contextmanager
+    def _float_mode(self, wanted: Operand, old: Word) -> Iterator[None]:
+        """A thread may have had subnormals flushed, as by `torch.set_flush_denormal`. `old` keeps its own mode."""
+        self.call("fegetmode", old)
+        self.call("fesetmode", wanted)
+        yield
+        self.call("fesetmode", old)
 
     def offer(self, job: Word, most_members: Word, expected: Word) -> None:
         """Shares the programs that are left, unless the pool is busy."""
@@ -311,9 +346,10 @@ class _Routines:
             code.give()
         with code.when(pool.update(_State.IS_BUSY, "xchg", 1)):
             code.give()
-        with code.when(pool[_State.STARTED] + 1 < wanted):
+        borrows = self._can_borrow(job)
+        with code.when(borrows.equals(0) & (pool[_State.STARTED] + 1 < wanted)):
             self._start_helpers(wanted, expected)
-        team = code.least(wanted, pool[_State.STARTED] + 1)
+        team = code.choose(borrows, wanted, code.least(wanted, pool[_State.STARTED] + 1))
         with code.when(team < 2):
             pool[_State.IS_BUSY] = 0
             code.give()
@@ -326,12 +362,28 @@ class _Routines:
             part[1] = start
         job[_Job.TEAM], job[_Job.LEAST_RANGE] = team, left // team // 32 + 1
         pool[_State.SPENT], pool[_State.TEAM], pool[_State.JOB] = 0, team, job
+        with code.when(borrows):
+            job[_Job.HAS_BORROWED] = True
+            with self._float_mode(job.at(_Job.FLOAT_MODE), code.on_stack(1)):  # New threads inherit it.
+                self.call("GOMP_parallel_start", code.address_of(self._routines[self.borrowed]), 0, 0)
+            code.give()
         # The bits are cleared first. Afterwards, a helper that has seen this offer could lose its bit for good.
         bits = self._power_above(team - 1) - 1
         sleepers = pool.update(_State.SLEEPERS, "and", bits ^ -1)
         pool.update(_State.OFFERS, "add", 1)
         with code.when((sleepers | pool[_State.SLEEPERS]) & bits):
             self._futex(_State.OFFERS, _FUTEX_WAKE_BITSET, MOST_THREADS, bits=bits)
+
+    def _can_borrow(self, job: Word) -> Word:
+        """OpenMP would start threads for another caller, or for another size of team."""
+        code, can = self.code, self.code.variable(False)
+        with code.when(job[_Job.HEADER][Header.MAY_BORROW] & self.pool[_State.OPENMP].differs(0)):
+            is_as_large = self.call("omp_get_max_threads").as_int().equals(self.pool[_State.THREADS])
+            can.set(is_as_large & self._is_main_thread())
+        return can
+
+    def _is_main_thread(self) -> Word:
+        return self.call("pthread_self").equals(self.pool[_State.MAIN_THREAD])
 
     def _start_helpers(self, team: Word, expected: Word) -> None:
         """If the system allows no more threads, the team is smaller."""
@@ -352,7 +404,7 @@ class _Routines:
                     self.offer, job, job[_Job.LIMIT] - job[_Job.NEXT] + 1, MOST_THREADS * _WORTH_STARTING
                 )
             is_due = self.call(self.now) - job[_Job.LAST_LOOK] > _BETWEEN_SIGNALS
-            with code.when(is_due & self.call("pthread_self").equals(self.pool[_State.MAIN_THREAD])):
+            with code.when(is_due & self._is_main_thread()):
                 self._in_python(job, lambda: self.call("PyErr_CheckSignals").as_int())
                 job[_Job.LAST_LOOK] = self.call(self.now)
         return job[_Job.LIMIT] < member[_Member.FIRST]
@@ -387,6 +439,7 @@ class _Routines:
         self.call(self.work, member)
         with code.when(pool.update(_State.JOB, "xchg", 0).differs(job)):
             self._in_python(job, self._lost_helpers)
+            code.give()
         since, timeout = self.call(self.now), code.on_stack(2)
         timeout[0], timeout[1] = 0, _BETWEEN_SIGNALS // 2
         with code.looping() as leave_if:
@@ -397,6 +450,8 @@ class _Routines:
                 self._futex(_State.INSIDE, _FUTEX_WAIT, inside, timeout)
                 pool[_State.CALLER_SLEEPS] = 0
                 self.call(self.poll, member)
+        with code.when(job[_Job.HAS_BORROWED]):
+            self.call("GOMP_parallel_end")
         spent, pool[_State.IS_BUSY] = pool[_State.SPENT], 0
         return spent
 
@@ -441,19 +496,16 @@ class _Routines:
             code.when(self._is_null(self.call("PyObject_CallNoArgs", self._settle))),
         ):
             code.give()
-        job, member, float_mode = (code.on_stack(words) for words in (_Job.END, _Member.END, 2))
+        job, member = code.on_stack(_Job.END), code.on_stack(_Member.END)
         grid = header.at(len(Header))
         programs = grid[0] * grid[1] * grid[2]
         job[_Job.HEADER], job[_Job.LIMIT], job[_Job.REPORTER] = header, programs, reporter
-        job[_Job.NEXT] = job[_Job.TEAM] = job[_Job.FAULT_LOCK] = 0
+        job[_Job.NEXT] = job[_Job.TEAM] = job[_Job.HAS_BORROWED] = job[_Job.FAULT_LOCK] = 0
         with code.when(self.call(self.enter, member, job, 0).equals(0)):
             code.give(self.call("PyErr_NoMemory"))
         job[_Job.PYTHON_THREAD], job[_Job.LAST_LOOK] = self.call("PyEval_SaveThread"), self.call(self.now)
-        # The caller may have had subnormals flushed, as `torch.set_flush_denormal` does.
-        self.call("fegetmode", float_mode)
-        self.call("fesetmode", _DEFAULT_FLOAT_MODE)
-        self.call(self.run_job, member)
-        self.call("fesetmode", float_mode)
+        with self._float_mode(_DEFAULT_FLOAT_MODE, job.at(_Job.FLOAT_MODE)):
+            self.call(self.run_job, member)
         self.call(self.leave, member)
         self.call("PyEval_RestoreThread", job[_Job.PYTHON_THREAD])
         with code.when(job[_Job.LIMIT].equals(_STOP)):

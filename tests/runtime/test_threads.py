@@ -22,9 +22,11 @@ PRELUDE = f"""
     kernels = teenyc.load({str(SOURCE)!r}, cpu="native")
     def helpers():
         return [name.read_text() for name in pathlib.Path("/proc/self/task").glob("*/comm")].count("teenyc\\n")
+    as_given = np.asarray
     def count(*rounds):
         counts = np.zeros(len(rounds), "i8")
-        return counts, lambda: kernels.count[len(rounds)](np.int64(rounds), np.ones_like(counts), counts)
+        arrays = map(as_given, (np.int64(rounds), np.ones_like(counts), counts))
+        return counts, lambda: kernels.count[len(rounds)](*arrays)
     def wait_for(condition):
         while not condition():
             time.sleep(0.002)
@@ -169,6 +171,29 @@ def test_ctrl_c_forks_and_leaving():
     print(os.waitpid(child, 0)[1])
     """
     assert run_python(PRELUDE + script, TEENYC_NUM_THREADS=3).split() == ["0"]
+
+
+def test_tensors_run_on_the_threads_of_torch_which_a_child_can_still_use():
+    pytest.importorskip("torch")
+    script = """
+    import torch
+    as_given = torch.from_numpy
+    torch.set_num_threads(3)
+    torch.set_flush_denormal(True)
+    assert meet(3).all() and helpers() == 0
+    bits = np.full(2**20, 2**10, np.uint32)
+    kernels.halve[2**12](as_given(bits.view("f4")))
+    assert (bits == 2**9).all() and not (as_given(bits.view("f4")) * 0.5).numpy().view("u4").any()
+
+    if (child := os.fork()) == 0:
+        signal.alarm(30)
+        os._exit(0 if torch.ones(2**20).sum() == 2**20 and meet(3).all() and helpers() == 2 else 1)
+    print(os.waitpid(child, 0)[1])
+    assert meet(3).all() and helpers() == 0
+    torch.set_num_threads(2)
+    assert meet(3).all() and helpers() == 2
+    """
+    assert run_python(PRELUDE + script, TEENYC_NUM_THREADS=3, OMP_WAIT_POLICY="passive").split() == ["0"]
 
 
 def test_a_print_that_raises_ends_the_launch(monkeypatch):
