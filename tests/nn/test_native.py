@@ -26,4 +26,4 @@ def test_the_mlp_and_its_gradients():
 
 
 def test_on_buffers():
-    test_buffers.test_backward_adds_only_to_the_bias_gradient("cpu", torch.float32)
+    test_buffers.test_forward("cpu", torch.float32)
