@@ -13,7 +13,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain, islice
+from itertools import islice
 from typing import NamedTuple, TypeGuard
 
 from ..ir import expr
@@ -42,6 +42,8 @@ _ROOM, _ROOM_OF_A_MATMUL = 0.44, 0.75
 """For the mishaps' code, as a share of the rest of the package. A large matmul has most to lose, and a short frame."""
 _MOST_MISHAPS, _MOST_WHEN_SMALL, _MOST_CLASSES, _MOST_TILINGS = 14, 4, 8, 10
 """Each takes a run of the passes."""
+_NATIVE_CLASSES, _CLASSES_WHEN_TRANSPOSED = (8, 2), 4
+"""A product's classes are four for few rows, four for few columns, and at the other end one for a long sum."""
 
 
 @dataclass(frozen=True)
@@ -195,16 +197,32 @@ def ladder(plan: Planner, function: Function) -> list[Judge]:
 
 
 def native_ladder(plan: Planner) -> list[Judge]:
-    """For a CPU, whose vectors need no alignment: each class of size in each common layout, and then the rest."""
+    """For a CPU, which has no mishaps of alignment: some classes of size in each common layout, and then the rest."""
     attempt = functools.cache(lambda rung: _Tried(plan, rung))
-    by_rows = Rung(_ANY_LAYOUT - _WHOLE_VECTORS | {Fact.ROW_MAJOR})
-    by_columns, last = Rung(by_rows.likely ^ _LAYOUTS), attempt(Rung(frozenset()))
-    strides = attempt(by_rows).facts(Fact.ROW_MAJOR)[:2]
-    turned = [Rung(by_rows.likely | _LAYOUTS, frozenset([each])) for each in strides]
-    layouts = [by_rows, *turned, by_columns] if Fact.COLUMN_MAJOR in last.rung.asked.values() else [by_rows]
-    classes = (islice(_size_classes(attempt, rung, _SIZES), _MOST_CLASSES) for rung in layouts)
-    in_place = attempt(Rung(by_rows.likely - {Fact.APART}))
-    return _without_needless([*chain.from_iterable(classes), in_place, last])
+
+    def classes(rung: Rung, first: int, last: int = 0) -> list[_Tried]:
+        """So many of the narrowest and of the broadest, and the one for any size."""
+        found = list(islice(_size_classes(attempt, rung, _SIZES), 3 * first))
+        codes = list(dict.fromkeys(each.steps for each in found))
+        kept = [*codes[:first], *codes[::-1][:last]]
+        found = [each for each in found if each.steps in kept]
+        found.append(attempt(replace(rung, likely=rung.likely - _SIZES)))
+        return [
+            each
+            for place, each in enumerate(found, 1)
+            if not any(later.steps == each.steps and later.guard <= each.guard for later in found[place:])
+        ]
+
+    by_rows, last = Rung(_ANY_LAYOUT | {Fact.ROW_MAJOR}), attempt(Rung(frozenset()))
+    rungs = [attempt(Rung(by_rows.likely | {Fact.SLIGHT})), *classes(by_rows, *_NATIVE_CLASSES)]
+    rungs += classes(replace(by_rows, odd=None), 0)
+    if Fact.COLUMN_MAJOR in last.rung.asked.values():
+        # A product's operands come first among its accesses, and often just one of them is transposed.
+        for stride in attempt(by_rows).facts(Fact.ROW_MAJOR)[:2]:
+            rungs += classes(Rung(by_rows.likely | _LAYOUTS, frozenset([stride])), _CLASSES_WHEN_TRANSPOSED)
+        rungs += classes(Rung(by_rows.likely ^ _LAYOUTS), 0)
+    overlapping = attempt(Rung(by_rows.likely - _SIZES - {Fact.APART}, odd=None))
+    return _without_needless([*rungs, overlapping, last])
 
 
 def _for_products(

@@ -18,12 +18,12 @@ _VIEWS = (Opcode.BROADCAST, Opcode.EXPAND_DIMS, Opcode.TRANSPOSE)
 
 
 def prove_accesses(draft: Draft) -> Draft | None:
-    if draft.is_scheduled or draft.context.is_thrifty:
-        return None  # A schedule has proved its own, and a package has no variant to spare.
+    if draft.is_scheduled:
+        return None  # A schedule has proved its own.
     proved = [
         op
         for op in draft.indices.having(Opcode.LOAD, Opcode.STORE)
-        if draft.context.assume(Fact.INCIDENTAL, _stays_inside(draft.indices, op))
+        if draft.context.assume(Fact.SLIGHT, _stays_inside(draft.indices, op))
     ]
     for op in proved:
         draft.context.remark(op.span, "the access stays within its buffer, so no tile is tested")

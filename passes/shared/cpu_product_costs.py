@@ -137,7 +137,8 @@ class Costs(NamedTuple):
         vector, totals = self.vector, 3 * self.processor.registers // 4
         if form is Form.PACKED:
             return Registers(6, totals // 6 * vector, vector)
-        height = next((each for each in (1, 2) if self._asks(at_most(rows, each))), 4)
+        heights = (1,) if self.context.is_thrifty else (1, 2)
+        height = next((each for each in heights if self._asks(at_most(rows, each))), 4)
         count = min(totals // height, 4)
         return Registers(height, count if form is Form.ALONG else count // 2 * 2 * vector, vector)
 
