@@ -78,6 +78,8 @@ _FEW_ROWS, _FEW_COLUMNS = 24, 4
 """The second is for a product whose large operand would have to be packed, if it were the right one."""
 _LONG_DEPTH = 48
 """From this, a sum along the lanes pays for adding them up."""
+_ALONG_DEPTH = 4096
+"""A quarter of it, if a panel must wait in the L1 cache for further rows."""
 _LONG_INDEX = 8
 _PROGRAMS, _FEW_PROGRAMS = 64, 16
 """A product has the first if that costs next to nothing, and the second if it costs a few percent."""
@@ -148,7 +150,7 @@ class Costs(NamedTuple):
             rows = height if height < 4 else -(-side(_FEW_ROWS) // height) * height
             columns = side(_MOST_COLUMNS if form is Form.ALONG else {1: 4096, 2: 2048}.get(height, 512))
             return Limits(
-                rows, columns, self._depth(4096 // height if form is Form.ALONG else 256), columns, rows, 0, 0
+                rows, columns, self._depth(_ALONG_DEPTH if form is Form.ALONG else 256), columns, rows, 0, 0
             )
         # Packing the left operand costs more than reading it, so that it wants blocks that are wider, and so shorter.
         depth, least = self._depth(_PANEL_BYTES // self.element_bytes), max(64, 2 * panel)
@@ -157,11 +159,13 @@ class Costs(NamedTuple):
         band, packed = side(_BAND_ROWS if packs_left else _MOST_ROWS), least * (depth + vector)
         return Limits(side(_MOST_ROWS), most, depth, least if products == 1 else most, band, packed, least)
 
-    def depth_block(self, form: Form, limits: Limits, depth: Expr, columns: Expr) -> Expr:
-        """`columns` are those of a program."""
+    def depth_block(self, form: Form, limits: Limits, blocks: Blocks, depth: Expr) -> Expr:
+        most: Expr = limits.depth
         if form is Form.ACROSS:
-            return _least(_most(_over(self._depth(_STREAMED_ELEMENTS), columns), STREAMS), limits.depth)
-        return _part(depth, cdiv(depth, limits.depth), self.vector)
+            return _least(_most(_over(self._depth(_STREAMED_ELEMENTS), blocks.columns), STREAMS), most)
+        if form is Form.ALONG:
+            most = expr.apply("if", at_most(blocks.rows, 4), most, limits.depth // 4)
+        return _part(depth, cdiv(depth, most), self.vector)
 
     def blocks(self, form: Form, registers: Registers, limits: Limits, sizes: Sizes, granule: int) -> Blocks:
         """`granule` divides a block's columns."""

@@ -179,8 +179,8 @@ def test_no_block_outgrows_the_private_memory_that_holds_it():
             )
             registers = costs.registers(form, expr.arg("rows"))
             limits = costs.limits(form, registers, packs_left, products)
-            rows, columns = costs.blocks(form, registers, limits, Sizes(*sizes), registers.columns)
-            block = costs.depth_block(form, limits, sizes[-1], columns)
+            rows, columns = blocks = costs.blocks(form, registers, limits, Sizes(*sizes), registers.columns)
+            block = costs.depth_block(form, limits, blocks, sizes[-1])
             assert 0 < cdiv(rows, registers.rows) * registers.rows <= limits.rows
             assert 0 < block <= limits.depth
             assert columns % registers.columns == 0

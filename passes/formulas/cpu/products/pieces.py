@@ -13,8 +13,10 @@ from ....shared.cpu_product_costs import ADDED_COLUMNS
 from ...reindexing import require_range, row_major, volume
 from ..steps import NativeStep
 from ..views import Views
-from .multiplying import Layout, Multiplying, Pieces, write_block
+from .layout import Layout
+from .multiplying import Multiplying, Pieces
 from .places import Line, Place, Places, Range
+from .totals import write_block
 
 
 def in_pieces(draft: Draft, views: Views, layout: Layout, share: Expr) -> list[Draft]:

@@ -113,10 +113,12 @@ class Places:
         left = self.b.apply(Opcode.MIN, self.b.sub(whole.end, start), size)
         return Range(start, self.b.add(start, left))
 
+    def parts(self, whole: Range, size: Expr) -> Value:
+        return self.b.add(self.divided(self.b.sub(self.b.sub(whole.end, whole.start), 1), size), 1)
+
     def each_part(self, whole: Range, size: Expr, body: Callable[[Range], object]) -> None:
-        b, known = self.b, size if isinstance(size, int) else self.size(size, "block")
-        count = b.add(self.divided(b.sub(b.sub(whole.end, whole.start), 1), size), 1)
-        self.each(Range(self.size(0), count), lambda number: body(self.part(whole, number, known)))
+        known, numbers = self.size(size, "block"), Range(self.size(0), self.parts(whole, size))
+        self.each(numbers, lambda number: body(self.part(whole, number, known)))
 
     def each(self, whole: Range, body: Callable[[Value], object]) -> None:
         def trip(number: Value) -> list[Value]:

@@ -16,7 +16,8 @@ from ...products.contractions import Axis, Contraction, Operand, contraction_of,
 from ...reindexing import require_range, with_plain_digits
 from ..steps import processor_of
 from ..views import Views
-from .multiplying import Layout, Multiplying, Pair, packs_left
+from .layout import Layout, Pair
+from .multiplying import Multiplying
 from .operands import Matrix, working_dtype
 from .pieces import in_pieces
 from .places import Line
@@ -42,7 +43,7 @@ def schedule_product(draft: Draft, formula: Formula, views: Views) -> list[Draft
     for length in (expr.mul(points_in(work.batch), rows.length, columns.length), *depths):
         require_range(context, length)
 
-    limits = costs.limits(form, registers, any(packs_left(pair.left, form) for pair in pairs), len(pairs))
+    limits = costs.limits(form, registers, any(pair.packs_left(form) for pair in pairs), len(pairs))
     sizes = Sizes(points_in(work.batch), rows.length, columns.length, _longest(depths))
     blocks = costs.blocks(form, registers, limits, sizes, math.lcm(registers.columns, width))
     share = costs.share(form, limits, sizes) if len(work.loops) == 1 else None
@@ -106,9 +107,7 @@ def _described(layout: Layout, is_split: bool) -> str:
     height, width, _ = layout.registers
     parts = {
         f"its registers hold {height} of `{rows}` by {width} of `{columns}`": True,
-        f"it packs the operand that follows `{rows}`": any(
-            packs_left(p.left, layout.form) for p in layout.pairs
-        ),
+        f"it packs the operand that follows `{rows}`": any(p.packs_left(layout.form) for p in layout.pairs),
         f"it packs the operand that follows `{columns}`": layout.form is Form.PACKED,
         "its vectors run along the sum": layout.form is Form.ALONG,
         "programs share each sum, and a further step adds their pieces": is_split,
