@@ -86,8 +86,9 @@ def _combine(batch: Batch, op: Op, tensors: list[Array], left: slice, right: sli
 
 def fold(batch: Batch, op: Op, *operands: Array) -> list[Array]:
     tensors = _axis_last(batch, op, operands)
-    while tensors[0].shape[-1] > 1:
-        tensors = _combine(batch, op, tensors, slice(0, None, 2), slice(1, None, 2))
+    while (size := tensors[0].shape[-1]) > 1:
+        pairs = _combine(batch, op, tensors, slice(0, -1, 2), slice(1, None, 2))
+        tensors = [np.concatenate([p, t[..., size & ~1 :]], -1) for p, t in zip(pairs, tensors, strict=True)]
     return [tensor[..., 0] for tensor in tensors]
 
 

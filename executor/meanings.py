@@ -65,6 +65,8 @@ MEANINGS: dict[Opcode, Meaning] = {
     Opcode.TRANSPOSE: tensors.transpose,
     Opcode.JOIN: tensors.join,
     Opcode.SPLIT: tensors.split,
+    Opcode.SLICE: tensors.slice_,
+    Opcode.CONCAT: tensors.concat,
     Opcode.GATHER: tensors.gather,
     Opcode.HISTOGRAM: tensors.histogram,
     Opcode.REDUCE: tensors.reduce,

@@ -31,7 +31,7 @@ _EXACT: dict[Opcode, Callable[..., Any]] = {
 _FORGETS = frozenset({Opcode.AND, Opcode.XOR, Opcode.SHR, Opcode.MULHI, Opcode.BITCAST})
 _MOVES_LANES = CONTROL | {
     *(Opcode.SELECT, Opcode.BROADCAST, Opcode.EXPAND_DIMS, Opcode.RESHAPE),
-    *(Opcode.TRANSPOSE, Opcode.JOIN, Opcode.SPLIT),
+    *(Opcode.TRANSPOSE, Opcode.JOIN, Opcode.SPLIT, Opcode.SLICE, Opcode.CONCAT),
 }
 _DESCRIPTORS = (Opcode.DESCRIPTOR, Opcode.TMA_DESCRIPTOR)
 _DESCRIPTOR_ACCESSES = (Opcode.DESCRIPTOR_LOAD, Opcode.DESCRIPTOR_STORE)

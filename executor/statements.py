@@ -39,6 +39,8 @@ def print_(batch: Batch, op: Op, array: Array) -> None:
 
 
 def print_tile(op: Op, tile: Array, program: str) -> None:
+    if "sizes" in op.attrs:
+        tile = tile[tuple(map(slice, op.attrs["sizes"]))]
     for lane, number in np.ndenumerate(bits_of(tile) if op.attrs["hex"] else tile):
         text = f"0x{number:0{2 * tile.itemsize}x}" if op.attrs["hex"] else str(number)
         print(f"pid {program} idx ({', '.join(map(str, lane))})", op.attrs["prefix"].rstrip(), text)

@@ -71,6 +71,24 @@ def split(batch: Batch, op: Op, value: Datum) -> list[Datum]:
     return [each_array(lambda array: array[..., 0], value), each_array(lambda array: array[..., -1], value)]
 
 
+def slice_(batch: Batch, op: Op, value: Datum) -> Datum:
+    axis, start = op.attrs["axis"], op.attrs["start"]
+    wanted = (*[slice(None)] * (axis + 1), slice(start, start + op.result.shape[axis]))
+    return each_array(lambda array: stretched(array, op.operands[0].shape)[wanted], value)
+
+
+def concat(batch: Batch, op: Op, a: Datum, b: Datum) -> Datum:
+    def joined(*arrays: Array) -> Array:
+        rows = max(map(len, arrays))
+        parts = [
+            np.broadcast_to(array, (rows, *part.shape))
+            for array, part in zip(arrays, op.operands, strict=True)
+        ]
+        return np.concatenate(parts, op.attrs["axis"] + 1)
+
+    return each_array(joined, a, b)
+
+
 def gather(batch: Batch, op: Op, source: Datum, index: Array) -> Datum:
     shape, axis = op.operands[0].shape, op.attrs["axis"]
     outside = (index < 0) | (index >= shape[axis])

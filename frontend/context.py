@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from ..ir.errors import CompileError, error
 from ..ir.nodes import Block, Number, Value
 from ..ir.opcodes import Opcode
 from ..ir.signature import Bindings
-from ..ir.types import MAX_ELEMENTS, Shape, Type, is_power_of_two
+from ..ir.types import MAX_ELEMENTS, Shape, Type, padded
 from .inference import Decisions, Family, Inference, OpenType
 from .items import Item
 from .limits import MAX_ERRORS, MAX_EXPRESSIONS, MAX_NESTING, MAX_OPS, MAX_RANK, too_deep
@@ -218,20 +219,19 @@ class Context:
 
     def check_shape(self, shape: Shape, span: Span) -> Shape:
         for size in shape:
-            if not is_power_of_two(size):
+            if size < 1:
                 culprits = [
                     name for name, value in self.bindings.items() if name in self.reads and value == size
                 ]
                 label = f"the shape is {show_shape(shape)}" + "".join(
                     f", and `{c}` is {size}" for c in culprits[:1]
                 )
-                help = "use the next power of two, and mask the lanes past the end" if size > 0 else ""
-                raise error(Code.BAD_SIZE, f"size {size} is not a power of two", span, label=label, help=help)
-        if len(shape) > MAX_RANK or Type(DType.BOOL, shape).size > MAX_ELEMENTS:
+                raise error(Code.BAD_SIZE, f"a tensor cannot have size {size}", span, label=label)
+        if len(shape) > MAX_RANK or math.prod(padded(shape)) > MAX_ELEMENTS:
             limit = f"{MAX_RANK} axes" if len(shape) > MAX_RANK else f"{MAX_ELEMENTS} elements"
-            raise error(
-                Code.TENSOR_TOO_LARGE, f"the shape {show_shape(shape)} is past the limit of {limit}", span
-            )
+            message = f"the shape {show_shape(shape)} is past the limit of {limit}"
+            notes = [f"it counts as {show_shape(padded(shape))}"] if padded(shape) != shape else []
+            raise error(Code.TENSOR_TOO_LARGE, message, span, notes=notes)
         return shape
 
     @contextmanager

@@ -19,6 +19,7 @@ from .names import require_count, resolve, resolve_type, variable_named
 from .namespaces import Definition
 from .parser import constant_of, header_of
 from .prelude import Meaning
+from .slices import sliced
 from .source_types import Ty
 from .typecheck import conform, constant_of_value, require_same_type
 from .values import Group, Helper, Intrinsic, Loose, Object, Steps, Variant, count_values, type_of
@@ -180,14 +181,20 @@ def position_in(cx: Context, base: Object, node: syntax.Index, scope: Scope) -> 
 
 @lowers(syntax.Index)
 def _index(cx: Context, node: syntax.Index, scope: Scope) -> Object:
-    base, index = position_in(cx, cx.evaluate(node.base, scope), node, scope)
+    subject = cx.evaluate(node.base, scope)
+    if isinstance(subject, Value | Loose) and subject.shape and not node.is_field:
+        if isinstance(subject, Loose):
+            return Loose(subject.type, sliced(cx, subject.build(cx.b), node, scope))
+        return sliced(cx, subject, node, scope)
+    base, index = position_in(cx, subject, node, scope)
     element: Object = base.elements[index]
     return element
 
 
 @lowers(syntax.Range)
 def _range(cx: Context, node: syntax.Range, scope: Scope) -> Object:
-    assert node.start and node.end
+    if not (node.start and node.end):
+        raise error(Code.UNSUPPORTED, "a range may leave out an end only to slice a tensor", node.span)
     start, end = cx.evaluate(node.start, scope), cx.evaluate(node.end, scope)
     require_same_type(cx, start, node.start.span, end, node.end.span)
     bounds = []

@@ -155,8 +155,6 @@ def _unsupported(file: TokenFile, index: int, token: Token, expected: set[str]) 
     elif two_before.kind == "." and before.kind == "NAME":
         feature, span = "named fields are", before.span
         help = f"to call a method, write `{before.text}()`"
-    elif before.kind == ".." and token.kind in (")", "]", ";"):
-        feature, span = "ranges without an end are", before.span
     else:
         return None
     return error(Code.UNSUPPORTED, f"{feature} not supported in kernels", span, help=help)

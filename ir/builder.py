@@ -13,7 +13,7 @@ from .nodes import Block, Number, Op, Value
 from .opcodes import ELEMENTWISE, Combine, Opcode
 from .rules import result_types
 from .scalars import convert, fold
-from .types import I32, Shape, Type
+from .types import I32, Shape, Type, padded, resized
 
 Operand = Value | Number
 
@@ -131,6 +131,21 @@ class Builder:
         if list(order) == list(range(value.type.rank)):
             return value
         return self.one(Opcode.TRANSPOSE, [value], order=tuple(order))
+
+    def slice(self, value: Value, axis: int, start: int, size: int) -> Value:
+        shape = resized(value.shape, axis, size)
+        if shape == value.shape:
+            return value
+        if (scalar := splatted(value)) is not None:
+            return self.broadcast(scalar, shape)
+        return self.one(Opcode.SLICE, [value], value.type.with_shape(shape), axis=axis, start=start)
+
+    def concat(self, values: Sequence[Value], axis: int) -> Value:
+        if len(values) == 1:
+            return values[0]
+        middle = padded((len(values),))[0] // 2
+        halves = [self.concat(half, axis) for half in (values[:middle], values[middle:])]
+        return self.one(Opcode.CONCAT, halves, axis=axis)
 
     def reduce(self, value: Value, kind: Combine, axis: int) -> Value:
         return self.one(Opcode.REDUCE, [value], kind=kind, axis=axis)

@@ -48,7 +48,7 @@ class Code(Enum):
 
     # E04xx depend on the values of consts. `check` holds them back where a const was not given.
     SHAPE_MISMATCH = "E0401", "Shapes disagree, or an op does not take this shape."
-    BAD_SIZE = "E0402", "A tensor's size is not a power of two."
+    BAD_SIZE = "E0402", "A tensor's size is not positive."
     NOT_CONSTANT = "E0403", "A shape, axis or option is not known while compiling."
     BAD_VALUE = "E0404", "A constant is outside the range that its use allows."
     STATIC_ASSERT = "E0405", "A `static_assert` failed."

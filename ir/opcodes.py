@@ -64,6 +64,8 @@ class Opcode(StrEnum):
     TRANSPOSE = auto()  # {order}
     JOIN = auto()  # two tensors, along a new last axis
     SPLIT = auto()  # the inverse of JOIN
+    SLICE = auto()  # {axis, start}, of numbers; the result's type says how many
+    CONCAT = auto()  # two tensors of numbers {axis}
     GATHER = auto()  # source, i32 indices {axis}; an index out of range is a fault
     HISTOGRAM = auto()  # 1-D i32 values, mask; values outside the bins are not counted
 
@@ -95,7 +97,7 @@ class Opcode(StrEnum):
     HINT = auto()  # value {kind, values}: a promise about the value, from here on
     ASSUME = auto()  # condition
     ASSERT = auto()  # condition {message}
-    PRINT = auto()  # value {prefix, hex}
+    PRINT = auto()  # value {prefix, hex, sizes?: its true shape, if it has been padded}
     BARRIER = auto()  # {copies?: it orders TMA stores too}
     INLINE_ASM = auto()  # operands... {asm, constraints, pure, pack}
 

@@ -23,6 +23,7 @@ OPTIONAL_PASSES = (
     "forward_stores",
     "drop_dead_stores",
     "schedule_formulas",
+    "cut_tiles",
     "split_jobs",
     "drop_idle_programs",
     "lay_out_operands",
@@ -56,6 +57,7 @@ OPTIONAL_PASSES = (
 _WORKAROUND = "it works round a fault of Triton's"
 NEEDED_PASSES = {
     "check_descriptors": "it keeps descriptors within their tensors",
+    "pad_tiles": "the backends take only sizes that are powers of two",
     "mark_polls": "it lets a program see what another writes",
     "order_memory": "it keeps a program's accesses in order",
     "lower_descriptors": "a descriptor without TMA has no other way to run",

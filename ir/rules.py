@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from .dtypes import DType
 from .nodes import Block, Op, Value
 from .opcodes import Combine, Hint, Opcode, Precision
 from .scalars import convert
-from .types import BOOL, I32, I64, MAX_TENSOR_RANK, Kind, Type, is_power_of_two, pointer_to
+from .types import BOOL, I32, I64, MAX_TENSOR_RANK, Kind, Type, is_power_of_two, padded, pointer_to, resized
 
 MAX_TRITON_ELEMENTS = 2**20
 DOT_ACCUMULATORS = {DType.F16: DType.F32, DType.BF16: DType.F32, DType.I8: DType.I32}
@@ -180,6 +181,23 @@ def _split(op: Op) -> list[Type]:
     source = _tensor(op)
     require(source.rank > 1 and source.shape[-1] == 2, "needs two axes or more, the last of size 2")
     return [source.with_shape(source.shape[:-1])] * 2
+
+
+def _slice(op: Op) -> list[Type]:
+    source, result = _tensor(op), _declared(op)
+    axis = _axis(op, source.rank)
+    require(source.is_number and result.rank == source.rank, "takes numbers, and keeps the rank")
+    require(0 <= op.attrs["start"] <= source.shape[axis] - result.shape[axis], "reaches outside its axis")
+    return [source.with_shape(resized(source.shape, axis, result.shape[axis]))]
+
+
+def _concat(op: Op) -> list[Type]:
+    a, b = _operands(op, 2)
+    axis = _axis(op, min(a.rank, b.rank))
+    require(
+        a.is_number and _without(a, axis) == _without(b, axis), "needs numbers that agree on the other axes"
+    )
+    return [a.with_shape(resized(a.shape, axis, a.shape[axis] + b.shape[axis]))]
 
 
 def _gather(op: Op) -> list[Type]:
@@ -374,6 +392,8 @@ RULES: dict[Opcode, Rule] = {
     Opcode.TRANSPOSE: _transpose,
     Opcode.JOIN: _join,
     Opcode.SPLIT: _split,
+    Opcode.SLICE: _slice,
+    Opcode.CONCAT: _concat,
     Opcode.GATHER: _gather,
     Opcode.HISTOGRAM: _histogram,
     Opcode.REDUCE: _reduce,
@@ -408,6 +428,8 @@ _ATTRIBUTES: dict[Opcode, dict[str, Any]] = {
     Opcode.CAST: {"toward_zero?": bool},
     Opcode.EXPAND_DIMS: {"axis": int},
     Opcode.TRANSPOSE: {"order": tuple},
+    Opcode.SLICE: {"axis": int, "start": int},
+    Opcode.CONCAT: {"axis": int},
     Opcode.GATHER: {"axis": int},
     Opcode.REDUCE: {"kind": tuple(Combine), "axis": int},
     Opcode.FOLD: {"axis": int},
@@ -425,7 +447,7 @@ _ATTRIBUTES: dict[Opcode, dict[str, Any]] = {
     Opcode.BARRIER: {"copies?": bool},
     Opcode.HINT: {"kind": tuple(Hint), "values": tuple},
     Opcode.ASSERT: {"message": str},
-    Opcode.PRINT: {"prefix": str, "hex": bool},
+    Opcode.PRINT: {"prefix": str, "hex": bool, "sizes?": tuple},
     Opcode.INLINE_ASM: {"asm": str, "constraints": str, "pure": bool, "pack": int},
     Opcode.FOR: {"stages?": int, "independent?": bool, "stagger?": bool},
 }
@@ -444,8 +466,11 @@ def _check_attributes(op: Op) -> None:
 
 @functools.cache
 def check_shape(type_: Type) -> None:
-    require(all(map(is_power_of_two, type_.shape)), f"{type_} has a size that is no power of two")
-    require(type_.size <= MAX_TRITON_ELEMENTS and type_.rank <= MAX_TENSOR_RANK, f"{type_} is too large")
+    require(all(size > 0 for size in type_.shape), f"{type_} is empty")
+    require(
+        math.prod(padded(type_.shape)) <= MAX_TRITON_ELEMENTS and type_.rank <= MAX_TENSOR_RANK,
+        f"{type_} is too large",
+    )
 
 
 def result_types(op: Op) -> list[Type]:

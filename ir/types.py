@@ -72,3 +72,12 @@ def pointer_to(dtype: DType) -> Type:
 
 def is_power_of_two(size: int) -> bool:
     return size > 0 and size & (size - 1) == 0
+
+
+def padded(shape: Shape) -> Shape:
+    """With each size rounded up to a power of two, as the backends hold it."""
+    return tuple(1 << (size - 1).bit_length() for size in shape)
+
+
+def resized(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])

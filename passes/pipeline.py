@@ -32,10 +32,12 @@ from .legalise.lower_descriptors import lower_descriptors
 from .legalise.mark_polls import mark_polls
 from .legalise.order_memory import order_memory
 from .legalise.pad_dots import pad_dots
+from .legalise.pad_tiles import pad_tiles
 from .legalise.settle_polls import settle_polls
 from .optimise.align_accesses import align_accesses
 from .optimise.carry_offsets import carry_offsets
 from .optimise.combine_atomics import combine_atomics
+from .optimise.cut_tiles import cut_tiles
 from .optimise.defer_sums import defer_sums
 from .optimise.describe_loads import describe_loads
 from .optimise.drop_dead_stores import drop_dead_stores
@@ -94,7 +96,9 @@ OPTIMISE: list[Pass] = [
     solve_loops,
     forward_stores,
     drop_dead_stores,  # Once the loads between them are gone.
-    schedule_formulas,
+    schedule_formulas,  # While tiles have their true sizes.
+    cut_tiles,
+    pad_tiles,
     split_jobs,
     drop_idle_programs,
     lay_out_operands,  # Once the grid tells how often each element is loaded.
@@ -161,6 +165,8 @@ NATIVE_OPTIMISE: list[Pass] = [
     forward_stores,
     drop_dead_stores,  # Once the loads between them are gone.
     schedule_formulas,
+    cut_tiles,
+    pad_tiles,
 ]
 NATIVE_LEGALISE: list[Pass] = [lower_descriptors]
 NATIVE_OPTIMISE_LEGAL: list[Pass] = [prove_accesses, carry_offsets]
@@ -229,15 +235,15 @@ class Planned(NamedTuple):
 
 
 def passes_for(options: Options, processor: Processor | None = None) -> list[Pass]:
-    early, late = (OPTIMISE, OPTIMISE_LEGAL) if options.optimize else ([], [])
+    early, late = (OPTIMISE, OPTIMISE_LEGAL) if options.optimize else ([pad_tiles], [])
     last = OPTIMISE_FINISHED if options.optimize else []
     if processor:
-        early, late = (NATIVE_OPTIMISE, NATIVE_OPTIMISE_LEGAL) if options.optimize else ([], [])
+        early, late = (NATIVE_OPTIMISE, NATIVE_OPTIMISE_LEGAL) if options.optimize else ([pad_tiles], [])
         chosen = [*PREPARE, unit_strides, *early, *NATIVE_LEGALISE, *late]
     elif options.sanitize:
-        chosen = [*PREPARE, unit_strides, order_memory, lower_descriptors, check_bounds, *FINISH]
+        chosen = [*PREPARE, unit_strides, pad_tiles, order_memory, lower_descriptors, check_bounds, *FINISH]
     elif options.descriptors == "strict":
-        chosen = [*PREPARE, choose_tma, unit_strides, *early, *LEGALISE[1:], *late, *FINISH, *last]
+        chosen = [*PREPARE, pad_tiles, choose_tma, unit_strides, *early, *LEGALISE[1:], *late, *FINISH, *last]
     else:
         chosen = [*PREPARE, unit_strides, *early, *LEGALISE, *late, *FINISH, *last]
     return [each for each in chosen if each.__name__ not in options.disabled]
@@ -304,7 +310,8 @@ def _check_outcome(each: Pass, before: Sequence[Draft], after: Sequence[Draft]) 
 def canonical(function: Function, arch: int = DEFAULT_ARCH, descriptors: str = "auto") -> Draft:
     """The function as the analyses read it best. Its context's guard says in which launches that is exact."""
     context = Context(Facts(lambda kind, condition: True), Options(descriptors=descriptors), arch)
-    return run_passes(Draft(function, context), CANONICALISE)[0][0]
+    padding = [pad_tiles] if descriptors == "strict" else []
+    return run_passes(Draft(function, context), [*CANONICALISE, *padding])[0][0]
 
 
 def demands_of_strict(function: Function, arch: int) -> tuple[list[Requirement], Sequence[Expr]]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from ...ir.dtypes import DType
-from ...ir.nodes import Number, Op, Value
+from ...ir.nodes import Op, Value
 from ...ir.opcodes import Combine, Opcode
+from ...ir.scalars import neutral
 from ...ir.types import Shape, Type
 from .arithmetic.ops import apply, cast, number
 from .elementwise import combined
@@ -16,13 +16,6 @@ from .llvm import I32, I64, Builder, Register, constant, constants, lanes_of
 from .places import ONE, ZERO, Bit, Counter, Place, axis_bits, lane_bits, lane_offsets, log2
 from .ramps import Chunk
 from .tiles import Reader, Stored, Tile, Tiles, load_run, rooms_of, store_run
-
-
-def _identity(kind: Combine, dtype: DType) -> Number:
-    if dtype.is_float:
-        return {Combine.ADD: -0.0, Combine.MAX: -math.inf, Combine.MIN: math.inf}[kind]
-    ones = -1 if dtype.is_signed else dtype.max
-    return {Combine.MAX: dtype.min, Combine.MIN: dtype.max, Combine.AND: ones}.get(kind, 0)
 
 
 def reduce(tiles: Tiles, op: Op) -> list[Tile]:
@@ -43,7 +36,8 @@ def reduce(tiles: Tiles, op: Op) -> list[Tile]:
             return cast(b, Reader(tiles.frame).vector(tiles[source], place), source.dtype, working)
 
         if inner:
-            with b.repeat(I64(1 << len(inner)), [number(_identity(kind, working), working, lanes)]) as loop:
+            start = -0.0 if kind is Combine.ADD and working.is_float else neutral(kind, working)
+            with b.repeat(I64(1 << len(inner)), [number(start, working, lanes)]) as loop:
                 chunk = read(place_with(Counter(loop.index, len(inner)).bits))
                 loop.next = [total := apply(b, Opcode(kind), working, [loop.carried[0], chunk])]
         else:

@@ -1,4 +1,4 @@
-"""Runs the three kernels of this folder, on the GPU or else the CPU, and checks them against torch.
+"""Runs the kernels of this folder, on the GPU or else the CPU, and checks them against torch.
 
 python examples/llm/run.py
 """
@@ -20,7 +20,7 @@ def random(*shape):
     return torch.randn(shape, device=DEVICE, dtype=torch.bfloat16)
 
 
-def attention(heads=3, n=300, head=64):
+def attention(heads=3, n=300, head=80):
     q, k, v, out = (random(heads, n, head) for _ in range(4))
     teenyc.load(FOLDER / "attention.rs").attention(q, k, v, out, heads, n, head**-0.5, HEAD=head)
     return out, F.scaled_dot_product_attention(q.double(), k.double(), v.double(), is_causal=True)
@@ -38,9 +38,19 @@ def rms_norm(rows=50, columns=1000):
     return y, F.rms_norm(x.double(), [columns], gain.double(), 1e-5)
 
 
+def rope(tokens=7, heads=20, head=96):
+    x, y = random(tokens, heads, head), random(tokens, heads, head)
+    positions = torch.randint(100, [tokens], device=DEVICE, dtype=torch.int32)
+    turns = torch.outer(torch.arange(100), 10000 ** -(torch.arange(0, head, 2) / head)).to(DEVICE)
+    angles = torch.cat([turns.cos(), turns.sin()], 1)
+    teenyc.load(FOLDER / "rope.rs").rope(x, positions, angles, y, tokens, heads, HEAD=head)
+    turned = torch.complex(*x.double().chunk(2, -1)) * torch.exp(1j * turns[positions, None].double())
+    return y, torch.cat([turned.real, turned.imag], -1)
+
+
 def main():
     torch.manual_seed(0)
-    for example in (attention, gemm, rms_norm):
+    for example in (attention, gemm, rms_norm, rope):
         actual, expected = example()
         error = ((actual - expected).abs().max() / expected.abs().max()).item()
         if not error <= BF16_TOLERANCE:

@@ -9,7 +9,7 @@ from ...ir.codes import Code
 from ...ir.dtypes import DType
 from ...ir.nodes import Value
 from ...ir.opcodes import Opcode
-from ...ir.types import Type, is_power_of_two
+from ...ir.types import Type, is_power_of_two, padded
 from ..typecheck import common_shape
 from ..values import Group, Object
 from .table import Call, declare
@@ -174,6 +174,9 @@ def inline_asm(
         raise c.error(
             Code.BAD_VALUE, "pack", f"`pack` must be a power of two within the {result.size} elements"
         )
+    if padded(shape) != shape and not (is_pure and all(value.type.is_number for value in values)):
+        message = "assembly that has effects or takes pointers needs sizes that are powers of two"
+        raise c.error(Code.BAD_VALUE, "operands", message, notes=["it would also run on the tile's padding"])
     # Elements narrower than a register share one.
     registers = [
         max(1, pack * min(32, t.dtype.bits if t.is_number else 64) // 32)

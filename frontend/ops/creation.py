@@ -29,7 +29,7 @@ def _bound(c: Call, name: str, value: object) -> int:
 
 @declare(
     "arange(start: const _, end: const _) -> Tensor<i32>",
-    "The integers from `start` up to `end`, which is left out. Their number is a power of two.",
+    "The integers from `start` up to `end`, which is left out.",
 )
 def arange(c: Call, start: object, end: object) -> Value:
     first = _bound(c, "start", start)

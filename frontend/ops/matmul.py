@@ -100,7 +100,7 @@ def _scaled(c: Call, name: str, packed: Value, scale: Value, format_: str) -> Va
         values = _decoded(b, _unpacked(b, packed, bits), format_)
     else:
         raise c.error(Code.BAD_OPERAND, name, f"`{packed.dtype}` elements cannot hold the format `{format_}`")
-    if scale.shape[:-1] != values.shape[:-1] or scale.shape[-1] > values.shape[-1]:
+    if scale.shape[:-1] != values.shape[:-1] or values.shape[-1] % scale.shape[-1]:
         need = f"a scale of shape {[*values.shape[:-1]]} by a divisor of the inner size, {values.shape[-1]}"
         raise c.bad_shape(f"{name}_scale", scale, need)
     if scale.dtype.is_float:

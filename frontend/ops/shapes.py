@@ -9,7 +9,7 @@ from ...ir.codes import Code
 from ...ir.dtypes import FLOAT_FORMATS, DType
 from ...ir.nodes import Value
 from ...ir.opcodes import Combine, Opcode
-from ...ir.types import Shape
+from ...ir.types import Shape, is_power_of_two, padded, resized
 from ..values import show_shape
 from .table import Call, declare
 
@@ -97,8 +97,28 @@ def interleave(c: Call, a: Value, b: Value) -> Value:
 def cat(c: Call, a: Value, b: Value, can_reorder: bool) -> Value:
     if a.shape != b.shape:
         raise c.disagreement("`cat` needs two tensors of one shape", a=a.shape, b=b.shape)
+    if a.shape and a.type.is_number and not is_power_of_two(a.shape[0]):
+        return concat(c, (a, b), 0)
     stacked = c.b.transpose(join(c, a, b), [a.type.rank, *range(a.type.rank)])
     return c.b.reshape(stacked, (math.prod(stacked.shape[:2]), *stacked.shape[2:]))
+
+
+@declare(
+    "concat<E: Dtype>(parts: &[Tensor<E>], axis: const i32) -> Tensor<E>",
+    "The tensors one after another along an axis. Their other axes agree. Only teenyc has it.",
+)
+def concat(c: Call, parts: tuple[Value, ...], axis: int) -> Value:
+    if not parts:
+        raise c.error(Code.BAD_VALUE, "parts", "`concat` needs at least one tensor")
+    first = parts[0]
+    c.numbers(parts=first)
+    axis = c.axis(axis, first.type.rank)
+    for part in parts:
+        if part.type.rank != first.type.rank or resized(part.shape, axis, 1) != resized(first.shape, axis, 1):
+            shapes = f"{show_shape(first.shape)} and {show_shape(part.shape)}"
+            raise c.error(Code.SHAPE_MISMATCH, "parts", f"{shapes} must agree on every axis but {axis}")
+    c.shape(resized(first.shape, axis, sum(part.shape[axis] for part in parts)), "parts")
+    return c.b.concat(parts, axis)
 
 
 @declare(
@@ -134,10 +154,21 @@ def _partner(b: Builder, bits: Value, axis: int, distance: int) -> Value:
 
     A xor over pairs needs no shared memory within a warp, where a gather would.
     """
-    inner = math.prod(bits.shape[axis + 1 :]) * distance
-    pairs = b.reshape(bits, (bits.type.size // (2 * inner), 2, inner))
-    both = b.expand_dims(b.reduce(pairs, Combine.XOR, 1), 1)
+    before, after = bits.shape[:axis], bits.shape[axis + 1 :]
+    if padded(bits.shape) == bits.shape:
+        inner = math.prod(after) * distance
+        pairs, axis = b.reshape(bits, (bits.type.size // (2 * inner), 2, inner)), 0
+    else:  # The other axes stay as they are, so that their padding does.
+        pairs = b.reshape(bits, (*before, bits.shape[axis] // (2 * distance), 2, distance, *after))
+    both = b.expand_dims(b.reduce(pairs, Combine.XOR, axis + 1), axis + 1)
     return b.reshape(b.apply(Opcode.XOR, pairs, both), bits.shape)
+
+
+def _extended(b: Builder, x: Value, axis: int, fill: int) -> Value:
+    """To a power of two along the axis."""
+    if not (missing := padded(x.shape)[axis] - x.shape[axis]):
+        return x
+    return b.concat([x, b.const(fill, x.type.with_shape(resized(x.shape, axis, missing)))], axis)
 
 
 def _powers_below(size: int) -> list[int]:
@@ -153,8 +184,10 @@ def flip(c: Call, x: Value, dim: int | None) -> Value:
     b, is_mask = c.b, x.dtype is DType.BOOL
     bits = b.cast(x, DType.I8) if is_mask else b.bitcast(x, DType.integer(x.dtype.bits, signed=True))
     for axis in range(x.type.rank) if dim is None else [c.axis(dim, x.type.rank, "dim")]:
-        for distance in _powers_below(x.shape[axis]):
+        size, bits = x.shape[axis], _extended(b, bits, axis, 0)
+        for distance in _powers_below(bits.shape[axis]):
             bits = _partner(b, bits, axis, distance)
+        bits = b.slice(bits, axis, bits.shape[axis] - size, size)
     return b.cast(bits, DType.BOOL) if is_mask else b.bitcast(bits, x.dtype)
 
 
@@ -175,17 +208,19 @@ def sort(c: Call, x: Value, dim: int | None, descending: bool) -> Value:
         # The NaNs with a sign bit would come first: this wraps them round to the top.
         nans = (1 << (FLOAT_FORMATS[x.dtype].digits - 1)) - 1
         keys = b.sub(_mirror_negatives(b, b.bitcast(x, DType.integer(x.dtype.bits, signed=True))), nans)
-    index = b.along(b.arange(x.shape[axis]), axis, x.type.rank)
+    keys = _extended(b, keys, axis, keys.dtype.min if descending else keys.dtype.max)
+    index = b.along(b.arange(keys.shape[axis]), axis, x.type.rank)
 
     def has_bit(bit: int) -> Value:
         return b.apply(Opcode.NE, b.apply(Opcode.AND, index, bit), 0)
 
     # A bitonic network: each round merges sorted runs of `half`, which run up and down in turn.
-    for half in _powers_below(x.shape[axis]):
+    for half in _powers_below(keys.shape[axis]):
         for distance in reversed(_powers_below(2 * half)):
             other = _partner(b, keys, axis, distance)
             takes_larger = b.apply(
                 Opcode.EQ if descending else Opcode.NE, has_bit(distance), has_bit(2 * half)
             )
             keys = b.select(takes_larger, b.apply(Opcode.MAX, keys, other), b.apply(Opcode.MIN, keys, other))
+    keys = b.slice(keys, axis, 0, x.shape[axis])
     return b.bitcast(_mirror_negatives(b, b.add(keys, nans)), x.dtype) if x.dtype.is_float else keys

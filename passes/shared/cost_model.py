@@ -6,6 +6,8 @@ without new code, such as how many pieces a loop is cut into, is worked out at e
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ...ir import expr
 from ...ir.analysis.dependence import describe
 from ...ir.analysis.indices import Indices
@@ -15,7 +17,7 @@ from ...ir.expr import Expr
 from ...ir.nodes import Op, Value
 from ...ir.opcodes import LOOPS, Opcode
 from ...ir.targets import CARDS, has_tensor_memory
-from ...ir.types import Type
+from ...ir.types import Type, is_power_of_two
 from .context import DEFAULT_STAGES, DEFAULT_WARPS, Declined, Draft
 from .dot_operands import looped_dots, stage_bytes, uses_plain_multipliers
 
@@ -212,6 +214,20 @@ def worth_more_launches(programs: Expr, length: Expr, *, columns: bool) -> Expr:
 def worth_copying(elements: Expr, elements_loaded: Expr) -> Expr:
     """A transposed copy moves each element twice, and costs a launch."""
     return expr.all_of(expr.at_most(2**19, elements), expr.at_most(expr.mul(elements, 4), elements_loaded))
+
+
+MOST_PIECES = 4
+"""That one axis of a tile is cut into. Each repeats the code."""
+
+
+def may_cut(sizes: Sequence[int], is_in_dot: bool) -> bool:
+    """At a slice's borders. One wide product and a shuffle of its result beat several narrow products."""
+    return len(sizes) <= MOST_PIECES and not (is_in_dot and (min(sizes) < 16 or is_power_of_two(sum(sizes))))
+
+
+def cuts_odd_size(first: int, rest: int, is_in_dot: bool) -> bool:
+    """Into a power of two and the rest, which is padded by itself. A tensor-core instruction is 16 deep."""
+    return 2 * rest <= first and (rest >= 16 if is_in_dot else first >= 64)
 
 
 def column_axis(draft: Draft) -> int | None:

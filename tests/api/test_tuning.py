@@ -191,7 +191,7 @@ def test_what_counts_as_agreement(a, b, expected):
 
 
 def test_a_candidate_that_faults_is_reported_and_one_that_cannot_compile_is_dropped(larger_is_faster):
-    kernel, y = teenyc.loads(MARKING).count.tune(BLOCK=[64, 24, 16]), np.zeros(48, np.int32)
+    kernel, y = teenyc.loads(MARKING).count.tune(BLOCK=[64, 2**17, 16]), np.zeros(48, np.int32)
     with pytest.warns(UserWarning, match="BLOCK=64 faults"):
         kernel(y, 48, UNMASKED=True)
     assert (y.tolist(), chosen_for(kernel)) == (list(range(48)), [{"BLOCK": 16}])
@@ -199,8 +199,8 @@ def test_a_candidate_that_faults_is_reported_and_one_that_cannot_compile_is_drop
 
 def test_if_no_candidate_runs_the_first_one_says_why():
     count, y = teenyc.loads(MARKING).count, np.zeros(5, np.int32)
-    with pytest.raises(teenyc.CompileError, match="power of two"):
-        count.tune(BLOCK=[24, 48])(y, 5)
+    with pytest.raises(teenyc.CompileError, match="is past the limit"):
+        count.tune(BLOCK=[2**17, 2**18])(y, 5)
     with pytest.raises(teenyc.KernelFault):
         count.tune(BLOCK=[8, 16])(y, 5, UNMASKED=True)
     assert not y.any()

@@ -38,5 +38,6 @@ def test_no_case_falls_off_a_cliff(name, copies):
 
 
 def test_the_examples_run(capsys):
-    runpy.run_path(str(Path(__file__).parents[2] / "examples/llm/run.py"))["main"]()
-    assert capsys.readouterr().out.count("agrees with torch") == 3
+    folder = Path(__file__).parents[2] / "examples/llm"
+    runpy.run_path(str(folder / "run.py"))["main"]()
+    assert capsys.readouterr().out.count("agrees with torch") == len([*folder.glob("*.rs")])

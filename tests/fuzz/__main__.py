@@ -24,7 +24,7 @@ def _parser():
     parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
     add = parser.add_argument_group("which kernels").add_argument
     add("--count", type=int, help="the default is 100, or every package")
-    add("--seed", type=int, default=0, help="of the first kernel; the others follow it")
+    add("--seed", type=int, default=0, help="of the first kernel. From 1000000, they use teenyc's own forms")
     add("--seeds", type=int, nargs="+", help="exactly these")
     add("--families", nargs="+", choices=PASS_FAMILIES + TILE_FAMILIES, help="skip the seeds of the others")
     add("--seconds", type=float, default=math.inf, help="start no kernel after this long")

@@ -29,6 +29,8 @@ _DTYPES = {
     **dict.fromkeys((dots.write_dots, dots.write_dot_loops, dots.write_attention), dots.DTYPES),
     rounding.write_rounding: {"f16": 1, "bf16": 1, "f32": 3, "f64": 1},
 }
+FIRST_EXTENDED = 1_000_000
+"""From this seed on, kernels use the forms that only teenyc has."""
 _WARPS = [1, 2, 4, 8, 16]
 
 
@@ -55,7 +57,7 @@ def family_of(seed):
 def generate(seed):
     """The kernel, and the machine that has run it."""
     write = _writer(seed)
-    kernel, machine = _on_tiles(write, seed) if write in _DTYPES else _for_passes(write, seed // 3)
+    kernel, machine = _on_tiles(write, seed) if write in _DTYPES else _for_passes(write, seed)
     kernel.features.update([f"family: {_name(write)}", f"warps: {kernel.num_warps or 'not given'}"])
     if kernel.num_stages:
         kernel.features.add(f"stages: {kernel.num_stages}")
@@ -67,7 +69,7 @@ def _on_tiles(write, seed):
     # These are chosen once, or the ones that are often invalid would be rare.
     (dtype,), warps = rng.choices(list(dtypes), list(dtypes.values())), rng.choice([*_WARPS, 4, None, None])
     while True:
-        kernel = TileKernel(rng, dtype)
+        kernel = TileKernel(rng, dtype, seed >= FIRST_EXTENDED)
         kernel.num_warps = warps
         try:
             write(kernel)
@@ -76,12 +78,12 @@ def _on_tiles(write, seed):
             continue
 
 
-def _for_passes(write, number):
-    rng = random.Random(number)
+def _for_passes(write, seed):
+    rng = random.Random(seed // 3)
     # A near miss tests a pass's rule only if nothing else in the kernel makes the pass decline.
     most_twists = rng.choice([1, 1, 2, 99])
     while True:
-        kernel = Kernel(rng)
+        kernel = Kernel(rng, seed >= FIRST_EXTENDED)
         try:
             write(kernel)
             if kernel.twists > most_twists:

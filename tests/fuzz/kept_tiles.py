@@ -8,7 +8,10 @@ _SMALL = [-2, -1, 0, 1, 2, 3]
 
 def write_rows(k):
     """Rows of any length, which start anywhere."""
-    dtype, block = k.rng.choice(["f16", "bf16", "f32", "i8", "i16", "i32"]), k.rng.choice([32, 64, 128])
+    dtype, block = (
+        k.rng.choice(["f16", "bf16", "f32", "i8", "i16", "i32"]),
+        k.side(k.rng.choice([32, 64, 128])),
+    )
     wide, rows, length = "i32" if dtype[0] == "i" else "f32", k.rng.randint(1, 5), k.rng.randint(1, 3 * block)
     pitch, k.grid = length + k.rng.choice([0, 0, 1, 5]), (covering(k, rows), 1, 1)
     x = k.array("x", dtype, rows * pitch + 1, _SMALL)
@@ -43,7 +46,7 @@ def write_triangles(k):
         k.rng.choice([16, 32, 64, 128]),
         k.rng.choice([16, 32]),
     )
-    heads, depth, k.num_warps = k.rng.randint(1, 3), 16, 8 if height >= 64 else None
+    heads, depth, k.num_warps = k.rng.randint(1, 3), 48 if k.extends(0.5) else 16, 8 if height >= 64 else None
     length = k.rng.randint(1, 4) * height - k.rng.choice([0, 0, 3])
     k.grid = (covering(k, -(-length // height)), heads, 1)
     n, head = k.scalar("n", length), e.program_id(1)

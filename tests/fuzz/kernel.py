@@ -11,8 +11,9 @@ CANARIES = 32
 
 
 class Kernel:
-    def __init__(self, rng):
-        self.rng = rng
+    def __init__(self, rng, is_extended=False):
+        self.rng, self.is_extended = rng, is_extended
+        """Whether it may use the forms that only teenyc has, such as slices."""
         self.grid, self.num_warps, self.num_stages = (1, 1, 1), None, None
         self.compares_bits = False
         """Whether the sign of a zero counts."""
@@ -23,6 +24,19 @@ class Kernel:
     @property
     def pools(self):
         return list(dict.fromkeys(view.pool for view in self.views))
+
+    def extends(self, probability):
+        """A chance that only an extended kernel takes. The others draw no number, so they stay as they are."""
+        return self.is_extended and self.chance(probability)
+
+    def side(self, size):
+        """A tile's side: the power of two, or perhaps another size that is padded to it."""
+        if not size or size < 4 or not self.extends(0.4):
+            return size
+        self.features.add("size: no power of two")
+        return self.rng.choice(
+            [size * 3 // 4, max(3, size * 5 // 8), self.rng.randrange(size // 2 + 1, size)]
+        )
 
     def source(self):
         params = [f"{view.name}: T::Pointer<{view.dtype}>" for view in self.views]

@@ -12,7 +12,9 @@ class Matrices:
             [("f32", "f32")] * 4 + [("f16", "f32"), ("bf16", "f32"), ("i8", "i32")]
         )
         self.precision = k.rng.choice(["TF32", "TF32", "IEEE"])
-        self.block = {name: 32 if self.dtype == "i8" else k.rng.choice([16, 16, 32, 64]) for name in extents}
+        self.block = {
+            name: 32 if self.dtype == "i8" else k.side(k.rng.choice([16, 16, 32, 64])) for name in extents
+        }
         is_ragged = k.chance(0.35)
         self.extent = {
             name: k.rng.randint(1, 6) * 16 - (k.rng.randrange(16) if is_ragged else 0) for name in extents

@@ -50,7 +50,7 @@ def extras(k, pid, *others):
 def write_elementwise(k):
     rng = k.rng
     dtype = rng.choice([*INTEGERS, *SUMMABLE, "f16", "bf16"])
-    width, blocks = rng.choice([1, 4, 16, 32, 128]), rng.randint(1, 40)
+    width, blocks = k.side(rng.choice([1, 4, 16, 32, 128])), rng.randint(1, 40)
     count = max(0, blocks * width - rng.choice([0, 0, rng.randrange(width + 1)]))
     stride = rng.choice([0, 2, 3]) if twist(k, "strided elements") else 1
     x, z = k.array("x", dtype, count * stride), k.array("z", rng.choice([dtype, "i32"]), count + 1)
@@ -241,7 +241,7 @@ def write_strips(k):
 def write_atomics(k):
     rng = k.rng
     dtype = rng.choice(SUMMABLE)
-    width, blocks = rng.choice([1, 8, 32, 128]), rng.randint(1, 48)
+    width, blocks = k.side(rng.choice([1, 8, 32, 128])), rng.randint(1, 48)
     count = blocks * width - rng.randrange(width)
     x, n = k.array("x", dtype, count), k.scalar("n", count)
     cells = (

@@ -39,7 +39,7 @@ class Axis:
 
 
 def axis(k, name, blocks, most_tiles=5):
-    block = k.rng.choice(blocks)
+    block = k.side(k.rng.choice(blocks))
     extent = k.rng.randint(1, most_tiles) * (block or 1)
     if block and k.chance(0.6):
         extent -= k.rng.randrange(block)

@@ -99,7 +99,7 @@ def test_malformed_files(text, expected):
         ("%0: i8 = const value=128", "3:12: invalid `const`: 128 is no i8"),
         ("%0: i64 = add %n, %n", "3:13: invalid `add`: it gives (i32), not (i64)"),
         ("%0: i32 = add %0, %n", "3:13: invalid `add`: it uses a value that is not in scope"),
-        ("%0: i32[6] = arange start=0", "3:16: invalid `arange`: i32[6] has a size that is no power of two"),
+        ("%0: i32[0] = arange start=0", "3:16: invalid `arange`: i32[0] is empty"),
         ("%0: i32 = program_id axis=3", "3:13: invalid `program_id`: axis 3 is out of range"),
         ("%0: i32 = program_id", "3:13: invalid `program_id`: needs the attribute `axis`"),
         ("%0: i32 = atomic %x, %n, %c kind=mul", "3:13: invalid `atomic`: `kind` cannot be 'mul'"),

@@ -45,7 +45,7 @@ def test_version():
 def test_check_says_which_consts_it_lacked():
     assert "depend on `BLOCK` are not checked" in succeed("check", write("k.rs", SCALE)).err
     assert succeed("check", "k.rs", "-D", "BLOCK=32").err == ""
-    status, _, err = teenyc("check", "k.rs", "-D", "BLOCK=32,24")
+    status, _, err = teenyc("check", "k.rs", "-D", "BLOCK=32,0")
     assert status == 1
     assert "E0402" in err
 

@@ -133,7 +133,7 @@ def test_figures_that_could_not_be_measured_are_left_out(monkeypatch):
     [
         (SCALE_INPUT, "sm_61", "cannot compile for sm_61"),
         (SCALE_INPUT, "native", "cannot compile for `native`"),
-        (SCALE_INPUT.replace("128", "24"), "sm_89", "E0402"),
+        (SCALE_INPUT.replace("128", "0"), "sm_89", "E0402"),
         (PRELUDE, "sm_89", "_entry_point"),
     ],
     ids=["old card", "no card", "bad kernel", "no kernel"],

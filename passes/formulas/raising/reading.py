@@ -164,6 +164,10 @@ class Reader:
             case Opcode.JOIN:
                 first, second = (self.term(operand, at[:-1]) for operand in op.operands)
                 return algebra.select(algebra.below(at[-1] - ONE), first, second)
+            case Opcode.SLICE:
+                axis = op.attrs["axis"]
+                moved = at[axis] + Polynomial.of(op.attrs["start"])
+                return self.term(op.operands[0], (*at[:axis], moved, *at[axis + 1 :]))
             case Opcode.LOAD | Opcode.DESCRIPTOR_LOAD:
                 return self._load(op, at)
             case Opcode.REDUCE | Opcode.DOT:

@@ -20,7 +20,7 @@ T::store(y + i, T::sqrt(v * v + 1.0) * v - 3.0, Some(i.lt(n)));
 def test_every_op_has_a_lowering_or_a_reason():
     from teenyc.backend.cpu.lowering import CONTROL, LOWERINGS
 
-    lowered_by_a_pass = {code for code in Opcode if "descriptor" in code}
+    lowered_by_a_pass = {code for code in Opcode if "descriptor" in code} | {Opcode.SLICE, Opcode.CONCAT}
     assert set(Opcode) - set(LOWERINGS) - set(CONTROL) == lowered_by_a_pass | {Opcode.INLINE_ASM}
 
 

@@ -1,4 +1,4 @@
-// -D BLOCK=12
+// -D BLOCK=0
 fn lanes<T: Triton, const N: i32>() -> T::I32Tensor {
     T::arange(0, N) //~ E0402
 }

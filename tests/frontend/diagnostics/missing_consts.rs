@@ -8,7 +8,7 @@ fn k<T: Triton, const BLOCK: i32, const WIDE: bool>(scale: f32) {
         b = T::arange(0, 64);
         let unrelated = 1;
     }
-    let c = T::arange(0, 3); //~ E0402
+    let c = T::arange(3, 3); //~ E0402
     let d = T::arange(0, BLOCK) * scale; //~ E0301
     if WIDE {
         let e = wide; //~ E0201

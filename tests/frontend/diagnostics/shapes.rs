@@ -2,7 +2,7 @@
 // -D BLOCK_K=24
 #[kernel]
 fn k<T: Triton, const BLOCK_M: i32, const BLOCK_K: i32>(n: i32) {
-    let a = T::zeros::<f32>(&[BLOCK_M, BLOCK_K]); //~ E0402
+    let a = T::zeros::<f32>(&[BLOCK_M, BLOCK_K / 32]); //~ E0402
     let b = T::arange(0, BLOCK_M) + T::arange(0, 8); //~ E0401
     let c = T::arange(0, n); //~ E0403
     let d = T::sum(T::arange(0, 8), Some(1)); //~ E0404

@@ -14,20 +14,27 @@ _MOST_SORTED = 512
 """A sort of more elements is slow to compile."""
 
 
+def _primes(size):
+    first = next((factor for factor in range(2, size + 1) if size % factor == 0), None)
+    return [first, *_primes(size // first)] if first else []
+
+
 def shape_of(k, size, rank):
     """Any shape of that size and rank. Some axes have size 1."""
     shape = [1] * rank
     axes = [axis for axis in range(rank) if k.chance(0.88)] or [k.rng.randrange(rank)]
     weights = [k.rng.random() + 0.2 for _ in axes]
-    for axis in k.rng.choices(axes, weights, k=size.bit_length() - 1):
-        shape[axis] *= 2
+    primes = _primes(size)
+    for axis, prime in zip(k.rng.choices(axes, weights, k=len(primes)), primes, strict=True):
+        shape[axis] *= prime
     return tuple(shape)
 
 
 def _factors(k, size, count):
     """A shape with no axis of size 1."""
-    cuts = [0, *sorted(k.rng.sample(range(1, size.bit_length() - 1), count - 1)), size.bit_length() - 1]
-    return tuple(2 ** (high - low) for low, high in itertools.pairwise(cuts))
+    primes = _primes(size)
+    cuts = [0, *sorted(k.rng.sample(range(1, len(primes)), count - 1)), len(primes)]
+    return tuple(math.prod(primes[low:high]) for low, high in itertools.pairwise(cuts))
 
 
 def converted(x, dtype):
@@ -59,7 +66,7 @@ class Chain:
 
     def rearranged(self, x, count):
         for _ in range(count):
-            x = self._take(_REARRANGEMENTS, x)
+            x = self._take(_CUTS if self.k.extends(0.35) and x.shape else _REARRANGEMENTS, x)
         return x
 
     def ended(self, x):
@@ -97,7 +104,7 @@ class Chain:
 
     def regroup(self, x):
         """Deals the elements out into new rows, so that each row has some from far apart."""
-        if x.size < 8:
+        if len(_primes(x.size)) < 3:
             return None
         if sum(size > 1 for size in x.shape) < 2 or self.k.chance(0.3):
             x = self.k.let("t", v.reshape(x, _factors(self.k, x.size, self.rng.choice([2, 2, 3]))))
@@ -127,7 +134,7 @@ class Chain:
         return v.cat(x, self._twin(x)) if self._can_double(x) else None
 
     def split(self, x):
-        if x.size < 2:
+        if x.size % 2:
             return None
         if x.shape[-1] != 2:
             x = self.k.let("t", v.reshape(x, (*shape_of(self.k, x.size // 2, self.rng.randint(1, 3)), 2)))
@@ -143,7 +150,45 @@ class Chain:
             return None
         axis, shape = self._axis(x), list(x.shape)
         shape[axis] = max(1, shape[axis] * self.rng.choice([1, 2, 2, 4 if self._can_double(x) else 2]) // 2)
-        return v.gather(x, self._fresh("i32", shape) & (x.shape[axis] - 1), axis)
+        picks, size = self._fresh("i32", shape), x.shape[axis]
+        return v.gather(x, (picks & 0xFFFF) % size if size & size - 1 else picks & (size - 1), axis)
+
+    def _stretch_of(self, size):
+        """Most start and end on a quarter."""
+        grain = size // 4 if size % 4 == 0 and self.k.chance(0.7) else 1
+        start, end = sorted(self.rng.sample(range(0, size + 1, grain), 2))
+        return slice(start, end)
+
+    def slice(self, x):
+        parts = [
+            self.rng.randrange(size)
+            if self.k.chance(0.15)
+            else self._stretch_of(size)
+            if self.k.chance(0.6)
+            else slice(None)
+            for size in x.shape[: self.rng.randint(1, x.rank)]
+        ]
+        if x.rank < MOST_AXES and self.k.chance(0.15):
+            parts.insert(self.rng.randint(0, len(parts)), None)
+        return v.sliced(x, parts)
+
+    def concat(self, x):
+        if not self._can_double(x):
+            return None
+        axis = self._axis(x)
+        sizes = (self.rng.randint(1, x.shape[axis]) for _ in range(self.rng.choice([1, 1, 2])))
+        parts = [x, *(self._fresh(x.dtype, (*x.shape[:axis], size, *x.shape[axis + 1 :])) for size in sizes)]
+        return v.concat(self.rng.sample(parts, len(parts)), axis)
+
+    def rotate(self, x):
+        """Its two parts change places, as in a rotary embedding."""
+        if (size := x.shape[axis := self._axis(x)]) == 1:
+            return x
+        border = size // 2 if self.k.chance(0.6) else self.rng.randrange(1, size)
+        low, high = (
+            v.sliced(x, [*[slice(None)] * axis, part]) for part in (slice(border), slice(border, None))
+        )
+        return v.concat([high, combined(self.k, low, v.literal(3))], axis)
 
     def cast(self, x):
         dtype = self.rng.choice(NUMBERS)
@@ -231,7 +276,7 @@ class Chain:
         return result and v.made_finite(self.k.let("t", result))
 
     def histogram(self, x):
-        bins = min(2 ** self.rng.randint(0, 7), self.most)
+        bins = self.k.side(min(2 ** self.rng.randint(0, 7), self.most))
         mask = self._fresh("bool", x.shape) if self.k.chance(0.4) else None
         return r.histogram(v.cast(x, "i32") % (bins + 2), bins, mask)
 
@@ -241,6 +286,7 @@ _REARRANGEMENTS = {
     **{"join": 1.5, "interleave": 1.5, "cat": 2, "split": 2, "flip": 1.5, "gather": 1.5},
     **{"cast": 2, "elementwise": 2, "meet_a_scan": 3},
 }
+_CUTS = {"slice": 3, "concat": 2, "rotate": 2}
 _SCANS = {"cumsum": 3, "cumprod": 1, "scan": 3, "sort": 2}
 _ENDINGS = _SCANS | {
     **{"reduce": 9, "reuse": 3, "index_of": 2, "with_indices": 0.7, "fold": 2},
@@ -250,6 +296,7 @@ _ENDINGS = _SCANS | {
 
 def _write(k, size, most):
     chain, shape = Chain(k, most), shape_of(k, size, k.rng.choice([1, 2, 2, 2, 3, 3, 4]))
+    shape = tuple(map(k.side, shape))
     x = (load_flat if k.chance(0.25) else load)(k, k.dtype, shape)
     if k.chance(0.25 if size >= 256 else 0.05) and (met := chain.meet_a_scan(x)):
         k.features.add("op: meet_a_scan")

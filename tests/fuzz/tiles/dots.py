@@ -38,6 +38,7 @@ class _Dots:
             self.m, self.n = k.rng.choice([64, 64, 128]), k.rng.choice([8, 16, 32, 32, 64, 64, 128])
             self.inner = k.rng.choice([16, 32, 32, 64])
         self._check_cost()
+        self.m, self.n, self.inner = map(k.side, (self.m, self.n, self.inner))
         k.features.update(["dot: 64 rows or more"] * (self.m >= 64) + ["dot: batched"] * bool(self.batch))
         self._shared_bytes = 0
 

@@ -105,8 +105,8 @@ def _row_tile(k):
     size = min(size, 1024 * (k.num_warps or 4))
     if size >= 256 and not k.complicates(0.4):
         rows = 2 ** k.rng.randint(1, 4)
-        return rows, size // rows
-    return shape_of(k, size, k.rng.choice([1, 2, 2, 3]))
+        return k.side(rows), k.side(size // rows)
+    return tuple(map(k.side, shape_of(k, size, k.rng.choice([1, 2, 2, 3]))))
 
 
 def write_folds(k):

@@ -77,8 +77,8 @@ class For(statements.For):
 class TileKernel(Kernel):
     """`dtype` is the type that the kernel is mostly about."""
 
-    def __init__(self, rng, dtype):
-        super().__init__(rng)
+    def __init__(self, rng, dtype, is_extended=False):
+        super().__init__(rng, is_extended)
         self.dtype, self.helpers = dtype, []
         self.numpy = np.random.default_rng(rng.getrandbits(64))
         self._hoisted, self._busyness = 0, rng.choice([0.15, 1, 1.3])

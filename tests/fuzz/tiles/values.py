@@ -193,6 +193,22 @@ def cat(a, b):
     return apply(f"T::cat({a}, {b})", a.dtype, shape, lambda *pair: np.concatenate(pair, 1), a, b)
 
 
+def concat(parts, axis):
+    shape = (*parts[0].shape[:axis], sum(part.shape[axis] for part in parts), *parts[0].shape[axis + 1 :])
+    text = f"T::concat(&[{', '.join(map(str, parts))}], {axis})"
+    return apply(text, parts[0].dtype, shape, lambda *values: np.concatenate(values, axis + 1), *parts)
+
+
+def sliced(x, parts):
+    """Each part is as NumPy takes it."""
+
+    def written(part):
+        return f"{part.start or ''}..{part.stop or ''}" if isinstance(part, slice) else str(part)
+
+    index = written(parts[0]) if len(parts) == 1 else f"({', '.join(map(written, parts))})"
+    return apply(f"{x}[{index}]", x.dtype, np.empty(x.shape)[tuple(parts)].shape, lambda v: v[:, *parts], x)
+
+
 def split(x, half):
     return apply(f"T::split({x}).{half}", x.dtype, x.shape[:-1], lambda v: v[..., half], x)
 

@@ -1,0 +1,1 @@
+"""The kernels of `examples/llm` beside their peers. Each module has the `CASES` of one."""
