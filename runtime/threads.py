@@ -17,14 +17,19 @@ from ..ir.processors import PROCESSORS
 from . import forks
 from .processors import runnable
 
+_SIBLINGS = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
 _FORKED_WITHOUT_EXEC = 0x40
 """Among Linux's flags of a process."""
 _OMP_PAUSE_SOFT = 1
 
 
+def _setting() -> str:
+    return os.environ.get("TEENYC_NUM_THREADS", "").strip()
+
+
 def thread_count() -> int:
     """With the caller's own."""
-    if not (setting := os.environ.get("TEENYC_NUM_THREADS", "").strip()):
+    if not (setting := _setting()):
         return min(len(os.sched_getaffinity(0)), cores_by_quota(), MOST_THREADS)
     if not (setting.isdecimal() and len(setting) < 10 and 1 <= int(setting) <= MOST_THREADS):
         raise TeenycError(f"TEENYC_NUM_THREADS is a whole number from 1 to {MOST_THREADS}, not {setting!r}")
@@ -57,6 +62,15 @@ def _quota_files(groups: Path, root: Path) -> Iterator[list[Path]]:
 
 
 @functools.cache
+def _physical_cores(cpus: frozenset[int]) -> int:
+    """By default torch has a thread for each."""
+    try:
+        return len({Path(_SIBLINGS.format(cpu)).read_text() for cpu in cpus})
+    except OSError:
+        return len(cpus)
+
+
+@functools.cache
 def _pool() -> Pool:
     made = Pool(PROCESSORS[runnable()[-1]], recount)
     os.register_at_fork(after_in_child=made.forget_threads)
@@ -70,7 +84,9 @@ def pool() -> Pool:
 
 def recount() -> None:
     """Reads the number of threads again, for all launches from now on."""
-    pool().set_threads(thread_count(), threading.main_thread().ident or 0)
+    count = thread_count()
+    fewest_borrowed = count if _setting() else min(count, _physical_cores(frozenset(os.sched_getaffinity(0))))
+    pool().set_threads(count, fewest_borrowed, threading.main_thread().ident or 0)
 
 
 @functools.cache

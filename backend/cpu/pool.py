@@ -37,6 +37,8 @@ _WORTH_STARTING = 1_000_000
 """Threads are started once launches have lacked them for this much work."""
 _SPIN = 200_000
 """How long a thread waits awake. Waking one takes tens of microseconds."""
+_SELFISH_SPIN = 10_000
+"""After this, a waiting helper lets any other thread have its core."""
 _BETWEEN_SIGNALS = 50_000_000
 """Looking for a signal takes the GIL, for which a busy Python thread makes us wait 5 ms."""
 
@@ -81,7 +83,9 @@ class _State(IntEnum):
 
     THREADS = 0
     MAIN_THREAD = 1
-    OPENMP = 2
+    FEWEST_BORROWED = 2
+    """A smaller team of OpenMP's would leave too many cores idle."""
+    OPENMP = 3
     """The addresses of `OPENMP_FUNCTIONS`, or zeros."""
     IS_BUSY = _LINE
     STARTED = _LINE + 1
@@ -157,7 +161,8 @@ class Pool:
         new = ctypes.PYFUNCTYPE(*kinds)(("PyCFunction_NewEx", ctypes.pythonapi))
         return new(self._method, reporter, None)  # type: ignore[no-any-return]
 
-    def set_threads(self, count: int, main_thread: int) -> None:
+    def set_threads(self, count: int, fewest_borrowed: int, main_thread: int) -> None:
+        self._state[_State.FEWEST_BORROWED] = fewest_borrowed
         self._state[_State.MAIN_THREAD], self._state[_State.THREADS] = main_thread, count
 
     def borrow_from(self, openmp: ctypes.CDLL) -> None:
@@ -317,7 +322,9 @@ class _Routines:
             with code.looping() as leave_if:
                 leave_if(pool[_State.OFFERS].differs(seen))
                 code.relax()
-                with code.when(self.call(self.now) - idle_since > _SPIN):
+                with code.when((idle := self.call(self.now) - idle_since) > _SELFISH_SPIN):
+                    self.call("sched_yield")
+                with code.when(idle > _SPIN):
                     pool.update(_State.SLEEPERS, "or", bit)
                     self._futex(_State.OFFERS, _FUTEX_WAIT_BITSET, seen, bits=bit)
             seen.set(pool[_State.OFFERS])
@@ -346,10 +353,10 @@ class _Routines:
             code.give()
         with code.when(pool.update(_State.IS_BUSY, "xchg", 1)):
             code.give()
-        borrows = self._can_borrow(job)
+        borrows = self._borrowable(job)
         with code.when(borrows.equals(0) & (pool[_State.STARTED] + 1 < wanted)):
             self._start_helpers(wanted, expected)
-        team = code.choose(borrows, wanted, code.least(wanted, pool[_State.STARTED] + 1))
+        team = code.least(wanted, code.choose(borrows, borrows, pool[_State.STARTED] + 1))
         with code.when(team < 2):
             pool[_State.IS_BUSY] = 0
             code.give()
@@ -374,13 +381,14 @@ class _Routines:
         with code.when((sleepers | pool[_State.SLEEPERS]) & bits):
             self._futex(_State.OFFERS, _FUTEX_WAKE_BITSET, MOST_THREADS, bits=bits)
 
-    def _can_borrow(self, job: Word) -> Word:
-        """OpenMP would start threads for another caller, or for another size of team."""
-        code, can = self.code, self.code.variable(False)
-        with code.when(job[_Job.HEADER][Header.MAY_BORROW] & self.pool[_State.OPENMP].differs(0)):
-            is_as_large = self.call("omp_get_max_threads").as_int().equals(self.pool[_State.THREADS])
-            can.set(is_as_large & self._is_main_thread())
-        return can
+    def _borrowable(self, job: Word) -> Word:
+        """The size of OpenMP's team, or 0. For another caller or another size, OpenMP would start new threads."""
+        code, pool, count = self.code, self.pool, self.code.variable(0)
+        with code.when(job[_Job.HEADER][Header.MAY_BORROW] & pool[_State.OPENMP].differs(0)):
+            size = self.call("omp_get_max_threads").as_int()
+            fits = (size >= pool[_State.FEWEST_BORROWED]) & (size <= pool[_State.THREADS])
+            count.set(code.choose(fits & self._is_main_thread(), size, 0))
+        return count
 
     def _is_main_thread(self) -> Word:
         return self.call("pthread_self").equals(self.pool[_State.MAIN_THREAD])

@@ -1,7 +1,7 @@
 """What a native launch costs beside its work: `python -m benchmarks.cpu.overheads [launch] [threads] [compile]`.
 
-`launch` is a tiny kernel against `torch.add`. `threads` is the same at sizes where handing over shows, alone and
-with a torch op before each launch. `compile` is planning and compiling for this CPU, against the same for sm_90.
+`launch` is a tiny kernel against `torch.add`. `threads` is the same at sizes where handing over shows, with the
+gain over one thread. `compile` is planning and compiling for this CPU, against the same for sm_90.
 """
 
 import argparse
@@ -18,6 +18,7 @@ from benchmarks.profiles import ARCH
 from benchmarks.style_cases import CASES
 from benchmarks.timing import markdown_table
 from teenyc.passes.shared.facts import judge_by_launch
+from teenyc.runtime.threads import recount
 
 _BLOCK = 256
 _ADD = f"""
@@ -30,6 +31,7 @@ fn add<T: Triton>(x: T::Pointer<f32>, y: T::Pointer<f32>, out: T::Pointer<f32>, 
 }}
 """
 _MORE_THAN_THE_MEMO = 1500
+_TORCH_SPINS_SECONDS = 0.1
 
 
 def _adding(n, wrap=lambda tensor: tensor):
@@ -76,19 +78,34 @@ def launch():
     return markdown_table(("Adding up to 64 f32", "teenyc, µs", "torch, µs", "Ratio"), rows)
 
 
-def _threaded_rows(n):
-    add, _, (x, y, out) = _adding(n)
-    yield _row(f"{n:,}", lambda: add(x, y, out, n), lambda: torch.add(x, y, out=out))
-    yield _row(
-        f"{n:,}, in turns with torch",
-        lambda: (torch.add(x, y, out=out), add(x, y, out, n)),
-        lambda: (torch.add(x, y, out=out), torch.add(x, y, out=out)),
-    )
+def _with_threads(count):
+    use_threads(count)
+    recount()
+
+
+def _threaded_row(n, count):
+    """How much quicker each is than on one thread."""
+    (add, _, (x, y, out)), times = _adding(n), []
+    arrays = [each.numpy() for each in (x, y, out)]
+    for threads in 1, count:
+        _with_threads(threads)
+        time.sleep(_TORCH_SPINS_SECONDS)
+        times.append(interleaved({"arrays": lambda: add(*arrays, n)}))
+        times[-1] |= interleaved(
+            {
+                "tensors": lambda: add(x, y, out, n),
+                "torch": lambda: torch.add(x, y, out=out),
+                "in turns": lambda: (add(x, y, out, n), torch.add(x, y, out=out)),
+            }
+        )
+    alone, shared = times
+    return f"{n:,}", *(f"{shared[name]:.0f} ({alone[name] / shared[name]:.1f}x)" for name in shared)
 
 
 def threads():
-    rows = [row for power in (16, 18, 20, 22) for row in _threaded_rows(2**power)]
-    return markdown_table(("Elements added", "teenyc, µs", "torch, µs", "Ratio"), rows)
+    count = torch.get_num_threads()
+    header = "Elements added", "teenyc on arrays, µs", "teenyc on tensors", "torch", "Both in turns"
+    return markdown_table(header, [_threaded_row(2**power, count) for power in (16, 18, 20, 22)])
 
 
 def _compile_seconds(case):
