@@ -158,6 +158,9 @@ def run(folder):
             kernel = getattr(imported(folder / case.name / "__init__.py", case.name), STYLE)
             for row in rows(number, case, kernel, caller, Path(files)):
                 print(f"| {' | '.join(row)} |", flush=True)
+        if caller.ask("contexts", *(Path(files, name) for name in CASES[-1].arrays)) != 3:
+            sys.exit("a thread with a context of its own got another result")
+    print("\nThree threads, each in a context of its own, got the same bits too.")
 
 
 def main():

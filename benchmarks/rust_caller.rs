@@ -4,6 +4,7 @@
 //!     capture REPEATS             puts that many launches in a graph
 //!     time                        the microseconds of one replay
 //!     host                        the microseconds that the host takes for one launch
+//!     contexts PATH...            how many of three threads, each in a new context, get the result of `load`
 //!
 //! SCRATCH is `given` or `taken`, as the crate does when it has none. Each command is answered with a number.
 
@@ -48,11 +49,11 @@ fn upload(path: &str) -> Block {
     block
 }
 
-fn download(block: Block, path: &str) {
+fn download(block: Block) -> Vec<u8> {
     let mut bytes = vec![0; block.1];
     cuda!(cuCtxSynchronize());
     cuda!(cuMemcpyDtoH_v2(bytes.as_mut_ptr() => *mut u8, block.0 => u64, block.1 => usize));
-    std::fs::write(path, bytes).unwrap();
+    bytes
 }
 
 fn capture(stream: Handle, work: impl Fn()) -> Handle {
@@ -66,6 +67,19 @@ fn capture(stream: Handle, work: impl Fn()) -> Handle {
 
 fn replay(graph: Handle, stream: Handle) {
     cuda!(cuGraphLaunch(graph => Handle, stream => Handle));
+}
+
+/// The case must not read its result.
+fn in_a_new_context(case: usize, paths: &[&str]) -> Vec<u8> {
+    let mut context = null_mut();
+    cuda!(cuCtxCreate_v2(&mut context => &mut Handle, 0 => u32, 0 => i32));
+    let blocks: Vec<Block> = paths.iter().map(|path| upload(path)).collect();
+    let result = blocks[blocks.len() - 1];
+    cuda!(cuMemsetD8_v2(result.0 => u64, 255 => u8, result.1 => usize));
+    launch(case, null_mut(), &blocks, None);
+    let bytes = download(result);
+    cuda!(cuCtxDestroy_v2(context => Handle));
+    bytes
 }
 
 fn main() {
@@ -89,7 +103,7 @@ fn main() {
                 scratch = (kind == "given").then(|| allocate(needed));
                 // The first launch, which loads the code, is itself captured.
                 replay(capture(stream, || run(case, &blocks, scratch)), stream);
-                download(blocks[blocks.len() - 1], paths[paths.len() - 1]);
+                std::fs::write(paths[paths.len() - 1], download(blocks[blocks.len() - 1])).unwrap();
                 needed as f64
             }
             ["capture", repeats] => {
@@ -115,6 +129,11 @@ fn main() {
                 cuda!(cuCtxSynchronize());
                 taken.as_secs_f64() * 1e6 / 20.0
             }
+            ["contexts", ref paths @ ..] => std::thread::scope(|scope| {
+                let expected = std::fs::read(paths[paths.len() - 1]).unwrap();
+                let threads = [(); 3].map(|()| scope.spawn(move || in_a_new_context(case, paths)));
+                threads.map(|thread| f64::from(thread.join().unwrap() == expected)).iter().sum()
+            }),
             _ => panic!("no such command: {line}"),
         };
         println!("{answer}");
