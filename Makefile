@@ -15,8 +15,9 @@ run: $(VENV)/.run
 	$(BIN)/teenyc compile examples/matmul.rs $(if $(HAS_GPU),,--arch sm_90 --arch cpu) -o build
 	$(BIN)/python examples/matmul.py build
 
+# The workers fill the cores, and the idle threads of torch and NumPy would spin.
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest $(PYTEST_FLAGS)
 
 # mypy and import-linter see the package only in a strict editable install, which misses files added later.
 lint: $(VENV)/.dev

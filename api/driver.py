@@ -88,6 +88,8 @@ class Job:
     has_host: bool = True
     processor: Processor | None = None
     """Asks for native code for that CPU, in place of cubins for `arch`."""
+    with_sass: bool = False
+    """Whether a trace ends with it."""
 
     @functools.cached_property
     def _rungs(self) -> dict[int, tuple[Judge, Compiled]]:
@@ -273,7 +275,7 @@ class Job:
             functions[index], self.arch, compiled.variant.plan.steps[index].num_warps, stages,
             without_tensor_cores=without_tensor_cores, as_ptx=self.as_ptx, ptx_version=ptx_version,
             max_registers=max_registers, listener=texts.__setitem__ if self.traced else None,
-            on_detour=detours.append,
+            with_sass=self.with_sass, on_detour=detours.append,
         )  # fmt: skip
         trace = (*compiled.trace, *(Trace(phase, index, text) for phase, text in texts.items()))
         return compiled._replace(trace=trace).saying(detours), binary

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -10,3 +11,6 @@ os.environ.setdefault("TEENYC_CPU", "reference")
 # Container images often set this. Each program that a test starts would then compile all of teenyc afresh.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+
+# With torch's objects to walk through, the usual threshold spends a tenth of the time on collecting.
+gc.set_threshold(100_000)

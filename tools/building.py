@@ -76,6 +76,7 @@ class Settings(NamedTuple):
     assemble: bool = True
     """False stops at the plans, and needs no Triton."""
     traced: bool = False
+    with_sass: bool = False
 
     @staticmethod
     def from_arguments(args: argparse.Namespace) -> Settings:
@@ -237,6 +238,7 @@ def _compile_share(
         request.num_stages,
         as_ptx=target == PTX,
         traced=settings.traced or dumps is not None,
+        with_sass=settings.with_sass or dumps is not None,
         processor=processor,
     )
     contract, variants = job.contract(), {}

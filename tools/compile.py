@@ -46,7 +46,10 @@ def run(args: argparse.Namespace, console: Console) -> None:
                 console.write(f"// {name}\n{module.show_ast(name)}\n")
         return
     settings = Settings.from_arguments(args)._replace(
-        portable=not args.emit, assemble=args.emit != "ir", traced=args.emit not in (None, "ir")
+        portable=not args.emit,
+        assemble=args.emit != "ir",
+        traced=args.emit not in (None, "ir"),
+        with_sass=args.emit == "sass",
     )
     if args.emit:
         settings = settings._replace(

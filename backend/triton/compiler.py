@@ -58,11 +58,13 @@ def compile_function(
     ptx_version: int | None = None,
     max_registers: int | None = None,
     listener: Listener | None = None,
+    with_sass: bool = False,
     on_detour: Callable[[Diagnostic], None] = lambda diagnostic: None,
 ) -> Binary:
     """With `as_ptx`, the image is PTX text, and registers and spills are unknown and given as 0.
 
     `without_tensor_cores` gives the function for the plainest way, and is called only if that is tried.
+    `listener` hears the SASS only `with_sass`: the disassembler takes longer to start than most compiles.
     `on_detour` hears of it if the usual way was not taken.
     """
     verify(function)
@@ -76,7 +78,8 @@ def compile_function(
         settings = Settings(arch, num_warps, num_stages, ptx_version, max_registers, way)
         given = without_tensor_cores() if way is Way.WITHOUT_TENSOR_CORES else function
         try:
-            binary = _attempt(Request(given, settings, disabled, bool(listener)), as_ptx, seconds, listener)
+            request = Request(given, settings, disabled, bool(listener))
+            binary = _attempt(request, as_ptx, seconds, listener, with_sass)
         except (_Failure, Unsound) as setback:
             setbacks.append(setback)
             if sum(isinstance(each, _Failure) and each.hung for each in setbacks) > 1:
@@ -106,13 +109,15 @@ def _time_limit(instructions: int) -> float:
     return int(setting)
 
 
-def _attempt(request: Request, as_ptx: bool, seconds: float, listener: Listener | None) -> Binary:
+def _attempt(
+    request: Request, as_ptx: bool, seconds: float, listener: Listener | None, with_sass: bool
+) -> Binary:
     lowered = _lower(request, seconds)
     image, log, texts = lowered.ptx.encode(), "", lowered.texts
     try:
         if not as_ptx:
             image, log = ptxas.assemble(lowered.ptx, lowered.ptxas, request.settings.arch, seconds)
-            if listener:
+            if listener and with_sass:
                 texts["sass"] = ptxas.disassemble(image, lowered.nvdisasm, seconds)
     except ptxas.PtxasFailed as failure:
         raise _Failure("ptxas", str(failure).splitlines()) from None

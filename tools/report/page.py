@@ -51,7 +51,9 @@ def run(args: argparse.Namespace, console: Console) -> None:
     if any(os.path.realpath(source.path) == os.path.realpath(args.output) for source in file.module.sources):
         raise error(Code.UNWRITABLE, f"the report would overwrite its source, `{args.output}`")
     requests = plain_requests(file, file.module.signature(name), defines, args)
-    results = list(build(requests, Settings.from_arguments(args)._replace(traced=True), console))
+    results = list(
+        build(requests, Settings.from_arguments(args)._replace(traced=True, with_sass=True), console)
+    )
     if None in results:
         return
     sources = _Sources(file.module.sources)

@@ -12,13 +12,13 @@ from teenyc.passes.shared.facts import judge_by_launch
 from tests.passes.harness import OWN_TILES, function_of, leaves_for
 
 
-def compiled(text, arch=90, warps=None, without=(), options=None, **scalars):
+def compiled(text, arch=90, warps=None, without=(), options=None, with_sass=False, **scalars):
     function = function_of(text)
     judge = judge_by_launch(leaves_for(function, (1,), **scalars))
     assert set(without) <= {*workarounds.FAULTS, *PASSES}
     options = (options or Options())._replace(disabled=OWN_TILES.union(without).intersection(PASSES))
     with mock.patch.object(workarounds, "DISABLED", set(without)):
-        return Job(function, options, arch, warps, traced=True).compile(judge)
+        return Job(function, options, arch, warps, traced=True, with_sass=with_sass).compile(judge)
 
 
 def phases(text, **settings):
@@ -26,6 +26,10 @@ def phases(text, **settings):
     result = compiled(text, **settings)
     assert not detours(result)
     return {trace.phase: trace.text for trace in result.trace}
+
+
+def sass_of(text, **settings):
+    return phases(text, with_sass=True, **settings)["sass"]
 
 
 def detours(result):

@@ -26,12 +26,12 @@ def phases_of(compiled):
     return {trace.phase: trace.text for trace in compiled.trace}
 
 
-def matmul(arch=90, size=256, options=None, **bindings):
+def matmul(arch=90, size=256, options=None, with_sass=False, **bindings):
     function = read_module(ROOT / "examples/matmul.rs").instantiate("matmul_bias", {"D": "f16"} | bindings)
     leaves = leaves_for(function, (size // 64, size // 64), M=size, N=size, K=size)
-    return Job(function, options or Options(disabled=OWN_TILES), arch, traced=True).compile(
-        judge_by_launch(leaves)
-    )
+    return Job(
+        function, options or Options(disabled=OWN_TILES), arch, traced=True, with_sass=with_sass
+    ).compile(judge_by_launch(leaves))
 
 
 def test_every_op_has_an_emitter():
@@ -61,7 +61,7 @@ def test_the_pointer_form_is_vectorised_and_pipelined_when_its_facts_hold():
 
 
 def test_source_lines_reach_the_ttir_and_the_cubin():
-    phases = phases_of(matmul())
+    phases = phases_of(matmul(with_sass=True))
     line = next(
         n
         for n, text in enumerate((ROOT / "examples/matmul.rs").read_text().splitlines(), 1)

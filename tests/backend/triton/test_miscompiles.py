@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 from teenyc.backend.triton.mend_ptx import without_ors_of_flags
 from teenyc.driver import Options
-from tests.backend.triton.harness import on_triton, phases
+from tests.backend.triton.harness import on_triton, phases, sass_of
 from tests.devices import launch_on_gpu
 from tests.passes.harness import integers, kernel, source
 
@@ -68,7 +68,7 @@ def test_runs_that_survive_still_move_as_vectors(body):
 def test_a_loop_whose_counter_may_wrap_is_not_unrolled(work):
     body = f"let mut total = 1; let mut i = a; while i < b {{ {work} i += 1500000000; }}"
     body += "T::store(y.add_offsets(0), total);"
-    sass = phases(source("y: *i32, a: i32, b: i32", body), a=0, b=1900000000)["sass"]
+    sass = sass_of(source("y: *i32, a: i32, b: i32", body), a=0, b=1900000000)
     assert sass.count(f"{1500000000:#x}") == 1
     assert f"{3000000000:#x}" not in sass
 
@@ -161,8 +161,8 @@ def test_a_sum_in_a_branch_has_all_its_lanes(launch):
 
 
 def test_ptxas_gets_no_redux_that_it_could_predicate():
-    assert "REDUX" in phases(SUM_IN_A_BRANCH, without=["conditional_redux"], n=3)["sass"]
-    assert "REDUX" not in phases(SUM_IN_A_BRANCH, n=3)["sass"]
+    assert "REDUX" in sass_of(SUM_IN_A_BRANCH, without=["conditional_redux"], n=3)
+    assert "REDUX" not in sass_of(SUM_IN_A_BRANCH, n=3)
 
 
 @on_triton(8)
@@ -170,8 +170,8 @@ def test_ptxas_gets_no_packed_additions():
     body = """let at = T::reshape(T::arange(0, 256), &[1, 32, 8]);
     let is_odd = T::reshape(T::arange(0, 32) & 1, &[1, 32, 1]) != 0;
     T::store(y + at, T::where_(is_odd, (at * 9 + 1) % 1000, at), Some(at % 2 == 0));"""
-    assert "VIADD.16x2" in phases(source("y: *i32", body), warps=1, without=["packed_additions"])["sass"]
-    assert "VIADD.16x2" not in phases(source("y: *i32", body), warps=1)["sass"]
+    assert "VIADD.16x2" in sass_of(source("y: *i32", body), warps=1, without=["packed_additions"])
+    assert "VIADD.16x2" not in sass_of(source("y: *i32", body), warps=1)
 
 
 ONE_WARP = "#[launch(num_warps = 1)]\n"
@@ -193,9 +193,9 @@ def test_merged_searches_end_when_the_last_one_does(launch):
 @on_triton(6)
 @pytest.mark.parametrize(("without", "is_wrong"), [([], False), (["ors_of_flags"], True)])
 def test_ptxas_drops_no_negations_from_an_or_of_flags(without, is_wrong):
-    texts = phases(FIRST_ROW_THAT_IS_NOT_POSITIVE, warps=1, options=Options(eager=True), without=without, n=3)
+    sass = sass_of(FIRST_ROW_THAT_IS_NOT_POSITIVE, warps=1, options=Options(eager=True), without=without, n=3)
     # That truth table is `a | !b | !c`, and the kernel negates nothing.
-    assert bool(re.search(r"PLOP3.*0xf7", texts["sass"])) == is_wrong
+    assert bool(re.search(r"PLOP3.*0xf7", sass)) == is_wrong
 
 
 def test_only_what_is_always_a_flag_is_taken_for_one():

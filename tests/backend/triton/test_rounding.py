@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tests.backend.triton.harness import phases
+from tests.backend.triton.harness import phases, sass_of
 from tests.edges import DTYPES
 from tests.passes.harness import kernel, source
 
@@ -70,7 +70,7 @@ def test_a_product_and_a_sum_round_twice(launch, dtype):
 @pytest.mark.parametrize("dtype", ["f32", "f64"])
 def test_neither_llvm_nor_ptxas_fuses_them(dtype):
     text = lanewise(dtype, "a * b - c")
-    assert not re.search("[FD]FMA", phases(text)["sass"])
+    assert not re.search("[FD]FMA", sass_of(text))
     assert "fma.rn" in phases(text, without=["fp_fusion"])["ptx"]
 
 
@@ -88,7 +88,7 @@ def test_the_plain_multipliers_still_fuse_a_dot():
     body = """let at = T::reshape(T::arange(0, 256), &[16, 16]);
     let a = T::load(x + at);
     T::store(x + at, T::dot::<f32, f32>(a, a, None, InputPrecision::IEEE));"""
-    sass = phases(source("x: *f32", body))["sass"]
+    sass = sass_of(source("x: *f32", body))
     assert "FFMA" in sass
     assert "FMUL" not in sass
 
