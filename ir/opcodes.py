@@ -77,7 +77,7 @@ class Opcode(StrEnum):
     # Each may be {inside?}: the guard shows that its unmasked lanes are within their buffer, and that their offsets
     # do not wrap. Native code then tests neither.
     LOAD = auto()  # pointers, mask, fill {cache?, evict?, volatile?}
-    # {ordered?: after every thread's earlier stores}
+    # {ordered?: after every thread's earlier stores; streamed?: past a CPU's caches}
     STORE = auto()  # pointers, values, mask {cache?, evict?, repeated?: other programs may store the same}
     ATOMIC = auto()  # pointers, values, mask {kind, sem?, scope?}; masked lanes give zero
     ATOMIC_CAS = auto()  # pointers, expected, values {sem?, scope?}; compares bits
@@ -102,9 +102,8 @@ class Opcode(StrEnum):
     INLINE_ASM = auto()  # operands... {asm, constraints, pure, pack}
 
     IF = auto()  # condition; two regions
-    FOR = (
-        auto()
-    )  # start, end, initial... {stages?, independent?, stagger?}; step 1; the region gets (index, carried...)
+    # The step is 1, and the region gets (index, carried...). Native code does not stop within a `brief` loop.
+    FOR = auto()  # start, end, initial... {stages?, independent?, stagger?, brief?}
     WHILE = auto()  # initial...; both regions get the carried values, and the first yields the condition
 
 

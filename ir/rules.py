@@ -436,7 +436,7 @@ _ATTRIBUTES: dict[Opcode, dict[str, Any]] = {
     Opcode.SCAN: {"axis": int, "reverse": bool},
     Opcode.DOT: {"precision": tuple(Precision)},
     Opcode.LOAD: {**_CACHING, "volatile?": bool},
-    Opcode.STORE: {**_CACHING, "ordered?": bool, "repeated?": bool},
+    Opcode.STORE: {**_CACHING, "ordered?": bool, "repeated?": bool, "streamed?": bool},
     Opcode.ATOMIC: {"kind": tuple(Combine), **_ORDERING},
     Opcode.ATOMIC_CAS: _ORDERING,
     Opcode.PRIVATE: {"elements": int},
@@ -449,7 +449,7 @@ _ATTRIBUTES: dict[Opcode, dict[str, Any]] = {
     Opcode.ASSERT: {"message": str},
     Opcode.PRINT: {"prefix": str, "hex": bool, "sizes?": tuple},
     Opcode.INLINE_ASM: {"asm": str, "constraints": str, "pure": bool, "pack": int},
-    Opcode.FOR: {"stages?": int, "independent?": bool, "stagger?": bool},
+    Opcode.FOR: {"stages?": int, "independent?": bool, "stagger?": bool, "brief?": bool},
 }
 
 

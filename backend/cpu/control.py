@@ -93,6 +93,13 @@ def for_(tiles: Tiles, op: Op, inline: Inline) -> list[Tile]:
     """Its work is counted a stretch of turns at a time, so that the innermost loop holds no call."""
     b, (start, end), carried = tiles.b, map(tiles.whole, op.operands[:2]), _Carried(tiles, op)
     work, count = work_of(op.regions[0].ops, tiles.lanes), start.type
+    if op.attrs.get("brief"):
+        tiles.frame.count(b.mul(b.sext(b.sub(end, start), I64), I64(work)))
+        with b.loop([start, *carried.inits]) as loop:
+            index, *registers = loop.carried
+            loop.go_on_if(b.icmp_signed("<", index, end))
+            loop.next = [b.add(index, count(1), flags=["nsw"]), *carried.step(inline, registers, index)]
+        return carried.tiles_in(registers)
     with b.loop([start, *carried.inits]) as stretches:
         first = stretches.carried[0]
         stretches.go_on_if(b.icmp_signed("<", first, end))

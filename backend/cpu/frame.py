@@ -175,11 +175,15 @@ class Frame:
                 words.append((b.sext if dtype.is_signed else b.zext)(numbers, I64))
             self.fault(op, *words)
 
+    def count(self, work: Register) -> Register:
+        """Gives what is left before the next poll."""
+        left = self.b.sub(self.b.load(self._work_left, typ=I64), work)
+        self.b.store(left, self._work_left)
+        return left
+
     def spend(self, work: Register) -> None:
         """Counts work done, and now and then asks the launcher whether to go on."""
-        b = self.b
-        left = b.sub(b.load(self._work_left, typ=I64), work)
-        b.store(left, self._work_left)
+        b, left = self.b, self.count(work)
         with b.rarely(b.icmp_signed("<", left, I64(0))):
             b.store(I64(WORK_BETWEEN_POLLS), self._work_left)
             address = self._callback(Worker.POLL)

@@ -5,12 +5,14 @@ Cache blocks are launch expressions, so that sizes need no variants of their own
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
 from ...ir import expr
 from ...ir.expr import Expr, at_most, cdiv, mul
+from ...ir.formulas import Apply, Load, Term
+from ...ir.opcodes import DIVISIONS, FLOAT_FUNCTIONS, Opcode
 from ...ir.processors import Processor
 from .context import Context
 from .facts import Fact
@@ -81,6 +83,7 @@ _LONG_DEPTH = 48
 _ALONG_DEPTH = 4096
 """A quarter of it, if a panel must wait in the L1 cache for further rows."""
 _LONG_INDEX = 8
+_FEW_OPS, _SLOW_OPS = 6, FLOAT_FUNCTIONS | DIVISIONS | {Opcode.POW}
 _PROGRAMS, _FEW_PROGRAMS = 64, 16
 """A product has the first if that costs next to nothing, and the second if it costs a few percent."""
 _LEAST_ROWS, _MOST_ROWS, _BAND_ROWS = 128, 528, 96
@@ -206,6 +209,13 @@ class Costs(NamedTuple):
             return None
         pieces = _least(_over(_PROGRAMS, programs), _over(depth, least))
         return _part(depth, _most(mul(_over(pieces, 4), 4), 1), self.vector)
+
+
+def is_slight(terms: Collection[Term]) -> bool:
+    """Whether they take few instructions, and few registers."""
+    codes = [term.code for term in terms if isinstance(term, Apply)]
+    is_plain = all(term.is_plain for term in terms if isinstance(term, Load))
+    return is_plain and len(codes) <= _FEW_OPS and not _SLOW_OPS.intersection(codes)
 
 
 def fills_lanes(context: Context, extent: Expr) -> bool:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .....ir.formulas import Formula, Index, Product
-from ....shared.cpu_product_costs import Blocks, Costs, Form, Limits, Registers
+from .....ir.formulas import Formula, Index, Load, Product, walk
+from ....shared.cpu_product_costs import Blocks, Costs, Form, Limits, Registers, is_slight
+from ...maps.layouts import streams
 from .operands import Matrix
 from .places import Line
 
@@ -33,3 +34,13 @@ class Layout(NamedTuple):
     blocks: Blocks
     width: int
     """The columns in one value of the IR."""
+
+    @property
+    def writes_registers(self) -> bool:
+        """Whether the rest of the formula is so slight that each register of totals should have a copy of it."""
+        (write, *others), across = self.formula.writes, self.columns.inner
+        if others or write.combine or len(self.pairs) > 1 or self.rows.outer or self.columns.outer:
+            return False
+        rest = set(self.formula.terms).difference(walk([self.pairs[0].product]))
+        loads = [term for term in rest if isinstance(term, Load) and across in term.free]
+        return streams(write, across) and all(streams(each, across) for each in loads) and is_slight(rest)

@@ -63,7 +63,7 @@ class Multiplying:
         self.columns = places.part(
             places.whole(layout.columns), across, places.size(blocks.columns, "columns")
         )
-        self.totals = Totals(places, layout, self.columns)
+        self.totals = Totals(places, layout, self.columns.start)
         for pair in layout.pairs:
             b.span = layout.formula.spans.get(pair.product) or b.span
             depth, length = places.whole(pair.left.depth), pair.left.depth.length
@@ -73,7 +73,7 @@ class Multiplying:
             block = layout.costs.depth_block(layout.form, layout.limits, blocks, length)
             (self._packed if layout.form is Form.PACKED else self._in_place)(pair, depth, block)
         if layout.form is not Form.PACKED:
-            self.totals.write(self.writes, self.rows, self.rows.start)
+            self.totals.write(self.writes, self.rows, self.columns, self.rows.start)
 
     def _left(self, pair: Pair) -> _Left:
         b, places, layout, left = self.b, self.places, self.layout, pair.left
@@ -96,7 +96,7 @@ class Multiplying:
         """A block of the right operand stays in the L2 cache, while strips of the left one pass it."""
         b, places, layout, line = self.b, self.places, self.layout, pair.left.depth
         limits, (height, across, vector) = layout.limits, layout.registers
-        left = self._left(pair)
+        left, totals = self._left(pair), self.totals
         right = PackedPanels(places, pair.right, across, layout.width, vector, limits.packed)
         # Totals that need not wait for another block all go to the first rows, which stay in the L1 cache.
         waits = b.less(places.size(block, "block"), b.sub(whole.end, whole.start))
@@ -106,16 +106,26 @@ class Multiplying:
 
         def strip(depth: Range, rows: Range) -> None:
             lefts, top = left.strip(rows.start), b.select(waits, self.rows.start, rows.start)
+            is_last = b.all_of(b.mask(pair is layout.pairs[-1]), b.apply(Opcode.EQ, depth.end, whole.end))
+            is_direct = b.all_of(b.mask(layout.writes_registers), is_last, places.has(rows, height))
 
             def panel(columns: Range) -> None:
                 sums = self._sum(pair, line, depth, lefts, right.readers(columns.start, layout.width))
-                adds = b.less(whole.start, depth.start)
-                self.totals.keep(pair.product, sums, b.sub(rows.start, top), self._vectors(columns), adds)
+                starts = self._vectors(columns)
+                slots = totals.slots(pair.product, b.sub(rows.start, top), starts)
+                sums = totals.added(slots, sums, b.less(whole.start, depth.start))
+                places.either(
+                    b.all_of(is_direct, places.has(columns, across)),
+                    lambda: totals.write_registers(self.writes, rows.start, starts, sums),
+                    lambda: totals.keep(slots, sums),
+                )
 
             places.each_part(self.columns, across, panel)
-            if pair is layout.pairs[-1]:
-                is_last = b.apply(Opcode.EQ, depth.end, whole.end)
-                places.either(is_last, lambda: self.totals.write(self.writes, rows, top))
+            start, end = self.columns
+            edge = b.add(start, b.mul(places.divided(b.sub(end, start), across), across))
+            rest = Range(b.select(is_direct, edge, start), end)
+            is_left = b.all_of(is_last, b.less(*rest))
+            places.either(is_left, lambda: totals.write(self.writes, rows, rest, top))
 
         def band(depth: Range, rows: Range) -> None:
             left.prepare(rows, depth)
@@ -125,7 +135,7 @@ class Multiplying:
             right.pack(self.columns, depth)
             places.each_part(self.rows, limits.band, partial(band, depth))
 
-        places.each_part(whole, block, one_block)
+        places.each_part(whole, block, one_block, brief=False)
 
     def _vectors(self, panel: Range) -> list[Value]:
         """The column at which each of the panel's values begins."""
@@ -143,7 +153,8 @@ class Multiplying:
                 rights = [right.reader(places, side) for side in sides]
                 sums = self._sum(pair, right.depth, depth, left.strip(rows.start), rights)
                 row, columns = b.sub(rows.start, self.rows.start), [side.number for side in sides]
-                self.totals.keep(pair.product, sums, row, columns, b.less(whole.start, depth.start))
+                slots = self.totals.slots(pair.product, row, columns)
+                self.totals.keep(slots, self.totals.added(slots, sums, b.less(whole.start, depth.start)))
 
             places.each_part(self.rows, height, strip)
 
@@ -166,7 +177,7 @@ class Multiplying:
             first, panels = self.columns.start, places.parts(self.columns, across)
             places.each(Range(first, b.add(first, panels)), partial(panel_along, depth, panels))
 
-        places.each_part(whole, block, one_block)
+        places.each_part(whole, block, one_block, brief=False)
 
     def _sum(
         self, pair: Pair, line: Line, depth: Range, lefts: Sequence[Reader], rights: Sequence[Reader]

@@ -52,7 +52,9 @@ def _adding_step(
             return list(map(b.add, so_far, map(scope.value, partials.values())))
 
         zeros = [b.const(0, Type(product.dtype, (layout.width,))) for product in partials]
-        return dict(zip(partials, b.for_(*places.whole(Line((), piece)), zeros, add), strict=True))
+        return dict(
+            zip(partials, b.for_(*places.whole(Line((), piece)), zeros, add, brief=True), strict=True)
+        )
 
     def program() -> None:
         *items, row, across = places.program(counts)

@@ -113,30 +113,37 @@ class Places:
         left = self.b.apply(Opcode.MIN, self.b.sub(whole.end, start), size)
         return Range(start, self.b.add(start, left))
 
+    def has(self, part: Range, size: int) -> Value:
+        return self.b.apply(Opcode.EQ, self.b.sub(part.end, part.start), size)
+
     def parts(self, whole: Range, size: Expr) -> Value:
         return self.b.add(self.divided(self.b.sub(self.b.sub(whole.end, whole.start), 1), size), 1)
 
-    def each_part(self, whole: Range, size: Expr, body: Callable[[Range], object]) -> None:
+    def each_part(
+        self, whole: Range, size: Expr, body: Callable[[Range], object], *, brief: bool = True
+    ) -> None:
         known, numbers = self.size(size, "block"), Range(self.size(0), self.parts(whole, size))
-        self.each(numbers, lambda number: body(self.part(whole, number, known)))
+        self.each(numbers, lambda number: body(self.part(whole, number, known)), brief=brief)
 
-    def each(self, whole: Range, body: Callable[[Value], object]) -> None:
+    def each(self, whole: Range, body: Callable[[Value], object], *, brief: bool = True) -> None:
         def trip(number: Value) -> list[Value]:
             body(number)
             return []
 
-        self.b.for_(whole.start, whole.end, [], trip)
+        self.b.for_(whole.start, whole.end, [], trip, brief=brief or None)
 
     def either(
         self, condition: Value, then: Callable[[], object], otherwise: Callable[[], object] = tuple
     ) -> None:
         self.b.if_(condition, lambda: (then(), [])[1], lambda: (otherwise(), [])[1])
 
-    def point(self, line: Line, number: Value) -> Place:
+    def point(self, line: Line, number: Value, *, is_inside: bool = False) -> Place:
         """Padding, and all past the end, repeats a point of the box."""
         outer, at = self._stretch(line, number)
         last = self.b.sub(self.size(line.inner.extent), 1)
-        return Place(number, outer | {line.inner: self.b.apply(Opcode.MIN, at, last)}, {})
+        return Place(
+            number, outer | {line.inner: at if is_inside else self.b.apply(Opcode.MIN, at, last)}, {}
+        )
 
     def lanes(self, line: Line, number: Value, width: int, *, is_whole: bool = False) -> Place:
         outer, start = self._stretch(line, number)
@@ -182,7 +189,7 @@ class Places:
             return self._sweep_stretch(line.inner, outer, base, Range(start, end), width, so_far, body)
 
         first, last = (self.divided(each, line.pitch) for each in (whole.start, b.sub(whole.end, 1)))
-        return b.for_(first, b.add(last, 1), carried, stretch)
+        return b.for_(first, b.add(last, 1), carried, stretch, brief=True)
 
     def _sweep_stretch(
         self,
@@ -202,11 +209,13 @@ class Places:
             return body(Place(b.add(base, start), {**outer, **at}, live), *so_far)
 
         if width == 1:
-            return b.for_(own.start, own.end, carried, visit)
+            return b.for_(own.start, own.end, carried, visit, brief=True)
         count = self.divided(b.sub(own.end, own.start), width)
-        after = b.for_(
-            self.size(0), count, carried, lambda n, *so_far: visit(b.add(own.start, b.mul(n, width)), *so_far)
-        )
+
+        def trip(number: Value, *so_far: Value) -> Sequence[Value]:
+            return visit(b.add(own.start, b.mul(number, width)), *so_far)
+
+        after = b.for_(self.size(0), count, carried, trip, brief=True)
         rest = b.add(own.start, b.mul(count, width))
         return b.if_(b.less(rest, own.end), lambda: visit(rest, *after, is_whole=False), lambda: after)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
@@ -14,10 +15,10 @@ from .places import Place, Places, Range
 
 
 class Totals:
-    """They pass through private memory, so that the rest of the formula is built once and not for each register."""
+    """They wait in private memory. A long rest of the formula reads them there, and so is built only once."""
 
-    def __init__(self, places: Places, layout: Layout, columns: Range) -> None:
-        self.places, self.layout, self.columns = places, layout, columns
+    def __init__(self, places: Places, layout: Layout, first_column: Value) -> None:
+        self.places, self.layout, self.first_column = places, layout, first_column
         # A vector of them may reach past the block's last column.
         limits, slack = layout.limits, places.step.processor.lanes
         width = layout.blocks.columns if layout.form is Form.PACKED else limits.columns
@@ -32,23 +33,40 @@ class Totals:
 
     def _slot(self, product: Product, row: Value, column: Value) -> Value:
         b = self.places.b
-        return self.memory[product].at(b.mul(row, self.pitch), b.sub(column, self.columns.start))
+        return self.memory[product].at(b.mul(row, self.pitch), b.sub(column, self.first_column))
 
-    def keep(
-        self, product: Product, sums: Sequence[Value], row: Value, columns: Sequence[Value], adds: Value
+    def slots(self, product: Product, row: Value, columns: Sequence[Value]) -> list[Value]:
+        """Those of a register block, row by row."""
+        rows = [self.places.b.add(row, down) for down in range(self.layout.registers.rows)]
+        return [self._slot(product, each, column) for each in rows for column in columns]
+
+    def added(self, slots: Sequence[Value], sums: Sequence[Value], adds: Value) -> list[Value]:
+        """Each block of the depth is summed apart, which keeps a long sum's error low."""
+        b, pairs = self.places.b, list(zip(slots, sums, strict=True))
+        return b.if_(
+            adds, lambda: [b.add(load(b, slot, own.shape), own) for slot, own in pairs], lambda: sums
+        )
+
+    def keep(self, slots: Sequence[Value], totals: Sequence[Value]) -> None:
+        for slot, total in zip(slots, totals, strict=True):
+            store(self.places.b, slot, total)
+
+    def write_registers(
+        self, writes: Sequence[Write], row: Value, columns: Sequence[Value], totals: Sequence[Value]
     ) -> None:
-        """The sums go row by row. Each block of the depth is summed apart, which keeps a long sum's error low."""
-        b = self.places.b
-        rows = [b.add(row, down) for down in range(len(sums) // len(columns))]
-        slots = [self._slot(product, each, column) for each in rows for column in columns]
+        """For a register block that is whole, of the formula's one product."""
+        places, layout, (product,) = self.places, self.layout, self.memory
+        rows = [
+            places.point(layout.rows, places.b.add(row, n), is_inside=True)
+            for n in range(layout.registers.rows)
+        ]
+        vectors = [places.lanes(layout.columns, each, layout.width, is_whole=True) for each in columns]
+        for both, total in zip(itertools.product(rows, vectors), totals, strict=True):
+            scope = places.scope(*both)
+            scope.known[product] = total
+            scope.write(writes)
 
-        def added() -> list[Value]:
-            return [b.add(load(b, slot, each.shape), each) for slot, each in zip(slots, sums, strict=True)]
-
-        for slot, total in zip(slots, b.if_(adds, added, lambda: sums), strict=True):
-            store(b, slot, total)
-
-    def write(self, writes: Sequence[Write], rows: Range, top: Value) -> None:
+    def write(self, writes: Sequence[Write], rows: Range, columns: Range, top: Value) -> None:
         """The totals begin with those of row `top`."""
         b, shape = self.places.b, (self.layout.width,)
 
@@ -56,7 +74,7 @@ class Totals:
             down = b.sub(row.number, top)
             return {each: load(b, self._slot(each, down, columns.number), shape) for each in self.memory}
 
-        write_block(self.places, self.layout, rows, self.columns, totals, writes)
+        write_block(self.places, self.layout, rows, columns, totals, writes)
 
 
 def write_block(
