@@ -7,6 +7,7 @@ import itertools
 import shlex
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from .._version import __version__
@@ -35,6 +36,7 @@ from .output import require_replaceable, write_package
 from .package_names import crate_diagnostics, name_diagnostics
 from .selection import MAX_INSTANCES, Define, SourceFile, defined_values, generic_names, instances_of, select
 from .stubs import stub_of
+from .workers import run_each
 
 
 def run(args: argparse.Namespace, console: Console) -> None:
@@ -250,7 +252,8 @@ class _FileJob:
         if self._args.c_api and (for_cpus := only(package, PROCESSORS.__contains__)):
             from ..backend.cpu.library.files import library_files  # Which imports llvmlite.
 
-            files |= library_files(self.file.package, for_cpus, self.file.module.sources)
+            in_workers = partial(run_each, subject="the C library", limit=settings.workers)
+            files |= library_files(self.file.package, for_cpus, self.file.module.sources, in_workers)
         if self._args.rust_api and for_gpus:
             files |= rust_files(self.file.package, for_gpus)
             self._console.report(*crate_diagnostics(self.file.path, self.file.package))

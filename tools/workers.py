@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..ir.codes import Code
 from ..ir.diagnostics import Diagnostic, Span
+from ..ir.errors import CompileError
 from .console import diagnostics_of
 
 _Key = TypeVar("_Key")
@@ -69,6 +70,15 @@ def run_groups(
             for worker in running.values():
                 worker.process.kill()
                 worker.process.join()
+
+
+def run_each(calls: Sequence[Callable[[], Any]], subject: str, limit: int) -> list[Any]:
+    """Their results in order, or the error of the first that fails."""
+    [(_, outcomes)] = run_groups([(None, [Task(call, subject, None) for call in calls])], limit)
+    for outcome in outcomes:
+        if outcome.diagnostics:
+            raise CompileError(*outcome.diagnostics)
+    return [outcome.value for outcome in outcomes]
 
 
 @contextmanager

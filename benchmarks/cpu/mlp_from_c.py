@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.cpu import timing
+from benchmarks.cpu import peers, timing
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "c_mlp"
 DIM, TOKENS = 768, (1, 128, 1024)
@@ -107,7 +107,8 @@ def main():
     parser.add_argument("--tokens", type=int, nargs="+", default=TOKENS)
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
-    timing.use_threads(threads := args.threads)
+    peers.use_best_kernels(threads := args.threads)
+    timing.use_threads(threads)
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as folder:
         library = linked(args.package, Path(folder))

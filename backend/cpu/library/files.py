@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import chain
 
 from llvmlite import ir
 
@@ -28,7 +30,13 @@ _SHARED_FROM_ELEMENTS = 2**16
 """A step that touches fewer is done in about the time that threads take to wake."""
 
 
-def library_files(stem: str, package: Package, sources: Sequence[Source]) -> dict[str, bytes]:
+RunAll = Callable[[Sequence[Callable[[], list[bytes]]]], Iterable[list[bytes]]]
+"""Gives the results in order. It may work on them side by side."""
+
+
+def library_files(
+    stem: str, package: Package, sources: Sequence[Source], run_all: RunAll
+) -> dict[str, bytes]:
     """For a package that has only CPU code. With code for both machines, AArch64's archive has its name."""
     built = package.kernels[0].instances[0].targets
     machines: dict[str, list[str]] = {}
@@ -46,37 +54,33 @@ def library_files(stem: str, package: Package, sources: Sequence[Source]) -> dic
     links = []
     for machine, targets in machines.items():
         name = f"{stem}_cpu{f'_{machine}' * bool(files)}.a"
-        entries = [Entry(*each, targets) for each in instances]
-        files[name] = archive(
-            [*_objects(library, target, machine, entries, {each.name: each for each in sources})]
+        define_device(module := ir.Module(library), library, machine, targets, target)
+        parts = run_all(
+            [partial(_objects, Entry(*each, targets), library, machine, sources) for each in instances]
         )
+        files[name] = archive([object_file(module, BASELINES[machine]), *chain.from_iterable(parts)])
         links.append(f"{name} for {' and '.join(sorted(targets))}")
     return files | {f"{stem}_cpu.h": header(library, target, ", or ".join(links), instances).encode()}
 
 
-def _objects(
-    library: str, target: str, machine: str, entries: Sequence[Entry], sources: Mapping[str, Source]
-) -> Iterator[bytes]:
+def _objects(entry: Entry, library: str, machine: str, sources: Sequence[Source]) -> list[bytes]:
     """Each instance has its own, so that a program takes in only those that it calls."""
-    module = ir.Module(library)
-    define_device(module, library, machine, entries[0].targets, target)
-    yield object_file(module, BASELINES[machine])
-    for entry in entries:
-        steps: dict[tuple[Binary, str], StepInLibrary] = {}
-        for variant, _, _ in entry.rungs():
-            for step, binary in zip(variant.plan.steps, variant.binaries, strict=True):
-                if (binary, step.ir) in steps:
-                    continue
-                prefix = f"{entry.name}.{len(steps) + 1}."
-                structure = Structure(parse_functions(step.ir, Source("step", "step", step.ir))[0])
-                steps[binary, step.ir] = StepInLibrary(
-                    prefix + binary.symbol,
-                    fault_table(entry.signature.name, structure, sources),
-                    None if binary.threads == IN_ORDER else _shared_from(structure),
-                )
-                yield with_prefix(binary.image, prefix)
-        define_entry(module := ir.Module(entry.name), entry, library, machine, steps)
-        yield object_file(module, BASELINES[machine])
+    steps: dict[tuple[Binary, str], StepInLibrary] = {}
+    objects = []
+    for variant, _, _ in entry.rungs():
+        for step, binary in zip(variant.plan.steps, variant.binaries, strict=True):
+            if (binary, step.ir) in steps:
+                continue
+            prefix = f"{entry.name}.{len(steps) + 1}."
+            structure = Structure(parse_functions(step.ir, Source("step", "step", step.ir))[0])
+            steps[binary, step.ir] = StepInLibrary(
+                prefix + binary.symbol,
+                fault_table(entry.signature.name, structure, {each.name: each for each in sources}),
+                None if binary.threads == IN_ORDER else _shared_from(structure),
+            )
+            objects.append(with_prefix(binary.image, prefix))
+    define_entry(module := ir.Module(entry.name), entry, library, machine, steps)
+    return [*objects, object_file(module, BASELINES[machine])]
 
 
 def _shared_from(step: Structure) -> int:
