@@ -1,8 +1,8 @@
 /* Runs the MLP's four functions on pthreads, and checks every result against plain loops in double.
  *
- *   teenyc compile examples/c_mlp/mlp.rs --arch x86-64-v3,x86-64-v4 --c-api -o build
+ *   teenyc compile examples/c_mlp/mlp.rs --arch cpu --c-api
  *   cd examples/c_mlp
- *   cc -O2 -pthread -I../../build/mlp main.c mlp_kernels.c pool.c ../../build/mlp/mlp_cpu.a -lm -o ../../build/c_mlp
+ *   cc -O2 -pthread -I../../build/mlp *.c ../../build/mlp/mlp_cpu.a -lm -o ../../build/c_mlp
  *   ../../build/c_mlp [TOKENS DIM THREADS]
  */
 #include <math.h>

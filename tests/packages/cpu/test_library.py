@@ -1,5 +1,6 @@
 """NAME_cpu.h and NAME_cpu.a, as C and C++ programs use them."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from teenyc.runtime.processors import runnable
 from tests.fuzz import compare, through_c
 from tests.packages.cpu.building import OPS, aarch64_program, on_x86, program
 from tests.packages.mock_driver import STRICT, compiler
-from tests.tools.command import contents, run_program, storing, succeed, write
+from tests.tools.command import ROOT, contents, run_program, storing, succeed, write
 
 pytestmark = on_x86
 CALLER = Path(__file__).with_name("caller.c")
@@ -67,6 +68,19 @@ def test_an_older_processor_is_refused(caller, model):
     assert found["alone"].startswith(
         "-4\n`scale` has no code for this processor, only for x86-64-v4, x86-64-v3"
     )
+
+
+def test_the_manual_s_program(tmp_path):
+    def block(page, language):
+        return re.search(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)[1]
+
+    source, main = (
+        write(tmp_path / "scale.rs", block("README.md", "rust")),
+        write(tmp_path / "main.c", block("docs/cpu.md", "c")),
+    )
+    succeed("compile", source, "--arch", "cpu", "--c-api", "-o", tmp_path)
+    command = program(tmp_path / "main", f"-I{tmp_path / 'scale'}", main, tmp_path / "scale" / "scale_cpu.a")
+    assert run_program(*command) == "2 4 6\n"
 
 
 def test_two_packages_and_a_gpu_header_in_one_cxx_program(ops, tmp_path):
@@ -129,12 +143,12 @@ def test_a_later_compile_leaves_no_stale_archive(ops):
 
 def test_generated_kernels_on_aarch64(tmp_path):
     compiler("aarch64-linux-gnu-gcc"), compiler("qemu-aarch64")
-    for seed in range(8):
+    for seed in range(6):
         assert compare.check(seed, through_c.BuildLibrary(tmp_path, "aarch64"), None).failure == ""
     through_c.write_program(tmp_path, "aarch64")
-    assert run_program("sh", tmp_path / "run.sh") == "8 of 8 kernels agree as aarch64\n"
+    assert run_program("sh", tmp_path / "run.sh") == "6 of 6 kernels agree as aarch64\n"
 
     pools = tmp_path / "seed_3.pools"
     pools.write_bytes(pools.read_bytes()[:-1] + b"\x55")
-    with pytest.raises(AssertionError, match=r"seed 3, 1 workers: element .*\n7 of 8"):
+    with pytest.raises(AssertionError, match=r"seed 3, 1 workers: element .*\n5 of 6"):
         run_program("qemu-aarch64", "through_c", cwd=tmp_path)

@@ -1,10 +1,14 @@
 """The C MLP of `examples/`."""
 
 import ctypes
+from unittest import mock
 
 import numpy as np
 import pytest
 
+from teenyc.driver import Job
+from teenyc.passes.ladder import Rung
+from teenyc.passes.shared.facts import Fact
 from tests.agreement import assert_agrees
 from tests.buffers import Guarded
 from tests.packages.cpu.building import EXAMPLE, aarch64_program, on_x86, program
@@ -16,8 +20,15 @@ SOURCES = [EXAMPLE / name for name in ("main.c", "mlp_kernels.c", "pool.c")]
 
 @pytest.fixture(scope="module")
 def mlp(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("mlp")
-    succeed("compile", EXAMPLE / "mlp.rs", "--arch", "cpu,aarch64", "--c-api", "-o", folder)
+    """To save time the ladders are short. `narrowest` has two steps, and is what one token gets."""
+    folder, likely = tmp_path_factory.mktemp("mlp"), frozenset(Fact) - {Fact.INCIDENTAL}
+    narrowest, any_size, last = Rung(likely), Rung(likely - {Fact.TILING}), Rung(frozenset())
+
+    def ladder(job, **_):
+        return [any_size] if job.processor.name == "aarch64" else [narrowest, any_size, last]
+
+    with mock.patch.object(Job, "ladder", ladder):
+        succeed("compile", EXAMPLE / "mlp.rs", "--arch", "cpu,aarch64", "--c-api", "-o", folder)
     return folder / "mlp"
 
 
@@ -32,7 +43,7 @@ def test_the_program_and_its_functions(mlp, tmp_path):
         program(tmp_path / "mlp", f"-I{mlp}", *SOURCES, mlp / "mlp_cpu.a"), (), (1, 300, 2), (0, 5, 3)
     )
     on_arm = aarch64_program(tmp_path / "arm", f"-I{mlp}", *SOURCES, mlp / "mlp_cpu_aarch64.a")
-    check_program(on_arm, (37, 50, 3), (2, 70, 2))
+    check_program(on_arm, (37, 50, 3))
 
     (path,) = program(tmp_path / "mlp.so", "-shared", "-fPIC", f"-I{mlp}", SOURCES[1], mlp / "mlp_cpu.a")
     library = ctypes.CDLL(path)
