@@ -143,7 +143,7 @@ def _store(frame: Frame, op: Op, pointers: Chunk, values: Register, mask: Chunk,
 
     def whole() -> None:
         if window.is_run(lanes):
-            b.store(values, window.address, align=1)
+            (_stream if _is_streamed(b, op) else _store_run)(b, values, window.address)
             return
         for lane, distance in enumerate(window.ramp.distances(b)):
             b.store(b.shuffle(values, [lane]), b.at(window.address, element, distance), align=1)
@@ -160,6 +160,30 @@ def _store(frame: Frame, op: Op, pointers: Chunk, values: Register, mask: Chunk,
                 slowly()
 
     _choose(b, window.tests + _all_on(b, mask), whole, partly)
+
+
+def _store_run(b: Builder, values: Register, address: Register) -> None:
+    b.store(values, address, align=1)
+
+
+def _is_streamed(b: Builder, op: Op) -> bool:
+    return bool(op.attrs.get("streamed")) and b.processor.machine == "x86_64"
+
+
+def _stream(b: Builder, values: Register, address: Register) -> None:
+    """Spares the read that an ordinary store to a new line makes first. NumPy aligns to no more than 16 bytes."""
+    is_aligned = b.icmp_unsigned("==", b.and_(b.ptrtoint(address, I64), I64(15)), I64(0))
+
+    def past_the_cache() -> None:
+        b.store(values, address, align=16).set_metadata("nontemporal", b.module.add_metadata([I32(1)]))
+
+    b.either(is_aligned, past_the_cache, lambda: _store_run(b, values, address))
+
+
+def finish_streams(frame: Frame) -> None:
+    """Other threads may see streamed stores late, unless a fence follows them."""
+    if any(_is_streamed(frame.b, op) for op in frame.structure.having(Opcode.STORE)):
+        frame.b.intrinsic("x86.sse.sfence", VOID, [], [])
 
 
 def private(tiles: Tiles, op: Op) -> list[Tile]:

@@ -80,6 +80,7 @@ def lower(frame: Frame) -> None:
             loop.next.append(b.select(wraps, I32(0), following))
             carry = b.zext(wraps, I32)
         loop.go_on_if(b.icmp_signed("<", loop.next[0], frame.end))
+    accesses.finish_streams(frame)
     b.ret(I32(Outcome.DONE))
 
 

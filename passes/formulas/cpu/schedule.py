@@ -19,8 +19,8 @@ def native_steps(draft: Draft, formulas: Sequence[Formula]) -> list[Draft]:
     for formula in formulas:
         if any(holds_product(write.value) for write in formula.writes):
             earlier, product = without_reductions(draft.context, formula)
-            steps += schedule_maps(draft, earlier, views, beside_products=True) if earlier else []
+            steps += schedule_maps(draft, earlier, views) if earlier else []
             steps += schedule_product(draft, product, views)
         else:
             others.append(formula)
-    return steps + (schedule_maps(draft, others, views, beside_products=bool(steps)) if others else [])
+    return steps + (schedule_maps(draft, others, views) if others else [])

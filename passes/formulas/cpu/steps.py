@@ -29,4 +29,4 @@ class NativeStep(StepBuilder):
 
     def is_inside(self, access: Access) -> bool:
         own = frozenset(each.name for each in self.context.scratch)
-        return self.views.hold(access) or Views(own, frozenset()).hold(access)
+        return self.views.hold(access) or Views(own, own).hold(access)

@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from ....ir import expr
 from ....ir.analysis.polynomial import Polynomial
+from ..reindexing import Rewriting
+from ....ir.dtypes import DType
 from ....ir.expr import Expr
-from ....ir.formulas import TRUE, Formula, Load, indices_of, strides_of
+from ....ir.formulas import TRUE, Argument, Position, Term, Formula, Load, indices_of, strides_of
 from ...shared.context import Context, Declined
 from ...shared.facts import Fact
 from ..maps.layouts import Access, accesses_of
@@ -43,7 +45,7 @@ def require_views(context: Context, formulas: Sequence[Formula]) -> Views:
     for (name, is_masked), offsets in groups.items():
         is_exact = not is_masked and all(map(strides_of, offsets))
         conditions = [_stays_within(context, name, offset) for offset in dict.fromkeys(offsets)]
-        if context.assume(Fact.INCIDENTAL if is_masked else Fact.RANGE, *conditions):
+        if context.assume(Fact.RANGE if is_exact else Fact.INCIDENTAL, *conditions):
             held.append((name, is_masked))
         elif is_exact:
             raise Declined(f"it may reach outside `{name}`")
@@ -54,13 +56,22 @@ def _is_masked(access: Access) -> bool:
     return isinstance(access, Load) and access.mask is not TRUE
 
 
+def _on_host(term: Term) -> Term:
+    """So that a quotient or a remainder by an argument has bounds."""
+    if isinstance(term, Argument) and term.dtype is DType.I32:
+        return Position(DType.I32, of_host(expr.arg(term.param.name)))
+    return term
+
+
 def _stays_within(context: Context, name: str, offset: Polynomial) -> Expr:
     ranges = Ranges(context)
+    term = Rewriting(change=_on_host).term(Position(DType.I32, offset))
+    assert isinstance(term, Position)
     try:
         for index in sorted(indices_of(offset), key=repr):
             ranges.extents[index] = of_host(index.extent)
             ranges.demand_positive(ranges.extents[index])
-        if (bounds := ranges.bounds(offset)) is None:
+        if (bounds := ranges.bounds(term.polynomial)) is None:
             return 0
         low, high = map(on_host, bounds)
         from_start = ranges.is_never_negative(bounds[0]) or expr.at_most(expr.sub(0, expr.before(name)), low)

@@ -9,7 +9,7 @@ from ....ir import expr
 from ....ir.analysis.polynomial import Polynomial, factors
 from ....ir.expr import Expr
 from ....ir.formulas import Formula, Index, Load, Write, indices_of, opaque_terms
-from ...shared.context import Context
+from ...shared.context import Context, Declined
 from ...shared.divisibility import vector_length
 from ...shared.facts import Fact
 from ...shared.map_costs import SHORT_STRIDE
@@ -62,6 +62,19 @@ def by_stride(indices: Iterable[Index], offset: Polynomial) -> list[Index]:
         return max(((len(factors(monomial)), abs(factor)) for monomial, factor in terms), default=(99, 0))
 
     return sorted(indices, key=length, reverse=True)
+
+
+def free_in(access: Access) -> frozenset[Index]:
+    return access.free if isinstance(access, Load) else indices_of(access.offset)
+
+
+def in_memory_order(formula: Formula, heavy: Sequence[Access], *, may_decline: bool) -> list[Index]:
+    """As a write lies, or failing that a load, if the fastest of its indices has a known stride."""
+    orders = [(by_stride(formula.box, each.offset), each.offset) for each in heavy]
+    known = (order for order, offset in orders if len(order) < 2 or stride(offset, order[-1]))
+    if (order := next(known, None)) is None and may_decline:
+        raise Declined("no index is known to run along memory")
+    return order or orders[0][0]
 
 
 def made_dense(

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ....ir import expr
 from ....ir.analysis.polynomial import Polynomial
 from ....ir.expr import Expr
-from ....ir.formulas import Formula, Index, Load, indices_of, walk
+from ....ir.formulas import Formula, Index, Load, walk
 from ....ir.nodes import Value
 from ....ir.opcodes import Hint, Opcode
 from ....ir.plans import ALIGNMENT, GRID_LIMITS
@@ -19,13 +19,24 @@ from ...shared.facts import Fact
 from ...shared.map_costs import MAP_THREADS, MAP_WARPS
 from ..building import StepBuilder
 from ..reindexing import Rewriting, flattened, from_host, require_range, volume
-from .layouts import Access, accesses_of, by_stride, crosses, heaviest, made_dense, streams, stride, vector_of
+from .layouts import (
+    Access,
+    accesses_of,
+    crosses,
+    free_in,
+    heaviest,
+    in_memory_order,
+    made_dense,
+    streams,
+    stride,
+    vector_of,
+)
 from .scopes import Scope, Window, digits
 
 
 def schedule_points(draft: Draft, formula: Formula, *, may_be_small: bool, may_decline: bool) -> Draft:
     context, heavy = draft.context, heaviest([formula], formula.box)
-    order = _in_order(formula, heavy, may_decline=may_decline)
+    order = in_memory_order(formula, heavy, may_decline=may_decline)
     require_range(context, points := volume(order))
     windows = [term for term in formula.terms if isinstance(term, Window)]
     block = MAP_THREADS * (map_costs.WINDOWS_EACH if windows else map_costs.elements_each(len(heavy)))
@@ -35,7 +46,7 @@ def schedule_points(draft: Draft, formula: Formula, *, may_be_small: bool, may_d
         is_crossed = any(
             crosses(each, order[-1], order[:-1])
             for each in accesses_of([formula])
-            if len(_free(each)) > len(order)
+            if len(free_in(each)) > len(order)
         )
         if may_decline and (is_crossed or any(order[-1] not in window.free for window in windows)):
             raise Declined("its windows do not lie as its results do")
@@ -44,7 +55,7 @@ def schedule_points(draft: Draft, formula: Formula, *, may_be_small: bool, may_d
     if tiled := _transposed(draft, formula, order, heavy):
         return tiled
     inner, vector = order[-1], vector_of(heavy)
-    moving = [each for each in accesses_of([formula]) if inner in _free(each)]
+    moving = [each for each in accesses_of([formula]) if inner in free_in(each)]
     starts = [is_multiple(each.offset.without(order), vector) for each in heavy]
     is_aligned = all(streams(each, inner) for each in heavy) and _are_aligned(draft, heavy)
     is_aligned = is_aligned and context.assume(Fact.DIVISIBLE, *starts)
@@ -54,19 +65,6 @@ def schedule_points(draft: Draft, formula: Formula, *, may_be_small: bool, may_d
     if all(streams(each, inner) for each in heavy) and (dense := made_dense(context, [formula], order)):
         return _peeled(draft, dense[0], order, is_aligned=is_aligned)
     return _by_elements(draft, formula, order, block)
-
-
-def _free(access: Access) -> frozenset[Index]:
-    return access.free if isinstance(access, Load) else indices_of(access.offset)
-
-
-def _in_order(formula: Formula, heavy: Sequence[Access], *, may_decline: bool) -> list[Index]:
-    """As a write lies, or failing that a load, if the fastest of its indices has a known stride."""
-    orders = [(by_stride(formula.box, each.offset), each.offset) for each in heavy]
-    known = (order for order, offset in orders if len(order) < 2 or stride(offset, order[-1]))
-    if (order := next(known, None)) is None and may_decline:
-        raise Declined("no index is known to run along memory")
-    return order or orders[0][0]
 
 
 def _are_aligned(draft: Draft, accesses: Sequence[Access]) -> bool:

@@ -6,6 +6,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from ....ir import expr, scalars
 from ....ir.analysis.polynomial import Host, Monomial, Polynomial
@@ -73,8 +74,8 @@ class Scope(Tile):
         super().__init__(step, spans, inherited[0] | dict(positions), inherited[1] | dict(live))
         self.parent, self.own = parent, frozenset(positions)
 
-    def at(self, positions: Positions, live: Positions | None = None) -> Scope:
-        return Scope(self.step, self.spans, positions, live or {}, self)
+    def at(self, positions: Positions, live: Positions | None = None) -> Self:
+        return type(self)(self.step, self.spans, positions, live or {}, self)
 
     def value(self, term: Term) -> Value:
         if self.parent and self.own.isdisjoint(term.free) and term not in self.known:
@@ -124,6 +125,10 @@ class Scope(Tile):
         }
         return self.b.apply(Opcode.ADDPTR, super().pointers(base, offset.without(taps)), sum(taps.values()))
 
+    def added(self, term: Reduce, total: Value | None) -> Value:
+        """The total, with this tile's addend."""
+        return combined(self.b, term, total, self.value(term.body))
+
     def windows(self, term: Window, copies: Sequence[Positions]) -> list[Value]:
         """Its value with each of those further positions. They share a loop, and the loads that they can."""
         b, looped, taps, count = self.b, list(term.over), list[Index](), 1
@@ -133,8 +138,8 @@ class Scope(Tile):
         def unrolled(scope: Scope, totals: Sequence[Value | None]) -> list[Value]:
             for numbers in itertools.product(*(range(expr.evaluate(tap.extent, {})) for tap in taps)):
                 tap = scope.at(dict(zip(taps, map(b.const, numbers), strict=True)))
-                addends = [tap.at(copy).value(term.body) for copy in copies]
-                totals = new = [combined(b, term, *pair) for pair in zip(totals, addends, strict=True)]
+                pairs = zip(copies, totals, strict=True)
+                totals = new = [tap.at(copy).added(term, total) for copy, total in pairs]
             return new
 
         def nested(scope: Scope, depth: int, totals: Sequence[Value]) -> list[Value]:

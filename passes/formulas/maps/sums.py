@@ -11,19 +11,16 @@ from ....ir.analysis.dependence import describe
 from ....ir.analysis.implication import Premises
 from ....ir.analysis.polynomial import Host, Polynomial
 from ....ir.analysis.structure import largest_tile, mask_of
-from ....ir.dtypes import DType
 from ....ir.expr import Expr
-from ....ir.formulas import TRUE, Const, Formula, Index, Load, Reduce, Term, Write
-from ....ir.nodes import Value
+from ....ir.formulas import Formula, Index, Load, Reduce, Term, Write
 from ....ir.opcodes import LOOPS, Opcode
-from ....ir.plans import Scratch
-from ....ir.types import pointer_to
 from ...shared import map_costs
 from ...shared.context import Context, Declined, Draft
 from ...shared.facts import Fact
 from ...shared.map_costs import Tiling
-from ..reindexing import Rewriting, flattened, replacing, require_range, row_major, volume
+from ..reindexing import Rewriting, flattened, require_range, row_major, volume
 from .layouts import by_stride, crosses, heaviest, made_dense, streams, stride, vector_of
+from .parts import in_parts
 from .sweeps import Sweep, first_of, sums_in
 
 _WIDEST_HELD = 2**15
@@ -218,59 +215,24 @@ class _Sums:
 
     def _in_pieces(self, sweep: Sweep, fold: _Fold = list) -> Scheduled:
         """One step leaves the first sums' parts in scratch memory, and the next adds those in a fixed order."""
-        kept, piece, ready = self.kept, self._piece(sweep, by_atomics=False), first_of(self.sums)
+        kept, piece = self.kept, self._piece(sweep, by_atomics=False)
         within = (*(index for index in sweep.kept if index not in kept), piece)
-        part = Index("part", volume(within))
-        require_range(self.context, size := volume([*kept, part]))
-        buffers = {term: self._scratch("partial_sums", term.dtype, size) for term in ready}
-        spans = {term: span for formula in self.formulas for term, span in formula.spans.items()}
-        saving = [Write(buffer, row_major([*kept, *within]), term) for term, buffer in buffers.items()]
-        free = [each for each in self.formulas if len(each.box) > len(kept) and not sums_in(each.terms)]
-        first = replace(sweep, piece=piece).step(
-            self.draft, fold([*free, Formula(kept, tuple(saving), spans)])
-        )
-
-        totals: dict[Term, Term] = {
-            term: Reduce(term.dtype, term.kind, (part,), _load(buffer, row_major([*kept, part])))
-            for term, buffer in buffers.items()
-        }
-        rest = [each for each in self.formulas if each not in free]
-        results = [
-            each for each in rest if len(each.box) == len(kept) and totals.keys() >= set(sums_in(each.terms))
-        ]
-        later = [each for each in rest if each not in results]
-        needed = [term for term in ready if any(term in each.terms for each in later)]
-        stored: dict[Term, Load] = {
-            t: _load(self._scratch("sums", t.dtype, volume(kept)), row_major(kept)) for t in needed
-        }
-        results.append(
-            Formula(kept, tuple(Write(to.pointer, to.offset, term) for term, to in stored.items()))
-        )
+        parts = in_parts(self.context, self.formulas, kept, within, parts_last=True)
+        first = replace(sweep, piece=piece).step(self.draft, fold([*parts.free, parts.saving]))
         if sweep.by_rows:
             tiling = map_costs.ROW_TOTALS
         else:
             tiling = map_costs.MANY_TOTALS if self._has_many_totals() else map_costs.FEW_TOTALS
-        results = Rewriting(change=replacing(totals)).formulas(results)
-        second = Sweep((), kept, (), (part,), tiling, has_vectors=False).step(self.draft, results)
+        second = Sweep((), kept, (), (parts.part,), tiling, has_vectors=False).step(self.draft, parts.adding)
         self.context.remark(
             self.span, "its sums are shared among programs, and a further step adds their parts"
         )
-        left = Rewriting(change=replacing(stored)).formulas(later)
-        return [first, second], left
-
-    def _scratch(self, stem: str, dtype: DType, elements: Expr) -> Value:
-        self.context.scratch.append(Scratch(name := self.context.fresh_name(stem), str(dtype), elements))
-        return Value(pointer_to(dtype), name=name)
+        return [first, second], parts.left
 
 
 def _only_adds_a_sum(write: Write) -> bool:
     value = write.value
     return type(value) is Reduce and value.kind == write.combine and not sums_in([value.body])
-
-
-def _load(buffer: Value, offset: Polynomial) -> Load:
-    zero = Const(buffer.dtype, 0.0 if buffer.dtype.is_float else 0)
-    return Load(buffer.dtype, buffer, offset, TRUE, zero)
 
 
 def _row_class(

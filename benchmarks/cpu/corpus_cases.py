@@ -1,0 +1,1 @@
+SOURCES = "kernels/teeny-kernels/src"

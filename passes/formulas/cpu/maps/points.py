@@ -1,0 +1,68 @@
+"""Schedules a formula whose points are independent: by rows, as a flat range, or in tiles if it transposes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .....ir import expr
+from .....ir.formulas import Formula, Index, Load, walk
+from ....shared import cpu_map_costs as costs
+from ....shared.context import Context, Draft
+from ....shared.facts import Fact
+from ...maps.layouts import heaviest, in_memory_order, made_dense
+from ...maps.scopes import Window
+from ...reindexing import flattened, require_range, volume
+from ..steps import processor_of
+from ..views import Views
+from .loops import Ending, ending_of, may_repeat
+from .merging import merged
+from .sweeps import Sweep
+from .transposes import transposed
+
+
+def schedule_points(draft: Draft, formula: Formula, views: Views) -> Draft:
+    context, span = draft.context, formula.writes[0].span
+    order = in_memory_order(formula, heaviest([formula], formula.box), may_decline=False)
+    require_range(context, volume(order))
+    if not order:
+        return Sweep((), None, {}).step(draft, [formula], views)
+    has_windows = any(isinstance(term, Window) for term in formula.terms)
+    (formula,), order = merged(context, [formula], order, order)
+    if not has_windows and (tiled := transposed(draft, formula, order, views)):
+        return tiled
+    (formula,), (*rows, across) = with_full_vectors(context, [formula], order, has_windows=has_windows)
+    if not rows and not has_windows:
+        context.remark(span, "one flat range")
+        return Sweep((), across, {across: Ending.MASKED}).step(draft, [formula], views)
+    ending, shared = ending_of(context, across, [formula]), None
+    # A window is long, so it should be built once.
+    if has_windows and may_repeat(context, [formula]):
+        ending = Ending.REPEATED if ending is Ending.MOVED_BACK else ending
+        shared = _sharing_index(context, formula, rows, across)
+    context.remark(span, "windows that share their loads" if shared else "a vector at a time, along each row")
+    return Sweep(tuple(rows), across, {across: ending}, shared=shared).step(draft, [formula], views)
+
+
+def with_full_vectors(
+    context: Context, formulas: Sequence[Formula], order: Sequence[Index], *, has_windows: bool
+) -> tuple[list[Formula], list[Index]]:
+    """Rows that are too short for a vector become one range. What is not dense in it is gathered."""
+    lanes, count = processor_of(context).lanes, 1
+    while count < len(order) and context.assume(
+        Fact.INCIDENTAL, costs.is_short_for_map(volume(order[-count:]), lanes, has_windows=has_windows)
+    ):
+        count += 1
+    if count > 1:
+        formulas = made_dense(context, formulas, order[-count:]) or formulas
+    formulas, flat = flattened(formulas, order[-count:])
+    return formulas, [*order[:-count], flat]
+
+
+def _sharing_index(context: Context, formula: Formula, rows: Sequence[Index], across: Index) -> Index | None:
+    """One that the window's vectors do not depend on, such as a convolution's filter."""
+    window, *others = (term for term in formula.terms if isinstance(term, Window))
+    loads = [term for term in walk([window]) if isinstance(term, Load) and across in term.free]
+    unused = [index for index in rows if index in window.free and all(index not in t.free for t in loads)]
+    if others or not loads or not unused:
+        return None
+    return unused[-1] if context.pays(expr.at_most(2, unused[-1].extent)) else None

@@ -1,0 +1,303 @@
+"""Builds a step as loops over single vectors: along its results, or along the sums of each result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial, reduce
+from typing import NamedTuple
+
+from .....ir import expr
+from .....ir.expr import Expr
+from .....ir.formulas import TRUE, Apply, Const, Formula, Index, Load, Reduce, Term, Write, walk
+from .....ir.nodes import Value
+from .....ir.opcodes import Opcode
+from ....shared import cpu_map_costs as costs
+from ....shared.context import Draft
+from ...maps.layouts import stride
+from ...maps.scopes import Window, combined, digits, neutral
+from ...maps.sweeps import first_of, sums_in
+from ...reindexing import require_range, volume
+from ..steps import NativeStep, processor_of
+from ..views import Views
+from .loops import Cut, Ending, Vectors, are_apart, cut, range_of, terms_of, writes_of
+from .scopes import NativeScope
+
+Nest = tuple[Index, ...]
+"""The indices of some sums, or those that a formula has beyond its sums' results. Outermost first."""
+_Stores = list[tuple[NativeScope, Write, Value]]
+
+
+class Stash(NamedTuple):
+    """A costly term that a sum works out, and leaves in the place of the write that needs it again."""
+
+    term: Term
+    owner: Reduce
+    write: Write
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A program takes some points of `rows` in turn, and at each a stretch of `across`, a vector at a time.
+
+    There it runs the `nests`, again and again until no sum waits on another. With no `across`, the lanes lie along
+    the last index of each nest.
+    """
+
+    rows: tuple[Index, ...]
+    across: Index | None
+    endings: Mapping[Index, Ending]
+    """For each index that has lanes."""
+    nests: tuple[Nest, ...] = ()
+    cuts: Mapping[Index, Cut] = field(default_factory=dict)
+    """The indices of nests of which a result takes one piece. The pieces are among the `rows`."""
+    group: Index | None = None
+    """Which few rows of its piece the nest takes. A program takes the groups in order, and goes `across` for each."""
+    shared: Index | None = None
+    """One of the `rows`, along which several results share each load of their window."""
+    stash: Stash | None = None
+
+    def step(self, draft: Draft, formulas: Sequence[Formula], views: Views) -> Draft:
+        builder = _Sweeping(draft, self, formulas, views)
+        return builder.native(builder.program)
+
+
+def outside_sums(root: Term) -> Iterator[Term]:
+    """The term and its parts, outermost first, but nothing that only a sum holds."""
+    seen, terms = {root}, [root]
+    for term in terms:
+        yield term
+        parts = () if isinstance(term, Reduce) else [part for part in term.parts if part not in seen]
+        seen.update(parts)
+        terms += parts
+
+
+def _stored(scope: NativeScope, write: Write, value: Value, streamed: bool | None = None) -> list[Value]:
+    scope.store(write, value, streamed=streamed)
+    return []
+
+
+class _Sweeping(NativeStep):
+    def __init__(self, draft: Draft, sweep: Sweep, formulas: Sequence[Formula], views: Views) -> None:
+        context, processor = draft.context, processor_of(draft.context)
+        self.sweep, self.formulas, self.lanes = sweep, formulas, processor.lanes
+        self.spans = {term: span for formula in formulas for term, span in formula.spans.items()}
+        self.terms = terms_of(writes_of(formulas))
+        self.windows = [term for term in walk(self.terms) if isinstance(term, Window)]
+        self.copies = costs.window_copies(processor)
+        self.rows = [
+            Index(f"{index.name} group", expr.cdiv(index.extent, self.copies))
+            if index == sweep.shared
+            else index
+            for index in sweep.rows
+        ]
+        loops = [*sweep.nests, *(window.over for window in self.windows)]
+        for indices in (self.rows, *loops):
+            require_range(context, volume(indices))
+        work = expr.add(*(expr.mul(*map(self._length, indices)) for indices in loops)) if loops else 1
+        self.stretch, self.share = None, costs.share_of_program(work)
+        if sweep.across:
+            length = expr.mul(costs.share_of_program(self.lanes, work), self.lanes)
+            self.stretch = cut(sweep.across, costs.COLUMN_BLOCK if sweep.group else length)
+            self.share = costs.share_of_program(work, expr.apply("max", sweep.across.extent, self.lanes))
+        self.blocks = expr.cdiv(volume(self.rows), self.share) if self.rows else 1
+        require_range(
+            context, programs := expr.mul(self.blocks, self.stretch.piece.extent if self.stretch else 1)
+        )
+        super().__init__(draft, [programs], views)
+
+    def _length(self, index: Index) -> Expr:
+        by = self.sweep.cuts.get(index)
+        return expr.apply("min", by.size, index.extent) if by else index.extent
+
+    def program(self) -> None:
+        b, root, block = self.b, NativeScope(self, self.spans, {}, {}), self.program_id(0)
+        root.hoist(self.terms)
+        if self.stretch:
+            stretch, block = digits(self, block, self.blocks)
+            root = root.within({self.stretch.piece: stretch})
+        if not self.rows:
+            self._row(root)
+            return
+
+        def row(number: Value) -> list[Value]:
+            positions = {}
+            for index in self.rows[:0:-1]:
+                number, positions[index] = digits(self, number, index.extent)
+            self._row(root.within(positions | {self.rows[0]: number}))
+            return []
+
+        first = b.mul(block, share := self.host(self.share, "rows"))
+        b.for_(first, b.apply(Opcode.MIN, b.add(first, share), self.host(volume(self.rows))), [], row)
+
+    def _row(self, scope: NativeScope) -> None:
+        b, across, group = self.b, self.sweep.across, self.sweep.group
+        scope.hoist(self.terms)
+        if across is None:
+            self._store(self._results(scope))
+        elif group is None:
+            self._go_across(scope, across)
+        else:
+            start, end = self._range(scope, *self.sweep.cuts)
+            groups = b.apply(Opcode.CDIV, b.sub(end, start), costs.STREAMS)
+            b.for_(b.const(0), groups, [], lambda at: self._go_across(scope.within({group: at}), across))
+
+    def _range(self, scope: NativeScope, index: Index) -> tuple[Value, Value]:
+        b, group = self.b, self.sweep.group
+        start, end = range_of(self, scope, index, self.sweep.cuts.get(index))
+        if group is None or group not in scope.positions:
+            return start, end
+        start = b.add(start, b.mul(scope.positions[group], costs.STREAMS))
+        return start, b.apply(Opcode.MIN, b.add(start, costs.STREAMS), end)
+
+    def _go_across(self, scope: NativeScope, index: Index) -> list[Value]:
+        vectors = Vectors(
+            scope, index, *range_of(self, scope, index, self.stretch), self.sweep.endings[index]
+        )
+        # The last vector loads first, since the one that it overlaps may store in place.
+        last = [] if vectors.ending is Ending.REPEATED else self._results(vectors.last())
+        vectors.loop(lambda vector, _: self._store(self._results(vector)), [[]])
+        return self._store(last)
+
+    def _store(self, stores: _Stores) -> list[Value]:
+        for scope, write, value in stores:
+            self.b.span = write.span
+            streams = self._streams(scope, write)
+            self.b.if_(
+                streams, partial(_stored, scope, write, value, True), partial(_stored, scope, write, value)
+            )
+        return []
+
+    def _streams(self, scope: NativeScope, write: Write) -> Value:
+        """Whether the store goes past the cache. Each launch decides, so that it takes no variant."""
+        stash, context = self.sweep.stash, self.context
+        box = next((each.box for each in self.formulas if write in each.writes), ())
+        index = next((i for i in scope.first if i in box and stride(write.offset, i) == 1), None)
+        is_loaded = any(isinstance(t, Load) and t.pointer is write.pointer for t in walk(self.terms))
+        if not index or write.combine or is_loaded or (stash and stash.write == write):
+            return self.b.mask(False)
+        pays = costs.streams(volume(box), index.extent, write.pointer.dtype.bytes, self.lanes)
+        pays = expr.all_of(pays, are_apart(context, [write], self.formulas))
+        flag = context.facts.intervals.surely(pays)
+        return self.b.less(0, self.host(expr.apply("if", flag, 1, 0), "streams"))
+
+    def _results(self, scope: NativeScope) -> _Stores:
+        """Runs the nests, and gives the writes that are outside them."""
+        sweep = self.sweep
+        if sweep.shared:
+            return self._sharing_loads(scope, sweep.shared)
+        maps = [each for each in self.formulas if any(nest[0] in each.box for nest in sweep.nests)]
+        outside = writes_of(each for each in self.formulas if each not in maps)
+        sums, held = sums_in(self.terms), dict[Index, NativeScope]()
+        while sums or maps:
+            ready, free = first_of(sums), [each for each in maps if set(sums).isdisjoint(each.terms)]
+            for nest in sweep.nests:
+                own = [term for term in ready if nest[0] in term.over]
+                writes = writes_of(each for each in free if nest[0] in each.box)
+                if own or writes:
+                    self._run(scope, nest, own, writes, held)
+            sums, maps = [t for t in sums if t not in ready], [each for each in maps if each not in free]
+            scope.hoist(self.terms)
+        return [(scope, write, scope.value(write.value)) for write in outside]
+
+    def _run(
+        self,
+        scope: NativeScope,
+        nest: Nest,
+        sums: Sequence[Reduce],
+        writes: Sequence[Write],
+        held: dict[Index, NativeScope],
+    ) -> None:
+        """One pass of a nest, after which the scope knows those sums."""
+        b, terms = self.b, [*(term.body for term in sums), *terms_of(writes)]
+
+        def visit(at: NativeScope, totals: Sequence[Value]) -> list[Value]:
+            found, stores = self._visit(at, sums, writes, totals)
+            self._store(stores)
+            return found
+
+        def descend(at: NativeScope, indices: Sequence[Index], totals: Sequence[Value]) -> list[Value]:
+            if not indices:
+                return visit(at, totals)
+            at.hoist(terms)
+            index, (start, end) = indices[0], self._range(at, indices[0])
+            if index not in self.sweep.endings:
+                return b.for_(
+                    start,
+                    end,
+                    totals,
+                    lambda i, *own: descend(at.within({index: i}), indices[1:], own),
+                    brief=True,
+                )
+            vectors = Vectors(at, index, start, end, self.sweep.endings[index])
+            last = vectors.last()
+            if vectors.ending is Ending.ONLY_ONE and at is scope:  # Then each term is worked out once.
+                last = held.setdefault(index, last)
+                last.known.update(scope.known)
+            found, stores = self._visit(last, sums, writes, totals)
+            fresh = vectors.fresh_in(last)
+            found = [b.select(fresh, *pair) for pair in zip(found, totals, strict=True)]
+            ops = {
+                t for term in terms for t in outside_sums(term) if isinstance(t, Apply) and index in t.free
+            }
+            spare = (
+                costs.accumulators(len(sums), [op.code for op in ops]) - 1
+                if vectors.ending is not Ending.ONLY_ONE
+                else 0
+            )
+            each = vectors.loop(visit, [found, *[zeros] * spare])
+            self._store(stores)
+            return [
+                reduce(lambda x, y: combined(b, term, x, y), column)
+                for term, *column in zip(sums, *each, strict=True)
+            ]
+
+        zeros = [neutral(b, term, (self.lanes,)) for term in sums]
+        for term, lanes in zip(sums, descend(scope, nest, zeros), strict=True):
+            b.span = self.spans.get(term) or b.span
+            scope.known[term] = lanes if self.sweep.across else b.reduce(lanes, term.kind, 0)
+
+    def _visit(
+        self, scope: NativeScope, sums: Sequence[Reduce], writes: Sequence[Write], totals: Sequence[Value]
+    ) -> tuple[list[Value], _Stores]:
+        stash, stores = self.sweep.stash, []
+        if stash and stash.owner in sums:
+            stores.append((scope, stash.write, scope.value(stash.term)))
+        elif stash and stash.write in writes:
+            dtype = stash.term.dtype
+            left = Load(dtype, stash.write.pointer, stash.write.offset, TRUE, Const(dtype, 0.0))
+            scope.known[stash.term] = scope.value(left)
+        stores += [(scope, write, scope.value(write.value)) for write in writes]
+        return [scope.added(*pair) for pair in zip(sums, totals, strict=True)], stores
+
+    def _sharing_loads(self, scope: NativeScope, shared: Index) -> _Stores:
+        b, (window,) = self.b, self.windows
+        first = b.mul(scope.positions[self.rows[self.sweep.rows.index(shared)]], self.copies)
+        # A copy past the box repeats the last one, so that it needs no mask.
+        highest = b.sub(self.host(shared.extent), 1)
+        places = [{shared: b.apply(Opcode.MIN, b.add(first, copy), highest)} for copy in range(self.copies)]
+        stores = []
+        for place, total in zip(places, scope.windows(window, places), strict=True):
+            copy = scope.within(place)
+            copy.known[window] = total
+            stores += [(copy, write, copy.value(write.value)) for write in writes_of(self.formulas)]
+        return stores
+
+
+def stash_for(formulas: Sequence[Formula], kept: Sequence[Index]) -> Stash | None:
+    """As for the `exp` of a softmax. The write's buffer must be apart from all that is loaded."""
+    for formula in formulas:
+        for write in formula.writes:
+            again = set(outside_sums(write.value))
+            for owner in sums_in([write.value]) if write.combine is None else ():
+                for term in outside_sums(owner.body) if {*kept, *owner.over} == {*formula.box} else ():
+                    if term in again and term.dtype is write.value.dtype and _is_costly(term, owner.over):
+                        return Stash(term, owner, write)
+    return None
+
+
+def _is_costly(term: Term, indices: Sequence[Index]) -> bool:
+    ops = (
+        part for part in outside_sums(term) if isinstance(part, Apply) and not part.free.isdisjoint(indices)
+    )
+    return term.dtype.is_float and any(op.code in costs.COSTLY for op in ops)
