@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from ....ir import expr
 from ....ir.analysis.polynomial import Polynomial
-from ..reindexing import Rewriting
 from ....ir.dtypes import DType
 from ....ir.expr import Expr
-from ....ir.formulas import TRUE, Argument, Position, Term, Formula, Load, indices_of, strides_of
+from ....ir.formulas import TRUE, Argument, Formula, Load, Position, Term, indices_of, strides_of
 from ...shared.context import Context, Declined
 from ...shared.facts import Fact
 from ..maps.layouts import Access, accesses_of
 from ..raising.bounds import Ranges, of_host, on_host
+from ..reindexing import Rewriting
 
 
 class Views(NamedTuple):

@@ -17,9 +17,7 @@ from .points import schedule_points
 from .sums import nests_of, order_of, schedule_sums
 
 
-def schedule_maps(
-    draft: Draft, formulas: Sequence[Formula], views: Views
-) -> list[Draft]:
+def schedule_maps(draft: Draft, formulas: Sequence[Formula], views: Views) -> list[Draft]:
     pending = prepared(draft.context, formulas)
     boxes = {index for formula in pending for index in formula.box}
     pending = Rewriting(change=Windows(lambda term: may_be_window(term, boxes))).formulas(pending)
