@@ -68,7 +68,9 @@ def interpreted(text, processor, grid, *arguments):
     function = function_of(text)
     values = {param.name: value for param, value in zip(function.params, arguments, strict=True)}
     arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
-    leaves = leaves_for(function, np.atleast_1d(grid).tolist(), **{n: values[n] for n in values.keys() - arrays})
+    leaves = leaves_for(
+        function, np.atleast_1d(grid).tolist(), **{n: values[n] for n in values.keys() - arrays}
+    )
 
     def bind(name, array):
         low, high = byte_bounds(array)
@@ -84,7 +86,6 @@ def interpreted(text, processor, grid, *arguments):
     for name, dtype, elements in plan.scratch:
         arrays[name] = np.full(expr.evaluate(elements, leaves), 99, NUMPY_DTYPES[DTYPES[dtype]])
         bind(name, arrays[name])
-    assert "schedule_formulas" in plan.passes, remarks(planned)
     for step, code in zip(plan.steps, functions, strict=True):
         sizes = tuple(expr.evaluate(size, leaves) for size in step.grid)
         run(code, sizes, [values[name] for name in step.arguments], sanitize=True)
@@ -96,6 +97,8 @@ class Interpreted(k.Launch):
         y = self.y if y is None else y
         self.said = interpreted(k.text_of(body), self.launch, grid, self.x, y, z, *self.sizes)
         self.memory.check()
+        # A size of 1 may be taken for a stride, and the kernel is then not raised.
+        assert "schedule_formulas: declined" not in self.said or 1 in self.shape
 
 
 @pytest.fixture
@@ -108,7 +111,11 @@ def small_programs(monkeypatch):
 def sweep_sizes(check, count, seed):
     rng = random.Random(f"{check.__name__} {seed}")
     for _ in range(count):
-        shape = rng.randint(1, 3), rng.choice([1, 2, 5, 17, 35]), rng.choice([1, 3, 9, 16, 17, 32, 33, 70, 131])
+        shape = (
+            rng.randint(1, 3),
+            rng.choice([1, 2, 5, 17, 35]),
+            rng.choice([1, 3, 9, 16, 17, 32, 33, 70, 131]),
+        )
         padding = 0 if check is k.scale_by_plane else rng.choice([0, 0, 1])
         check(Interpreted(rng.choice(list(PROCESSORS.values())), shape, (rng.randint(0, 3), 0), padding))
 
@@ -189,7 +196,7 @@ def test_sums_over_different_indices_get_steps_of_their_own():
     let v = T::load(x + (i * 64 + j));
     T::store(y + (i * 64 + j), v + T::sum(v, Some(1), true) * T::sum(v, Some(0), true));"""
     x, y = integers(32, 64), integers(32, 64) * 0
-    interpreted(source("x: *f32, y: *f32", body), AVX2, 1, x, y)
+    assert "columns are swept" in interpreted(source("x: *f32, y: *f32", body), AVX2, 1, x, y)
     assert_array_equal(y, x + x.sum(1, keepdims=True) * x.sum(0))
 
 
@@ -211,7 +218,9 @@ def test_a_long_sum_has_the_same_bits_on_any_number_of_threads(monkeypatch):
 )
 def test_a_sweep_of_one_size_makes_few_variants(body, planes, rows):
     job, variants = Job(function_of(k.text_of(body)), processor=AVX2), []
-    for n in sorted({max(1, 2**power * m // 2 + d) for power in range(19) for m in (2, 3) for d in (-1, 0, 4)}):
+    for n in sorted(
+        {max(1, 2**power * m // 2 + d) for power in range(19) for m in (2, 3) for d in (-1, 0, 4)}
+    ):
         leaves = leaves_for(job.function, (rows, planes), planes=planes, rows=rows, n=n, pitch=n)
         fitting = (each for each in variants if each.variant.plan.admits(leaves))
         if all(any(expr.holds(fact, leaves) for fact in each.refused) for each in fitting):
