@@ -32,16 +32,17 @@ _PASSES = (
 
 
 @functools.cache
-def _target_machine(processor: Processor) -> Any:
+def _target_machine(processor: Processor, level: int = 2) -> Any:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     cpu, features = _MACHINES[processor.name]
     target = binding.Target.from_triple(f"{processor.machine}-unknown-linux-gnu")
-    return target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
+    return target.create_target_machine(cpu, features, opt=level, reloc="pic", codemodel="small")
 
 
-def object_file(module: ir.Module, processor: Processor, listener: Listener | None = None) -> bytes:
-    machine = _target_machine(processor)
+def object_file(module: ir.Module, processor: Processor, listener: Listener | None = None, *, level: int = 2) -> bytes:
+    """At `level` 0 the code comes several times as soon, and is slower."""
+    machine = _target_machine(processor, level)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     with binding.create_context() as context, binding.parse_assembly(str(module), context) as parsed:
         parsed.verify()

@@ -148,7 +148,7 @@ class Pool:
         self._state = (ctypes.c_int64 * _State.END).from_buffer(self._memory, start)
         self._settle = settle
         module = _Routines(processor, ctypes.addressof(self._state), id(settle)).module
-        self._code = Loaded(object_file(module, processor), "launch")
+        self._code = Loaded(object_file(module, processor, level=0), "launch")
         _for_good(self)
         self._method = (ctypes.c_size_t * 4)(_text("launch"), self._code.address, _METH_FASTCALL, 0)
 
