@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
+import warnings
 
 from ..ir.errors import TeenycError
 from ..ir.processors import PROCESSORS
@@ -30,7 +31,14 @@ def runnable(setting: str = NATIVE) -> tuple[str, ...]:
     if setting == REFERENCE or sys.platform != "linux":
         return ()
     with forks.unforked():
-        from ..backend.cpu.loading import is_runnable
+        try:
+            from ..backend.cpu.loading import is_runnable
+        except ImportError as missing:  # As after `pip install --no-deps`.
+            warnings.warn(
+                f"CPU arrays run on the slow executor, since native code needs llvmlite: {missing}",
+                stacklevel=1,
+            )
+            return ()
 
         names = [*PROCESSORS]
         allowed = names if setting == NATIVE else names[names.index(setting) :]

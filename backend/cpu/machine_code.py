@@ -40,7 +40,9 @@ def _target_machine(processor: Processor, level: int = 2) -> Any:
     return target.create_target_machine(cpu, features, opt=level, reloc="pic", codemodel="small")
 
 
-def object_file(module: ir.Module, processor: Processor, listener: Listener | None = None, *, level: int = 2) -> bytes:
+def object_file(
+    module: ir.Module, processor: Processor, listener: Listener | None = None, *, level: int = 2
+) -> bytes:
     """At `level` 0 the code comes several times as soon, and is slower."""
     machine = _target_machine(processor, level)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)

@@ -55,3 +55,11 @@ SCRIPT = """
 )
 def test_a_fork_at_each_point_of_a_first_launch(stops, tmp_path):
     assert run_python(SCRIPT, SOURCE, *stops.split(), TEENYC_CACHE_DIR=tmp_path).split() == []
+
+
+def test_a_fork_while_llvm_is_at_work(tmp_path):
+    stops = (
+        "llvmlite.binding.module:__init__",
+        "teenyc.runtime.on_native:step",
+    )
+    assert run_python(SCRIPT, SOURCE, *stops, TEENYC_CACHE_DIR=tmp_path, TEENYC_CPU="native").split() == []

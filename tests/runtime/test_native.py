@@ -1,6 +1,7 @@
 """CPU arrays as machine code: which device runs them, what it is given, and what it reports."""
 
 import gc
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -75,6 +76,13 @@ def test_the_level_can_be_capped(monkeypatch, pretend):
     assert "on the CPU, as x86-64-v3 code" in teenyc.explain(kernels(cpu="native").scale, x, None, x, 3, 1.0)
     pretend()
     assert not is_native(kernels().scale)
+
+
+def test_without_llvmlite_the_executor_runs(monkeypatch, pretend):
+    pretend()
+    monkeypatch.setitem(sys.modules, loading.__name__, None)
+    with pytest.warns(UserWarning, match="native code needs llvmlite"):
+        assert not is_native(kernels().scale)
 
 
 def test_every_kind_of_scalar_arrives():
