@@ -3,7 +3,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.devices import has_gpu, launch_on_cpu, launch_on_gpu
+from tests.devices import (
+    has_gpu,
+    launch_natively,
+    launch_natively_with_gpu_plan,
+    launch_on_cpu,
+    launch_on_gpu,
+)
 
 SHARED = Path(os.environ.get("TEENYC_SHARED", Path(__file__).parents[2] / "shared"))
 
@@ -21,10 +27,13 @@ def private_cache(tmp_path_factory):
         yield
 
 
-@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["cpu", "native", pytest.param("gpu", marks=pytest.mark.gpu)])
 def launch(request):
     """`launch(kernel, grid, *numpy_arrays_and_scalars, **consts)`, once on each device."""
-    return launch_on_cpu if request.param == "cpu" else launch_on_gpu
+    native = (
+        launch_natively_with_gpu_plan if request.node.get_closest_marker("gpu_plans") else launch_natively
+    )
+    return {"cpu": launch_on_cpu, "native": native, "gpu": launch_on_gpu}[request.param]
 
 
 @pytest.fixture(scope="session")

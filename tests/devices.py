@@ -1,11 +1,13 @@
-"""Runs one test body on the CPU executor and on the GPU."""
+"""Runs one test body on the CPU executor, as native code and on the GPU."""
 
 import functools
 import importlib.util
+from unittest import mock
 
 import numpy as np
 
 from teenyc.runtime.processors import cpu_setting
+from tests.guard_pages import guarded
 
 
 @functools.cache
@@ -29,6 +31,20 @@ def on_cpu(kernel, cpu):
 
 def launch_on_cpu(kernel, grid, *args, **keywords):
     on_cpu(kernel, "reference")[grid](*args, **keywords)
+
+
+def launch_natively(kernel, grid, *args, **keywords):
+    """Each NumPy argument ends at a guard page, or as near to one as its alignment allows."""
+    with guarded(args) as moved:
+        on_cpu(kernel, "native")[grid](*moved, **keywords)
+
+
+def launch_natively_with_gpu_plan(kernel, grid, *args, **keywords):
+    """Native code gives the values, and the kernel is left with the variants that a GPU would have got."""
+    with mock.patch("teenyc.runtime.on_cpu.run"):
+        launch_on_cpu(kernel, grid, *args, **keywords)
+    with mock.patch.object(kernel._code, "_candidates", {}):
+        launch_natively(kernel, grid, *args, **keywords)
 
 
 def launch_on_gpu(kernel, grid, *args, **keywords):

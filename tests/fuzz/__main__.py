@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tests.devices import launch_on_cpu, launch_on_gpu
 from tests.fuzz import compare
-from tests.fuzz.generate import PASS_FAMILIES, TILE_FAMILIES, family_of, generate
+from tests.fuzz.generate import PASS_FAMILIES, TILE_FAMILIES, family_of
 from tests.fuzz.summary import Summary
 from tests.fuzz.workers import run_all
 
@@ -30,8 +30,8 @@ def _parser():
     add("--seconds", type=float, default=math.inf, help="start no kernel after this long")
 
     add = parser.add_argument_group("what is done with each").add_argument
-    add("--device", choices=["cpu", "gpu"], default="cpu")
-    add("--settings", nargs="+", choices=compare.SETTINGS, default=list(compare.SETTINGS))
+    add("--device", choices=["cpu", "native", "gpu"], default="cpu", help="cpu is the executor")
+    add("--settings", nargs="+", choices=compare.SETTINGS, help="the default is all that suit the device")
     add("--one-setting", action="store_true", help="chosen by the seed, and most often the default options")
     add("--minimise", action="store_true", help="shrink each failing kernel")
     add(
@@ -39,6 +39,7 @@ def _parser():
     )
     add("--arch", choices=["sm_80", "sm_90", "sm_100"], default="sm_90", help="where nothing is launched")
     add = parser.add_mutually_exclusive_group().add_argument
+    add("--faults", action="store_true", help="spoil each kernel, and expect native code to fault")
     add("--compile-only", action="store_true", help="compile the variant that the launch would get")
     add("--build-packages", type=Path, metavar="FOLDER", help="build a package, with one setting")
     add("--packages", type=Path, metavar="FOLDER", help="launch the packages that were built there")
@@ -67,13 +68,17 @@ def _way(args):
     """How to try a kernel, and what is said of the kernels that pass."""
     arch, verdict = int(args.arch.removeprefix("sm_")), f"agree on the {args.device.upper()}"
     launch = launch_on_gpu if args.device == "gpu" else launch_on_cpu
+    if args.faults:
+        return compare.NativeFault(), "fault safely"
     if args.compile_only:
         return compare.CompileOnly(arch), f"compile for {args.arch}"
     if args.build_packages:
         return compare.BuildPackage(args.build_packages, arch), "are built"
     if args.packages:
         return compare.LaunchPackage(args.packages, launch), f"from packages {verdict}"
-    return compare.Launch(launch), verdict
+    return (
+        (compare.Native(), "agree natively") if args.device == "native" else (compare.Launch(launch), verdict)
+    )
 
 
 def _workarounds(text):
@@ -87,12 +92,12 @@ def _spoils_the_gpu(outcome):
     return bool(outcome.failure) and not outcome.kind.startswith(("wrong values", "CompileError"))
 
 
-def _outcome(result, settings):
+def _outcome(result, settings, way):
     if not result.loss:
         return result.value
     setting = " or ".join(settings or [compare.setting_of(result.seed)])
     problem = "\n".join([f"the worker {result.loss}", *result.stderr.splitlines()[-_LAST_LINES:]])
-    return compare.failed(result.seed, generate(result.seed)[0], setting, problem)
+    return compare.failed(result.seed, compare.kernel_for(result.seed, way)[0], setting, problem)
 
 
 def main(argv=None):
@@ -100,9 +105,14 @@ def main(argv=None):
     args = parser.parse_args(argv)
     if not (seeds := _seeds(args)):
         parser.error("that leaves no kernels")
+    if args.faults and args.minimise:
+        parser.error("--minimise cannot shrink a kernel that faults")
+    if args.device == "native" and (args.compile_only or args.build_packages or args.packages):
+        parser.error("--device native compiles and launches each kernel from its source")
     way, verdict = _way(args)
     modules = [compare.__name__] + ["torch"] * (args.device == "gpu")
-    settings = None if args.one_setting or args.build_packages or args.packages else args.settings
+    usual = compare.NATIVE_SETTINGS if args.faults or args.device == "native" else list(compare.SETTINGS)
+    settings = None if args.one_setting or args.build_packages or args.packages else args.settings or usual
     job = functools.partial(
         compare.check, way=way, settings=settings, minimises=args.minimise, without=args.without
     )
@@ -112,7 +122,7 @@ def main(argv=None):
     with tempfile.TemporaryDirectory() as cache:
         os.environ.update(TEENYC_CACHE_DIR=cache, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
         for result in run_all(job, in_time, args.jobs, patience, modules, _spoils_the_gpu):
-            summary.add(_outcome(result, settings))
+            summary.add(_outcome(result, settings, way))
     if args.coverage:
         summary.print_coverage()
     summary.print(verdict)

@@ -19,6 +19,7 @@ import numpy as np
 from teenyc.backend.triton import server, workarounds
 from teenyc.driver import Job, Options
 from teenyc.executor.run import run
+from teenyc.ir.errors import KernelFault, LaunchError
 from teenyc.ir.opcodes import Opcode
 from teenyc.ir.pass_names import OPTIONAL_PASSES
 from teenyc.ir.targets import CARDS
@@ -31,10 +32,13 @@ from teenyc.tools import compile as compile_command
 from teenyc.tools.main import main as teenyc_command
 from tests.devices import launch_on_cpu
 from tests.edges import DTYPES, FLOATS
+from tests.fuzz.faults import generate_faulty
 from tests.fuzz.generate import family_of, generate
 from tests.fuzz.machine import Invalid
 from tests.fuzz.statements import If, walk
+from tests.guard_pages import guarded
 from tests.passes.formulas.pointwise import scheduling_pointwise
+from tests.spreading import SPREADS, spreading
 
 SETTINGS = {
     "default": {},
@@ -51,6 +55,7 @@ SETTINGS = {
     # On the CPU, this one also runs the passes whose result only Triton otherwise gets.
     "worked-round": {"eager": True, "flatten_loops": "never"},
 }
+NATIVE_SETTINGS = ["default", "plain", "eager"]
 _SHARES = {"default": 12, "plain": 2, "flat": 1, "eager": 4, "by-chance": 2, "optimised-flat": 1}
 WORKAROUNDS = [*workarounds.FAULTS, *(each.__name__ for each in pipeline.WORKAROUNDS)]
 
@@ -122,6 +127,54 @@ class Launch(NamedTuple):
     def attempt(self, seed, kernel, machine, options, fired):
         loaded = loads_with(kernel.source(), options).generated
         return _wrong_values(kernel, machine, loaded, self.launch, fired)
+
+
+def _guarded_launch(kernel, grid, *args, at_end):
+    with guarded(args, at_end, alignment=1) as moved:
+        kernel[grid](*moved)
+
+
+def _native_launches(kernel, options):
+    """One compile serves each way of spreading the programs. The buffers end at guard pages, or start at them."""
+    with spreading() as pool:
+        loaded = loads_with(kernel.source(), options, cpu="native").generated
+        for number, (how, pool.spread) in enumerate(SPREADS.items()):
+            yield how, loaded, partial(_guarded_launch, at_end=number != 1)
+
+
+class Native:
+    def attempt(self, seed, kernel, machine, options, fired):
+        for how, loaded, launch in _native_launches(kernel, options):
+            if problem := _wrong_values(kernel, machine, loaded, launch, fired):
+                return f"{problem}\n{how}"
+        return ""
+
+
+def _fault_of(kernel, loaded, launch):
+    try:
+        launch(loaded, kernel.grid, *_arguments(kernel)[1])
+    except (KernelFault, LaunchError) as fault:
+        return fault
+    return None
+
+
+class NativeFault:
+    """Takes a spoilt kernel. Whatever the threads, it must give one fault, and touch nothing outside its buffers."""
+
+    def attempt(self, seed, kernel, expected, options, fired):
+        messages = set()
+        for how, loaded, launch in _native_launches(kernel, options):
+            fault = _fault_of(kernel, loaded, launch)
+            fired.update(_passes(loaded))
+            if fault is None:
+                # A load that nothing reads is dropped, on every device.
+                if _fault_of(kernel, loads_with(kernel.source(), options).generated, launch_on_cpu):
+                    return f"no fault\n{expected}\n{how}"
+                warnings.warn("the fault is in dead code", stacklevel=1)
+            elif isinstance(fault, KernelFault) and "\n   | " not in str(fault):
+                return f"a fault has no source line\n{fault}"
+            messages.add(str(fault))
+        return "\n".join(["the fault depends on the threads", *messages]) if len(messages) > 1 else ""
 
 
 class _Compiled(Exception):
@@ -267,9 +320,15 @@ def failed(seed, kernel, setting, problem):
     return Outcome(seed, kernel.features, set(), report, headline(problem))
 
 
+def kernel_for(seed, way):
+    """With what the reference makes of it."""
+    return generate_faulty(seed) if isinstance(way, NativeFault) else generate(seed)
+
+
 def check(seed, way, settings=tuple(SETTINGS), minimises=False, without=()):
     """With no `settings`, the seed chooses one. `without` names workarounds to switch off."""
-    started, (kernel, machine) = time.monotonic(), generate(seed)
+    started = time.monotonic()
+    kernel, machine = kernel_for(seed, way)
     outcome, fired, notices = Outcome(seed, kernel.features, set()), set(), set()
     for setting in settings or [setting_of(seed)]:
         options = options_for(setting, seed, fired)

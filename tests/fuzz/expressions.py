@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tests.fuzz.machine import INTEGERS, Invalid, fit, limits
+from tests.fuzz.machine import INTEGERS, Faults, Invalid, fit, limits
 
 
 @dataclass(eq=False)
@@ -77,7 +77,7 @@ def _lanewise(form, operands, dtype, function):
 
 def _quotient(a, b, dtype):
     if b == 0 or (b == -1 and a == limits(dtype)[0]):
-        raise Invalid("a division faults")
+        raise Faults("a division faults")
     return abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1)
 
 

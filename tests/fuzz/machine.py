@@ -15,6 +15,10 @@ class Invalid(Exception):
     """The kernel faults, races, rounds or runs too long."""
 
 
+class Faults(Invalid):
+    """A launch on the CPU has to fail."""
+
+
 def limits(dtype):
     bits = int(dtype[1:])
     return (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if dtype[0] == "i" else (0, 2**bits - 1)
@@ -67,10 +71,13 @@ class Machine:
         if self.statements > MAX_STATEMENTS:
             raise Invalid("it runs too long")
 
+    def runs(self, x):
+        return self.ids[0] == x
+
     def _places(self, kind, view, offsets):
         offsets = offsets.astype(np.int64)
         if ((offsets < 0) | (offsets >= view.size)).any():
-            raise Invalid("an access is out of bounds")
+            raise Faults("an access is out of bounds")
         places, users = offsets + view.start, self.users[view.pool]
         for other, programs in users.items():
             if (other != kind or kind == "store") and (

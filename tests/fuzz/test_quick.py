@@ -1,11 +1,13 @@
 import ast
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
-from tests.devices import launch_on_cpu
-from tests.fuzz.compare import SETTINGS, Launch, check
+from tests.devices import launch_natively, launch_on_cpu
+from tests.fuzz.compare import SETTINGS, Launch, Native, NativeFault, check
 from tests.fuzz.generate import generate
+from tests.spreading import SPREADS
 
 PASS_SEEDS = range(0, 3 * 44, 3)
 
@@ -13,11 +15,25 @@ PASS_SEEDS = range(0, 3 * 44, 3)
 @pytest.mark.parametrize("seed", PASS_SEEDS)
 def test_generated_kernels_agree(launch, seed):
     if launch is not launch_on_cpu and seed >= 3 * 22:
-        pytest.skip("one round of the families is enough on the GPU, where compiling is slow")
+        pytest.skip("one round of the families is enough where kernels are compiled")
     # Every kernel meets the eager optimiser. The other settings take turns, to keep this quick.
     others = [setting for setting in SETTINGS if setting not in ("eager", "default")]
-    failure = check(seed, Launch(launch), ["eager", *others[seed // 6 % 3 :: 3]]).failure
+    if launch is launch_natively:
+        failure = check(seed, Native(), ["eager"]).failure
+    else:
+        failure = check(seed, Launch(launch), ["eager", *others[seed // 6 % 3 :: 3]]).failure
     assert not failure, failure
+
+
+@pytest.mark.parametrize("seed", range(3, 3 * 24, 6))
+def test_spoilt_kernels_fault_safely(seed):
+    outcome = check(seed, NativeFault(), ["eager"])
+    assert (outcome.failure, outcome.notices) == ("", ())
+
+
+def test_a_launch_that_should_have_faulted_is_reported():
+    with mock.patch.dict(SPREADS, {"by doing nothing": lambda reporter, call: None}):
+        assert check(9, NativeFault(), ["plain"]).kind == "no fault"
 
 
 def test_the_quick_run_has_every_shape_of_nest():
@@ -59,6 +75,7 @@ def test_only_the_comparison_imports_teenyc():
         ]
         return any("teenyc" in ast.unparse(node) for node in nodes)
 
-    assert [path.name for path in Path(__file__).parent.rglob("*.py") if imports_teenyc(path)] == [
-        "compare.py"
-    ]
+    assert {path.name for path in Path(__file__).parent.rglob("*.py") if imports_teenyc(path)} == {
+        "compare.py",
+        "through_c.py",
+    }

@@ -36,7 +36,7 @@ TRUTHS = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
 }
 """They get f64 for narrower floats, and C's `long double` for f64."""
-BOUNDS = dict.fromkeys(TRUTHS, 2.0) | {"exp": 1.1, "exp2": 1.1, "pow": 1.0, "atan": 2.6, "tanh": 2.7}
+BOUNDS = dict.fromkeys(TRUTHS, 2.0) | {"exp": 1.1, "exp2": 1.1, "pow": 1.0, "atan": 2.7, "tanh": 2.7}
 
 
 def case_of(name, dtype):

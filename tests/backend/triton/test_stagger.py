@@ -10,6 +10,8 @@ from teenyc.backend.triton import ptx_loops
 from tests.backend.triton.harness import phases
 from tests.passes.harness import fired, integers, kernel, source
 
+pytestmark = pytest.mark.gpu_plans
+
 
 def chained(between="", stages=3):
     """The tiles come from descriptors of rank 3, which must not pass through registers to lose an axis."""

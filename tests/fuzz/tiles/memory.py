@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tests.fuzz.machine import INTEGERS, Invalid, limits
+from tests.fuzz.machine import INTEGERS, Faults, Invalid, limits
 from tests.fuzz.tiles import values as v
 from tests.fuzz.tiles.numbers import FLOATS, bits, exact, storage
 from tests.fuzz.tiles.program import Line
@@ -131,7 +131,7 @@ def _lanes(machine, view, offsets, mask):
         live = live & mask.evaluate(machine, offsets.shape)
     places = offsets.evaluate(machine)[live]
     if len(places) and not 0 <= places.min() <= places.max() < view.size:
-        raise Invalid("an access is out of bounds")
+        raise Faults("an access is out of bounds")
     return live, places + view.start
 
 

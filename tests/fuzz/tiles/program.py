@@ -27,6 +27,9 @@ class Machine:
         if self.statements > _MOST_STATEMENTS:
             raise Invalid("it runs too long")
 
+    def runs(self, program):
+        return self.active[program]
+
     def active_lanes(self, rank):
         return self.active.reshape(-1, *(1,) * rank)
 

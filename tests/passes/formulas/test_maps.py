@@ -14,6 +14,8 @@ from teenyc.passes.shared.facts import judge_by_launch
 from tests.passes.formulas import map_kernels as k
 from tests.passes.harness import count_ops, fired, function_of, kernel, leaves_for, plan_for, remarks, source
 
+pytestmark = pytest.mark.gpu_plans
+
 EAGER = {"eager": True}
 """It takes the schedules of large launches. Without it, the same sizes reach those of small ones."""
 FIXED_ORDER = EAGER | {"deterministic": True}

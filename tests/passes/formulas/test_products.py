@@ -10,6 +10,8 @@ from tests.buffers import cdiv, element_strides
 from tests.passes.formulas.product_kernels import CONVOLUTION, batched, gemm, gram
 from tests.passes.harness import fired, integers, kernel
 
+pytestmark = pytest.mark.gpu_plans
+
 SIZES = [
     (2, 24, 16),
     (24, 2, 96),

@@ -7,6 +7,8 @@ from numpy.testing import assert_array_equal
 from tests.buffers import cdiv
 from tests.passes.harness import fired, integers, ir_of, kernel, source
 
+pytestmark = pytest.mark.gpu_plans
+
 PARAMETERS = "a: *f32, b: *f32, c: *f32, m: i32, n: i32, k: i32"
 TILES = """let lane = T::arange(0, 16);
 let (row, column) = (T::expand_dims(T::program_id(Axis::X) * 16 + lane, 1), T::program_id(Axis::Y) * 16 + lane);

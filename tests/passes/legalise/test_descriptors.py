@@ -6,6 +6,8 @@ import teenyc
 from tests.buffers import CANARY, Guarded
 from tests.passes.harness import OWN_TILES, fired, integers, ir_of, kernel, source
 
+pytestmark = pytest.mark.gpu_plans
+
 PARAMETERS = "x: *f32, y: *f32, rows: i32, columns: i32, pitch: i32, step: i32, top: i32, left: i32"
 LOAD = """
 let view = T::make_tensor_descriptor(x, &[rows, columns], &[pitch, step], &[8, 8]);

@@ -10,6 +10,8 @@ import teenyc
 from tests.buffers import Guarded
 from tests.passes.harness import OWN_TILES, count_ops, integers, ir_of, kernel, plan_for, source
 
+pytestmark = pytest.mark.gpu_plans
+
 PARAMETERS = "x: *f32, y: *f32, given: *i32, n: i32"
 NUMBERS = ("start", "rows", "columns", "pitch", "top", "left")
 LEGAL = dict(zip(NUMBERS, (4, 10, 12, 24, 4, 8), strict=True))

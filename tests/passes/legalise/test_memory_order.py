@@ -4,6 +4,8 @@ from numpy.testing import assert_array_equal
 
 from tests.passes.harness import count_ops, fired, integers, ir_of, kernel, plan_for, source
 
+pytestmark = pytest.mark.gpu_plans
+
 LANES = "let i = T::arange(0, 1024);"
 
 

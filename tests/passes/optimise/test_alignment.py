@@ -10,6 +10,8 @@ from teenyc.ir.options import Options
 from teenyc.passes.shared.facts import judge_by_launch
 from tests.passes.harness import fired, function_of, integers, kernel, leaves_for, source
 
+pytestmark = pytest.mark.gpu_plans
+
 START = "let (id, lanes) = (T::program_id(Axis::X), T::arange(0, 1024));"
 COPIES = {
     "a clamped end": ("i32", "id * n + lanes", "id * n + lanes < (id * n + n).min(2 * n)"),

@@ -8,6 +8,8 @@ from numpy.testing import assert_array_equal
 
 from tests.passes.harness import OWN_TILES, fired, integers, ir_of, kernel, source
 
+pytestmark = pytest.mark.gpu_plans
+
 PARAMETERS = "x: *f16, y: *f32, a: i32, b: i32, c: i32"
 PROLOGUE = """let lane = T::arange(0, 16); let down = T::expand_dims(lane, 1); let tile = down * 16 + lane;
 let queries = T::load(x + tile); let mut total = T::zeros::<f32>(&[16, 16]);"""

@@ -7,6 +7,8 @@ from numpy.testing import assert_array_equal
 from teenyc.ir.options import Options
 from tests.passes.harness import OWN_TILES, count_ops, fired, integers, kernel, plan_for, source
 
+pytestmark = pytest.mark.gpu_plans
+
 PARAMETERS = "x: *f16, w: *f16, y: *f32, given: *i32, k: i32, pitch: i32"
 LEFT = "T::load(lefts, Some((rows < end) & (at + lane < k)))"
 RIGHT = "T::load(w + lane * pitch + at + down, Some(at + down < k))"

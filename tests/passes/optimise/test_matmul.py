@@ -17,6 +17,8 @@ from tests.passes.harness import (
     source,
 )
 
+pytestmark = pytest.mark.gpu_plans
+
 
 def matmul(precision="TF32", rows=64, columns=64, depth=64):
     body = f"""

@@ -8,6 +8,8 @@ from tests.backend.triton.harness import phases
 from tests.buffers import Guarded
 from tests.passes.harness import OWN_TILES, fired, integers, kernel, source
 
+pytestmark = pytest.mark.gpu_plans
+
 PARAMETERS = "x: *f16, y: *f16, z: *f32, n: i32"
 OPTIONS = {"disabled": OWN_TILES | {"merge_programs", "resize_strips", "split_loops", "defer_sums"}}
 ROW = "let row = T::program_id(Axis::X);"

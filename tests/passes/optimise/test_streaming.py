@@ -14,6 +14,8 @@ from tests.buffers import CANARY, Guarded, cdiv
 from tests.passes import harness
 from tests.passes.harness import OWN_TILES, fired, function_of, integers, leaves_for, remarks, source
 
+pytestmark = pytest.mark.gpu_plans
+
 kernel = partial(harness.kernel, disabled=OWN_TILES)
 plan_for = partial(harness.plan_for, options=Options(disabled=OWN_TILES))
 

@@ -11,6 +11,8 @@ from tests.backend.triton.harness import compiled
 from tests.passes.harness import fired, integers, kernel, plan_for, remarks, source
 from tests.passes.optimise.test_alignment import elements_in_each_access
 
+pytestmark = pytest.mark.gpu_plans
+
 LANES = "let lanes = T::arange(0, 1024);"
 COPY = "T::store(y + i * 1024 + lanes, T::load(p));"
 WALKS = {
