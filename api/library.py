@@ -214,7 +214,7 @@ class SourceKernel:
             from .ir.render import render
             from .passes.race_warning import race_warnings
 
-            of_source = self.file.module.kernel_warnings(self.name)
+            of_source = self.file.module.instance_warnings(job.function)
         found = [*of_source, *race_warnings(job.function)]
         return {"contract": to_json(job.contract()), "warnings": [render(each) for each in found]}
 

@@ -1,23 +1,25 @@
 """Finds the attributes that are misspelt, or that stand where they do nothing.
 
 Host code may have the attributes of any macro. So there an unknown name stands out only if it is nearly one
-of ours, while in the code that a kernel reaches every unknown name does.
+of ours or seems meant to make a kernel, while in the code that a kernel reaches every unknown name does.
 """
 
 from __future__ import annotations
 
 import difflib
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from ..ir.codes import Code
 from ..ir.diagnostics import Diagnostic, Span, did_you_mean, warning
 from .crate import Crate
-from .items import ITEM_STARTS, Attribute, Item, read_attributes, scan_item
+from .items import ITEM_STARTS, KERNEL_ATTRIBUTES, Attribute, Item, read_attributes, scan_item
 from .lexer import TokenFile
 from .literals import SCALAR_TYPES
 from .namespaces import Namespace
 
-_OURS = ("kernel", "launch", "tune")
+_OURS = (*KERNEL_ATTRIBUTES, "launch", "tune")
+_OUR_CRATES = ("teeny_macros", "teenyc")
 _CONDITIONS = ("cfg", "cfg_attr")
 _RUST = frozenset(
     """allow automatically_derived bench cfg cfg_attr cold collapse_debuginfo coverage crate_name crate_type
@@ -47,21 +49,30 @@ def attribute_warnings(crate: Crate) -> list[Diagnostic]:
     on_kernels = {
         attribute.span
         for item, _ in crate.definitions
-        if item.attribute("kernel")
+        if item.kernel_attribute
         for attribute in item.attributes
     }
     imported = {name for _, namespace in crate.definitions for name in namespace.imports}
+    passed_over = {
+        attribute.span: item
+        for item, namespace in crate.definitions
+        if item.keyword == "fn" and not item.kernel_attribute
+        for attribute in item.attributes
+        if _seems_to_make_a_kernel(attribute, item, namespace)
+    }
     found: list[Diagnostic] = []
     for file in crate.files:
         for attribute, is_inner, is_enabled in _attributes_in(file, range(len(file.tokens) - 1)):
-            name, is_ours = attribute.name, attribute.owner in ("", "teeny_macros", "teenyc")
+            name, is_ours = attribute.name, attribute.owner in ("", *_OUR_CRATES)
             if name in _CONDITIONS:
                 found += _condition_warnings(file, attribute)
             elif not is_enabled:
                 continue
             elif name in _OURS and attribute.span in on_kernels:
                 found += _argument_warnings(file, attribute)
-            elif name in _OURS and is_ours and (name == "kernel" or name not in imported):
+            elif attribute.span in passed_over:
+                found.append(_not_a_kernel(attribute, passed_over[attribute.span]))
+            elif name in KERNEL_ATTRIBUTES or (name in _OURS and is_ours and name not in imported):
                 found.append(_misplaced(attribute, is_inner))
             elif name not in _OURS and name not in _RUST:
                 is_foreign = not is_ours or name in imported
@@ -72,6 +83,22 @@ def attribute_warnings(crate: Crate) -> list[Diagnostic]:
                 ):
                     found.append(_unknown(attribute))
     return found
+
+
+def _seems_to_make_a_kernel(attribute: Attribute, function: Item, namespace: Namespace) -> bool:
+    """By its name, by the crate that it comes from, or since it is unknown and the function has a kernel's form."""
+    if attribute.name in (*_RUST, *_OURS) or attribute.owner in _RUST_TOOLS:
+        return False
+    imports = [each for outer in namespace.outward() for each in outer.imports.get(attribute.name, ())]
+    names = [attribute.owner, attribute.name, *(token.name for each in imports for token in each.use.path)]
+    if any(
+        "kernel" in name.lower() or name in _OUR_CRATES or near_miss(name, KERNEL_ATTRIBUTES)
+        for name in names
+    ):
+        return True
+    header = function.extent[: (function.body or function.extent.stop) - function.extent.start]
+    words = {function.file.tokens[index].text for index in header}
+    return {"Triton", "Pointer"} <= words and not function.find("->") and not _meant(attribute.name)
 
 
 def unknown_attributes(item: Item, namespace: Namespace) -> Iterator[Diagnostic]:
@@ -127,10 +154,19 @@ def _unknown(attribute: Attribute) -> Diagnostic:
     return _ignored(f"unknown attribute `{name}` is ignored", attribute.span, help)
 
 
+def _not_a_kernel(attribute: Attribute, function: Item) -> Diagnostic:
+    meant = near_miss(attribute.name, KERNEL_ATTRIBUTES)
+    help = f"did you mean `{meant}`?" if meant else "a kernel is marked `#[kernel]` or `#[tiled_kernel]`"
+    message = (
+        f"unknown attribute `{attribute.name}` is ignored, so `{function.name}` is not compiled as a kernel"
+    )
+    return replace(_ignored(message, attribute.span, help), kernel=function.name)
+
+
 def _misplaced(attribute: Attribute, is_inner: bool) -> Diagnostic:
     if is_inner:
         help = "write it before the function, with no `!`"
-    elif attribute.name == "kernel":
+    elif attribute.name in KERNEL_ATTRIBUTES:
         help = "a kernel is a function of a module, outside any `impl`, function or macro"
     else:
         help = "it belongs on a `#[kernel]` function"
@@ -139,7 +175,7 @@ def _misplaced(attribute: Attribute, is_inner: bool) -> Diagnostic:
 
 def _argument_warnings(file: TokenFile, attribute: Attribute) -> Iterator[Diagnostic]:
     """What is inside `launch` and `tune` is checked with the kernel's signature."""
-    if attribute.name != "kernel":
+    if attribute.name not in KERNEL_ATTRIBUTES:
         if not attribute.arguments:
             message = f"this `#[{attribute.name}]` sets nothing"
             yield _ignored(message, attribute.span, f"write `#[{attribute.name}(name = value)]`")
@@ -149,7 +185,7 @@ def _argument_warnings(file: TokenFile, attribute: Attribute) -> Iterator[Diagno
         if key.name not in _KERNEL_KEYS:
             help = did_you_mean(key.name, _KERNEL_KEYS) or "it takes `backward` and `dtypes`"
             help = "it belongs in `#[launch(..)]`" if key.name in _LAUNCH_KEYS else help
-            yield _ignored(f"`#[kernel]` has no setting named `{key.name}`", key.span, help)
+            yield _ignored(f"`#[{attribute.name}]` has no setting named `{key.name}`", key.span, help)
         for token in rest if key.name == "dtypes" else ():
             if token.kind == "NAME" and token.name not in SCALAR_TYPES:
                 yield _ignored(

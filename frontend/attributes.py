@@ -15,10 +15,10 @@ from ..ir.pass_names import CannotDisable, optional_pass
 from ..ir.signature import Signature
 from . import syntax
 from .context import Context, Scope
-from .expressions import const_argument
 from .limits import MAX_NESTING, too_deep
 from .literals import SCALAR_TYPES
 from .lookup import visible
+from .names import const_argument
 from .namespaces import Definition, Space
 from .parser import parse
 from .source_types import Ty

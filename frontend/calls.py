@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -13,9 +13,10 @@ from ..ir.errors import CompileError, error
 from ..ir.nodes import Value
 from ..ir.rules import DOT_ACCUMULATORS
 from . import syntax
+from .arguments import Argument, fit_arguments, require_new
 from .builtin import Builtin, Parameter
-from .context import ConstArgument, Context, Scope, lowers
-from .expressions import const_argument, group, value_of
+from .context import Context, Scope, lowers
+from .expressions import group, value_of
 from .flow import new_target, run_to, unless_jumped
 from .generics import Generics
 from .names import require_count, resolve, resolve_type, variable_named, with_generics
@@ -24,13 +25,12 @@ from .ops.table import Call
 from .parser import body_of, header_of
 from .patterns import destructure, names_in
 from .prelude import Wrapper
-from .source_types import ANY, TRITON, Ty
+from .source_types import ANY, Ty
 from .statements import value_span
+from .structs import call_record_method, construct
 from .structure_methods import STRUCTURE_METHODS, call_structure_method
 from .typecheck import conform, constant_of_value, mismatch
-from .values import NONE, Group, Helper, Intrinsic, Loose, Object, Variant, View, type_of
-
-Argument = tuple[Object, Span]
+from .values import NONE, Group, Helper, Intrinsic, Loose, Object, Record, Variant, View, type_of
 
 
 @lowers(syntax.Call)
@@ -57,6 +57,8 @@ def _call(cx: Context, node: syntax.Call, scope: Scope) -> Object:
 def _call_function(
     cx: Context, callee: Helper | Intrinsic, arguments: Sequence[Argument], span: Span, name_span: Span
 ) -> Object:
+    if isinstance(callee, Helper) and callee.definition.item.keyword == "struct":
+        return construct(cx, callee, arguments, span)
     if isinstance(callee, Helper):
         return _call_helper(cx, callee, arguments, span)
     _check_argument_count(callee.builtin, len(arguments), 0, name_span)
@@ -67,6 +69,8 @@ def _call_function(
 def _method_call(cx: Context, node: syntax.MethodCall, scope: Scope) -> Object:
     receiver, name = cx.evaluate(node.receiver, scope), node.method.name
     arguments = [(receiver, node.receiver.span), *((cx.evaluate(a, scope), a.span) for a in node.arguments)]
+    if isinstance(receiver, Record):
+        return call_record_method(receiver, node)
     if name in STRUCTURE_METHODS:
         return call_structure_method(cx, node, arguments)
     if name not in METHODS:
@@ -83,75 +87,23 @@ def unknown_method(method: syntax.Segment, receiver: str = "") -> CompileError:
 
 
 def _call_helper(cx: Context, helper: Helper, arguments: Sequence[Argument], span: Span) -> Object:
-    item, namespace = helper.definition
+    item = helper.definition.item
     header = header_of(item)
-    require_count(item.name, "argument", len(header.parameters), len(arguments), span)
-    generics, scope = Generics(cx, span), Scope(namespace)
-    for generic, given in zip(header.generics, helper.generics or [ANY] * len(header.generics), strict=True):
-        _require_new([generic], scope.generics, header)
-        if isinstance(given, ConstArgument):
-            scope.generics[generic.name] = given
-        elif generic.const_type:
-            scope.generics[generic.name] = _unnamed_const(cx, header, generic, arguments, scope, span)
-        elif "Triton" in generic.traits:
-            scope.generics[generic.name] = TRITON
-        else:
-            scope.generics[generic.name] = Ty("?" + generic.name)
-            generics.bind(generic.name, given, span)
-
-    declared = [resolve_type(cx, parameter.type, scope) for parameter in header.parameters if parameter.type]
+    generics, scope, _, values = fit_arguments(cx, helper, arguments, span)
     result_type = resolve_type(cx, header.result, scope) if header.result else Ty("tuple")
-    for (value, at), type_ in zip(arguments, declared, strict=True):
-        generics.learn(value, type_, at)
-    for generic in header.generics:
-        if scope.generics[generic.name] == Ty("?" + generic.name):
-            scope.generics[generic.name] = generics.complete(generic.name, span)
-            generics.check_bounds(generic.name, generic.traits, item.name)
-    values = [
-        generics.conform(value, type_, at) for (value, at), type_ in zip(arguments, declared, strict=True)
-    ]
-
+    scope.generics.update(generics.types)
     with cx.calling(item, span):
-        result = run_function(cx, header, body_of(item), values, generics.substitute(result_type), scope)
+        result = run_function(
+            cx, header, body_of(item), values, result_type.substitute(generics.types), scope
+        )
     return generics.reopen(result, result_type)
-
-
-def _unnamed_const(
-    cx: Context,
-    header: syntax.Header,
-    generic: syntax.Generic,
-    arguments: Sequence[Argument],
-    scope: Scope,
-    span: Span,
-) -> ConstArgument:
-    """A const generic that the call does not give: the length of an array argument, or else its default."""
-    for parameter, (value, _) in zip(header.parameters, arguments, strict=True):
-        match parameter.type, value:
-            case syntax.Repeat(length=syntax.Path(name=generic.name)), Group(elements=elements):
-                return ConstArgument(len(elements), DType.U64)
-    if not generic.default or not generic.const_type:
-        help = f"name it in the call: `{header.name}::<..>(..)`"
-        raise error(Code.MISSING_CONST, f"cannot infer the const `{generic.name}`", span, help=help)
-    return const_argument(cx, generic.default, resolve_type(cx, generic.const_type, scope), scope)
-
-
-def _require_new(
-    names: Sequence[syntax.Binding | syntax.Path | syntax.Generic],
-    taken: Container[str],
-    header: syntax.Header,
-) -> None:
-    for name in names:
-        if name.name in taken:
-            raise error(
-                Code.DUPLICATE_NAME, f"`{header.name}` has two parameters named `{name.name}`", name.span
-            )
 
 
 def run_function(
     cx: Context, header: syntax.Header, body: syntax.Block, values: Sequence[Object], result: Ty, scope: Scope
 ) -> Object:
     for parameter, value in zip(header.parameters, values, strict=True):
-        _require_new(names_in(parameter.pattern, scope), scope.variables, header)
+        require_new(names_in(parameter.pattern, scope), scope.variables, header)
         destructure(cx, parameter.pattern, value, scope, parameter)
     scope.returns = new_target(cx, "the function's result", header.span)
     scope.returns.result.declared = result

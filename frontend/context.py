@@ -14,7 +14,7 @@ from ..ir.codes import Code
 from ..ir.diagnostics import Diagnostic, Label, Span
 from ..ir.dtypes import DType
 from ..ir.errors import CompileError, error
-from ..ir.nodes import Block, Number, Value
+from ..ir.nodes import Block, Value
 from ..ir.opcodes import Opcode
 from ..ir.signature import Bindings
 from ..ir.types import MAX_ELEMENTS, Shape, Type, padded
@@ -22,7 +22,7 @@ from .inference import Decisions, Family, Inference, OpenType
 from .items import Item
 from .limits import MAX_ERRORS, MAX_EXPRESSIONS, MAX_NESTING, MAX_OPS, MAX_RANK, too_deep
 from .namespaces import Definition, Namespace
-from .source_types import Ty
+from .source_types import ConstArgument, Ty
 from .syntax import Node
 from .values import Loose, Object, show_shape
 
@@ -71,11 +71,6 @@ class Exit(NamedTuple):
     after: Target
     next_iteration: Target | None
     takes_value: bool
-
-
-class ConstArgument(NamedTuple):
-    value: Number
-    dtype: DType
 
 
 class Scope:

@@ -64,7 +64,7 @@ class Crate:
         return [
             each
             for each in self.definitions
-            if each.item.attribute("kernel") and each.item.file is self.files[0]
+            if each.item.kernel_attribute and each.item.file is self.files[0]
         ]
 
     def _add_file(self, namespace: Namespace, source: Source, folders: list[Path]) -> bool:

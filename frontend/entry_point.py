@@ -24,7 +24,7 @@ def read_entry_point(path: Path) -> tuple[Function, Signature]:
     _forget_repeats(crate.root)
     entry = _entry_point(crate, path)
     signature = signature_of(entry, entry.item.name)
-    function, reached = instantiate(entry, signature, {})
+    function, reached, _ = instantiate(entry, signature, {})
     for called in reached:
         if called.item.keyword == "fn" and called.item.attribute("launch"):
             signature = signature.disabling(signature_of(called, called.item.name).disable)

@@ -12,17 +12,18 @@ from ..ir.nodes import Value
 from ..ir.scalars import convert
 from ..ir.types import Type
 from . import syntax
-from .context import AlreadyReported, ConstArgument, Context, Scope, lowers
+from .context import AlreadyReported, Context, Scope, lowers
 from .limits import MAX_AGGREGATE
 from .literals import number_for
-from .names import require_count, resolve, resolve_type, variable_named
+from .names import generic_arguments, resolve, resolve_type, variable_named
 from .namespaces import Definition
-from .parser import constant_of, header_of
+from .parser import constant_of
 from .prelude import Meaning
 from .slices import sliced
-from .source_types import Ty
+from .source_types import ConstArgument, Ty
+from .structs import field_position, struct_as_value
 from .typecheck import conform, constant_of_value, require_same_type
-from .values import Group, Helper, Intrinsic, Loose, Object, Steps, Variant, count_values, type_of
+from .values import Group, Helper, Intrinsic, Loose, Object, Steps, Variant, type_of, within_limit
 
 
 def _check_range(node: syntax.Literal, dtype: DType) -> None:
@@ -75,40 +76,23 @@ def _path(cx: Context, node: syntax.Path, scope: Scope) -> Object:
 def value_of(cx: Context, meaning: Meaning, node: syntax.Path, scope: Scope) -> Object:
     last = node.segments[-1]
     if isinstance(meaning, Definition) and meaning.item.keyword == "fn":
-        return _helper(cx, meaning, last, scope)
+        return Helper(
+            meaning,
+            tuple(generic_arguments(cx, meaning, last, scope, inferred=True) if last.arguments else ()),
+        )
     if isinstance(meaning, Definition):
         return _constant_item(cx, meaning, node.span)
     if isinstance(meaning, ConstArgument):
         return cx.b.const(meaning.value, Type(meaning.dtype))
     if isinstance(meaning, Variant | Group | Intrinsic):
         return meaning
+    if isinstance(meaning, Ty) and meaning.struct:
+        return struct_as_value(cx, meaning, node.span, scope)
     if last.name == "_":
         raise error(Code.SYNTAX, "`_` has no value", node.span)
     if isinstance(meaning, Ty):
         raise error(Code.TYPE_MISMATCH, f"expected a value, found the type `{last.name}`", node.span)
     raise error(Code.UNSUPPORTED, f"`{last.name}` must be called where it is named", node.span)
-
-
-def _helper(cx: Context, definition: Definition, segment: syntax.Segment, scope: Scope) -> Helper:
-    if not segment.arguments:
-        return Helper(definition, ())
-    generics = header_of(definition.item).generics
-    require_count(segment.name, "generic argument", len(generics), len(segment.arguments), segment.span)
-    arguments: list[Ty | ConstArgument] = []
-    for generic, argument in zip(generics, segment.arguments, strict=True):
-        if generic.const_type and not (isinstance(argument, syntax.Path) and argument.name == "_"):
-            type_ = resolve_type(cx, generic.const_type, Scope(definition.namespace))
-            arguments.append(const_argument(cx, argument, type_, scope))
-        else:
-            arguments.append(resolve_type(cx, argument, scope))
-    return Helper(definition, tuple(arguments))
-
-
-def const_argument(cx: Context, node: syntax.Node, type_: Ty, scope: Scope) -> ConstArgument:
-    if not type_.dtype or isinstance(node, syntax.Repeat):
-        raise error(Code.TYPE_MISMATCH, "a const generic must be an integer or a `bool`", node.span)
-    value = conform(cx, cx.evaluate(node, scope), type_, node.span)
-    return ConstArgument(constant_of_value(value, "a const argument", node.span), type_.dtype)
 
 
 def _constant_item(cx: Context, definition: Definition, span: Span) -> Object:
@@ -126,14 +110,7 @@ def _constant_item(cx: Context, definition: Definition, span: Span) -> Object:
 
 
 def group(kind: str, elements: list[Object], span: Span) -> Group:
-    result = Group(kind, tuple(elements))
-    if count_values(result) > MAX_AGGREGATE + 1:
-        raise _too_many_values(span)
-    return result
-
-
-def _too_many_values(span: Span) -> Exception:
-    return error(Code.LIMIT, f"a tuple or array is past the limit of {MAX_AGGREGATE} values", span)
+    return within_limit(Group(kind, tuple(elements)), span)
 
 
 @lowers(syntax.Tuple)
@@ -165,24 +142,26 @@ def _repeat(cx: Context, node: syntax.Repeat, scope: Scope) -> Object:
     return group("array", [element] * min(length, MAX_AGGREGATE + 1), node.span)
 
 
-def position_in(cx: Context, base: Object, node: syntax.Index, scope: Scope) -> tuple[Group, int]:
-    kind = "tuple" if node.is_field else "array"
-    if not isinstance(base, Group) or base.kind != kind:
-        is_memory = isinstance(base, Value) and not node.is_field
-        help = "use `T::load` on pointers, and `T::gather` on tensors" if is_memory else ""
-        verb = "has no fields" if node.is_field else "cannot be indexed"
-        raise error(Code.BAD_OPERAND, f"`{type_of(base)}` {verb}", node.span, help=help)
+def position_in(
+    cx: Context, base: Object, node: syntax.Index | syntax.Field, scope: Scope
+) -> tuple[Group, int]:
+    if isinstance(node, syntax.Field):
+        return field_position(cx, base, node.name, scope)
+    if not isinstance(base, Group) or base.kind != "array":
+        help = "use `T::load` on pointers, and `T::gather` on tensors" if isinstance(base, Value) else ""
+        raise error(Code.BAD_OPERAND, f"`{type_of(base)}` cannot be indexed", node.span, help=help)
     index = _constant_index(cx, node.index, scope, "an index")
     if not 0 <= index < len(base.elements):
-        message = f"index {index} is out of range: the {kind} has {len(base.elements)} elements"
+        message = f"index {index} is out of range: the array has {len(base.elements)} elements"
         raise error(Code.BAD_VALUE, message, node.index.span)
     return base, index
 
 
+@lowers(syntax.Field)
 @lowers(syntax.Index)
-def _index(cx: Context, node: syntax.Index, scope: Scope) -> Object:
+def _index(cx: Context, node: syntax.Index | syntax.Field, scope: Scope) -> Object:
     subject = cx.evaluate(node.base, scope)
-    if isinstance(subject, Value | Loose) and subject.shape and not node.is_field:
+    if isinstance(subject, Value | Loose) and subject.shape and isinstance(node, syntax.Index):
         if isinstance(subject, Loose):
             return Loose(subject.type, sliced(cx, subject.build(cx.b), node, scope))
         return sliced(cx, subject, node, scope)

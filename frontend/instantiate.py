@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable, Hashable, Iterable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ..ir.codes import Code
 from ..ir.diagnostics import Diagnostic, Span
@@ -18,13 +18,13 @@ from ..ir.types import Type, pointer_to
 from ..ir.verify import verify
 from . import loops as loops  # Importing it registers its rules.
 from .calls import run_function
-from .context import Abandoned, AlreadyReported, ConstArgument, Context, Diverged, Scope
+from .context import Abandoned, AlreadyReported, Context, Diverged, Scope
 from .half_sums import widen_half_sums
 from .inference import Decisions
 from .limits import MAX_ERRORS, MAX_INFERENCE_ROUNDS, too_deep
 from .namespaces import Definition
 from .parser import body_of, header_of
-from .source_types import TRITON, Ty
+from .source_types import TRITON, ConstArgument, Ty
 
 _T = TypeVar("_T")
 
@@ -66,12 +66,12 @@ def run_checked(
     return result
 
 
-def unique(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+def unique(diagnostics: Iterable[Diagnostic], most: int | None = MAX_ERRORS) -> list[Diagnostic]:
     """One of each: a helper's error would else come once for every call."""
     first: dict[Hashable, Diagnostic] = {}
     for diagnostic in diagnostics:
         first.setdefault((diagnostic.span, diagnostic.message, diagnostic.label), diagnostic)
-    return list(first.values())[:MAX_ERRORS]
+    return list(first.values())[:most]
 
 
 def lower_kernel(cx: Context, kernel: Definition, signature: Signature) -> Context:
@@ -92,10 +92,14 @@ def lower_kernel(cx: Context, kernel: Definition, signature: Signature) -> Conte
     return cx
 
 
-def instantiate(
-    kernel: Definition, signature: Signature, bindings: Bindings
-) -> tuple[Function, list[Definition]]:
-    """The instance, and the items that it names."""
+class Lowered(NamedTuple):
+    function: Function
+    reached: list[Definition]
+    """The items that it names."""
+    warnings: list[Diagnostic]
+
+
+def instantiate(kernel: Definition, signature: Signature, bindings: Bindings) -> Lowered:
     span = kernel.item.name_token.span
     cx = run_checked(lambda cx: lower_kernel(cx, kernel, signature), span, bindings)
     assert cx
@@ -105,4 +109,4 @@ def instantiate(
     remove_dead_code(function)
     function = widen_half_sums(function)
     verify(function)
-    return function, list(cx.reached)
+    return Lowered(function, list(cx.reached), list(cx.warnings))

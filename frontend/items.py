@@ -16,6 +16,7 @@ ITEM_STARTS = frozenset(
     {"fn", "const", "static", "type", "use", "struct", "enum", "impl", "trait", "mod", "pub", "extern"}
 )
 _NAMED = frozenset({"fn", "const", "static", "type", "mod", "struct", "enum", "trait"})
+KERNEL_ATTRIBUTES = ("kernel", "tiled_kernel")
 _END_AT_SEMICOLON = frozenset({"const", "static", "type", "use"})
 
 
@@ -79,6 +80,23 @@ class Item:
     def attribute(self, name: str) -> Attribute | None:
         return next((attribute for attribute in self.attributes if attribute.name == name), None)
 
+    @property
+    def kernel_attribute(self) -> Attribute | None:
+        return next((attribute for attribute in self.attributes if attribute.name in KERNEL_ATTRIBUTES), None)
+
+    def covers(self, span: Span) -> bool:
+        """Whether the span starts within the item or its attributes."""
+        first = min(
+            [self.name_token.span, *(attribute.span for attribute in self.attributes)],
+            key=lambda each: each[1:3],
+        )
+        last = self.file.tokens[self.extent.stop - 1].span
+        return span.source is self.file.source and first[1:3] <= span[1:3] <= last[1:3]
+
+    def derives(self, trait: str) -> bool:
+        lists = (attribute.arguments for attribute in self.attributes if attribute.name == "derive")
+        return any(self.file.tokens[index].text == trait for extent in lists for index in extent)
+
     def find(self, kind: str) -> int | None:
         """The first such token outside all brackets and generic lists."""
         return next((i for i in _outermost(self.file, self.extent) if self.file.tokens[i].kind == kind), None)
@@ -133,17 +151,24 @@ def read_attributes(file: TokenFile, index: int, *, inner: bool = False) -> Attr
     return Attributes(attributes, is_enabled, index)
 
 
+def read_visibility(file: TokenFile, index: int) -> tuple[tuple[str, ...], int]:
+    """As `Item.visibility` has it, and the index after it."""
+    tokens = file.tokens
+    if tokens[index].kind != "pub":
+        return ("self",), index
+    # A tuple struct's field may be `pub (i32, i32)`.
+    if tokens[index + 1].kind == "(" and tokens[index + 2].text in ("crate", "self", "super", "in"):
+        names = tuple(tokens[i].name for i in file.inside(index + 1) if tokens[i].kind == "NAME")
+        return names, file.after(index + 1)
+    return ("crate",), index + 1
+
+
 def scan_item(file: TokenFile, start: int, stop: int) -> Item:
     """The item that begins at `start`, attributes included."""
     tokens = file.tokens
     attributes, is_enabled, index = read_attributes(file, start)
     doc = "\n".join(line for at in range(start, index + 1) for line in file.docs.get(at, ()))
-    visibility: tuple[str, ...] = ("self",)
-    if tokens[index].kind == "pub":
-        index, visibility = index + 1, ("crate",)
-        if tokens[index].kind == "(":
-            visibility = tuple(tokens[i].name for i in file.inside(index) if tokens[i].kind == "NAME")
-            index = file.after(index)
+    visibility, index = read_visibility(file, index)
     while tokens[index].kind in ("unsafe", "extern", "STRING") or (
         tokens[index].kind == "const" and tokens[index + 1].kind in ("fn", "unsafe", "extern")
     ):
@@ -169,11 +194,11 @@ def scan_items(file: TokenFile, extent: range) -> Iterator[Item]:
     index = extent.start
     while index < extent.stop:
         item = scan_item(file, index, extent.stop)
-        marker = item.attribute("kernel")
+        marker = item.kernel_attribute
         if marker and item.is_enabled and not (item.keyword == "fn" and item.name):
             raise error(
                 Code.BAD_ATTRIBUTE,
-                "`#[kernel]` must be followed by a function",
+                f"`#[{marker.name}]` must be followed by a function",
                 marker.span,
                 label="expected `fn` and a name after this",
             )
@@ -216,11 +241,12 @@ def uses_of(item: Item) -> Iterator[Use]:
 
 
 def where_bounds(item: Item) -> Iterator[tuple[Token, Token]]:
-    """The `(parameter, trait)` pairs of a function's `where` clause. The rest of it only serves rustc."""
+    """The `(parameter, trait)` pairs of an item's `where` clause. The rest of it only serves rustc."""
     file, start = item.file, item.find("where")
     if start is None:
         return
-    for predicate in file.split_at_commas(range(start + 1, item.find("{") or start), in_types=True):
+    end = item.find("{") or item.find(";") or start
+    for predicate in file.split_at_commas(range(start + 1, end), in_types=True):
         subject, *rest = (file.tokens[index] for index in _outermost(file, predicate))
         if rest and rest[0].kind == ":":
             yield from ((subject, token) for token in rest if token.kind == "NAME")

@@ -14,11 +14,10 @@ from functools import partial, reduce
 from ..ir.codes import Code
 from ..ir.diagnostics import Diagnostic, Label, Span, did_you_mean, warning
 from ..ir.errors import CompileError, error
-from .context import ConstArgument
 from .limits import MAX_IMPORT_ROUNDS
 from .namespaces import Binding, Definition, External, Import, Namespace, Space
 from .prelude import PRELUDE, builtin_at
-from .source_types import TRITON, Ty
+from .source_types import TRITON, ConstArgument, Ty
 from .values import Intrinsic, Variant
 
 _NOT_IN_CORE = ("ZERO", "ONE", "BITS")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
@@ -18,6 +19,7 @@ from .attribute_check import attribute_warnings
 from .crate import Crate, make_source, read_source
 from .instantiate import instantiate, lower_kernel, run_checked, unique
 from .lookup import definition
+from .marker_check import marker_warnings
 from .name_check import name_warnings
 from .namespaces import Definition
 from .parser import body_of, header_of
@@ -38,6 +40,8 @@ class Module:
         self._definitions: dict[str, Definition] = {}
         self._signatures: dict[str, Signature] = {}
         self._warnings: dict[str, list[Diagnostic]] = {}
+        self._met_while_lowering: dict[str, dict[Diagnostic, None]] = {}
+        """The warnings that need types, such as that of a private field."""
         found = {(kernel.namespace, kernel.item.name): kernel for kernel in crate.kernels}
         uses = Counter(name for _, name in found)
         for (namespace, name), kernel in found.items():
@@ -51,14 +55,34 @@ class Module:
     @cached_property
     def file_warnings(self) -> list[Diagnostic]:
         """What is amiss in the file and its module files, whichever kernel is compiled."""
-        return unique([*self._crate.warnings, *attribute_warnings(self._crate)])
+        found = unique([*self._crate.warnings, *attribute_warnings(self._crate)], most=None)
+        return [replace(each, kernel=each.kernel or self._kernel_at(each.span)) for each in found]
+
+    def _kernel_at(self, span: Span | None) -> str:
+        return next(
+            (name for name, kernel in self._definitions.items() if span and kernel.item.covers(span)), ""
+        )
+
+    @property
+    def kernels_elsewhere(self) -> Counter[Source]:
+        """How many each module file has. They are compiled from that file, and not from this one."""
+        sources = (item.file.source for item, _ in self._crate.definitions if item.kernel_attribute)
+        return Counter(source for source in sources if source is not self.source)
 
     def kernel_warnings(self, name: str) -> list[Diagnostic]:
         """What is amiss in the code that the kernel reaches. Ask once an instance has been lowered with no error."""
         if name not in self._warnings:
+            said = {each.span for each in self.file_warnings}
             found = unique(name_warnings(self._definition(name)))
-            self._warnings[name] = [each for each in found if each not in self.file_warnings]
+            self._warnings[name] = [replace(each, kernel=name) for each in found if each.span not in said]
         return self._warnings[name]
+
+    def instance_warnings(self, function: Function) -> list[Diagnostic]:
+        """Those of its kernel, and those that hang on what this instance does."""
+        name = function.name
+        typed = [replace(each, kernel=name) for each in list(self._met_while_lowering.get(name, ()))]
+        marked = marker_warnings(header_of(self._definition(name).item), function)
+        return unique([*self.kernel_warnings(name), *typed, *marked])
 
     def require_kernels(self) -> None:
         if not self.source.text.strip():
@@ -69,6 +93,8 @@ class Module:
                 if self._crate.is_enabled
                 else "its `#![cfg]` does not hold"
             )
+            if files := [f"`{source.path}`" for source in self.kernels_elsewhere]:
+                help = f"a module file's kernels are compiled from that file: name {files[0]}, or its folder"
             failure = Diagnostic(Code.NO_KERNEL, f"`{self.source.path}` has no kernel", help=help)
             raise CompileError(failure, *self.file_warnings)
 
@@ -95,7 +121,9 @@ class Module:
                 _generic_span(kernel, missing[0]),
                 help=f"give it as `-D {missing[0]}=..` or as a launch keyword, or write a default for it",
             )
-        return instantiate(kernel, signature, given)[0]
+        function, _, warnings = instantiate(kernel, signature, given)
+        self._met_while_lowering.setdefault(name, {}).update(dict.fromkeys(warnings))
+        return function
 
     def check(self, name: str, bindings: Bindings) -> list[str]:
         """Raises the errors that do not hang on a missing const, and returns the names of those consts."""

@@ -17,17 +17,18 @@ from ..ir.errors import CompileError, error
 from . import lookup, syntax
 from .attribute_check import near_miss, unknown_attributes
 from .calls import unknown_method
-from .context import Abandoned, AlreadyReported, ConstArgument, Context, Diverged, Exit, Scope
+from .context import Abandoned, AlreadyReported, Context, Diverged, Exit, Scope
 from .flow import new_target
 from .items import where_bounds
 from .names import enter_block, is_generic, names_in_scope, resolve, resolve_type, variable_named
 from .namespaces import Definition, Space
 from .ops import METHODS
 from .parser import body_of, constant_of, header_of
-from .patterns import names_in
+from .patterns import constructors_in, names_in
 from .prelude import PRELUDE
 from .signatures import read_signature
-from .source_types import TRITON, Ty
+from .source_types import TRITON, ConstArgument, Ty
+from .structs import declared_position, struct_named
 from .structure_methods import STRUCTURE_METHODS
 from .typecheck import BOUNDS
 
@@ -76,19 +77,22 @@ class _Walk:
 
     def _item(self, definition: Definition) -> list[Step]:
         item, scope = definition.item, Scope(definition.namespace)
-        self.cx.warnings.update(dict.fromkeys(unknown_attributes(item, definition.namespace)))
+        if not item.attribute("derive"):  # Which may bring attributes of its own.
+            self.cx.warnings.update(dict.fromkeys(unknown_attributes(item, definition.namespace)))
         if item.keyword in ("const", "static"):
             constant = constant_of(item)
             return [*self._types(scope, constant.type), *self._values(scope, constant.value)]
-        if item.keyword not in ("fn", "type"):
+        if item.keyword not in ("fn", "type", "struct"):
             return []
         header, steps = header_of(item), []
         for generic in header.generics:
-            scope.generics[generic.name] = _stand_in(generic)
+            scope.generics[generic.name] = _stand_in(self.cx, generic, scope)
             steps += self._types(scope, generic.const_type)
             steps += self._values(scope, generic.default if generic.const_type else None)
         self.cx.warnings.update(dict.fromkeys(_misspelt_bounds(definition, scope)))
         steps += self._types(scope, header.result)
+        if item.keyword == "struct":
+            return steps + self._types(scope, *(field.type for field in header.parameters))
         return steps + (
             self._values(scope, *header.parameters, body_of(item)) if item.keyword == "fn" else []
         )
@@ -128,6 +132,8 @@ class _Walk:
                 return self._path(node, scope, "value")
             case syntax.Call(callee=syntax.Path() as callee):
                 return [partial(self._path, callee, scope, "function"), *self._values(scope, *node.arguments)]
+            case syntax.Struct():
+                return [partial(self._struct, node, scope), *self._values(scope, *node.fields, node.rest)]
             case syntax.MethodCall():
                 method = partial(self._method, node.method, scope)
                 return [*self._values(scope, node.receiver), method, *self._values(scope, *node.arguments)]
@@ -156,6 +162,12 @@ class _Walk:
                 raise error(Code.UNKNOWN_NAME, f"cannot find label `{label}`", node.span)
         return self._values(scope, *node.children())
 
+    def _struct(self, node: syntax.Struct, scope: Scope) -> list[Step]:
+        struct = struct_named(self.cx, node.path, scope)[1]
+        for field in node.fields:
+            declared_position(self.cx, struct, field.name, scope)
+        return []
+
     def _labelled(self, node: syntax.Block | syntax.Loop, scope: Scope) -> Scope:
         if not node.label:
             return scope.child()
@@ -173,8 +185,14 @@ class _Walk:
                 message = f"the variable `{name.name}` hides a constant"
                 self.cx.warnings[warning(Code.RUST_REFUSES, message, name.span, help="rename it")] = None
             scope.variables[name.name] = self.cx.declare(name.name, name.span)
-        paths = [node for node in pattern.walk() if isinstance(node, syntax.Path) and node not in names]
-        return self._values(scope.without_variables(), *paths)
+        structs = [node for node in pattern.walk() if isinstance(node, syntax.Struct)]
+        others: set[syntax.Node] = {*names, *(node.path for node in structs)}
+        others.update(
+            inner for path in constructors_in(pattern) for inner in path.walk() if inner is not path
+        )
+        paths = [node for node in pattern.walk() if isinstance(node, syntax.Path) and node not in others]
+        steps: list[Step] = [partial(self._struct, node, scope) for node in structs]
+        return steps + self._values(scope.without_variables(), *paths)
 
     def _arm(self, arm: syntax.Arm, is_last: bool, scope: Scope) -> list[Step]:
         """A misspelt const in a pattern is a new variable, which takes every value."""
@@ -200,10 +218,10 @@ def _is_read(name: str, arm: syntax.Arm) -> bool:
     return any(isinstance(node, syntax.Path) and node.name == name for node in nodes)
 
 
-def _stand_in(generic: syntax.Generic) -> Ty | ConstArgument:
+def _stand_in(cx: Context, generic: syntax.Generic, scope: Scope) -> Ty | ConstArgument:
     """Something that has every member which the generic could have."""
     if generic.const_type:
-        return ConstArgument(1, DType.I32)
+        return ConstArgument(1, resolve_type(cx, generic.const_type, scope).dtype or DType.I32)
     if "Triton" in generic.traits:
         return TRITON
     return Ty("f32" if BOUNDS.keys() & generic.traits else "?" + generic.name)

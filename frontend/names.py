@@ -10,15 +10,21 @@ from ..ir.codes import Code
 from ..ir.diagnostics import Label, Span, did_you_mean, warning
 from ..ir.errors import CompileError, error
 from . import lookup, syntax
-from .context import ConstArgument, Context, Scope, Variable
+from .context import Context, Scope, Variable
 from .items import Item
+from .kernel_macros import MARKERS
 from .namespaces import Binding, Definition, External, Namespace, Space
 from .parser import header_of
 from .prelude import PRELUDE, TRITON_MEMBERS, Meaning, builtin_at, members_of
-from .source_types import ANY, TRITON, Ty
+from .source_types import ANY, TRITON, ConstArgument, Ty, as_type
+from .typecheck import conform, constant_of_value
 from .values import Intrinsic
 
 _TYPE_ARITY = {"Tensor": 1, "Pointer": 1, "Option": 1}
+_SHARED_MEMORY = frozenset(
+    {"SharedMem", "shared_alloc", "shared_store_index", "shared_load_index", "shared_trans", "shared_barrier"}
+)
+NO_IMPLS = "`impl` blocks are not read, so write a plain `fn` that takes the struct"
 
 
 def enter_block(scope: Scope, items: list[Item]) -> None:
@@ -51,7 +57,7 @@ def resolve(cx: Context, path: syntax.Path, scope: Scope, what: str = "value") -
     """Variables are not looked for. A helper's generic arguments are left to the caller."""
     first = path.segments[0]
     rest: Sequence[syntax.Segment] = path.segments[1:]
-    space = Space.TYPES if rest or what == "type" else Space.VALUES
+    space = Space.TYPES if rest or what in ("type", "struct") else Space.VALUES
     of_generic = path.base is not None or is_generic(scope, first.name, space)
     meaning: Meaning
     if path.base:
@@ -65,12 +71,21 @@ def resolve(cx: Context, path: syntax.Path, scope: Scope, what: str = "value") -
         meaning, rest = _leading(cx, path.segments, scope, what)
     for segment in rest:
         members = members_of(meaning, of_generic) if isinstance(meaning, Ty) else {}
+        if segment.name in _SHARED_MEMORY and "Tensor" in members:
+            message = f"shared memory is not supported, so `T::{segment.name}` cannot be used"
+            help = "the compiler moves tensors through it by itself, as for `T::trans` and `T::gather`"
+            raise error(Code.UNSUPPORTED, message, segment.span, help=help)
         if segment.name not in members:
             owner = "T" if meaning == TRITON else meaning if isinstance(meaning, Ty) else first.name
             noun = "op" if meaning == TRITON and what != "type" else "item"
             message = f"no {noun} named `{segment.name}` in `{owner}`"
-            raise error(Code.UNKNOWN_OP, message, segment.span, help=did_you_mean(segment.name, members))
-        meaning = _applied(cx, members[segment.name], segment, scope)
+            help = (
+                NO_IMPLS
+                if isinstance(meaning, Ty) and meaning.struct
+                else did_you_mean(segment.name, members)
+            )
+            raise error(Code.UNKNOWN_OP, message, segment.span, help=help)
+        meaning = _applied(cx, members[segment.name], segment, scope, what)
     return meaning
 
 
@@ -88,13 +103,13 @@ def _leading(
 
     for index, segment in enumerate(segments):
         name, rest = segment.name, segments[index + 1 :]
-        space = Space.TYPES if rest or what == "type" else Space.VALUES
+        space = Space.TYPES if rest or what in ("type", "struct") else Space.VALUES
         found = _target(cx, binding_in(space), segment.span)
         if isinstance(found, Definition):
             if not index:
                 _refuse_outer_local(segment, found, space, scope)
             cx.reached[found] = None
-            return _applied(cx, found, segment, scope), rest
+            return _applied(cx, found, segment, scope, what), rest
         if isinstance(found, Namespace) and rest:
             _takes_no_arguments(cx, segment)
             module, whole = found, (*whole, name)
@@ -102,7 +117,7 @@ def _leading(
         imported = found.path if isinstance(found, External) else (name,)
         whole = imported if isinstance(found, External) else (*whole, name)
         if builtin := builtin_at(whole):
-            return _applied(cx, builtin, segment, scope), rest
+            return _applied(cx, builtin, segment, scope, what), rest
         is_crate_path = imported[-1].islower() and (module is None or name in ("core", "std"))
         if not rest or not is_crate_path:
             break
@@ -110,8 +125,12 @@ def _leading(
     if not found and not rest:
         other = binding_in(Space.VALUES if space is Space.TYPES else Space.TYPES)
         if (other and isinstance(other.target, Definition)) or (not index and name in scope.generics):
-            wanted, kind = ("type", "a value") if space is Space.TYPES else ("value", f"the type `{name}`")
-            raise error(Code.TYPE_MISMATCH, f"expected a {wanted}, found {kind}", segment.span)
+            wanted, kind = (what, "a value") if space is Space.TYPES else ("value", f"the type `{name}`")
+            is_struct = (
+                other and isinstance(other.target, Definition) and other.target.item.keyword == "struct"
+            )
+            help = f"write its fields, as in `{name} {{ .. }}`" if is_struct else ""
+            raise error(Code.TYPE_MISMATCH, f"expected a {wanted}, found {kind}", segment.span, help=help)
     raise _unknown(segment, segments[:index], module, scope, "module or type" if rest else what, imported)
 
 
@@ -155,7 +174,9 @@ def _unknown(
     name, place = segment.name, "::".join(earlier.name for earlier in before)
     if name in ("i128", "u128", "char", "Vec", "String", "Box"):
         return error(Code.UNSUPPORTED, f"`{name}` is not supported in kernels", segment.span)
-    if module:
+    if name in MARKERS and what == "type":
+        help = "a marker goes round a kernel's own `T::Pointer<..>` or `Tile<..>` parameter, and nowhere else"
+    elif module:
         help = did_you_mean(name, [known for known in module.names() if known != name])
     elif before or len(imported) > 1:
         help = "only this file and its `mod name;` files are read"
@@ -176,15 +197,20 @@ def names_in_scope(scope: Scope, what: str) -> list[str]:
     return [*PRELUDE, *items, *scope.generics, *variables]
 
 
-def _applied(cx: Context, meaning: Meaning, segment: syntax.Segment, scope: Scope) -> Meaning:
+def _applied(cx: Context, meaning: Meaning, segment: syntax.Segment, scope: Scope, what: str) -> Meaning:
     if isinstance(meaning, Definition):
-        if meaning.item.keyword in ("struct", "enum", "trait"):
+        if meaning.item.keyword in ("enum", "trait"):
             message = f"{meaning.item.keyword}s of your own are not supported in kernels"
-            raise error(Code.UNSUPPORTED, message, segment.span, help="use tuples and integer consts")
+            raise error(Code.UNSUPPORTED, message, segment.span, help="use structs and integer consts")
         if meaning.item.keyword == "type":
-            return _aliased(cx, meaning, segment, scope)
+            return _aliased(cx, meaning, segment, scope, inferred=what != "type")
         if meaning.item.keyword == "fn":
             return meaning
+        if meaning.item.keyword == "struct":
+            meaning = Ty("struct", struct=meaning)
+    if isinstance(meaning, Ty) and meaning.struct:
+        arguments = generic_arguments(cx, meaning.struct, segment, scope, inferred=what != "type")
+        return meaning._replace(arguments=tuple(map(as_type, arguments)))
     if isinstance(meaning, Intrinsic):
         return with_generics(cx, meaning, segment, scope)
     if not isinstance(meaning, Ty):
@@ -223,14 +249,52 @@ def require_count(callee: str, noun: str, expected: int, found: int, span: Span,
         raise error(Code.ARGUMENT_COUNT, message, span, notes=notes)
 
 
-def _aliased(cx: Context, alias: Definition, segment: syntax.Segment, scope: Scope) -> Ty:
-    arguments = [resolve_type(cx, argument, scope) for argument in segment.arguments]
-    header = header_of(alias.item)
-    require_count(segment.name, "generic argument", len(header.generics), len(arguments), segment.span)
+def generic_arguments(
+    cx: Context, definition: Definition, segment: syntax.Segment, scope: Scope, *, inferred: bool
+) -> list[Ty | ConstArgument]:
+    """With the defaults of those that are left out. Where they can be `inferred`, writing none gives `_` for each."""
+    generics, written = header_of(definition.item).generics, segment.arguments
+    if inferred and not written:
+        return [ANY] * len(generics)
+    if len(written) > len(generics) or not all(generic.default for generic in generics[len(written) :]):
+        require_count(segment.name, "generic argument", len(generics), len(written), segment.span)
+    own = Scope(definition.namespace)
+    for index, generic in enumerate(generics):
+        if generic.name in own.generics:
+            raise error(
+                Code.DUPLICATE_NAME,
+                f"`{segment.name}` has two parameters named `{generic.name}`",
+                generic.span,
+            )
+        if index < len(written):
+            own.generics[generic.name] = _generic_argument(cx, generic, written[index], scope, own)
+        elif generic.default:
+            with cx.calling(definition.item, segment.span):
+                own.generics[generic.name] = _generic_argument(cx, generic, generic.default, own, own)
+    return list(own.generics.values())
+
+
+def _generic_argument(
+    cx: Context, generic: syntax.Generic, node: syntax.Node, scope: Scope, own: Scope
+) -> Ty | ConstArgument:
+    if isinstance(node, syntax.Path) and (node.name == "_" or scope.generics.get(node.name) == ANY):
+        return ANY
+    if generic.const_type:
+        return const_argument(cx, node, resolve_type(cx, generic.const_type, own), scope)
+    return resolve_type(cx, node, scope)
+
+
+def const_argument(cx: Context, node: syntax.Node, type_: Ty, scope: Scope) -> ConstArgument:
+    if not type_.dtype or isinstance(node, syntax.Repeat):
+        raise error(Code.TYPE_MISMATCH, "a const generic must be an integer or a `bool`", node.span)
+    value = conform(cx, cx.evaluate(node, scope), type_, node.span)
+    return ConstArgument(constant_of_value(value, "a const argument", node.span), type_.dtype)
+
+
+def _aliased(cx: Context, alias: Definition, segment: syntax.Segment, scope: Scope, *, inferred: bool) -> Ty:
+    arguments, header = generic_arguments(cx, alias, segment, scope, inferred=inferred), header_of(alias.item)
     assert header.result
-    inner = Scope(
-        alias.namespace, {g.name: type_ for g, type_ in zip(header.generics, arguments, strict=True)}
-    )
+    inner = Scope(alias.namespace, {g.name: each for g, each in zip(header.generics, arguments, strict=True)})
     with cx.calling(alias.item, segment.span):
         return resolve_type(cx, header.result, inner)
 

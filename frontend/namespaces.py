@@ -69,15 +69,21 @@ class Namespace:
         """Of a block: the variables and generics just around it, which its items cannot use."""
         self.answers: dict[Any, Binding | None] = {}
         """What has been looked up here."""
+        self.destructors: dict[str, Span] = {}
+        """Of the root: the name of each type that has an `impl Drop`."""
         self._blocks: dict[Item, Namespace] = {}
 
     def add(self, item: Item, module: Namespace | None = None) -> None:
         """`module` is the inside of a `mod` item."""
-        reach = self._reach(item.visibility)
+        reach = self.reach(item.visibility)
         if item.keyword == "use":
             for use in uses_of(item):
                 imports = self.globs if use.name.kind == "*" else self.imports.setdefault(use.name.name, [])
                 imports.append(Import(use, self, reach))
+        elif item.keyword == "impl":
+            tokens = item.file.tokens
+            if (at := item.find("for")) and tokens[at - 1].text == "Drop":
+                self.root.destructors[tokens[at + 1].name] = tokens[at - 1].span
         elif item.name:
             binding = Binding(module or Definition(item, self), reach, item.name_token.span)
             for space in _spaces_of(item):
@@ -107,7 +113,7 @@ class Namespace:
                 module.failure = (Diagnostic(Code.UNSUPPORTED, message, item.name_token.span),)
             self.add(item, module)
 
-    def _reach(self, visibility: tuple[str, ...]) -> Namespace:
+    def reach(self, visibility: tuple[str, ...]) -> Namespace:
         """A path that names no module around this one may do so in a larger crate, so it hides nothing."""
         module, around = self.module, {outer.path: outer for outer in self.outward()}
         for name in visibility:

@@ -15,7 +15,7 @@ from .flow import branch, unless_jumped
 from .names import resolve_type
 from .ops.memory import offset_pointers
 from .typecheck import common_shape, condition_of, conform, require_same_type
-from .values import Loose, Object, Variant, type_of
+from .values import Group, Loose, Object, Variant, type_of
 
 _OPCODES = {
     "+": Opcode.ADD,
@@ -120,7 +120,7 @@ def _unary(cx: Context, node: syntax.Unary, scope: Scope) -> Object:
     if node.operator == "-" and isinstance(inner, syntax.Literal) and not isinstance(inner.value, str | bool):
         return literal(cx, syntax.Literal(node.span, -inner.value, inner.suffix, inner.digits), node)
     operand = cx.evaluate(inner, scope)
-    if node.operator == "*" and "Pointer" not in str(type_of(operand)):
+    if node.operator == "*" and (isinstance(operand, Group) or "Pointer" not in str(type_of(operand))):
         return operand  # References are transparent.
     number = _as_number(operand)
     if number and node.operator == "-":

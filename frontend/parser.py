@@ -11,17 +11,19 @@ from collections.abc import Iterator
 from typing import Any
 
 import lark
+from lark.parsers.lalr_analysis import Shift
 
 from ..ir.codes import Code
 from ..ir.errors import CompileError, error
 from ..ir.folders import cache_folder
 from . import syntax
-from .items import ITEM_STARTS, Item, read_attributes, scan_item, where_bounds
+from .items import ITEM_STARTS, Item, read_attributes, read_visibility, scan_item, where_bounds
+from .kernel_macros import with_plain_pointers, with_tiles
 from .lexer import CLOSERS, Token, TokenFile, join
 from .limits import MAX_NESTING, too_deep
 from .tree_builder import NestedItem, TreeBuilder
 
-_STARTS = ["header", "block", "constant", "alias", "expression"]
+_STARTS = ["header", "block", "constant", "alias", "struct_header", "type", "expression"]
 _building = threading.Lock()
 
 
@@ -63,7 +65,8 @@ def _grammar_tokens(file: TokenFile, extent: range, raw_pointers: bool) -> Itera
                 yield first, nested
                 index = nested.item.extent.stop
                 continue
-        if (tokens[index - 1].kind, token.kind) == ("..", "{") and tokens[file.after(first)].kind not in "{)":
+        follows_range = tokens[index - 1].kind == ".." and tokens[index - 2].kind not in (",", "{")
+        if follows_range and token.kind == "{" and tokens[file.after(first)].kind not in "{)":
             message = "ranges without an end are not supported in kernels"
             raise error(Code.UNSUPPORTED, message, tokens[index - 1].span, help="use `loop` and a counter")
         if not is_enabled:
@@ -106,6 +109,10 @@ def parse(file: TokenFile, extent: range, start: str, *, raw_pointers: bool = Fa
     tree = None
     for index, token in (*_grammar_tokens(file, extent, raw_pointers), (extent.stop, end)):
         token.type = "$END" if token is end else terminal_names.get(token.kind, token.kind)
+        # As in Rust, the `{` after the head of an `if`, a loop or a `match` opens its block.
+        if token.kind == "{" and not _takes(state, token.type) and _takes(state, "FIELDS"):
+            token = Token("FIELDS", token.text, token.start, file)
+            token.type = token.kind
         try:
             tree = state.feed_token(token, token is end)  # type: ignore[arg-type]
         except lark.UnexpectedToken as unexpected:
@@ -113,6 +120,18 @@ def parse(file: TokenFile, extent: range, start: str, *, raw_pointers: bool = Fa
             expected = {kinds.get(name, name) for name in unexpected.expected}
             raise _unsupported(file, index, token, expected) or _unexpected(file, index, expected) from None
     return tree
+
+
+def _takes(state: Any, terminal: str) -> bool:
+    """Whether the parser could go on with that terminal. lark's own `accepts` copies the tree for every one."""
+    table, stack = state.parse_conf.states, list(state.state_stack)
+    while terminal in table[stack[-1]]:
+        action, rule = table[stack[-1]][terminal]
+        if action is Shift:
+            return True
+        del stack[len(stack) - len(rule.expansion) :]
+        stack.append(table[stack[-1]][rule.origin.name][1])
+    return False
 
 
 _UNSUPPORTED_TOKENS = {
@@ -130,7 +149,6 @@ _UNSUPPORTED_TOKENS = {
 def _unsupported(file: TokenFile, index: int, token: Token, expected: set[str]) -> CompileError | None:
     """Names the Rust feature that the unexpected token is part of, if it is one that we know."""
     before, after = (file.tokens[min(max(index + step, 0), len(file.tokens) - 1)] for step in (-1, 1))
-    two_before = file.tokens[max(index - 2, 0)]
     span, help = token.span, ""
     if token.kind in _UNSUPPORTED_TOKENS:
         feature = _UNSUPPORTED_TOKENS[token.kind]
@@ -150,11 +168,6 @@ def _unsupported(file: TokenFile, index: int, token: Token, expected: set[str]) 
         feature = "`while let` and `let` chains are"
     elif token.kind == "else" and ";" in expected and before.kind != "}":
         feature = "`let ... else` is"
-    elif token.kind == "{" and before.kind == "NAME" and before.text[0].isupper() and ";" in expected:
-        feature, span, help = "structs are", before.span, "use a tuple"
-    elif two_before.kind == "." and before.kind == "NAME":
-        feature, span = "named fields are", before.span
-        help = f"to call a method, write `{before.text}()`"
     else:
         return None
     return error(Code.UNSUPPORTED, f"{feature} not supported in kernels", span, help=help)
@@ -164,6 +177,12 @@ def _unexpected(file: TokenFile, index: int, expected: set[str]) -> CompileError
     token, before = file.tokens[index], file.tokens[max(index - 1, 0)]
     shown = token.text if token.text.isprintable() and len(token.text) < 40 else ascii(token.text[:20])
     found = f"`{shown}`" if token.text else "the end of the file"
+    name, brace = file.tokens[max(index - 3, 0)], file.tokens[max(index - 2, 0)]
+    if token.kind in (":", ",") and brace.kind == "{" and name.text[:1].isupper() and ";" in expected:
+        help = "put it in parentheses"
+        return error(
+            Code.SYNTAX, "a struct literal is not allowed here", join(name.span, token.span), help=help
+        )
     if ";" in expected and "NUMBER" not in expected and token.span.line > before.span.end_line:
         end = before.start + len(before.text)
         return error(
@@ -192,19 +211,21 @@ def _unexpected(file: TokenFile, index: int, expected: set[str]) -> CompileError
 
 def _parsed(item: Item, extent: range, start: str) -> Any:
     if start not in item.parsed:
-        item.parsed[start] = parse(item.file, extent, start, raw_pointers=item.is_entry_point)
+        item.parsed[start] = parse(item.file, extent, start)
     return item.parsed[start]
 
 
 def header_of(item: Item) -> syntax.Header:
-    """The header of a function or a type alias."""
+    """The header of a function, a struct or a type alias."""
     if item.keyword == "type":
         alias: syntax.Header = _parsed(item, item.extent, "alias")
         return alias
     if "header" not in item.parsed:
         end = item.find("where") or item.body or item.extent.stop
-        parsed: syntax.Header = parse(
-            item.file, range(item.extent.start, end), "header", raw_pointers=item.is_entry_point
+        parsed: syntax.Header = (
+            _struct_header(item, end)
+            if item.keyword == "struct"
+            else parse(item.file, range(item.extent.start, end), "header", raw_pointers=item.is_entry_point)
         )
         bounds = list(where_bounds(item))
         for generic in parsed.generics:
@@ -213,8 +234,33 @@ def header_of(item: Item) -> syntax.Header:
                 for subject, bound in bounds
                 if subject.name == generic.name
             ]
-        item.parsed["header"] = parsed
+        item.parsed["header"] = with_plain_pointers(item, parsed) if item.kernel_attribute else parsed
     header: syntax.Header = item.parsed["header"]
+    return header
+
+
+def _struct_header(item: Item, end: int) -> syntax.Header:
+    file, is_tuple = item.file, item.body is None
+    opener = item.find("(") if is_tuple else item.body
+    end = min(end, opener or item.find(";") or end)
+    header: syntax.Header = parse(file, range(item.extent.start, end), "struct_header")
+    names: set[str] = set()
+    for extent in file.split_at_commas(file.inside(opener), in_types=True) if opener else ():
+        _, is_enabled, index = read_attributes(file, extent.start)
+        if not is_enabled:
+            continue
+        visibility, index = read_visibility(file, index)
+        first = file.tokens[index]
+        if not is_tuple and (first.kind, file.tokens[index + 1].kind) != ("NAME", ":"):
+            raise error(Code.SYNTAX, "expected a field, as in `name: Type`", first.span)
+        type_ = parse(file, range(index + 2 * (not is_tuple), extent.stop), "type")
+        name, span = (str(len(names)), type_.span) if is_tuple else (first.name, first.span)
+        if name in names:
+            raise error(Code.DUPLICATE_NAME, f"field `{name}` is already declared", span)
+        names.add(name)
+        header.parameters.append(
+            syntax.FieldDeclaration(span, syntax.named(span, name), type_, None, name, visibility)
+        )
     return header
 
 
@@ -223,7 +269,11 @@ def body_of(function: Item) -> syntax.Block:
         start = function.body
         if start is None:
             raise error(Code.SYNTAX, f"function `{function.name}` has no body", function.name_token.span)
-        _parsed(function, range(start, function.extent.stop), "block")
+        extent = range(start, function.extent.stop)
+        written = parse(function.file, extent, "block", raw_pointers=function.is_entry_point)
+        function.parsed["block"] = (
+            with_tiles(header_of(function), written) if function.kernel_attribute else written
+        )
     body: syntax.Block = function.parsed["block"]
     return body
 

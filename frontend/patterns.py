@@ -17,8 +17,10 @@ from .flow import any_of
 from .lookup import has_constant
 from .names import is_generic
 from .namespaces import Space
+from .structs import parts_of_pattern
+from .syntax import is_rest, without_rest
 from .typecheck import constant_of_value, require_same_type
-from .values import ENUMS, NONE, Group, Loose, Object, Variant, type_of
+from .values import ENUMS, NONE, Group, Loose, Object, Record, Variant, type_of
 
 Bound = tuple[syntax.Binding | syntax.Path, Object]
 
@@ -44,10 +46,18 @@ def is_binding(node: syntax.Node, scope: Scope, in_match: bool) -> bool:
     )
 
 
+def constructors_in(pattern: syntax.Node) -> list[syntax.Node]:
+    return [
+        node.callee if isinstance(node, syntax.Call) else node.path
+        for node in pattern.walk()
+        if isinstance(node, syntax.Call | syntax.Struct)
+    ]
+
+
 def names_in(
     pattern: syntax.Node, scope: Scope, *, in_match: bool = False
 ) -> list[syntax.Binding | syntax.Path]:
-    callees = {node.callee for node in pattern.walk() if isinstance(node, syntax.Call)}
+    callees = {node for path in constructors_in(pattern) for node in path.walk()}
     return [
         node
         for node in pattern.walk()
@@ -55,10 +65,6 @@ def names_in(
         or (isinstance(node, syntax.Path) and is_binding(node, scope, in_match))
         if node not in callees
     ]
-
-
-def _is_rest(node: syntax.Node) -> bool:
-    return isinstance(node, syntax.Range) and not node.start and not node.end
 
 
 def test(
@@ -80,6 +86,11 @@ def test(
             raise error(Code.UNSUPPORTED, "names inside `|` patterns are not supported", names[0].span)
         results = [test(cx, alternative, value, scope, bound, in_match) for alternative in node.alternatives]
         return any_of(cx, (flag for flag, _ in results)), Cover(alternatives=[cover for _, cover in results])
+    if (
+        isinstance(node, syntax.Struct | syntax.Call)
+        and (parts := parts_of_pattern(cx, node, value, scope)) is not None
+    ):
+        return _test_parts(cx, parts, scope, bound, in_match)
     if isinstance(node, syntax.Tuple | syntax.Array | syntax.Call):
         return _test_group(cx, node, value, scope, bound, in_match)
 
@@ -95,6 +106,8 @@ def test(
         return b.mask(value == given[0]), Cover(range(position, position + 1))
     if isinstance(value, Group) and given == [NONE]:
         return b.mask(not value.elements), Cover(range(1))
+    if isinstance(value, Record) and not value.elements:
+        return b.mask(True), Cover()
     subject = cx.built(value)
     if (
         not isinstance(subject, Value)
@@ -110,7 +123,7 @@ def test(
     is_exclusive = isinstance(node, syntax.Range) and not node.is_inclusive
     low = subject.dtype.min if numbers[0] is None else int(numbers[0])
     high = subject.dtype.max if numbers[-1] is None else int(numbers[-1]) - is_exclusive
-    if low > high or _is_rest(node):
+    if low > high or is_rest(node):
         raise error(Code.BAD_VALUE, "this range pattern is empty, or has no ends", node.span)
     if low == high:
         return b.apply(Opcode.EQ, subject, low), Cover(range(low, low + 1))
@@ -128,25 +141,24 @@ def _test_group(
 ) -> tuple[Value, Cover]:
     if isinstance(node, syntax.Call):
         if not isinstance(node.callee, syntax.Path) or node.callee.segments[-1].name != "Some":
-            raise error(
-                Code.UNSUPPORTED, "of the patterns with fields, only `Some(..)` is supported", node.span
-            )
+            raise error(Code.UNSUPPORTED, "this pattern is neither `Some(..)` nor a tuple struct", node.span)
         kind, parts = "Option", list(node.arguments)
     else:
         kind, parts = "tuple" if isinstance(node, syntax.Tuple) else "array", list(node.elements)
     if kind == "Option" and value == NONE:
         return cx.b.mask(False), Cover(range(1, 2))
     elements = value.elements if isinstance(value, Group) and value.kind == kind else None
-    rest = next((index for index, part in enumerate(parts) if _is_rest(part)), None)
-    if rest is not None and elements is not None:
-        wildcard = syntax.Path(node.span, [syntax.Segment(node.span, "_")])
-        parts[rest : rest + 1] = [wildcard] * (len(elements) - len(parts) + 1)
+    parts = parts if elements is None else without_rest(parts, len(elements))
     if elements is None or len(parts) != len(elements):
         label = f"the value is `{type_of(value)}`"
         raise error(Code.TYPE_MISMATCH, "the pattern does not fit the value", node.span, label=label)
-    results = [
-        test(cx, part, element, scope, bound, in_match) for part, element in zip(parts, elements, strict=True)
-    ]
+    return _test_parts(cx, list(zip(parts, elements, strict=True)), scope, bound, in_match)
+
+
+def _test_parts(
+    cx: Context, parts: Sequence[tuple[syntax.Node, Object]], scope: Scope, bound: list[Bound], in_match: bool
+) -> tuple[Value, Cover]:
+    results = [test(cx, part, element, scope, bound, in_match) for part, element in parts]
     cover = Cover(range(len(parts), len(parts) + 1), [cover for _, cover in results])
     return cx.b.all_of(*(flag for flag, _ in results)), cover
 
@@ -206,6 +218,12 @@ def _cases_of(value: Object) -> range:
 def _show_case(value: Object, case: int, parts: list[str]) -> str:
     if isinstance(value, Variant):
         return f"{value.enum}::{ENUMS[value.enum][case]}"
+    if isinstance(value, Record):
+        name, fields = (
+            value.struct.item.name,
+            ", ".join(map(": ".join, zip(value.fields, parts, strict=True))),
+        )
+        return f"{name}({', '.join(parts)})" if value.struct.item.body is None else f"{name} {{ {fields} }}"
     if isinstance(value, Group):
         inner = ", ".join(parts)
         return {"tuple": f"({inner})", "array": f"[{inner}]"}.get(value.kind, "Some(..)" if case else "None")

@@ -7,13 +7,15 @@ import math
 from collections.abc import Sequence
 from enum import Enum
 
+from ..ir.diagnostics import Source
 from ..ir.dtypes import FLOAT_FORMATS, DType
 from ..ir.scalars import round_float
-from .context import ConstArgument
+from .items import scan_items
+from .lexer import TokenFile
 from .literals import SCALAR_TYPES
-from .namespaces import Definition
+from .namespaces import Definition, Namespace
 from .ops import METHODS, OPS, STATIC_METHODS
-from .source_types import TRITON, Ty, scalar_type
+from .source_types import TRITON, ConstArgument, Ty, scalar_type
 from .values import ENUMS, NONE, Group, Intrinsic, Variant
 
 
@@ -52,7 +54,23 @@ _TRITON_TYPES = {
     "I32Tensor": Ty("Tensor", (scalar_type(DType.I32),)),
     "BoolTensor": Ty("Tensor", (scalar_type(DType.BOOL),)),
 }
+_STRUCTS = """\
+pub struct Tile<T: Triton, E: Dtype> {
+    pub tensor: T::Tensor<E>,
+    pub mask: Option<T::BoolTensor>,
+}
+pub struct PhantomData<X>;
+"""
+
+
+def _built_in_structs() -> dict[str, Meaning]:
+    file, namespace = TokenFile(Source("<built-in>", "<built-in>", _STRUCTS)), Namespace(None)
+    items = scan_items(file, range(len(file.tokens) - 1))
+    return {item.name: Ty("struct", struct=Definition(item, namespace)) for item in items}
+
+
 PRELUDE: dict[str, Meaning] = {
+    **_built_in_structs(),
     **{name: scalar_type(dtype) for name, dtype in SCALAR_TYPES.items()},
     **{name: Ty(name) for name in (*ENUMS, "Option", "fn", "_")},
     **dict.fromkeys(["T", "Triton", "LlvmTriton"], TRITON),

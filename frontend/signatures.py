@@ -8,12 +8,11 @@ from ..ir.signature import ConstParam, DTypeParam, Param, Signature
 from . import syntax
 from .attributes import with_attributes
 from .context import Context, Scope
-from .expressions import const_argument
 from .literals import SCALAR_TYPES
-from .names import resolve_type
+from .names import const_argument, resolve_type
 from .namespaces import Definition
 from .parser import header_of
-from .source_types import TRITON, Ty
+from .source_types import ANY, TRITON, Ty
 from .typecheck import BOUNDS
 
 
@@ -36,6 +35,7 @@ def read_signature(cx: Context, kernel: Definition, name: str) -> Signature:
             raise error(Code.DUPLICATE_NAME, f"`{generic.name}` is the name of a type", generic.span)
         if generic.const_type:
             consts.append(_const_parameter(cx, generic, generic.const_type, Scope(kernel.namespace)))
+            scope.generics[generic.name] = ANY
         elif "Triton" in generic.traits or (generic.name == "T" and not generic.traits):
             scope.generics[generic.name] = TRITON
         else:
@@ -49,7 +49,10 @@ def read_signature(cx: Context, kernel: Definition, name: str) -> Signature:
         element = type_.arguments[0] if type_.name == "Pointer" else type_
         if not (element.dtype or element.name.startswith("?")):
             message = f"a kernel's parameter must be a scalar or a `T::Pointer`, not `{type_}`"
-            raise error(Code.BAD_SIGNATURE, message, parameter.type.span)
+            help = "pass its fields one by one, and build it in the kernel" if type_.struct else ""
+            if type_.struct and type_.struct.item.name == "Tile":
+                help = "in a `#[tiled_kernel]`, write `In<Tile<..>>` or `Out<Tile<..>>`"
+            raise error(Code.BAD_SIGNATURE, message, parameter.type.span, help=help)
         params.append(Param(_parameter_name(parameter, index), str(element), element is not type_))
     if header.result and resolve_type(cx, header.result, scope) != Ty("tuple"):
         help = "store the result through a pointer"

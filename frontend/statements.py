@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from ..ir.codes import Code
@@ -16,8 +17,9 @@ from .flow import Case, first_that_holds, jump, new_target, run_to, unless_jumpe
 from .names import enter_block, resolve_type, variable_named
 from .operators import apply_binary
 from .source_types import Ty
+from .structs import parts_of_pattern
 from .typecheck import condition_of, conform, mismatch, require_same_type
-from .values import UNIT, Group, Object
+from .values import UNIT, Group, Object, Record, within_limit
 
 _DEEPEST_SHARED_GUARD = 12
 """Past this many regions, each statement after an early exit is guarded by itself, to keep depth flat."""
@@ -164,11 +166,19 @@ def _store(cx: Context, place: syntax.Node, value: Object, origin: Span, scope: 
             raise mismatch(Ty(kind, (Ty("_"),) * len(place.elements)), value, origin)
         for part, element in zip(place.elements, value.elements, strict=True):
             _store(cx, part, element, origin, scope)
-    elif isinstance(place, syntax.Index):
+    elif (
+        isinstance(place, syntax.Struct | syntax.Call)
+        and (parts := parts_of_pattern(cx, place, value, scope)) is not None
+    ):
+        for part, element in parts:
+            _store(cx, part, element, origin, scope)
+    elif isinstance(place, syntax.Index | syntax.Field):
         base, index = position_in(cx, cx.evaluate(place.base, scope), place, scope)
+        if isinstance(base, Record):
+            value = conform(cx, value, base.field_types()[index], origin)
         require_same_type(cx, base.elements[index], None, value, origin)
         elements = (*base.elements[:index], value, *base.elements[index + 1 :])
-        _store(cx, place.base, Group(base.kind, elements), origin, scope)
+        _store(cx, place.base, within_limit(replace(base, elements=elements), origin), origin, scope)
     elif isinstance(place, syntax.Path) and (variable := variable_named(scope, place.name)):
         _store_variable(cx, variable, place.span, value, origin)
     elif not (isinstance(place, syntax.Path) and place.name == "_"):
@@ -184,7 +194,9 @@ def _store_variable(cx: Context, variable: Variable, span: Span, value: Object, 
     if not variable.is_mutable and variable not in cx.unset:
         raise error(
             Code.IMMUTABLE,
-            f"cannot assign twice to immutable variable `{variable.name}`",
+            f"cannot assign to `{variable.name}` or its fields, as it is not declared as mutable"
+            if isinstance(value, Record)
+            else f"cannot assign twice to immutable variable `{variable.name}`",
             span,
             secondary=[Label(variable.span, "declared here")],
             help=f"declare it as `mut {variable.name}`",

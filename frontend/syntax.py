@@ -126,11 +126,31 @@ class MethodCall(Node):
 
 @dataclass(eq=False, repr=False)
 class Index(Node):
-    """`array[i]`, or the field `tuple.0`."""
-
     base: Node
     index: Node
-    is_field: bool
+
+
+@dataclass(eq=False, repr=False)
+class Field(Node):
+    """`point.x`, or `pair.0`."""
+
+    base: Node
+    name: Segment
+
+
+@dataclass(eq=False, repr=False)
+class FieldValue(Node):
+    name: Segment
+    value: Node
+
+
+@dataclass(eq=False, repr=False)
+class Struct(Node):
+    """The literal or the pattern `Point { x, y: 0, .. }`. The `end` of its `rest` is the base, if it has one."""
+
+    path: Path
+    fields: list[FieldValue]
+    rest: Range | None
 
 
 @dataclass(eq=False, repr=False)
@@ -140,6 +160,22 @@ class Let(Node):
     pattern: Node
     type: Node | None
     value: Node | None
+
+
+@dataclass(eq=False, repr=False)
+class MarkedPointer(Let):
+    """A kernel's parameter that is written in a marker. Its `type` is the plain pointer."""
+
+    marker: Segment
+    tile: Path | None
+    """The `Tile<T, E>` that the body sees in its place."""
+
+
+@dataclass(eq=False, repr=False)
+class FieldDeclaration(Let):
+    name: str
+    """A tuple struct's are 0, 1 and so on."""
+    visibility: tuple[str, ...]
 
 
 @dataclass(eq=False, repr=False)
@@ -226,12 +262,32 @@ class Generic(Node):
 
 @dataclass(eq=False, repr=False)
 class Header(Node):
-    """A function without its body, or a type alias, whose `result` is the type that it names."""
+    """A function without its body; a struct, whose parameters are its fields; or an alias, of its `result`."""
 
     name: str
     generics: list[Generic]
     parameters: list[Let]
     result: Node | None
+
+
+def named(span: Span, *names: str) -> Path:
+    return Path(span, [Segment(span, name) for name in names])
+
+
+def is_rest(pattern: Node) -> bool:
+    return isinstance(pattern, Range) and not pattern.start and not pattern.end
+
+
+def without_rest(patterns: list[Node], count: int) -> list[Node]:
+    """With as many `_` in place of the `..` as make up that count."""
+    at = next((index for index, pattern in enumerate(patterns) if is_rest(pattern)), None)
+    if at is None:
+        return patterns
+    return [
+        *patterns[:at],
+        *[named(patterns[at].span, "_")] * (count - len(patterns) + 1),
+        *patterns[at + 1 :],
+    ]
 
 
 def show(root: Node) -> str:

@@ -12,7 +12,7 @@ from . import syntax
 from .items import Item
 from .lexer import Token, join
 from .literals import read_literal
-from .syntax import Node, Path, Segment
+from .syntax import Node, Path, Segment, named
 
 Children = list[Any]
 
@@ -67,10 +67,6 @@ def _is_disabled(statement: Any) -> bool:
     return isinstance(inner, syntax.Disabled) or _is(inner, "DISABLED")
 
 
-def _named(span: Span, name: str) -> Path:
-    return Path(span, [Segment(span, name)])
-
-
 class TreeBuilder:
     def nothing(self, children: Children) -> None:
         return None
@@ -82,7 +78,7 @@ class TreeBuilder:
         )
 
     def constant(self, children: Children) -> Node:
-        return syntax.Let(_span(children), _named(children[1].span, children[1].name), *_nodes(children))
+        return syntax.Let(_span(children), named(children[1].span, children[1].name), *_nodes(children))
 
     def alias(self, children: Children) -> Node:
         return syntax.Header(children[1].span, children[1].name, children[2], [], children[4])
@@ -122,10 +118,10 @@ class TreeBuilder:
         return children[-1]
 
     def function_type(self, children: Children) -> Node:
-        return _named(_span(children), "fn")
+        return named(_span(children), "fn")
 
     def impl_type(self, children: Children) -> Node:
-        return _named(children[0].span, "_")
+        return named(children[0].span, "_")
 
     def raw_pointer(self, children: Children) -> Node:
         return syntax.RawPointer(_span(children), children[-1])
@@ -205,7 +201,7 @@ class TreeBuilder:
     def if_let(self, children: Children) -> Node:
         span, (pattern, subject, then) = _span(children), _nodes(children)[:3]
         otherwise = _after(children, "else") or syntax.Tuple(span, [])
-        arms = [syntax.Arm(span, pattern, None, then), syntax.Arm(span, _named(span, "_"), None, otherwise)]
+        arms = [syntax.Arm(span, pattern, None, then), syntax.Arm(span, named(span, "_"), None, otherwise)]
         return syntax.Match(span, subject, arms)
 
     def assign(self, children: Children) -> Node:
@@ -264,10 +260,28 @@ class TreeBuilder:
         )
 
     def field(self, children: Children) -> Node:
-        return syntax.Index(_span(children), children[0], read_literal(children[2]), True)
+        return syntax.Field(_span(children), children[0], Segment(children[2].span, children[2].name))
+
+    def field_value(self, children: Children) -> Node:
+        name = children[_is(children[0], "mut")]
+        alone = (
+            named(name.span, name.name) if len(children) == 1 else syntax.Binding(name.span, name.name, None)
+        )
+        return syntax.FieldValue(
+            _span(children), Segment(name.span, name.name), _after(children, ":") or alone
+        )
+
+    def struct(self, children: Children) -> Node:
+        path, *fields = _nodes(children)
+        rest = fields.pop() if isinstance(children[-2], syntax.Range) else None
+        if early := next((each for each in fields if isinstance(each, syntax.Range)), None):
+            raise error(
+                Code.SYNTAX, "`..` must come last among the fields, with no comma after it", early.span
+            )
+        return syntax.Struct(_span(children), path, fields, rest)
 
     def index(self, children: Children) -> Node:
-        return syntax.Index(_span(children), children[0], children[2], False)
+        return syntax.Index(_span(children), children[0], children[2])
 
     def literal(self, children: Children) -> Node:
         return read_literal(children[0])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..ir.builder import broadcast_shapes
@@ -21,6 +22,7 @@ from .values import (
     Intrinsic,
     Loose,
     Object,
+    Record,
     Steps,
     Variant,
     View,
@@ -44,6 +46,9 @@ def mismatch(expected: Ty, value: Object, span: Span, because: Label | None = No
     wanted = expected.arguments[0] if expected.name == "Tensor" else expected
     if expected.name == "Option" and found.name != "Option":
         help = "wrap it in `Some(..)`"
+    elif found.struct and expected.struct and found.struct != expected.struct and str(found) == str(expected):
+        places = " and ".join(str(each.item.name_token.span) for each in (expected.struct, found.struct))
+        help = f"these are two structs of one name, from {places}"
     elif isinstance(value, Loose) and found.name == "{integer}" and wanted.dtype and wanted.dtype.is_float:
         help = "write a float literal, such as `1.0`"
     elif (
@@ -90,6 +95,8 @@ def _conformed(cx: Context, value: Object, expected: Ty, left_open: Collection[O
         stays_open = value.type.root in left_open and value.dtype is element.dtype
         fits = stays_open or (element.dtype and cx.inference.decide(value.type, element.dtype))
         return value.build(cx.b) if fits else None
+    if isinstance(value, Record):
+        return _conformed_record(cx, value, expected, left_open)
     if isinstance(value, Group):
         types = expected.arguments * (1 if value.kind == "tuple" else len(value.elements))
         if value.kind != expected.name or len(types) != len(value.elements):
@@ -100,6 +107,37 @@ def _conformed(cx: Context, value: Object, expected: Ty, left_open: Collection[O
         pointer = expected.arguments[0] if expected.name == "Tensor" and value.offsets else expected
         return value if _fits(element_type(value.base), pointer) else None
     return value if _fits(type_of(value), expected) else None
+
+
+def _conformed_record(
+    cx: Context, value: Record, expected: Ty, left_open: Collection[OpenType]
+) -> Record | None:
+    if value.struct != expected.struct:
+        return None
+    generics = dict(value.generics)
+    for (name, own), wanted in zip(value.generics.items(), expected.arguments, strict=True):
+        if isinstance(own, Ty) and not _passes_for(own, wanted):
+            return None
+        if wanted != ANY and (isinstance(own, OpenType) or own == ANY):
+            generics[name] = wanted
+    value = replace(value, generics=generics)
+    elements = [
+        _conformed(cx, e, t, left_open) for e, t in zip(value.elements, value.field_types(), strict=True)
+    ]
+    return None if any(element is None for element in elements) else replace(value, elements=tuple(elements))
+
+
+def _passes_for(found: Ty, expected: Ty) -> bool:
+    """Of a struct's generic argument, which was inferred from a value that may pass for more than its type says."""
+    if expected.name == "Tensor" and found.name != "Tensor":
+        expected = expected.arguments[0]
+    if found.name in ("Descriptor", "BlockPointer") and expected.name == "Pointer":
+        found = Ty("Pointer", found.arguments)
+    return ANY in (found, expected) or (
+        found._replace(arguments=()) == expected._replace(arguments=())
+        and len(found.arguments) == len(expected.arguments)
+        and all(map(_passes_for, found.arguments, expected.arguments))
+    )
 
 
 def _fits(found: Ty, expected: Ty) -> bool:
@@ -120,6 +158,8 @@ def unify(cx: Context, first: Object, second: Object) -> bool:
             and second.type.is_number
             and cx.inference.decide(first.type, second.dtype)
         )
+    if isinstance(first, Record) and isinstance(second, Record) and not _may_be_one_type(first, second):
+        return False
     if isinstance(first, Group) and isinstance(second, Group):
         same_kind = first.kind == second.kind and (
             first.kind != "tuple" or len(first.elements) == len(second.elements)
@@ -133,6 +173,14 @@ def unify(cx: Context, first: Object, second: Object) -> bool:
         a, b = (value.base if isinstance(value, View) else value for value in (first, second))
         return a.dtype is b.dtype and a.type.kind is b.type.kind
     return type_of(first) == type_of(second)
+
+
+def _may_be_one_type(first: Record, second: Record) -> bool:
+    """An open generic is left to the fields that hold it."""
+    return first.struct == second.struct and all(
+        isinstance(a, OpenType) or isinstance(b, OpenType) or _passes_for(a, b) or _passes_for(b, a)
+        for a, b in zip(first.generics.values(), second.generics.values(), strict=True)
+    )
 
 
 def require_same_type(
@@ -183,8 +231,9 @@ def require_same_form(
             secondary=[Label(first_span, f"here it is {_form(first)}")] if first_span else [],
         )
     if isinstance(first, Group) and isinstance(second, Group):
-        for a, b in zip(first.elements, second.elements, strict=True):
-            require_same_form(subject, a, first_span, b, span)
+        parts = [f"field `{name}` of {subject}" for name in first.fields] if isinstance(first, Record) else []
+        for index, (a, b) in enumerate(zip(first.elements, second.elements, strict=True)):
+            require_same_form(parts[index] if parts else subject, a, first_span, b, span)
 
 
 def common_shape(cx: Context, operands: Sequence[tuple[Shape, Span]], span: Span) -> Shape:

@@ -7,14 +7,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..ir.builder import Builder
+from ..ir.codes import Code
 from ..ir.diagnostics import Span
 from ..ir.dtypes import DType
+from ..ir.errors import error
 from ..ir.nodes import Value
 from ..ir.opcodes import Opcode
 from ..ir.types import Kind, Shape, Type
 from . import syntax
 from .builtin import Builtin
 from .inference import OpenType
+from .limits import MAX_AGGREGATE
 from .literals import number_for
 from .namespaces import Definition
 from .source_types import ANY, Ty, scalar_type
@@ -64,6 +67,22 @@ class Group:
     elements: tuple[Any, ...] = ()
 
 
+@dataclass(frozen=True, eq=False, slots=True, kw_only=True)
+class Record(Group):
+    """A value of a struct. Its elements are its fields, in the order of their declaration."""
+
+    struct: Definition
+    generics: dict[str, Ty | OpenType]
+    """`_` for one that nothing has settled yet."""
+    fields: dict[str, Ty]
+    """The declared type of each, in terms of the generics."""
+
+    def field_types(self) -> list[Ty]:
+        """With `_` for what is open."""
+        known = {name: own if isinstance(own, Ty) else ANY for name, own in self.generics.items()}
+        return [declared.substitute(known) for declared in self.fields.values()]
+
+
 UNIT = Group("tuple")
 NONE = Group("Option")
 
@@ -76,7 +95,7 @@ class Variant:
 
 @dataclass(frozen=True, slots=True)
 class Helper:
-    """A function that was named, with the generic arguments that were written."""
+    """A function or a tuple struct that was named, with the generic arguments that were written."""
 
     definition: Definition
     generics: tuple[Any, ...]
@@ -145,6 +164,9 @@ def type_of(value: Object) -> Ty:
         case Value() | Loose():
             element = element_type(value) if isinstance(value, Value) else Ty(str(value.type.root))
             return Ty("Tensor", (element,)) if value.shape else element
+        case Record():
+            arguments = [own if isinstance(own, Ty) else Ty(str(own.root)) for own in value.generics.values()]
+            return Ty("struct", tuple(arguments), value.struct)
         case Group(kind="tuple"):
             return Ty("tuple", tuple(map(type_of, value.elements)))
         case Group():
@@ -186,7 +208,9 @@ def with_leaves(value: Any, new: Iterator[Value], b: Builder) -> Any:
         case Loose():
             return Loose(value.type, next(new))
         case Group():
-            return Group(value.kind, tuple([with_leaves(element, new, b) for element in value.elements]))
+            return replace(
+                value, elements=tuple([with_leaves(element, new, b) for element in value.elements])
+            )
         case View():
             return value.with_parts([next(new) for _ in value.parts]).with_handle(b)
         case Steps():
@@ -195,5 +219,12 @@ def with_leaves(value: Any, new: Iterator[Value], b: Builder) -> Any:
     return value
 
 
-def count_values(value: Object) -> int:
-    return 1 + sum(map(count_values, value.elements)) if isinstance(value, Group) else 1
+def within_limit(group: Group, span: Span) -> Group:
+    if _count_values(group) > MAX_AGGREGATE + 1:
+        noun = "struct" if isinstance(group, Record) else "tuple or array"
+        raise error(Code.LIMIT, f"a {noun} is past the limit of {MAX_AGGREGATE} values", span)
+    return group
+
+
+def _count_values(value: Object) -> int:
+    return 1 + sum(map(_count_values, value.elements)) if isinstance(value, Group) else 1

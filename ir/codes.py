@@ -22,7 +22,10 @@ class Code(Enum):
     UNSUPPORTED = "E0103", "This is Rust, but the kernel language does not have it."
     BAD_LITERAL = "E0104", "A literal is malformed, or does not fit its type."
     NO_KERNEL = "E0105", "A file is empty, or has no `#[kernel]` function."
-    BAD_ATTRIBUTE = "E0106", "A `#[kernel]`, `#[launch]` or `#[tune]` attribute is malformed."
+    BAD_ATTRIBUTE = (
+        "E0106",
+        "A `#[kernel]`, `#[tiled_kernel]`, `#[launch]` or `#[tune]` attribute is malformed.",
+    )
     BAD_SIGNATURE = (
         "E0107",
         "A kernel's parameters, generics or return type are not ones that a launch can have.",
@@ -45,6 +48,7 @@ class Code(Enum):
     ARGUMENT_COUNT = "E0303", "A call has too many or too few arguments, or generic arguments."
     NOT_EXHAUSTIVE = "E0304", "The patterns of a `match` or `let` do not cover every value."
     MISSING_CONST = "E0305", "A const generic has no value."
+    BAD_FIELD = "E0306", "A struct or a tuple has no such field, or a literal or a pattern leaves one out."
 
     # E04xx depend on the values of consts. `check` holds them back where a const was not given.
     SHAPE_MISMATCH = "E0401", "Shapes disagree, or an op does not take this shape."
@@ -76,3 +80,4 @@ class Code(Enum):
     PATTERN_BINDS = "W0008", "A name in a pattern is no constant, so it matches every value."
     OPTIMISED_TOO_LARGE = "W0009", "The optimised kernel did not fit the card, so it was compiled as written."
     PLAINER_WAY = "W0010", "Triton or ptxas failed on the kernel, so some of Triton's passes were left out."
+    INPUT_WRITTEN = "W0011", "A kernel writes through a pointer that is marked `In` or `InPtr`."

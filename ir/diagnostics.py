@@ -72,6 +72,8 @@ class Diagnostic:
     notes: tuple[str, ...] = ()
     help: str = ""
     level: Literal["error", "warning", "remark", "note"] = "error"
+    kernel: str = field(default="", compare=False)
+    """The one that it is about, which a warning names."""
 
     @property
     def replacement(self) -> str:

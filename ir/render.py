@@ -90,7 +90,11 @@ def render(diagnostic: Diagnostic, color: bool = False) -> str:
 
 
 def _children(diagnostic: Diagnostic) -> list[tuple[str, str]]:
-    return [("note", note) for note in diagnostic.notes] + [("help", diagnostic.help)] * bool(diagnostic.help)
+    notes, kernel = diagnostic.notes, diagnostic.kernel
+    is_named = f"`{kernel}`" in diagnostic.message or any(note.startswith(f"in `{kernel}") for note in notes)
+    if kernel and diagnostic.level == "warning" and not is_named:
+        notes = (f"in kernel `{kernel}`", *notes)
+    return [("note", note) for note in notes] + [("help", diagnostic.help)] * bool(diagnostic.help)
 
 
 def _span_json(mark: _Mark, replacement: str = "") -> dict[str, Any]:

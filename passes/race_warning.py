@@ -57,7 +57,7 @@ def race_warnings(function: Function) -> list[Diagnostic]:
         root = store.access.roots[0]
         for load in () if root in warnings else by_start[store.access.roots, store.start]:
             if reason := _hazard(parts, load, store):
-                warnings[root] = _warning(load.access, store.access, reason)
+                warnings[root] = _warning(load.access, store.access, reason, function.name)
                 break
     return list(warnings.values())
 
@@ -168,7 +168,7 @@ def _hazard(parts: _IdParts, load: _Footprint, store: _Footprint) -> str:
     return ""
 
 
-def _warning(load: Access, store: Access, reason: str) -> Diagnostic:
+def _warning(load: Access, store: Access, reason: str, kernel: str) -> Diagnostic:
     return Diagnostic(
         Code.PROGRAMS_RACE,
         f"programs may overwrite elements of `{store.roots[0].name}` that other programs read",
@@ -178,4 +178,5 @@ def _warning(load: Access, store: Access, reason: str) -> Diagnostic:
         (reason, "programs have no order among themselves, so the result can change from run to run"),
         "store to another buffer, or use an atomic",
         "warning",
+        kernel,
     )

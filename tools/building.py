@@ -171,7 +171,7 @@ def build(
                 function = request.file.module.instantiate(request.kernel, request.bindings)
                 signature = request.file.module.signature(request.kernel)
                 own = settings._replace(options=kernel_options(settings.options, signature, function.span))
-                warnings = [*request.file.module.kernel_warnings(request.kernel), *race_warnings(function)]
+                warnings = [*request.file.module.instance_warnings(function), *race_warnings(function)]
             except Exception as failure:
                 yield (request, diagnostics_of(failure), ""), []
                 continue
@@ -193,7 +193,7 @@ def build(
     for done, ((request, early, definition), outcomes) in enumerate(
         run_groups(groups(), settings.workers), 1
     ):
-        console.report(*early)
+        console.report(*early, kernel=request.kernel)
         by_target = {target: outcomes[i * shares :][:shares] for i, target in enumerate(targets)}
         built = _collect(request, by_target, console) if outcomes else None
         yield built and built._replace(warnings=early, definition=definition)
@@ -211,7 +211,8 @@ def _collect(request: Request, by_target: dict[str, list[Outcome]], console: Con
         found += [warning for compiled in ladders.get(target, ()) for warning in compiled.warnings]
         for diagnostic in found:
             if target != PTX or diagnostic.code in _SAID_OF_PTX_TOO:
-                console.report(replace(diagnostic, notes=(*diagnostic.notes, f"in `{request}` for {target}")))
+                notes = (*diagnostic.notes, f"in `{request}` for {target}")
+                console.report(replace(diagnostic, notes=notes, kernel=request.kernel))
         if any(diagnostic.code is Code.NO_ROOM for diagnostic in found):  # With room, there would be PTX.
             return None
     if any(target not in ladders for target in by_target if target != PTX):
@@ -219,7 +220,10 @@ def _collect(request: Request, by_target: dict[str, list[Outcome]], console: Con
     if PTX in by_target and PTX not in ladders:
         cause = next(outcome.diagnostics[0] for outcome in by_target[PTX] if not outcome.value)
         message = f"`{request.kernel}` gets no PTX, so it runs only on {', '.join(ladders)}"
-        console.report(Diagnostic(None, message, cause.span, notes=(cause.message,), level="warning"))
+        console.report(
+            Diagnostic(None, message, cause.span, notes=(cause.message,), level="warning"),
+            kernel=request.kernel,
+        )
     return Built(request, next(iter(by_target.values()))[0].value.contract, ladders)
 
 

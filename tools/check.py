@@ -10,10 +10,11 @@ from ..frontend.module import Module
 from ..ir.diagnostics import Diagnostic
 from ..ir.errors import CompileError
 from ..ir.gpu_support import gpu_refusals
+from ..ir.nodes import Function
 from ..ir.signature import Bindings
 from ..passes.race_warning import race_warnings
 from .console import Console, counted, diagnostics_of
-from .selection import instances_of, select
+from .selection import instances_of, select, some_of
 
 _STAND_IN_SIZE = 32
 
@@ -27,14 +28,12 @@ def run(args: argparse.Namespace, console: Console) -> None:
         try:
             instances = instances_of(file.module.signature(name), defines)
             for bindings in instances:
-                with console.reporting():
+                with console.reporting(name):
                     left |= dict.fromkeys(_check(file.module, name, bindings, console))
         except Exception as failure:
-            console.report(*diagnostics_of(failure))
+            console.report(*diagnostics_of(failure), kernel=name)
     if left:
-        message = (
-            f"the shapes and values that depend on {', '.join(f'`{name}`' for name in left)} are not checked"
-        )
+        message = f"the shapes and values that depend on {some_of(list(left))} are not checked"
         console.report(Diagnostic(None, message, help="give the consts with `-D`", level="note"))
     if kernels:
         found = f"{counted(console.errors, 'error')}, {counted(console.warnings, 'warning')}"
@@ -45,8 +44,7 @@ def _check(module: Module, name: str, bindings: Bindings, console: Console) -> l
     """Returns the consts that had no value."""
     missing = [const for const in module.signature(name).consts if const.name not in bindings]
     if not missing:
-        function = module.instantiate(name, bindings)
-        console.report(*module.kernel_warnings(name), *gpu_refusals(function), *race_warnings(function))
+        _examine(module, module.instantiate(name, bindings), console)
         return []
     module.check(name, bindings)
     console.report(*module.kernel_warnings(name))
@@ -57,5 +55,10 @@ def _check(module: Module, name: str, bindings: Bindings, console: Console) -> l
                 function = module.instantiate(name, bindings | stand_ins)
         except CompileError:
             continue
-        console.report(*gpu_refusals(function), *race_warnings(function))
+        _examine(module, function, console)
     return [const.name for const in missing]
+
+
+def _examine(module: Module, function: Function, console: Console) -> None:
+    found = (*module.instance_warnings(function), *gpu_refusals(function), *race_warnings(function))
+    console.report(*found, kernel=function.name)

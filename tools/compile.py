@@ -6,6 +6,7 @@ import argparse
 import itertools
 import shlex
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -37,6 +38,8 @@ from .package_names import crate_diagnostics, name_diagnostics
 from .selection import MAX_INSTANCES, Define, SourceFile, defined_values, generic_names, instances_of, select
 from .stubs import stub_of
 from .workers import run_each
+
+_MOST_FAILURES_NAMED = 5
 
 
 def run(args: argparse.Namespace, console: Console) -> None:
@@ -74,6 +77,7 @@ def run(args: argparse.Namespace, console: Console) -> None:
     jobs = [_FileJob(file, defines, recorded, args, console) for file in files]
     results = build([request for job in jobs for request in job.requests], settings, console)
     compiled = written = 0
+    failed: dict[Path, Path] = {}
     for job in jobs:
         kernels = list(job.kernels(results))
         compiled += len(kernels)
@@ -81,12 +85,17 @@ def run(args: argparse.Namespace, console: Console) -> None:
             continue
         folder = args.output / job.file.package
         if len(kernels) < len(job.file.kernels):
-            console.say(f"{job.file.path}: failed" + f", and {folder} is unchanged" * folder.exists())
+            failed[job.file.path] = folder
             continue
         with console.reporting():
             job.write(kernels, settings, folder)
             written += 1
     results.close()
+    console.report(*_consts_without_values([request for job in jobs for request in job.requests]))
+    for path, folder in list(failed.items())[:_MOST_FAILURES_NAMED]:
+        console.say(f"{path}: failed" + f", and {folder} is unchanged" * folder.exists())
+    if (more := len(failed) - _MOST_FAILURES_NAMED) > 0:
+        console.say(f"{counted(more, 'more file')} failed, and no package of theirs is changed")
     if files and not args.emit:
         total = sum(len(file.kernels) for file in files)
         console.say(
@@ -94,6 +103,21 @@ def run(args: argparse.Namespace, console: Console) -> None:
             f"{', '.join(map(target_name, settings.archs))}{origin}, "
             f"and wrote {counted(written, 'package')} in {time.monotonic() - started:.1f} s"
         )
+
+
+def _consts_without_values(requests: Sequence[Request]) -> Iterator[Diagnostic]:
+    """Where several kernels lack some, only the first one's error is shown, so this names them all."""
+    missing = {
+        (request.file.path, request.kernel, const.name)
+        for request in requests
+        for const in request.file.module.signature(request.kernel).consts
+        if const.name not in request.bindings
+    }
+    if len({each[:2] for each in missing}) > 1:
+        names = Counter(sorted(name for *_, name in missing)).most_common()
+        message = f"these consts have no value: {', '.join(f'`{name}`' for name, _ in names)}"
+        help = "one `-D` can serve many, as `-D 'BLOCK*=32'` and `-D '*=true'` do"
+        yield Diagnostic(None, message, help=help, level="note")
 
 
 def _archs_having(phase: str, archs: Sequence[int | str], *, are_given: bool) -> tuple[int | str, ...]:
@@ -155,7 +179,7 @@ class _FileJob:
             if not args.emit:
                 require_replaceable(args.output / file.package)
             for name in file.kernels:
-                with console.reporting():
+                with console.reporting(name):
                     self._requests[name] = self._requests_for(file.module.signature(name))
         self.requests = [request for requests in self._requests.values() for request in requests]
 
@@ -163,9 +187,9 @@ class _FileJob:
         args, name = self._args, signature.name
         found = self._winners[name] = winners(self.file.path, name) if args.tuned else []
         if args.tuned and not found and not self._recorded[name]:
-            message = f"`{name}` has no tuning results for this text of `{self.file.path}`"
+            message = f"`{name}` has no tuning results for the present text of its file"
             help = "launch it once through `.tune(..)` or `#[tune(..)]`"
-            self._console.report(Diagnostic(None, message, help=help, level="warning"))
+            self._console.report(Diagnostic(None, message, help=help, level="warning"), kernel=name)
         configs = dict.fromkeys(winner.config(signature)._replace(keeps_tiles=False) for winner in found)
         requests = [Request(self.file, name, dict(c.bindings), c.num_warps, c.num_stages) for c in configs]
         for request in plain_requests(self.file, signature, self._defines, args):
@@ -268,7 +292,7 @@ class _FileJob:
         for suffix, noun in ((".cubin", "cubin"), (".o", "object file")):
             if count := sum(name.endswith(suffix) for name in files):
                 counts.append(counted(count, noun))
-        self._console.say(f"{self.file.path} -> {folder} ({', '.join(counts)})")
+        self._console.say(f"{self.file.path} -> {folder} ({', '.join(counts)})", more_to_come=True)
 
     def _rebuilding_arguments(self, settings: Settings) -> Iterator[str]:
         """Only what shapes this package, and no folder, so that its bytes do not depend on the rest."""

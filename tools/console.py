@@ -8,10 +8,12 @@ import sys
 import traceback
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from ..ir.diagnostics import Diagnostic, Span
 from ..ir.errors import CompileError
 from ..ir.render import render, render_json
+from .causes import identity, once_each
 
 _ERASE_LINE = "\r\x1b[K"
 
@@ -23,31 +25,45 @@ class Console:
         self._as_json = message_format == "json"
         self._is_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not self._as_json
         self._seen: set[Hashable] = set()
+        self._held: list[Diagnostic] = []
         self._shows_progress = False
 
-    def report(self, *diagnostics: Diagnostic) -> None:
-        for diagnostic in diagnostics:
-            # Every instance and target of a kernel would else repeat it.
-            identity = diagnostic.level, diagnostic.message, diagnostic.label, str(diagnostic.span)
-            if identity in self._seen and diagnostic.level != "remark":
-                continue
-            self._seen.add(identity)
-            self.errors += diagnostic.level == "error"
-            self.warnings += diagnostic.level == "warning"
-            color = self._is_terminal and not os.environ.get("NO_COLOR")
-            self.end_progress()
-            print(render_json(diagnostic) if self._as_json else render(diagnostic, color), file=sys.stderr)
+    def report(self, *diagnostics: Diagnostic, kernel: str = "") -> None:
+        """People get them at the next `flush`, when it is known how many kernels share each cause."""
+        for given in diagnostics:
+            diagnostic = replace(given, kernel=given.kernel or kernel)
+            is_new = identity(diagnostic) not in self._seen
+            self._seen.add(identity(diagnostic))
+            self.errors += is_new and diagnostic.level == "error"
+            self.warnings += is_new and diagnostic.level == "warning"
+            if diagnostic.level == "remark" or (self._as_json and is_new):
+                self._print(diagnostic)
+            elif not self._as_json:
+                self._held.append(diagnostic)
+
+    def flush(self) -> None:
+        self.end_progress()
+        held, self._held = self._held, []
+        for diagnostic in once_each(held):
+            self._print(diagnostic)
+
+    def _print(self, diagnostic: Diagnostic) -> None:
+        color = self._is_terminal and not os.environ.get("NO_COLOR")
+        self.end_progress()
+        print(render_json(diagnostic) if self._as_json else render(diagnostic, color), file=sys.stderr)
 
     @contextmanager
-    def reporting(self) -> Iterator[None]:
+    def reporting(self, kernel: str = "") -> Iterator[None]:
         """Goes on after the block if it fails."""
         try:
             yield
         except CompileError as failure:
-            self.report(*failure.diagnostics)
+            self.report(*failure.diagnostics, kernel=kernel)
 
-    def say(self, text: str) -> None:
-        """A line for people. Editors, which ask for JSON, get none."""
+    def say(self, text: str, *, more_to_come: bool = False) -> None:
+        """A line for people, after the diagnostics unless there are more to come. Editors get none."""
+        if not more_to_come:
+            self.flush()
         if not self._as_json:
             self.write(text + "\n")
 
@@ -58,7 +74,8 @@ class Console:
 
     def progress(self, done: int, total: int, text: str) -> None:
         if self._is_terminal:
-            line = f"[{'=' * (20 * done // total):<20}] {done}/{total} {text}"
+            so_far = f" ({counted(self.errors, 'error')})" * bool(self.errors)
+            line = f"[{'=' * (20 * done // total):<20}] {done}/{total}{so_far} {text}"
             sys.stderr.write(_ERASE_LINE + line[: shutil.get_terminal_size().columns - 1])
             sys.stderr.flush()
             self._shows_progress = True

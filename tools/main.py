@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             is_expected = isinstance(failure, TeenycError | OSError) and not isinstance(failure, CompileError)
             console.report(*[Diagnostic(None, str(failure))] if is_expected else diagnostics_of(failure))
         finally:
-            console.end_progress()
+            console.flush()
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:

@@ -17,7 +17,7 @@ from ..ir.diagnostics import Diagnostic, did_you_mean
 from ..ir.dtypes import DTYPES
 from ..ir.errors import CompileError, error
 from ..ir.signature import Bindings, Signature, python_name
-from .console import Console
+from .console import Console, counted
 
 MAX_INSTANCES = 256
 """Of one kernel."""
@@ -102,6 +102,11 @@ def _read_modules(paths: Sequence[Path], console: Console) -> dict[Path, Module]
                     found = True
         if not found and console.errors == errors and is_folder:
             console.report(Diagnostic(Code.NO_KERNEL, f"no `.rs` file under `{given}` has a kernel"))
+    elsewhere = (each for _, module in modules.values() for each in module.kernels_elsewhere.items())
+    for source, count in elsewhere:
+        if os.path.realpath(source.path) not in modules:
+            message = f"left out: {counted(count, 'kernel')} in the module file `{source.path}`"
+            console.report(Diagnostic(None, message, help="name that file too, or its folder", level="note"))
     return dict(modules.values())
 
 
@@ -144,7 +149,7 @@ def _check_kernel_names(wanted: Sequence[str], modules: list[Module]) -> None:
     known = [name for module in modules for name in module.kernels]
     for name in wanted:
         if name not in known:
-            help = did_you_mean(name, known) or f"the kernels are {_some_of(known)}"
+            help = did_you_mean(name, known) or f"the kernels are {some_of(known)}"
             raise error(Code.UNKNOWN_KERNEL, f"there is no kernel named `{name}`", help=help)
 
 
@@ -159,13 +164,13 @@ def _check_define_names(defines: list[Define], modules: list[Module], console: C
     for define in defines:
         if define.name == "*" or any(fnmatchcase(name, define.name) for name in known):
             continue
-        help = did_you_mean(define.name, known) or (f"the kernels have {_some_of(known)}" if known else "")
+        help = did_you_mean(define.name, known) or (f"the kernels have {some_of(known)}" if known else "")
         if not define.is_pattern:
             raise error(Code.BAD_DEFINE, f"no kernel has a const or dtype named `{define.name}`", help=help)
         console.report(Diagnostic(None, f"no const matches `{define.name}`", help=help, level="warning"))
 
 
-def _some_of(names: list[str]) -> str:
+def some_of(names: list[str]) -> str:
     return ", ".join(f"`{name}`" for name in names[:12]) + f" and {len(names) - 12} more" * (len(names) > 12)
 
 

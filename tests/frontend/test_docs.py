@@ -39,6 +39,9 @@ Diagnostics go to stderr in rustc's layout, or in its JSON form with `--message-
 number and its meaning. Errors in the E04 group can depend on the values of consts: `teenyc check` holds one back
 if it may come from a const that was not given. In JSON, offsets count the bytes of the file as it is saved, and a
 "did you mean" is also given as a replacement.
+
+A warning names its kernel. A cause that several kernels share is said once, with their number and the first few of
+them, so diagnostics come when the command has seen every kernel. JSON has each one by itself, as it is found.
 """
 CODE_GROUPS = {
     "E00": "Input and output",

@@ -97,3 +97,15 @@ def test_signed_tile_div(launch, case):
     y = unset(512)
     launch(case("signed_tile_div"), 1, np.arange(64, dtype=np.float32), y)
     assert_array_equal(y, np.trunc((np.arange(512) - 256) / 8) + 32)
+
+
+def test_marked_pointers(launch, case):
+    x, total, before = np.arange(1, 9, dtype=np.float32), np.full(8, 10, np.float32), unset(8)
+    launch(case("marked_pointers"), 2, x, total, before, 6, BLOCK=4)
+    assert_array_equal([total, before], [[11, 12, 13, 14, 15, 16, 10, 10], [10] * 6 + [-1] * 2])
+
+
+def test_tiled_axpy(launch, case):
+    x, out = np.arange(1, 7, dtype=np.float32), unset(8)
+    launch(case("tiled_axpy"), 2, x, 10 * x, out, 2.0, 6, BLOCK_SIZE=4)
+    assert_array_equal(out, [12, 24, 36, 48, 60, 72, -1, -1])

@@ -1,4 +1,4 @@
-struct Point { x: i32 }
+enum Mode { Fast }
 
 fn factorial(n: i32) -> i32 {
     if n == 0 { 1 } else { n * factorial(n - 1) } //~ E0207
@@ -15,13 +15,18 @@ fn macro_call<T: Triton>(n: i32) {
 }
 
 #[kernel]
-fn structure<T: Triton>(n: i32) {
-    let p = Point { x: n }; //~ E0103
+fn enumeration<T: Triton>(n: i32) {
+    let mode = Mode::Fast; //~ E0103
 }
 
 #[kernel]
-fn field<T: Triton>(n: i32) {
-    let a = n.abs; //~ E0103
+fn shared_memory<T: Triton>(n: i32) {
+    let buffer: T::SharedMem<f32>; //~ E0103
+    let rows = T::shared_alloc::<f32>(&[8, 8]); //~ E0103
+    T::shared_store_index(rows, 0, T::zeros::<f32>(&[8])); //~ E0103
+    let columns = T::shared_trans(rows); //~ E0103
+    T::shared_barrier(); //~ E0103
+    let column = T::shared_load_index(columns, 0); //~ E0103
 }
 
 #[kernel]
