@@ -1,7 +1,8 @@
 """A built-in is declared once, by a signature that both checks calls and documents it.
 
 In a signature, `const` marks what must be known while compiling, and reaches the lowering function as a
-plain Python value. `Tensor<E>` takes a scalar too.
+plain Python value. `Tensor<E>` takes a scalar too. After `|` comes a 64-bit type or a tuple, which
+the parameter takes if it is given one.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from .source_types import Ty
+from .source_types import ANY, Ty
 
 
 class Parameter(NamedTuple):
@@ -21,6 +22,7 @@ class Parameter(NamedTuple):
     is_const: bool
     default: Any
     """What it is when a call leaves it out."""
+    alternative: Ty | None = None
 
 
 _REQUIRED = object()
@@ -28,6 +30,8 @@ _SIGNATURE = re.compile(r"(\w+)(?:<(.*?)>)?\((.*?)\)(?: -> (.*))?")
 
 
 def _read_type(text: str, generics: dict[str, str]) -> Ty:
+    if text == "(..)":
+        return ANY
     if text.startswith("("):
         return Ty("tuple", tuple(_read_type(part, generics) for part in text[1:-1].split(", ") if part))
     if text.startswith("&["):
@@ -60,11 +64,12 @@ class Builtin:
     @cached_property
     def parameters(self) -> list[Parameter]:
         found = re.findall(r"(\w+): (const )?([^,=]+?)(?: = ([^,]+))?(?:, |$)", self._parts[2])
-        defaults = {"": _REQUIRED, "None": None, "false": False, "&[]": (), "()": None}
-        return [
-            Parameter(name, _read_type(type_, self.generics), bool(const), defaults[default])
-            for name, const, type_, default in found
-        ]
+        defaults = {"": _REQUIRED, "None": None, "false": False, "&[]": (), "()": None, "IEEE": "IEEE"}
+        parameters = []
+        for name, const, types, default in found:
+            usual, *others = (_read_type(each, self.generics) for each in types.split(" | "))
+            parameters.append(Parameter(name, usual, bool(const), defaults[default], *others))
+        return parameters
 
     @cached_property
     def required(self) -> int:
@@ -72,4 +77,4 @@ class Builtin:
 
     @cached_property
     def result(self) -> Ty:
-        return _read_type(self._parts[3] or "()", self.generics)
+        return _read_type((self._parts[3] or "()").split(" | ")[0], self.generics)

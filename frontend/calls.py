@@ -129,7 +129,10 @@ def _call_builtin(cx: Context, callee: Intrinsic, arguments: Sequence[Argument],
     written = [(callee.owner, call_span), *callee.generics] if callee.owner else callee.generics
     for name, (type_, span) in zip(builtin.generics, written, strict=False):
         generics.bind(name, type_, span)
-    given = list(zip(builtin.parameters, arguments, strict=False))
+    given = [
+        (_fitted(each, value), (value, at))
+        for each, (value, at) in zip(builtin.parameters, arguments, strict=False)
+    ]
     for parameter, (value, span) in given:
         generics.learn(value, parameter.type, span)
     default = DType.F32
@@ -151,6 +154,27 @@ def _call_builtin(cx: Context, callee: Intrinsic, arguments: Sequence[Argument],
     if result is None or isinstance(result, tuple):
         result = Group("tuple", result or ())
     return generics.reopen(result, builtin.result)
+
+
+def _fitted(parameter: Parameter, value: Object) -> Parameter:
+    """With the one of its types that the argument calls for."""
+    if parameter.alternative is None:
+        return parameter
+    is_tuple = isinstance(value, Group) and value.kind == "tuple"
+    is_other = is_tuple if parameter.alternative == ANY else _is_wide(value)
+    return parameter._replace(type=parameter.alternative) if is_other else parameter
+
+
+def _is_wide(value: Object) -> bool:
+    if isinstance(value, Group):
+        return any(map(_is_wide, value.elements))
+    if (
+        isinstance(value, Loose)
+        and isinstance(value.content, syntax.Literal)
+        and not value.type.root.is_decided
+    ):
+        return isinstance(value.content.value, int) and value.content.value > DType.U32.max
+    return isinstance(value, Value | Loose) and value.dtype.bits == 64
 
 
 def _native(call: Call, parameter: Parameter, value: Object, span: Span) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from .analysis.structure import Structure
 from .codes import Code
 from .diagnostics import Diagnostic
 from .nodes import Function, Op
@@ -11,24 +12,38 @@ from .opcodes import CPU_ONLY, Combine, Opcode
 
 _FOREIGN_CONSTRAINT = re.compile(r"=?&?[^bchrlNfdniXmp\d]")
 """One letter that is no class of PTX register, none of LLVM's general ones, and not the number of an output."""
+_MIXED = "on the GPU, a masked 16-bit atomic must keep to one buffer", "write one for each buffer"
 _REFERENCE = re.compile(r"\$\$|\$\{?(\d+)")
 
 
 def gpu_refusals(function: Function) -> list[Diagnostic]:
     """An error for each such op."""
+    refusals = [(op, _CHECKS[op.code](op)) for op in function.walk() if op.code in _CHECKS]
+    if masked := [
+        op for op in function.walk() if needs_swaps(op) and op.result.shape and not op.operands[2].constant
+    ]:
+        roots = Structure(function).roots
+        refusals += [(op, _MIXED) for op in masked if len(roots(op.operands[0])) > 1]
     return [
-        Diagnostic(Code.UNSUPPORTED_ON_TARGET, refusal[0], op.span, help=refusal[1])
-        for op in function.walk()
-        if op.code in _CHECKS and (refusal := _CHECKS[op.code](op))
+        Diagnostic(Code.UNSUPPORTED_ON_TARGET, said[0], op.span, help=said[1])
+        for op, said in refusals
+        if said
     ]
 
 
+def needs_swaps(op: Op) -> bool:
+    """Whether it is an atomic that the GPU has only as a loop of compare-and-swaps."""
+    is_narrow = op.code is Opcode.ATOMIC and op.result.dtype.bits == 16
+    return is_narrow and not (op.result.dtype.is_float and op.attrs["kind"] == Combine.ADD)
+
+
 def _atomic(op: Op) -> tuple[str, str] | None:
-    dtype, kind = op.result.dtype, op.attrs.get("kind", "cas")
-    has_16_bits = kind == "cas" or (dtype.is_half and kind == Combine.ADD)
-    if dtype.bits >= (16 if has_16_bits else 32):
+    if (dtype := op.result.dtype).bits >= 16:
         return None
-    return f"the GPU has no `atomic_{kind}` for {dtype}", "use a 32-bit or 64-bit type"
+    return (
+        f"the GPU has no `atomic_{op.attrs.get('kind', 'cas')}` for {dtype}",
+        "use a type of 16 bits or more",
+    )
 
 
 def _inline_asm(op: Op) -> tuple[str, str] | None:

@@ -99,7 +99,7 @@ class Opcode(StrEnum):
     ASSERT = auto()  # condition {message}
     PRINT = auto()  # value {prefix, hex, sizes?: its true shape, if it has been padded}
     BARRIER = auto()  # {copies?: it orders TMA stores too}
-    INLINE_ASM = auto()  # operands... {asm, constraints, pure, pack}
+    INLINE_ASM = auto()  # operands... {asm, constraints, pure, pack, more?: the dtypes of further results}
 
     IF = auto()  # condition; two regions
     # The step is 1, and the region gets (index, carried...). Native code does not stop within a `brief` loop.

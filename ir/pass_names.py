@@ -59,6 +59,7 @@ NEEDED_PASSES = {
     "check_descriptors": "it keeps descriptors within their tensors",
     "pad_tiles": "the backends take only sizes that are powers of two",
     "mark_polls": "it lets a program see what another writes",
+    "loop_atomics": "the GPU has those atomics no other way",
     "order_memory": "it keeps a program's accesses in order",
     "lower_descriptors": "a descriptor without TMA has no other way to run",
     "settle_polls": "it has a program's threads agree on a volatile load",

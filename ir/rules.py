@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import opcodes
-from .dtypes import DType
+from .dtypes import DTYPES, DType
 from .nodes import Block, Op, Value
 from .opcodes import Combine, Hint, Opcode, Precision
 from .scalars import convert
@@ -335,10 +335,12 @@ def _barrier(op: Op) -> list[Type]:
 
 
 def _inline_asm(op: Op) -> list[Type]:
-    result = _declared(op)
+    more = op.attrs.get("more", "").split()
+    require(op.results and set(more) <= set(DTYPES), "needs the type of each result")
+    result = op.results[0].type
     require(all(v.shape == result.shape and not v.type.is_descriptor for v in op.operands), "needs one shape")
     require(is_power_of_two(op.attrs["pack"]), "packs a power of two")
-    return [Type(result.dtype, result.shape)]
+    return [Type(DTYPES[dtype], result.shape) for dtype in (result.dtype, *more)]
 
 
 def _if(op: Op) -> list[Type]:
@@ -448,8 +450,8 @@ _ATTRIBUTES: dict[Opcode, dict[str, Any]] = {
     Opcode.HINT: {"kind": tuple(Hint), "values": tuple},
     Opcode.ASSERT: {"message": str},
     Opcode.PRINT: {"prefix": str, "hex": bool, "sizes?": tuple},
-    Opcode.INLINE_ASM: {"asm": str, "constraints": str, "pure": bool, "pack": int},
     Opcode.FOR: {"stages?": int, "independent?": bool, "stagger?": bool, "brief?": bool},
+    Opcode.INLINE_ASM: {"asm": str, "constraints": str, "pure": bool, "pack": int, "more?": str},
 }
 
 

@@ -28,6 +28,7 @@ from .legalise.check_bounds import check_bounds
 from .legalise.check_descriptors import check_descriptors
 from .legalise.choose_tma import choose_tma, strict_requirements
 from .legalise.flatten_loops import flatten_loops
+from .legalise.loop_atomics import loop_atomics
 from .legalise.lower_descriptors import lower_descriptors
 from .legalise.mark_polls import mark_polls
 from .legalise.order_memory import order_memory
@@ -111,6 +112,7 @@ OPTIMISE: list[Pass] = [
 ]
 LEGALISE: list[Pass] = [
     choose_tma,
+    loop_atomics,
     order_memory,  # While a descriptor still shows its shape.
     lower_descriptors,
 ]
@@ -241,7 +243,16 @@ def passes_for(options: Options, processor: Processor | None = None) -> list[Pas
         early, late = (NATIVE_OPTIMISE, NATIVE_OPTIMISE_LEGAL) if options.optimize else ([pad_tiles], [])
         chosen = [*PREPARE, unit_strides, *early, *NATIVE_LEGALISE, *late]
     elif options.sanitize:
-        chosen = [*PREPARE, unit_strides, pad_tiles, order_memory, lower_descriptors, check_bounds, *FINISH]
+        chosen = [
+            *PREPARE,
+            unit_strides,
+            pad_tiles,
+            loop_atomics,
+            order_memory,
+            lower_descriptors,
+            check_bounds,
+            *FINISH,
+        ]
     elif options.descriptors == "strict":
         chosen = [*PREPARE, pad_tiles, choose_tma, unit_strides, *early, *LEGALISE[1:], *late, *FINISH, *last]
     else:

@@ -294,12 +294,13 @@ class _Emitter:
         prefix = f" {op.attrs['prefix']}: ".replace("%", "%%")
         self.builder.create_print(prefix, op.attrs["hex"], [value.handle], [int(value.type.dtype.is_signed)])
 
-    def inline_asm(self, op: Op, *operands: Tile) -> Handle:
+    def inline_asm(self, op: Op, *operands: Tile) -> list[Handle]:
         text, constraints, pure, pack = (op.attrs[name] for name in ("asm", "constraints", "pure", "pack"))
-        types = [self.math.type_of(op.result.type)]
-        return self.builder.create_inline_asm(
+        types = [self.math.type_of(result.type) for result in op.results]
+        made = self.builder.create_inline_asm(
             text, constraints, [x.handle for x in operands], types, pure, pack
-        ).get_result(0)
+        )
+        return [made.get_result(number) for number in range(len(types))]
 
 
 def _would_be_widened(loop: Op) -> bool:

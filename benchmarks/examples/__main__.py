@@ -13,7 +13,7 @@ import sys
 import torch
 
 from benchmarks.command_line import only_matcher
-from benchmarks.examples import attention, rope
+from benchmarks.examples import attention, rope, scans
 from benchmarks.examples.comparison import BANDWIDTH
 from benchmarks.llm.running import check
 from benchmarks.timing import copy_bandwidth, interleaved, markdown_table
@@ -21,6 +21,7 @@ from benchmarks.timing import copy_bandwidth, interleaved, markdown_table
 CASES = {
     **attention.CASES,
     **rope.CASES,
+    **scans.CASES,
 }
 
 

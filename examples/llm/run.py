@@ -48,9 +48,26 @@ def rope(tokens=7, heads=20, head=96):
     return y, torch.cat([turned.real, turned.imag], -1)
 
 
+def selective_scan(batch=2, channels=3, length=200, state=16):
+    x, y, b, c = (random(batch, size, length) for size in (channels, channels, state, state))
+    delta, a = F.softplus(random(*x.shape) - 2), -random(channels, state).float().exp()
+    teenyc.load(FOLDER / "selective_scan.rs").selective_scan(x, delta, a, b, c, y, batch, channels, length)
+    h, outputs = 0, []
+    for step, value, into, out in zip(*(each.double().unbind(2) for each in (delta, x, b, c)), strict=True):
+        h = torch.exp(step[..., None] * a) * h + (step * value)[..., None] * into[:, None]
+        outputs.append((h * out[:, None]).sum(2))
+    return y, torch.stack(outputs, 2)
+
+
+def welford(rows=5, columns=1500):
+    x, gain, bias, y = random(rows, columns) + 8, random(columns), random(columns), random(rows, columns)
+    teenyc.load(FOLDER / "welford.rs").layer_norm(x, gain, bias, y, rows, columns, 1e-5)
+    return y, F.layer_norm(x.double(), [columns], gain.double(), bias.double())
+
+
 def main():
     torch.manual_seed(0)
-    for example in (attention, gemm, rms_norm, rope):
+    for example in (attention, gemm, rms_norm, rope, selective_scan, welford):
         actual, expected = example()
         error = ((actual - expected).abs().max() / expected.abs().max()).item()
         if not error <= BF16_TOLERANCE:

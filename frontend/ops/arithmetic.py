@@ -155,21 +155,26 @@ def swizzle2d(
 
 
 @declare(
-    "inline_asm_elementwise<E: Dtype>(asm: &str, constraints: &str, is_pure: const bool, pack: const i32, "
+    "inline_asm_elementwise<E: Results>(asm: &str, constraints: &str, is_pure: const bool, pack: const i32, "
     "operands: _ = ()) -> Tensor<E>",
     "PTX on `pack` elements at a time, on the GPU only. `operands` is a tensor, or a tuple or array "
     "of tensors, "
-    "which broadcast to the result's shape. Only teenyc has them; without any the result is a scalar.",
+    "which broadcast to the result's shape. Only teenyc has them; without any the result is a scalar. "
+    "`E` is a dtype, or a tuple of dtypes for a tuple of results.",
 )
 def inline_asm(
     c: Call, asm: str, constraints: str, is_pure: bool, pack: int, operands: Object | None
-) -> Value:
+) -> Value | tuple[Value, ...]:
+    wanted = c.generics["E"]
+    dtypes = [each.dtype for each in (wanted.arguments if wanted.name == "tuple" else [wanted]) if each.dtype]
+    if len(dtypes) != (max(1, len(wanted.arguments)) if wanted.name == "tuple" else 1):
+        raise c.error(Code.BAD_OPERAND, "", f"`{c.name}` gives numbers, not `{wanted}`")
     listed = operands.elements if isinstance(operands, Group) else [] if operands is None else [operands]
     values = [value for value in map(c.cx.built, listed) if isinstance(value, Value)]
     if len(values) != len(listed):
         raise c.error(Code.TYPE_MISMATCH, "operands", "the operands must be scalars or tensors")
     shape = common_shape(c.cx, [(value.shape, c.at("operands")) for value in values], c.span)
-    result = Type(c.dtype("E"), shape)
+    result = Type(dtypes[0], shape)
     if not is_power_of_two(pack) or pack > result.size:
         raise c.error(
             Code.BAD_VALUE, "pack", f"`pack` must be a power of two within the {result.size} elements"
@@ -180,14 +185,23 @@ def inline_asm(
     # Elements narrower than a register share one.
     registers = [
         max(1, pack * min(32, t.dtype.bits if t.is_number else 64) // 32)
-        for t in (result, *(v.type for v in values))
+        for t in (*map(Type, dtypes), *(v.type for v in values))
     ]
     entries = [entry for entry in map(str.strip, constraints.split(",")) if not entry.startswith("~")]
     outputs = sum(entry.startswith("=") for entry in entries)
-    if (outputs, len(entries) - outputs) != (registers[0], sum(registers[1:])):
-        message = f"the constraints must name {registers[0]} output and {sum(registers[1:])} input registers"
+    needed = sum(registers[: len(dtypes)]), sum(registers[len(dtypes) :])
+    if (outputs, len(entries) - outputs) != needed:
+        message = f"the constraints must name {needed[0]} output and {needed[1]} input registers"
         raise c.error(Code.BAD_VALUE, "constraints", message)
-    stretched = [c.b.broadcast(value, shape) for value in values]
-    return c.b.one(
-        Opcode.INLINE_ASM, stretched, result, asm=asm, constraints=constraints, pure=is_pure, pack=pack
+    stretched, more = [c.b.broadcast(value, shape) for value in values], " ".join(dtypes[1:]) or None
+    results = c.b.emit(
+        Opcode.INLINE_ASM,
+        stretched,
+        result,
+        asm=asm,
+        constraints=constraints,
+        pure=is_pure,
+        pack=pack,
+        more=more,
     )
+    return tuple(results) if wanted.name == "tuple" else results[0]

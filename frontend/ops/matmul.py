@@ -41,7 +41,8 @@ def _product(
 
 
 @declare(
-    "dot<E: Num, O: Num>(a: Tensor<E>, b: Tensor<E>, acc: Option<Tensor<O>>, precision: InputPrecision, "
+    "dot<E: Num, O: Num>(a: Tensor<E>, b: Tensor<E>, acc: Option<Tensor<O>> = None, "
+    "precision: InputPrecision = IEEE, "
     "max_imprecise: Option<i32> = None) -> Tensor<O>",
     "`a` times `b`, plus `acc`, for matrices or batches of them. Narrow types are summed in 32 bits. "
     "`precision` counts for f32 only, and `max_imprecise` changes nothing. `TF32` cuts each operand's last 13 "

@@ -130,7 +130,7 @@ def _one_for_each_axis(c: Call, block: Shape, **lists: tuple[object, ...]) -> No
 
 
 @declare(
-    "make_tensor_descriptor<E: Dtype>(base: Pointer<E>, shape: &[i32], strides: &[i32], "
+    "make_tensor_descriptor<E: Dtype>(base: Pointer<E>, shape: &[i32], strides: &[i32] | &[i64], "
     "block_shape: const &[i32], "
     "padding: Option<PaddingOption> = None) -> Descriptor<E>",
     "A view with any base, shape and strides, read and written a block at a time. Its Rust type is "
@@ -166,7 +166,7 @@ def store_descriptor(c: Call, desc: View, offsets: Values, value: Value) -> None
 
 
 @declare(
-    "make_block_ptr<E: Dtype>(base: Pointer<E>, shape: &[i32], strides: &[i32], offsets: &[i32], "
+    "make_block_ptr<E: Dtype>(base: Pointer<E>, shape: &[i32], strides: &[i32] | &[i64], offsets: &[i32], "
     "block_shape: const &[i32], order: const &[i32]) -> BlockPointer<E>",
     "One block of a strided view, for `load` and `store`. `order` is a permutation of the axes, and changes "
     "nothing. Its Rust type is `T::Pointer<E>`.",
@@ -225,6 +225,19 @@ for _kind, _bound, _doc in [
         f"{_doc}, atomically, and gives what was there. Masked lanes give zero. The default is "
         "`AcqRel` and `Gpu`.",
     )(partial(_atomic, _kind))
+
+
+@declare(
+    "atomic_add_tensor_descriptor<E: Num>(desc: Descriptor<E>, offsets: &[i32], value: Tensor<E>)",
+    "Adds to the block at those offsets, atomically and `Relaxed`. Lanes outside the shape add nothing. "
+    "Only teenyc has it.",
+)
+def add_through_descriptor(c: Call, desc: View, offsets: Values, value: Value) -> None:
+    _one_for_each_axis(c, desc.block, offsets=offsets)
+    axes = range(len(desc.block))
+    pointers, inside = tile_pointers(c.b, desc.base, desc.shape, desc.strides, offsets, desc.block, axes)
+    operands = [pointers, c.stretched("value", value, "desc", desc.block), inside]
+    c.b.emit(Opcode.ATOMIC, operands, kind=Combine.ADD, sem="relaxed")
 
 
 @declare(

@@ -14,6 +14,7 @@ from ...ir.errors import error
 from ...ir.nodes import Value
 from ...ir.opcodes import Opcode
 from ...ir.scalars import convert
+from ...ir.types import Type
 from ..source_types import Ty, scalar_type
 from ..typecheck import conform
 from ..values import Object
@@ -120,6 +121,28 @@ def _recip(b: Builder, x: Value) -> Value:
 @_method("log10", "Float", "", "The logarithm to base 10.")
 def _log10(b: Builder, x: Value) -> Value:
     return b.cast(b.mul(b.apply(Opcode.LOG2, in_f32(b, x)), math.log10(2)), x.dtype)
+
+
+@_method("ln_1p", "Float", "", "`ln(1 + self)`, which stays accurate near zero.")
+def _ln_1p(b: Builder, x: Value) -> Value:
+    wide = in_f32(b, x)
+    total = b.add(wide, 1)
+    # What the addition rounded away, times the logarithm's slope.
+    correction = b.apply(Opcode.DIV, b.sub(wide, b.sub(total, 1)), total)
+    is_plain = b.all_of(b.less(0, total), b.less(total, 2**64))
+    result = b.add(b.apply(Opcode.LOG, total), b.select(is_plain, correction, b.const(0, Type(wide.dtype))))
+    return b.cast(b.select(b.apply(Opcode.EQ, total, 1), wide, result), x.dtype)
+
+
+@_method("exp_m1", "Float", "", "`exp(self) - 1`, which stays accurate near zero.")
+def _exp_m1(b: Builder, x: Value) -> Value:
+    wide = in_f32(b, x)
+    terms = 15 if wide.dtype is DType.F64 else 8  # Enough of Taylor's series for 1/2.
+    series = b.const(1 / math.factorial(terms), Type(wide.dtype))
+    for power in reversed(range(1, terms)):
+        series = b.apply(Opcode.FMA, series, wide, 1 / math.factorial(power))
+    is_small = b.less(b.apply(Opcode.ABS, wide), 0.5)
+    return b.cast(b.select(is_small, b.mul(series, wide), b.sub(b.apply(Opcode.EXP, wide), 1)), x.dtype)
 
 
 @_method("trunc", "Float", "", "Rounds toward zero.")

@@ -17,7 +17,13 @@ _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 _MAX_ROUNDS = 64
 _BELOW_ONE_OVER_2_31 = 4.6566127342e-10
-_INPUTS = "(seed: u32, offsets: Tensor<i32>, rounds: const i32)"
+_INPUTS = "(seed: u32 | u64, offsets: Tensor<i32> | Tensor<i64>, rounds: const i32)"
+
+
+def _halves(b: Builder, value: Value) -> list[Value]:
+    """The low 32 bits, and the high ones if it has any."""
+    high = b.apply(Opcode.SHR, value, 32) if value.dtype.bits == 64 else b.const(0)
+    return [b.cast(value, DType.U32), b.cast(high, DType.U32)]
 
 
 @declare(
@@ -29,7 +35,7 @@ def randint4x(c: Call, seed: Value, offsets: Value, rounds: int) -> tuple[Value,
         raise c.error(Code.BAD_VALUE, "rounds", f"`rounds` must be from 0 to {_MAX_ROUNDS}, not {rounds}")
     b = c.b
     zero = b.const(0, Type(DType.U32))
-    words, keys = [b.cast(offsets, DType.U32), zero, zero, zero], [seed, zero]
+    words, keys = [*_halves(b, offsets), zero, zero], _halves(b, seed)
     for _ in range(rounds):
         mixed = []
         for source, multiplier, partner, key in zip(

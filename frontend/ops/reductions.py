@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from ...ir.codes import Code
 from ...ir.diagnostics import Label
-from ...ir.dtypes import DType
-from ...ir.nodes import Block, Op, Value
+from ...ir.nodes import Op, Value
 from ...ir.opcodes import ELEMENTWISE, Combine, Opcode
 from ...ir.rewrite import Rewriter
 from ...ir.types import I32, Type
 from ..context import Diverged
 from ..source_types import Ty, scalar_type
-from ..typecheck import conform
-from ..values import Object
+from ..typecheck import common_shape, conform
+from ..values import Group, Loose, Object
 from .arithmetic import in_f32
 from .table import Call, declare
 
@@ -125,46 +125,83 @@ class _Scalarizer(Rewriter):
         return self.copy(op, operands)
 
 
-def _combining_region(c: Call, dtype: DType, combine: Callable[..., Object]) -> Block:
-    def call(first: Value, second: Value) -> list[Value]:
-        result = conform(c.cx, combine(first, second), Ty("Tensor", (scalar_type(dtype),)), c.at("combine"))
-        if result.shape:
-            raise c.bad_shape("combine", result, "a function that gives a scalar for two scalars")
-        return [result]
+def _tensors_of(c: Call, x: Value | Group) -> list[Value]:
+    """The one tensor, or those of a tuple in their common shape."""
+    tensors = [c.cx.built(each) for each in (x.elements if isinstance(x, Group) else [x])]
+    numbers = [each for each in tensors if isinstance(each, Value)]
+    if not tensors or len(numbers) < len(tensors):
+        raise c.error(Code.TYPE_MISMATCH, "x", f"`{c.name}` takes a tensor, or a tuple of tensors")
+    for each in numbers:
+        c.numbers(x=each)
+    shape = common_shape(c.cx, [(each.shape, c.at("x")) for each in numbers], c.span)
+    return [c.b.broadcast(each, shape) for each in numbers]
 
+
+def _like(given: Group, scalars: Sequence[Value]) -> Group:
+    """A literal's type stays open, for the function to decide."""
+    pairs = zip(given.elements, scalars, strict=True)
+    return Group(
+        "tuple", tuple(Loose(each.type, new) if isinstance(each, Loose) else new for each, new in pairs)
+    )
+
+
+def _combined(
+    c: Call, code: Opcode, x: Value | Group, axis: int, combine: Callable[..., Object], **attrs: Any
+) -> list[Value]:
+    tensors, is_tuple = _tensors_of(c, x), isinstance(x, Group)
+    types, count = [Ty("Tensor", (scalar_type(each.dtype),)) for each in tensors], len(tensors)
+
+    def call(*args: Value) -> list[Value]:
+        sides = (_like(x, args[:count]), _like(x, args[count:])) if isinstance(x, Group) else args
+        given = conform(
+            c.cx, combine(*sides), Ty("tuple", tuple(types)) if is_tuple else types[0], c.at("combine")
+        )
+        results = list(given.elements) if is_tuple else [given]
+        for result in results:
+            if result.shape:
+                raise c.bad_shape("combine", result, "a function that gives a scalar for two scalars")
+        return results
+
+    axis = c.axis(axis, tensors[0].type.rank)
     try:
-        written = c.b.region([Type(dtype)] * 2, call)
+        written = c.b.region([Type(each.dtype) for each in tensors] * 2, call)
     except Diverged:
         raise c.error(Code.UNSUPPORTED, "combine", "the combining function never returns") from None
-    return _Scalarizer(c).copy_region(written)
+    return c.b.emit(code, tensors, None, [_Scalarizer(c).copy_region(written)], axis=axis, **attrs)
+
+
+_SEVERAL = " Given a tuple of tensors, the function takes two tuples of scalars, and both it and the op give a tuple."
 
 
 @declare(
-    "reduce<E: Dtype, O: Dtype>(x: Tensor<E>, axis: const i32, combine: fn, keep_dims: const bool = "
-    "false) -> Tensor<O>",
+    "reduce<E: Dtype, O: Dtype>(x: Tensor<E> | (..), axis: const i32, combine: fn, keep_dims: const bool = "
+    "false) -> Tensor<O> | (..)",
     "Casts to `O`, and folds an axis with a function of two scalars. Elements meet in any order, so "
-    "it must be "
-    "associative and commutative.",
+    "it must be associative and commutative." + _SEVERAL,
 )
-def reduce(c: Call, x: Value, axis: int, combine: Callable[..., Object], keep_dims: bool) -> Value:
-    c.numbers(x=x)
-    axis, x = c.axis(axis, x.type.rank), c.b.cast(x, c.dtype("O"))
-    result = c.b.one(Opcode.FOLD, [x], regions=[_combining_region(c, x.dtype, combine)], axis=axis)
-    return c.b.expand_dims(result, axis) if keep_dims else result
+def reduce(
+    c: Call, x: Value | Group, axis: int, combine: Callable[..., Object], keep_dims: bool
+) -> Value | tuple[Value, ...]:
+    if isinstance(x, Value):
+        c.numbers(x=x)
+        x = c.b.cast(x, c.dtype("O"))
+    results = _combined(c, Opcode.FOLD, x, axis, combine)
+    if keep_dims:
+        results = [c.b.expand_dims(result, axis % (result.type.rank + 1)) for result in results]
+    return tuple(results) if isinstance(x, Group) else results[0]
 
 
 @declare(
-    "associative_scan<E: Dtype>(x: Tensor<E>, axis: const i32, combine: fn, reverse: const bool = "
-    "false) -> Tensor<E>",
+    "associative_scan<E: Dtype>(x: Tensor<E> | (..), axis: const i32, combine: fn, reverse: const bool = "
+    "false) -> Tensor<E> | (..)",
     "The running result of an associative function, which gets what has accumulated and then the "
-    "next element.",
+    "next element." + _SEVERAL,
 )
-def associative_scan(c: Call, x: Value, axis: int, combine: Callable[..., Object], reverse: bool) -> Value:
-    c.numbers(x=x)
-    axis = c.axis(axis, x.type.rank)
-    return c.b.one(
-        Opcode.SCAN, [x], regions=[_combining_region(c, x.dtype, combine)], axis=axis, reverse=reverse
-    )
+def associative_scan(
+    c: Call, x: Value | Group, axis: int, combine: Callable[..., Object], reverse: bool
+) -> Value | tuple[Value, ...]:
+    results = _combined(c, Opcode.SCAN, x, axis, combine, reverse=reverse)
+    return tuple(results) if isinstance(x, Group) else results[0]
 
 
 @declare(

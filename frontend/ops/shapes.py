@@ -202,25 +202,51 @@ def _mirror_negatives(b: Builder, bits: Value) -> Value:
     "Sorts along an axis, the last with `None`. NaN counts as the largest value, and -0 as below 0.",
 )
 def sort(c: Call, x: Value, dim: int | None, descending: bool) -> Value:
-    b, keys, nans = c.b, x, 0
     axis = c.axis(-1 if dim is None else dim, x.type.rank, "dim")
+    return _first_in_order(c.b, x, axis, x.shape[axis], descending)
+
+
+@declare(
+    "topk<E: Num>(x: Tensor<E>, k: const i32, dim: const Option<i32> = None) -> Tensor<E>",
+    "The `k` largest along an axis, the last with `None`, from the largest down. They are ordered as by `sort`. "
+    "Only teenyc has it.",
+)
+def topk(c: Call, x: Value, k: int, dim: int | None) -> Value:
+    axis = c.axis(-1 if dim is None else dim, x.type.rank, "dim")
+    if not 1 <= k <= x.shape[axis]:
+        raise c.error(Code.BAD_VALUE, "k", f"`k` must be from 1 to {x.shape[axis]}, not {k}")
+    return _first_in_order(c.b, x, axis, k, descending=True)
+
+
+def _first_in_order(b: Builder, x: Value, axis: int, count: int, descending: bool) -> Value:
+    keys, nans = x, 0
     if x.dtype.is_float:
         # The NaNs with a sign bit would come first: this wraps them round to the top.
         nans = (1 << (FLOAT_FORMATS[x.dtype].digits - 1)) - 1
         keys = b.sub(_mirror_negatives(b, b.bitcast(x, DType.integer(x.dtype.bits, signed=True))), nans)
     keys = _extended(b, keys, axis, keys.dtype.min if descending else keys.dtype.max)
-    index = b.along(b.arange(keys.shape[axis]), axis, x.type.rank)
+    # A bitonic network: each round merges sorted runs, which run up and down in turn.
+    (run,) = padded((count,))
+    for half in _powers_below(run):
+        keys = _merged(b, keys, axis, 2 * half, descending)
+    while (size := keys.shape[axis]) > run:
+        # Of a run that falls and one that rises, the better of each pair are the better half.
+        pairs = b.reshape(keys, (*x.shape[:axis], size // (2 * run), 2, run, *x.shape[axis + 1 :]))
+        better = b.reduce(pairs, Combine.MAX if descending else Combine.MIN, axis + 1)
+        keys = _merged(b, b.reshape(better, resized(x.shape, axis, size // 2)), axis, run, descending)
+    keys = b.slice(keys, axis, 0, count)
+    return b.bitcast(_mirror_negatives(b, b.add(keys, nans)), x.dtype) if x.dtype.is_float else keys
+
+
+def _merged(b: Builder, keys: Value, axis: int, run: int, descending: bool) -> Value:
+    """Sorts bitonic runs of that length. Every second one goes the other way."""
+    index = b.along(b.arange(keys.shape[axis]), axis, keys.type.rank)
 
     def has_bit(bit: int) -> Value:
         return b.apply(Opcode.NE, b.apply(Opcode.AND, index, bit), 0)
 
-    # A bitonic network: each round merges sorted runs of `half`, which run up and down in turn.
-    for half in _powers_below(keys.shape[axis]):
-        for distance in reversed(_powers_below(2 * half)):
-            other = _partner(b, keys, axis, distance)
-            takes_larger = b.apply(
-                Opcode.EQ if descending else Opcode.NE, has_bit(distance), has_bit(2 * half)
-            )
-            keys = b.select(takes_larger, b.apply(Opcode.MAX, keys, other), b.apply(Opcode.MIN, keys, other))
-    keys = b.slice(keys, axis, 0, x.shape[axis])
-    return b.bitcast(_mirror_negatives(b, b.add(keys, nans)), x.dtype) if x.dtype.is_float else keys
+    for distance in reversed(_powers_below(run)):
+        other = _partner(b, keys, axis, distance)
+        takes_larger = b.apply(Opcode.EQ if descending else Opcode.NE, has_bit(distance), has_bit(run))
+        keys = b.select(takes_larger, b.apply(Opcode.MAX, keys, other), b.apply(Opcode.MIN, keys, other))
+    return keys

@@ -22,6 +22,8 @@ from ...ir.types import BOOL, Shape, Type, is_power_of_two, padded
 from ..shared.context import Draft, DraftRewriter
 from .check_bounds import element_of
 
+_MOST_SPLIT = 4
+"""A smaller part of a tile than this is picked by a reduction, since each split may change the layout."""
 _MOVES = (Opcode.BROADCAST, Opcode.EXPAND_DIMS, Opcode.TRANSPOSE)
 
 
@@ -239,6 +241,11 @@ class _Padding(DraftRewriter):
         size = padded(op.result.shape)[axis]
         if start % size or splatted(tile):
             return self._taken(tile, axis, b.add(self._positions(op.result.shape, axis), start))
+        if (count := tile.shape[axis] // size) > _MOST_SPLIT and tile.dtype is not DType.BOOL:
+            bits = b.bitcast(tile, DType.integer(tile.dtype.bits, signed=True))
+            parts = b.reshape(bits, (*tile.shape[:axis], count, size, *tile.shape[axis + 1 :]))
+            is_wanted = b.apply(Opcode.EQ, b.along(b.arange(count), axis, parts.type.rank), start // size)
+            return b.bitcast(b.reduce(b.select(is_wanted, parts, 0), Combine.OR, axis), tile.dtype)
         while (half := tile.shape[axis] // 2) >= size:
             halves = b.reshape(tile, (*tile.shape[:axis], 2, half, *tile.shape[axis + 1 :]))
             order = [*(other for other in range(halves.type.rank) if other != axis), axis]

@@ -28,6 +28,7 @@ Ops are called as `T::name(..)`. The [language page](language.md) has the types 
 - `Tensor<E>` takes a scalar too, and the tensors of one call broadcast against each other.
 - `const` marks an argument that must be known while compiling. So must every `Option`, enum and string.
 - A trailing argument with `= value` may be left out.
+- `A | B` takes either type, and `(..)` is a tuple.
 - A negative axis counts from the last.
 - `Float` is f16, bf16, f32 and f64. `Int` is i8 to i64 and u8 to u64. `Num` is both. `Dtype` adds `bool`, and
   pointers in the ops that only move elements.

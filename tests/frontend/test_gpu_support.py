@@ -6,8 +6,8 @@ from teenyc.ir.dtypes import DType
 from teenyc.ir.gpu_support import gpu_refusals
 from tests.frontend.helpers import lower
 
-# From the PTX manual's `atom`: 16 bits only for `cas` and a float `add`, and never 8.
-NARROW = {"i8": "", "u8": "", "bool": "", "i16": "cas", "u16": "cas", "f16": "add cas", "bf16": "add cas"}
+# From the PTX manual's `atom`: never 8 bits. With 16, `cas` can stand in for the rest.
+NARROW = {"i8": "", "u8": "", "bool": ""}
 
 
 def refusals(statement, dtype="f32"):

@@ -5,7 +5,7 @@ import pytest
 
 import teenyc
 from tests.devices import launch_on_gpu
-from tests.edges import DTYPES, FLOATS, INTEGERS, NUMBERS, edge_pairs
+from tests.edges import DTYPES, INTEGERS, NUMBERS, edge_pairs
 from tests.ops.harness import Case, check, exact, mismatch
 
 UPDATES = {
@@ -20,10 +20,8 @@ UPDATES = {
 }
 
 
-def gpu_has(op, name):
-    if op == "T::atomic_cas":
-        return name not in ("bool", "i8", "u8")
-    return DTYPES[name].itemsize >= 4 or (name in FLOATS and op == "T::atomic_add")
+def gpu_has(name):
+    return DTYPES[name].itemsize >= 2
 
 
 def check_updates(launch, name, ops):
@@ -52,7 +50,7 @@ def check_updates(launch, name, ops):
 @pytest.mark.parametrize("name", DTYPES)
 def test_each_atomic_on_edge_values(launch, name):
     ops = [op for op, (dtypes, _) in UPDATES.items() if name in dtypes]
-    refused = [op for op in ops if launch is launch_on_gpu and not gpu_has(op, name)]
+    refused = [op for op in ops if launch is launch_on_gpu and not gpu_has(name)]
     for op in refused:
         with pytest.raises(teenyc.CompileError):
             check_updates(launch, name, [op])

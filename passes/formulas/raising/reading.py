@@ -62,7 +62,11 @@ class _Loop(NamedTuple):
 
 def _is_elementwise(op: Op) -> bool:
     if op.code is Opcode.INLINE_ASM:
-        return op.is_pure and op.attrs["pack"] == 1 and bool(_ARITHMETIC.fullmatch(op.attrs["asm"]))
+        return (
+            op.is_pure
+            and op.attrs["pack"] == len(op.results) == 1
+            and bool(_ARITHMETIC.fullmatch(op.attrs["asm"]))
+        )
     return op.code in ELEMENTWISE and op.code is not Opcode.ADDRESS
 
 

@@ -72,7 +72,7 @@ class Chain:
     def ended(self, x):
         if not x.shape:
             x = self.k.let("t", self.stretch(x) or v.full((1,), x, x.dtype))
-        return self._take(_ENDINGS, x)
+        return self._take(_EXTENDED_ENDINGS if self.k.extends(0.3) else _ENDINGS, x)
 
     def _fresh(self, dtype, shape, **options):
         return load(self.k, dtype, shape, self.turn, **options)
@@ -255,6 +255,25 @@ class Chain:
         if x.size <= _MOST_SORTED and x.shape[axis] <= 64:
             return r.sort(self._number(x), axis, self.k.chance(0.4))
 
+    def topk(self, x):
+        axis = self._axis(x)
+        if x.size <= _MOST_SORTED:
+            return r.topk(self._number(x), self.rng.randint(1, min(x.shape[axis], 12)), axis)
+
+    def _paired(self, x, body):
+        """The tile as integers, one of another type to go with it, and the name of a function of two such pairs."""
+        x, name = v.cast(x, "i64" if x.dtype in ("i64", "u64") else "i32"), self.k.fresh("combine")
+        other = self._fresh(self.rng.choice(["i8", "u16", "i32"]), x.shape, spread=3)
+        pair = f"({x.dtype}, {other.dtype})"
+        self.k.helpers.append(f"fn {name}(a: {pair}, b: {pair}) -> {pair} {{\n    {body}\n}}\n\n")
+        return x, other, name
+
+    def fold_of_pairs(self, x):
+        return r.sum_at_largest_key(*self._paired(x, r.SUM_AT_LARGEST_KEY), self._axis(x))
+
+    def scan_of_pairs(self, x):
+        return r.segmented_sum(*self._paired(x, r.SEGMENTED_SUM), self._axis(x), self.k.chance(0.4))
+
     def with_indices(self, x):
         x, axis, name = self._number(x), self._axis(x), self.rng.choice(["max", "min"])
         best, index = r.with_indices(name, x, axis, self.k.chance(0.5))
@@ -287,6 +306,7 @@ _REARRANGEMENTS = {
     **{"cast": 2, "elementwise": 2, "meet_a_scan": 3},
 }
 _CUTS = {"slice": 3, "concat": 2, "rotate": 2}
+_EXTENDED_ENDINGS = {"topk": 1, "fold_of_pairs": 2, "scan_of_pairs": 2}
 _SCANS = {"cumsum": 3, "cumprod": 1, "scan": 3, "sort": 2}
 _ENDINGS = _SCANS | {
     **{"reduce": 9, "reuse": 3, "index_of": 2, "with_indices": 0.7, "fold": 2},

@@ -179,7 +179,11 @@ def store(k, value, turn=ONCE, *, descriptors=0.04):
     view = k.buffer("y", value.dtype, np.full(place.size, -77 if value.dtype in FLOATS else 99))
     pointers, mask = place.pointers_and_mask(view)
     # Several threads hold each element of a small tile. An atomic shows whether only one of them writes it.
-    adds = bits(value.dtype) >= 32 and not (place.is_described or k.compares_bits) and k.chance(0.08)
+    adds = (
+        bits(value.dtype) >= (16 if k.is_extended and value.size <= 256 else 32)
+        and not (place.is_described or k.compares_bits)
+        and k.chance(0.08)
+    )
     if place.is_described:
         text = place.described_access(view, value)
     elif adds:

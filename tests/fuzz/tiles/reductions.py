@@ -125,6 +125,41 @@ def cumulative(name, x, axis, reverse):
     return apply(f"T::{name}({x}, {axis}, {flag(reverse)})", x.dtype, x.shape, compute, x)
 
 
+SUM_AT_LARGEST_KEY = "if a.1 > b.1 { a } else if a.1 < b.1 { b } else { (a.0 + b.0, a.1) }"
+SEGMENTED_SUM = "if b.1 > 1 { b } else { (a.0 + b.0, a.1.max(b.1)) }"
+
+
+def sum_at_largest_key(x, keys, function_name, axis):
+    def compute(value, key):
+        return np.where(key == key.max(axis + 1, keepdims=True), value, 0).sum(axis + 1, value.dtype)
+
+    text = f"T::reduce(({x}, {keys}), {axis}, {function_name}).0"
+    return apply(text, x.dtype, _reduced_shape(x, axis, False), compute, x, keys)
+
+
+def segmented_sum(x, keys, function_name, axis, reverse):
+    """It starts afresh at each key over 1."""
+
+    def compute(value, key):
+        totals, starts = (
+            np.moveaxis(each, axis + 1, 0)[:: -1 if reverse else 1].copy() for each in (value, key > 1)
+        )
+        for at in range(1, len(totals)):
+            totals[at] += np.where(starts[at], 0, totals[at - 1])
+        return np.moveaxis(totals[:: -1 if reverse else 1], 0, axis + 1)
+
+    text = f"T::associative_scan(({x}, {keys}), {axis}, {function_name}, {flag(reverse)}).0"
+    return apply(text, x.dtype, x.shape, compute, x, keys)
+
+
+def topk(x, count, axis):
+    def compute(value):
+        return np.flip(np.sort(value, axis + 1), axis + 1).take(range(count), axis + 1)
+
+    shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+    return apply(f"T::topk({x}, {count}, Some({axis}))", x.dtype, shape, compute, x)
+
+
 def sort(x, axis, descending):
     def compute(value):
         result = np.sort(value, axis + 1)
