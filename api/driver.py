@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from .ir import expr
 from .ir.analysis.implication import Premises
 from .ir.analysis.indices import USER_GRID
 from .ir.analysis.intervals import Intervals
@@ -17,29 +18,45 @@ from .ir.diagnostics import Diagnostic
 from .ir.errors import CompileError, error
 from .ir.expr import Expr, Leaves
 from .ir.nodes import Function
-from .ir.opcodes import LOOPS
+from .ir.opcodes import LOOPS, Opcode
 from .ir.options import Options
 from .ir.plans import Binary, Contract, Plan, Step, Variant
 from .ir.processors import Processor
 from .ir.targets import CARDS, DEFAULT_ARCH
 from .ir.text import print_function
 from .passes.contract import contract_of
-from .passes.device_guard import DeviceFacts, guarded
-from .passes.ladder import RecordedRung, Rung, ladder, native_ladder, recorded_rungs, short_ladder
+from .passes.dealing import joined
+from .passes.ladder import (
+    Planner,
+    RecordedRung,
+    Rung,
+    device_ladder,
+    ladder,
+    native_ladder,
+    recorded_rungs,
+    regular_rung,
+    short_ladder,
+)
 from .passes.pipeline import (
     NEED_A_HOST,
+    RESHAPE,
     WITHOUT_TENSOR_CORES,
     WORKAROUNDS,
     Observer,
     Planned,
+    canonical,
     demands_of_strict,
     plan_function,
     run_workarounds,
 )
-from .passes.shared.context import DEFAULT_STAGES, DEFAULT_WARPS, Context, Pass
+from .passes.shared import dealing_costs
+from .passes.shared.context import DEFAULT_STAGES, DEFAULT_WARPS, Context, Draft, Pass
 from .passes.shared.facts import Facts, Judge, assume_nothing
+from .passes.shared.reach import Reaches, reaches_of_tiles
 
 __all__ = ["Compiled", "Job", "Options", "Trace"]
+
+_BACKEND_CODES = (Code.BACKEND_FAILED, Code.LIMIT)
 
 
 class Trace(NamedTuple):
@@ -96,6 +113,14 @@ class Job:
         """What `ladder` has planned, so that compiling it need not plan again."""
         return {}
 
+    @functools.cached_property
+    def canonical(self) -> Draft:
+        return canonical(self.function)
+
+    @functools.cached_property
+    def _reaches(self) -> Reaches:
+        return reaches_of_tiles(self.canonical.indices, expr.all_of(*self.canonical.context.facts.guard))
+
     def contract(self) -> Contract:
         contract = contract_of(self.function)
         if self.options.descriptors != "strict":
@@ -133,6 +158,8 @@ class Job:
         context = Context(
             Facts(judge), self.options, self.arch, self.has_host, isinstance(judge, Rung), self.processor
         )
+        if not self.has_host:
+            context.reaches = self._reaches
         planned: Planned = plan_function(self.function, context, self.num_warps, self.num_stages, observe)
         plan = planned.plan
         if is_recorded := isinstance(judge, RecordedRung):
@@ -158,7 +185,7 @@ class Job:
             compiled = self._assemble(self.plan(judge))
         except CompileError as failure:
             cause = failure.diagnostics[0]
-            if cause.code not in (Code.BACKEND_FAILED, Code.LIMIT) or isinstance(failure, BackendHung):
+            if cause.code not in _BACKEND_CODES or isinstance(failure, BackendHung):
                 raise
             if self.options.optimize:
                 return self._without_optimising(
@@ -286,6 +313,13 @@ class Job:
         Those for recorded `launches` come first.
         A `short` ladder has one variant for ordinary tensors, and the one that assumes nothing.
         """
+        plan = self.planner()
+        recorded = recorded_rungs(plan, launches)
+        if short:
+            return recorded + short_ladder(plan)
+        return recorded + (native_ladder(plan) if self.processor else ladder(plan, self.function))
+
+    def planner(self) -> Planner:
         quiet = replace(self, traced=False)
 
         def plan(judge: Judge) -> Variant:
@@ -294,10 +328,100 @@ class Job:
                 self._rungs[id(judge)] = judge, planned
             return planned.variant
 
-        recorded = recorded_rungs(plan, launches)
-        if short:
-            return recorded + short_ladder(plan)
-        return recorded + (native_ladder(plan) if self.processor else ladder(plan, self.function))
+        return plan
+
+
+class ForeignLadder:
+    """One function for a host that checks no facts, and launches the source's own signature and grid with 4 warps."""
+
+    def __init__(self, function: Function, arch: int, options: Options, traced: bool = False) -> None:
+        options = options._replace(disabled=options.disabled | NEED_A_HOST)
+        self._job = Job(function, options, arch, DEFAULT_WARPS, traced=traced, has_host=False)
+        self._indices = self._job.canonical.indices
+
+    def plan(self) -> Compiled:
+        """With no binary, as the CPU runs it."""
+        return self._with_reshaped_rungs() or self._with_own_tiles(Job.plan)[0]
+
+    def compile(self, ptx_version: int | None) -> Compiled:
+        """If the backend fails on the whole ladder, or the card has no room for it, only the kernel's tiles stay."""
+        from .backend.triton import server
+        from .backend.triton.compiler import BackendHung
+
+        server.start()
+        said: list[Diagnostic] = []
+        if planned := self._with_reshaped_rungs():
+            try:
+                compiled = self._assembled(
+                    planned, ptx_version, dealing_costs.most_registers(self._job.canonical)
+                )
+            except CompileError as failure:
+                cause = failure.diagnostics[0]
+                if cause.code not in _BACKEND_CODES or isinstance(failure, BackendHung):
+                    raise
+                message = (
+                    f"`{self._job.function.name}` keeps its own tiles, since with others the backend failed"
+                )
+                notes = (cause.message, *cause.notes)
+                said = [Diagnostic(Code.OPTIMISER_DROPPED, message, cause.span, notes=notes, level="warning")]
+            else:
+                if compiled.variant.binaries[0].shared_bytes <= CARDS[self._job.arch].shared_bytes:
+                    return compiled
+        planned, fast = self._with_own_tiles(Job.compile)
+        # Left alone, the general branch would set the registers, and so how many fast programs share an SM.
+        used = fast.variant.binaries[0].registers
+        registers = min(255, -(-max(used, 32) // 8) * 8 + 8 * (used > 32))
+        return self._assembled(planned, ptx_version, registers).saying(said)
+
+    def _with_reshaped_rungs(self) -> Compiled | None:
+        job, indices = self._job, self._indices
+        if not job.options.optimize or (dealing_costs.is_best_as_written(indices) and not job.options.eager):
+            return None
+        # A descriptor that the device builds takes 2 µs, and scratch memory for every program, spare or not.
+        job = replace(job, options=job.options._replace(descriptors="pointers"))
+        quiet = replace(job, traced=False)
+        judges = device_ladder(quiet.planner(), lambda each: not RESHAPE.isdisjoint(each.plan.passes))
+        if not judges:
+            return None
+        # Only small launches come this far, and a barrier costs them less than the test for overlap.
+        keeping, judge = _keeping_tiles(job), regular_rung(asks_apart=bool(indices.having(Opcode.DOT)))
+        rungs = [(job if job.traced else quiet).plan(judges[0]), *map(quiet.plan, judges[1:])]
+        return self._joined(rungs, keeping.plan(judge), keeping)
+
+    def _with_own_tiles(self, make: Callable[[Job, Judge], Compiled]) -> tuple[Compiled, Compiled]:
+        """The whole, and its first rung."""
+        keeping = _keeping_tiles(self._job)
+        fast = make(keeping, regular_rung(asks_apart=dealing_costs.repays_overlap_test(self._indices)))
+        return self._joined([], fast, keeping), fast
+
+    def _joined(self, reshaped: Sequence[Compiled], fast: Compiled, keeping: Job) -> Compiled:
+        job, general = self._job, replace(keeping, traced=False).plan(assume_nothing)
+        (step,), eager = fast.variant.plan.steps, job.options.eager
+        own = [general] if step.ir == general.variant.plan.steps[0].ir else [fast, general]
+        whole = joined(
+            job.function,
+            [each.variant for each in reshaped],
+            [each.variant for each in own],
+            dealing_costs.deal_for(self._indices, eager=eager),
+            CARDS[job.arch].sms,
+        )
+        first, text = [*reshaped, fast][0], print_function(whole)
+        passes = dict.fromkeys(name for each in (*reshaped, *own) for name in each.variant.plan.passes)
+        plan = Plan((), (step._replace(ir=text),), passes=tuple(passes))
+        # The workarounds run again, on the whole.
+        planning = itertools.takewhile(lambda each: each.phase != WORKAROUNDS[0].__name__, first.trace)
+        trace = (*planning, Trace("dealing", None, text)) if job.traced else ()
+        return first._replace(variant=Variant(plan, (), (whole,)), trace=trace)
+
+    def _assembled(self, planned: Compiled, ptx_version: int | None, registers: int | None) -> Compiled:
+        job, (step,) = replace(self._job, as_ptx=True), planned.variant.plan.steps
+        compiled, functions = job.for_triton(planned, planned.variant.functions)
+        compiled, binary = job._assemble_step(compiled, functions, 0, step.num_stages, ptx_version, registers)
+        return compiled._replace(variant=compiled.variant._replace(binaries=(binary,)))
+
+
+def _keeping_tiles(job: Job) -> Job:
+    return replace(job, options=job.options._replace(disabled=job.options.disabled | RESHAPE))
 
 
 def compile_for_foreign_host(
@@ -307,26 +431,4 @@ def compile_for_foreign_host(
     options: Options = Options(),  # noqa: B008 (it is frozen)
     traced: bool = False,
 ) -> Compiled:
-    """PTX for a host that checks no facts, and launches the source's own signature and grid with 4 warps."""
-    facts = DeviceFacts(function)
-    options = options._replace(disabled=options.disabled | NEED_A_HOST)
-    job = Job(function, options, arch, DEFAULT_WARPS, traced=traced, has_host=False)
-    fast, general = job.compile(facts.judge), job.plan(assume_nothing)
-    (step,), (fast_function,), (fast_binary,) = (
-        fast.variant.plan.steps,
-        fast.variant.functions,
-        fast.variant.binaries,
-    )
-    whole = guarded(facts.testable(fast.variant.plan.guard), fast_function, general.variant.functions[0])
-    text = print_function(whole)
-    plan = Plan((), (step._replace(ir=text),), passes=fast.variant.plan.passes)
-    # The workarounds run again, on the whole.
-    planning = itertools.takewhile(lambda each: each.phase != WORKAROUNDS[0].__name__, fast.trace)
-    trace = (*planning, Trace("device_guard", None, text)) if traced else ()
-    compiled, functions = job.for_triton(fast._replace(variant=Variant(plan), trace=trace), [whole])
-    # Left alone, the general branch would set the registers, and so how many fast programs share an SM.
-    registers = min(255, -(-max(fast_binary.registers, 32) // 8) * 8 + 8 * (fast_binary.registers > 32))
-    compiled, binary = replace(job, as_ptx=True)._assemble_step(
-        compiled, functions, 0, step.num_stages, ptx_version, registers
-    )
-    return compiled._replace(variant=Variant(compiled.variant.plan, (binary,), (whole,)))
+    return ForeignLadder(function, arch, options, traced).compile(ptx_version)

@@ -101,7 +101,7 @@ class Opcode(StrEnum):
     BARRIER = auto()  # {copies?: it orders TMA stores too}
     INLINE_ASM = auto()  # operands... {asm, constraints, pure, pack, more?: the dtypes of further results}
 
-    IF = auto()  # condition; two regions
+    IF = auto()  # condition {alone?}; two regions
     # The step is 1, and the region gets (index, carried...). Native code does not stop within a `brief` loop.
     FOR = auto()  # start, end, initial... {stages?, independent?, stagger?, brief?}
     WHILE = auto()  # initial...; both regions get the carried values, and the first yields the condition

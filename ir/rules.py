@@ -450,6 +450,7 @@ _ATTRIBUTES: dict[Opcode, dict[str, Any]] = {
     Opcode.HINT: {"kind": tuple(Hint), "values": tuple},
     Opcode.ASSERT: {"message": str},
     Opcode.PRINT: {"prefix": str, "hex": bool, "sizes?": tuple},
+    Opcode.IF: {"alone?": bool},
     Opcode.FOR: {"stages?": int, "independent?": bool, "stagger?": bool, "brief?": bool},
     Opcode.INLINE_ASM: {"asm": str, "constraints": str, "pure": bool, "pack": int, "more?": str},
 }

@@ -42,6 +42,7 @@ _ROOM, _ROOM_OF_A_MATMUL = 0.44, 0.75
 """For the mishaps' code, as a share of the rest of the package. A large matmul has most to lose, and a short frame."""
 _MOST_MISHAPS, _MOST_WHEN_SMALL, _MOST_CLASSES, _MOST_TILINGS = 14, 4, 8, 10
 """Each takes a run of the passes."""
+_MOST_ON_A_DEVICE = 4
 _NATIVE_CLASSES, _CLASSES_WHEN_TRANSPOSED = (8, 2), 4
 """A product's classes are four for few rows, four for few columns, and at the other end one for a long sum."""
 
@@ -146,8 +147,36 @@ def recorded_rungs(plan: Planner, launches: Sequence[Leaves]) -> list[Judge]:
 
 def short_ladder(plan: Planner) -> list[Judge]:
     """One variant for regular tensors of any size, and the one that assumes nothing."""
-    rungs = [Rung(_ANY_LAYOUT - _SIZES | {Fact.ROW_MAJOR}), Rung(frozenset())]
+    rungs = [regular_rung(), Rung(frozenset())]
     return _without_needless([_Tried(plan, rung) for rung in rungs])
+
+
+def device_ladder(plan: Planner, is_wanted: Callable[[Variant], bool]) -> list[Judge]:
+    """For a device that tests the guards itself. The rungs share one function, so there are few."""
+    attempt = functools.cache(functools.partial(_Tried, plan))
+    by_rows, by_columns = Rung(_ANY_LAYOUT | {Fact.ROW_MAJOR}), Rung(_ANY_LAYOUT | {Fact.COLUMN_MAJOR})
+
+    def classes(rung: Rung, most: int) -> list[_Tried]:
+        found = islice(_size_classes(attempt, rung, _SIZES), _MOST_CLASSES)
+        wanted = [each for each in found if is_wanted(each.variant)]
+        # The passes that keep the author's tiles answer many questions, but the first answers win nearly all.
+        is_scheduled = any("schedule_formulas" in each.variant.plan.passes for each in wanted)
+        return wanted[: most if is_scheduled else most // 2]
+
+    if not (regular := classes(by_rows, _MOST_ON_A_DEVICE)):
+        return []
+    layouts = [by_rows]
+    # Of several strides, no one way round is likely enough.
+    if len(regular[0].facts(Fact.ROW_MAJOR)) == 1 and attempt(by_columns).facts(Fact.COLUMN_MAJOR):
+        layouts.append(by_columns)
+        regular += classes(by_columns, 1)
+    irregular = [each for rung in layouts for each in classes(replace(rung, odd=None), 2)]
+    return _without_needless([*regular, *irregular])
+
+
+def regular_rung(*, asks_apart: bool = True) -> Rung:
+    """For regular tensors of any size."""
+    return Rung(_ANY_LAYOUT - _SIZES - (frozenset() if asks_apart else {Fact.APART}) | {Fact.ROW_MAJOR})
 
 
 def ladder(plan: Planner, function: Function) -> list[Judge]:

@@ -190,22 +190,20 @@ PASSES: dict[str, Pass] = {
         *WITHOUT_TENSOR_CORES,
     )
 }
-NEED_A_HOST = frozenset(
+NEED_A_HOST = frozenset(each.__name__ for each in (lay_out_operands, persist, describe_loads, order_programs))
+"""They need scratch memory, or pay only where programs start as the plan's own grid has them."""
+RESHAPE = frozenset(
     each.__name__
     for each in (
         schedule_formulas,
         split_jobs,
         drop_idle_programs,
-        lay_out_operands,
         resize_strips,
         split_loops,
         merge_programs,
-        persist,
-        describe_loads,
-        order_programs,
     )
 )
-"""They change the grid or the parameters."""
+"""They pay only in a large launch. For a foreign host, the last rungs go without them."""
 RETILE = frozenset(
     {
         split_jobs,

@@ -111,6 +111,11 @@ class _Lowering:
         ):
             os.environ["DISABLE_MMA_V5"] = "1"
         chosen = list(pass_list.chosen(pass_list.TTGIR, VERSION, settings, self.faults))
+        if any(op.attrs.get("alone") for op in self.function.walk()):
+            # It compares each access with all that it is linked to, in time that grows with the cube of those.
+            chosen.insert(
+                [each.name for each in chosen].index("coalesce") + 1, pass_list.TritonPass("inliner")
+            )
         names = [each.name for each in chosen]
         if Opcode.DOT in self.codes and "operand_widths" in self.faults and "accelerate_matmul" in names:
             done = names.index("accelerate_matmul") + 1

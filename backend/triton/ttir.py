@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -39,7 +40,7 @@ class _Emitter:
         builder = self.builder = ir.builder(context)
         self.context, self.math, self.function = context, Arithmetic(builder, arch), function
         self.handles: dict[Value, Handle] = {}
-        self.block = function.body
+        self.block, self._parts = function.body, itertools.count()
         self._locate(function)
         self.module = builder.create_module()
         self.module.context = context
@@ -109,6 +110,36 @@ class _Emitter:
             self.builder.set_insertion_point_to_start(target)
             self._yield(self._emit_region(block, target))
 
+    def _fill_with_call(self, block: Block, target: Any) -> None:
+        """The block becomes a function, which `lowering.py` inlines again once its accesses have their layouts."""
+        builder, inner = self.builder, list(block.walk())
+        blocks = [block, *(region for op in inner for region in op.regions)]
+        own = {value for op in inner for value in op.results}.union(*(each.args for each in blocks))
+        used = [
+            *(value for op in inner for value in op.operands),
+            *(v for each in blocks for v in each.yields),
+        ]
+        outer = {value: self.handles[value] for value in used if value not in own}
+        constants = [value.op for value in outer if value.op and value.op.code is Opcode.CONST]
+        passed = [value for value in outer if value.op not in constants]
+        types = ([self.math.type_of(value.type) for value in values] for values in (passed, block.yields))
+        name = f"{symbol_of(self.function)}_part{next(self._parts)}"
+        # It stands in no block, which would get the function, and at no line, which each inlined op would name.
+        bare = ir.builder(self.context)
+        callee = bare.get_or_insert_function(
+            self.module, name, builder.get_function_ty(*types), "private", False
+        )
+        self.module.push_back(callee)
+        with self._inside(callee.add_entry_block()):
+            self.handles.update({value: callee.args(index) for index, value in enumerate(passed)})
+            self._emit_ops(Block([], constants))
+            builder.ret(self._emit_region(block, None))
+        self.handles.update(outer)
+        bare.set_insertion_point_to_start(target)
+        call = bare.call(callee, [outer[value] for value in passed])
+        if block.yields:
+            bare.create_yield_op([call.get_result(index) for index in range(len(block.yields))])
+
     @staticmethod
     def _results(made: Any, op: Op) -> list[Handle]:
         return [made.get_result(index) for index in range(len(op.results))]
@@ -121,7 +152,10 @@ class _Emitter:
         made = self.builder.create_if_op(
             [self.math.type_of(r.type) for r in op.results], condition.handle, True
         )
-        self._fill(op.regions[0], made.get_then_block())
+        if op.attrs.get("alone"):
+            self._fill_with_call(op.regions[0], made.get_then_block())
+        else:
+            self._fill(op.regions[0], made.get_then_block())
         self._fill(op.regions[1], made.get_else_block())
         return self._results(made, op)
 

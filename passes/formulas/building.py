@@ -16,7 +16,7 @@ from ...ir.formulas import Apply, Argument, Const, Index, Load, Opaque, Position
 from ...ir.nodes import Value
 from ...ir.opcodes import Opcode
 from ...ir.types import Type
-from ..shared.context import Draft, DraftRewriter
+from ..shared.context import DEFAULT_WARPS, Draft, DraftRewriter
 
 
 class StepBuilder(DraftRewriter):
@@ -28,6 +28,7 @@ class StepBuilder(DraftRewriter):
 
     def step(self, body: Callable[[], object], num_warps: int, num_stages: int | None = None) -> Draft:
         self._body = body
+        num_warps = num_warps if self.context.has_host else DEFAULT_WARPS
         return replace(self.finish(), num_warps=num_warps, num_stages=num_stages, is_scheduled=True)
 
     def build(self) -> None:

@@ -10,7 +10,7 @@ from ...ir.opcodes import Combine, Opcode, Precision
 from ...ir.plans import Scratch
 from ...ir.types import pointer_to
 from ..shared import product_costs
-from ..shared.context import Context
+from ..shared.context import Context, Declined
 from ..shared.facts import Fact
 from .products.contractions import has_unit_stride
 from .reindexing import Rewriting, require_range, row_major, volume
@@ -72,6 +72,8 @@ def without_reductions(context: Context, formula: Formula) -> tuple[list[Formula
     earlier, rewriting = [], Rewriting()
     for term in reductions:
         if term not in inner and any(term.free <= span for span in spans):
+            if not context.has_host:
+                raise Declined("a sum beside its product would need scratch memory")
             box = tuple(sorted(term.free, key=repr))
             require_range(context, volume(box))
             context.scratch.append(

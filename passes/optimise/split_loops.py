@@ -132,6 +132,8 @@ def _plan(draft: Draft, loop: Op) -> _Split:
         raise Declined("the kernel uses the whole grid")
 
     finishes = _only_adds_sums(loop, after)
+    if not finishes and not context.has_host:
+        raise Declined("the rest of the kernel would need a launch of its own")
     sums = [] if finishes else [_reduced(draft, result) for result in totals.values()]
     largest = max((value.type.size for _, value in sums), default=1)
     if largest > MOST_PARTIAL_SUMS or any(value.dtype.bits < 32 for _, value in sums):

@@ -22,6 +22,7 @@ from ...ir.rewrite import Rewriter
 from ...ir.targets import DEFAULT_ARCH
 from ...ir.types import Type
 from .facts import Fact, Facts
+from .reach import Reaches, without_extents
 
 DEFAULT_WARPS, DEFAULT_STAGES = 4, 3
 
@@ -32,7 +33,10 @@ class Context:
     options: Options = field(default_factory=Options)
     arch: int = DEFAULT_ARCH
     has_host: bool = True
-    """False when someone else launches the kernel, so that its parameters and grid must stay as written."""
+    """False when someone else launches the kernel: once, with 4 warps, and with no scratch memory.
+
+    The device then tests the guard, and the programs that were launched serve the steps' grids, in any order.
+    """
     is_thrifty: bool = False
     """True for a rung of a package's ladder, which does without facts that win little."""
     processor: Processor | None = None
@@ -48,12 +52,18 @@ class Context:
 
     Only the cost model may read it: the facts behind an entry may have been withdrawn.
     """
+    reaches: Reaches = field(default_factory=dict)
+    """With no host, what stands in for the buffers' extents."""
     current_pass: str = ""
     steps: int = 1
     """How many the plan had when the pass was given its draft."""
 
     def assume(self, kind: Fact, *conditions: Expr) -> bool:
-        return self.facts.assume(kind, expr.all_of(*conditions))
+        condition = expr.all_of(*conditions)
+        if not self.has_host:
+            # The whole ladder stands behind one test of the launch's size.
+            condition = 1 if kind is Fact.LARGE else without_extents(condition, self.reaches)
+        return self.facts.assume(kind, condition)
 
     def is_defined(self, *values: Expr) -> bool:
         """Asks that the host can evaluate them. A fact that was granted of a value shows that already."""
@@ -130,10 +140,12 @@ class Draft:
         context = self.context
         kept = {*vars(self), "indices", "uniform", "scratch"}  # Which ask for no fact.
         sizes = [(made, len(made)) for made in (context.computed, context.scratch, context.descriptors)]
+        reaches = context.reaches
         try:
             with context.facts.withdrawn_on(Declined):
                 yield
         except Declined as declined:
+            context.reaches = reaches
             for made, size in sizes:
                 del made[size:]
             for name in vars(self).keys() - kept:

@@ -237,7 +237,7 @@ def is_too_thin_to_copy(problem: Problem) -> Expr:
 
 def fitted(context: Context, tiling: Tiling, sums: int, lefts: int, stored: int) -> Tiling:
     """Within the card's registers and shared memory, with that many totals, left operands and tiles to store."""
-    if not is_roomy(context) and tiling.rows * tiling.columns >= LARGE_ACCUMULATOR:
+    if context.has_host and not is_roomy(context) and tiling.rows * tiling.columns >= LARGE_ACCUMULATOR:
         tiling = tiling._replace(warps=8)  # Those cards' tensor cores take both operands from registers.
     while tiling.rows * tiling.columns * sums > tiling.warps * _TOTALS_IN_A_WARP and tiling.columns > 16:
         tiling = tiling._replace(columns=2 ** ((tiling.columns - 1).bit_length() - 1))

@@ -186,8 +186,25 @@ def for_a_package_with_copies(
         )
 
 
+def for_a_foreign_host(problem: Problem, forms: tuple[Form, Form], own: int, *, is_fast: bool) -> Choices:
+    """For 4 warps, and two programs to an SM. Only tiles of more elements than the kernel's `own` are worth a rung."""
+    low = Tiling(64, 128, 128, 4, 3)
+    if not is_fast:
+        tilings = [PLAIN]
+    elif Form.SCATTERED in forms:
+        tilings = [PLAIN._replace(strip=32)]
+    elif forms[1] is not Form.READY:
+        tilings = [low._replace(strip=32)]
+    else:
+        tilings = [PAIRED if forms[0] is Form.READY else low, NARROW]
+    for tiling in tilings:
+        if tiling.rows * tiling.columns > own:
+            is_filled = at_most(3 * tiling.rows // 4, problem.least_side)
+            yield all_of(is_filled, at_most(mul(problem.sms, 3), mul(problem.tiles(tiling), 4))), tiling
+
+
 def choose(context: Context, choices: Choices) -> Tiling:
     for condition, tiling in choices:
         if context.assume(Fact.TILING, condition):
             return tiling
-    raise Declined("a package has no room for a schedule at these sizes")
+    raise Declined("the ladder has no room for a schedule at these sizes")

@@ -41,6 +41,11 @@ def _parser():
     add = parser.add_mutually_exclusive_group().add_argument
     add("--faults", action="store_true", help="spoil each kernel, and expect native code to fault")
     add("--compile-only", action="store_true", help="compile the variant that the launch would get")
+    add(
+        "--drop-in",
+        action="store_true",
+        help="as teenygrad's compiler, often on other grids or buffers that meet",
+    )
     add("--build-packages", type=Path, metavar="FOLDER", help="build a package, with one setting")
     add("--packages", type=Path, metavar="FOLDER", help="launch the packages that were built there")
 
@@ -72,6 +77,8 @@ def _way(args):
         return compare.NativeFault(), "fault safely"
     if args.compile_only:
         return compare.CompileOnly(arch), f"compile for {args.arch}"
+    if args.drop_in:
+        return compare.DropIn(args.device == "gpu", arch), f"in drop-in form {verdict}"
     if args.build_packages:
         return compare.BuildPackage(args.build_packages, arch), "are built"
     if args.packages:
@@ -107,11 +114,14 @@ def main(argv=None):
         parser.error("that leaves no kernels")
     if args.faults and args.minimise:
         parser.error("--minimise cannot shrink a kernel that faults")
-    if args.device == "native" and (args.compile_only or args.build_packages or args.packages):
+    if args.device == "native" and (
+        args.compile_only or args.drop_in or args.build_packages or args.packages
+    ):
         parser.error("--device native compiles and launches each kernel from its source")
     way, verdict = _way(args)
     modules = [compare.__name__] + ["torch"] * (args.device == "gpu")
     usual = compare.NATIVE_SETTINGS if args.faults or args.device == "native" else list(compare.SETTINGS)
+    usual = compare.DROP_IN_SETTINGS if args.drop_in else usual
     settings = None if args.one_setting or args.build_packages or args.packages else args.settings or usual
     job = functools.partial(
         compare.check, way=way, settings=settings, minimises=args.minimise, without=args.without

@@ -16,6 +16,7 @@ from unittest import mock
 
 import numpy as np
 
+from teenyc import driver
 from teenyc.backend.triton import server, workarounds
 from teenyc.driver import Job, Options
 from teenyc.executor.run import run
@@ -25,19 +26,22 @@ from teenyc.ir.pass_names import OPTIONAL_PASSES
 from teenyc.ir.targets import CARDS
 from teenyc.library import loads_with
 from teenyc.passes import pipeline
-from teenyc.passes.pipeline import PASSES
+from teenyc.passes.pipeline import PASSES, RESHAPE
 from teenyc.passes.shared.context import Context, replace_ops
 from teenyc.runtime import on_cpu
 from teenyc.tools import compile as compile_command
 from teenyc.tools.main import main as teenyc_command
-from tests.devices import launch_on_cpu
+from tests.devices import launch_on_cpu, launch_on_gpu
 from tests.edges import DTYPES, FLOATS
 from tests.fuzz.faults import generate_faulty
 from tests.fuzz.generate import family_of, generate
+from tests.fuzz.launches import relaunched
 from tests.fuzz.machine import Invalid
 from tests.fuzz.statements import If, walk
 from tests.guard_pages import guarded
+from tests.passes.drop_in import dealing_small_launches, run_as_drop_in, watching_rungs
 from tests.passes.formulas.pointwise import scheduling_pointwise
+from tests.passes.harness import function_of
 from tests.spreading import SPREADS, spreading
 
 SETTINGS = {
@@ -56,6 +60,7 @@ SETTINGS = {
     "worked-round": {"eager": True, "flatten_loops": "never"},
 }
 NATIVE_SETTINGS = ["default", "plain", "eager"]
+DROP_IN_SETTINGS = ("default", "eager", "by-chance")
 _SHARES = {"default": 12, "plain": 2, "flat": 1, "eager": 4, "by-chance": 2, "optimised-flat": 1}
 WORKAROUNDS = [*workarounds.FAULTS, *(each.__name__ for each in pipeline.WORKAROUNDS)]
 
@@ -104,6 +109,10 @@ def _wrong_values(kernel, machine, loaded, launch, fired):
     with mock.patch.object(on_cpu, "run", lambda *args, sanitize: run(*args, sanitize=True)):
         launch(loaded, kernel.grid, *arguments)
     fired.update(_passes(loaded))
+    return _differences(kernel, machine, pools, _passes(loaded))
+
+
+def _differences(kernel, machine, pools, passes):
     for number, (pool, array) in enumerate(pools.items()):
         wide = np.float64 if pool.dtype in FLOATS else array.dtype
         actual, expected = array.astype(wide), machine.memory[pool].astype(wide)
@@ -113,7 +122,7 @@ def _wrong_values(kernel, machine, loaded, launch, fired):
         if len(wrong := np.flatnonzero(differs)):
             return (
                 f"wrong values\n{len(wrong)} in pool {number}, from {wrong[:4]}: {actual[wrong[:4]].tolist()} "
-                f"should be {expected[wrong[:4]].tolist()}\npasses: {', '.join(_passes(loaded))}"
+                f"should be {expected[wrong[:4]].tolist()}\npasses: {', '.join(passes)}"
             )
     return ""
 
@@ -175,6 +184,37 @@ class NativeFault:
                 return f"a fault has no source line\n{fault}"
             messages.add(str(fault))
         return "\n".join(["the fault depends on the threads", *messages]) if len(messages) > 1 else ""
+
+
+class DropIn(NamedTuple):
+    """Launches the one function that teenygrad would get, with no host to check anything."""
+
+    on_gpu: bool
+    arch: int
+
+    def attempt(self, seed, kernel, machine, options, fired):
+        function = function_of(kernel.source())
+        ladder = driver.ForeignLadder(function, self.arch, options)
+        # These launches are small. So most take the part of large ones, with runs of two programs.
+        with dealing_small_launches() if seed % 5 else nullcontext(), watching_rungs() as rungs:
+            compiled = ladder.compile(None) if self.on_gpu else ladder.plan()
+        for warning in compiled.warnings:
+            warnings.warn(warning.message, stacklevel=1)
+        pools, arguments = _arguments(kernel)
+        if self.on_gpu:
+            from benchmarks.foreign_launch import ForeignKernel
+
+            dtypes = [str(param.dtype) for param in function.params]
+            launch_on_gpu(ForeignKernel(*compiled.variant.binaries, dtypes), kernel.grid, *arguments)
+        else:
+            run_as_drop_in(*compiled.variant.functions, kernel.grid, *arguments)
+        taken = rungs.taken(kernel.grid, *arguments)
+        passes = (
+            *taken.passes,
+            "a reshaped rung" if RESHAPE.intersection(taken.passes) else "the kernel's own tiles",
+        )
+        fired.update(passes)
+        return _differences(kernel, machine, pools, passes)
 
 
 class _Compiled(Exception):
@@ -322,6 +362,9 @@ def failed(seed, kernel, setting, problem):
 
 def kernel_for(seed, way):
     """With what the reference makes of it."""
+    if isinstance(way, DropIn):
+        kernel, machine = generate(seed)
+        return kernel, relaunched(kernel, machine, seed)
     return generate_faulty(seed) if isinstance(way, NativeFault) else generate(seed)
 
 

@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 
 from tests.devices import launch_natively, launch_on_cpu
-from tests.fuzz.compare import SETTINGS, Launch, Native, NativeFault, check
+from tests.fuzz.compare import SETTINGS, DropIn, Launch, Native, NativeFault, check
 from tests.fuzz.generate import generate
 from tests.spreading import SPREADS
 
@@ -34,6 +34,12 @@ def test_spoilt_kernels_fault_safely(seed):
 def test_a_launch_that_should_have_faulted_is_reported():
     with mock.patch.dict(SPREADS, {"by doing nothing": lambda reporter, call: None}):
         assert check(9, NativeFault(), ["plain"]).kind == "no fault"
+
+
+@pytest.mark.parametrize("seed", [3, 9, 15, 27, 33, 45, 51, 69, 75, 87])
+def test_generated_kernels_agree_in_drop_in_form(seed):
+    failure = check(seed, DropIn(False, 90), ["eager"]).failure
+    assert not failure, failure
 
 
 def test_the_quick_run_has_every_shape_of_nest():

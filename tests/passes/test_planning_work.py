@@ -11,9 +11,10 @@ from numpy.testing import assert_array_equal
 from teenyc.driver import Job
 from teenyc.ir.options import Options
 from teenyc.ir.plans import Plan, to_json
-from teenyc.passes.device_guard import DeviceFacts
 from teenyc.passes.race_warning import race_warnings
+from teenyc.passes.shared.dealing_costs import deal_for
 from teenyc.passes.shared.facts import judge_by_launch
+from teenyc.passes.shared.reach import reaches_of_tiles
 from tests.passes.harness import fired, function_of, kernel, leaves_for, source
 
 PARAMETERS = "x: *i32, y: *i32, n: i32, m: i32"
@@ -83,7 +84,8 @@ def plan_everything(function):
     plan = job.plan(judge_by_launch(leaves_for(function, (4,), n=1, m=1))).variant.plan
     granted = job.plan(lambda kind, condition: True).variant.plan
     race_warnings(function)
-    DeviceFacts(function)
+    reaches_of_tiles(job.canonical.indices, 1)
+    deal_for(job.canonical.indices, eager=False)
     assert Plan.from_json(json.loads(json.dumps(to_json(plan)))) == plan
     return len(granted.describe_guard()) + len(json.dumps(to_json(job.contract())))
 

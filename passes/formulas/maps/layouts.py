@@ -32,6 +32,11 @@ def heaviest(formulas: Iterable[Formula], indices: Collection[Index]) -> list[Ac
     return [each for count, each in counts if count == most]
 
 
+def loads_among(accesses: Iterable[Access]) -> int:
+    """At least 1."""
+    return max(1, sum(isinstance(each, Load) for each in accesses))
+
+
 def stride(offset: Polynomial, index: Index) -> int | None:
     """If it is a constant."""
     is_hidden = any(index in term.free for term in opaque_terms(offset))

@@ -12,7 +12,7 @@ from ....ir.formulas import Formula, Index, Load, walk
 from ....ir.nodes import Value
 from ....ir.opcodes import Hint, Opcode
 from ....ir.plans import ALIGNMENT, GRID_LIMITS
-from ...shared import cost_model, map_costs
+from ...shared import cost_model, dealing_costs, map_costs
 from ...shared.context import Context, Declined, Draft
 from ...shared.divisibility import is_multiple, vector_length
 from ...shared.facts import Fact
@@ -26,6 +26,7 @@ from .layouts import (
     free_in,
     heaviest,
     in_memory_order,
+    loads_among,
     made_dense,
     streams,
     stride,
@@ -61,7 +62,10 @@ def schedule_points(draft: Draft, formula: Formula, *, may_be_small: bool, may_d
     is_aligned = is_aligned and context.assume(Fact.DIVISIBLE, *starts)
     is_regular = is_aligned and all(streams(each, inner) for each in moving)
     if is_regular and context.assume(Fact.DIVISIBLE, expr.divides(vector, inner.extent)):
-        return _by_vectors(draft, formula, order, vector)
+        return _by_vectors(draft, formula, order, vector, loads_among(heavy))
+    if not context.has_host:  # Peeling rests on more facts than a ladder on the device has rungs for.
+        depth = dealing_costs.depth_of(draft, block * dealing_costs.BYTES_OF_A_LANE * loads_among(heavy))
+        return _by_elements(draft, formula, order, block * depth)
     if all(streams(each, inner) for each in heavy) and (dense := made_dense(context, [formula], order)):
         return _peeled(draft, dense[0], order, is_aligned=is_aligned)
     return _by_elements(draft, formula, order, block)
@@ -91,12 +95,13 @@ def _by_elements(draft: Draft, formula: Formula, order: Sequence[Index], block: 
     return replace(step.step(body, MAP_WARPS), aligned_from=None)
 
 
-def _by_vectors(draft: Draft, formula: Formula, order: Sequence[Index], vector: int) -> Draft:
+def _by_vectors(draft: Draft, formula: Formula, order: Sequence[Index], vector: int, streamed: int) -> Draft:
     """No vector straddles two rows, so indices and whatever a row shares are worked out once for each."""
     inner, lane = order[-1], Index("lane", vector)
     formula = Rewriting({inner: Polynomial.of(inner) + Polynomial.of(lane)}).formula(formula)
     (formula,), flat = flattened([formula], order)
     count = MAP_THREADS * map_costs.vectors_each(len(accesses_of([formula])))
+    count *= dealing_costs.depth_of(draft, count * ALIGNMENT * streamed)
     step = StepBuilder(draft, [expr.cdiv(flat.extent, count * vector)])
 
     def body() -> None:

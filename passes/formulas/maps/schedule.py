@@ -11,9 +11,10 @@ from ...shared import cost_model, map_costs
 from ...shared.context import Declined, Draft
 from ...shared.facts import Fact
 from ..reindexing import Rewriting, flattened, from_host, volume
-from .layouts import by_stride
+from .layouts import by_stride, heaviest, streams
 from .points import schedule_points
 from .preparing import Windows, may_be_window, prepared, taps_of
+from .scopes import Window
 from .sums import schedule_sums
 from .sweeps import sums_in
 
@@ -51,12 +52,26 @@ def schedule_maps(draft: Draft, formulas: Sequence[Formula], beside_products: bo
         else:
             writes = tuple(write for formula in group for write in formula.writes)
             whole = Formula(first.box, writes, {t: s for formula in group for t, s in formula.spans.items()})
-            steps.append(
-                schedule_points(draft, whole, may_be_small=may_be_small, may_decline=not beside_products)
-            )
+            if not context.has_host and (column := _column_to_keep(draft, whole)):
+                rows = [index for index in whole.box if index != column]
+                steps += schedule_sums(draft, [whole], [column], rows, may_decline=False)[0]
+            else:
+                steps.append(
+                    schedule_points(draft, whole, may_be_small=may_be_small, may_decline=not beside_products)
+                )
             pending = [each for each in others if each not in group]
     cost_model.require_steps(draft, len(steps) - 1)
     return steps
+
+
+def _column_to_keep(draft: Draft, formula: Formula) -> Index | None:
+    """Of a map whose kernel has a program for each column. Those are few, and should load a column's values once."""
+    if cost_model.column_axis(draft) is None or len(formula.box) != 2:
+        return None
+    heavy = heaviest([formula], formula.box)
+    column = by_stride(formula.box, heavy[0].offset)[-1]
+    is_plain = not any(isinstance(term, Window) for term in formula.terms)
+    return column if is_plain and all(streams(each, column) for each in heavy) else None
 
 
 def _fits(formula: Formula, kept: Sequence[Index], summed: Sequence[Index]) -> bool:

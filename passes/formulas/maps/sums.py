@@ -14,12 +14,13 @@ from ....ir.analysis.structure import largest_tile, mask_of
 from ....ir.expr import Expr
 from ....ir.formulas import Formula, Index, Load, Reduce, Term, Write
 from ....ir.opcodes import LOOPS, Opcode
-from ...shared import map_costs
+from ....ir.plans import ALIGNMENT
+from ...shared import dealing_costs, map_costs
 from ...shared.context import Context, Declined, Draft
 from ...shared.facts import Fact
 from ...shared.map_costs import Tiling
 from ..reindexing import Rewriting, flattened, require_range, row_major, volume
-from .layouts import by_stride, crosses, heaviest, made_dense, streams, stride, vector_of
+from .layouts import by_stride, crosses, heaviest, loads_among, made_dense, streams, stride, vector_of
 from .parts import in_parts
 from .sweeps import Sweep, first_of, sums_in
 
@@ -59,6 +60,7 @@ class _Sums:
         self.by_rows = self.order[-1] in summed or not stride(lead.offset, self.order[-1])
         if may_decline and any(crosses(each, self.order[-1], self.order[:-1]) for each in heavy):
             raise Declined("it sums operands that lie different ways")
+        self.loads = loads_among(heavy)
         self.span = formulas[0].writes[0].span
 
     @property
@@ -98,9 +100,19 @@ class _Sums:
         )
         return [sweep.step(self.draft, self.formulas)], []
 
+    def _deepened(self, tiling: Tiling, vector: int) -> Tiling:
+        lanes = tiling.kept * tiling.span // vector
+        in_flight = lanes * (ALIGNMENT if vector > 1 else dealing_costs.BYTES_OF_A_LANE) * self.loads
+        return tiling._replace(chunks=tiling.chunks * dealing_costs.depth_of(self.draft, in_flight))
+
     def _rows(self) -> Scheduled:
         context, kept, (*outer, row) = self.context, self.kept, self.summed
-        if len(outer) == 1 and kept and (planes := self._planes(outer[0], kept[-1], row)):
+        if (
+            context.has_host
+            and len(outer) == 1
+            and kept
+            and (planes := self._planes(outer[0], kept[-1], row))
+        ):
             return planes
         is_round = self.is_contiguous and context.assume(
             Fact.DIVISIBLE, expr.divides(self.vector, row.extent)
@@ -113,6 +125,7 @@ class _Sums:
             False,
         )
         chosen = tiling or map_costs.long_rows(vector, is_read_again=is_read_again and not context.is_thrifty)
+        chosen = chosen if tiling else self._deepened(chosen, vector)
         sweep = Sweep((), kept, tuple(outer), (row,), chosen if kept else chosen._replace(kept=1))
         sweep = replace(sweep, has_vectors=is_round, is_contiguous=self.is_contiguous)
         if is_held and not outer:
@@ -122,7 +135,7 @@ class _Sums:
         if outer or not tiling:
             if self._only_adds_sums():
                 return self._by_atomics(sweep)
-            if context.pays(
+            if context.has_host and context.pays(
                 map_costs.worth_splitting_rows(sweep.programs, sweep.trips, is_read_again=is_read_again)
             ):
                 return self._in_pieces(sweep)
@@ -146,18 +159,36 @@ class _Sums:
         short = Sweep((), self.kept, (), self.summed, map_costs.whole_columns(self.vector), by_rows=False)
         if context.assume(Fact.INCIDENTAL, map_costs.has_short_columns(short.programs, rows)):
             return self._whole(replace(short, has_vectors=not batch), "columns are swept")
-        sweep = replace(short, batch=tuple(batch), kept=(column,), tiling=map_costs.many_columns(self.vector))
-        few = replace(sweep, tiling=map_costs.few_columns(self.vector))
+        sweep = replace(
+            short, batch=tuple(batch), kept=(column,), tiling=self._of_columns(map_costs.many_columns)
+        )
+        few = replace(sweep, tiling=self._of_columns(map_costs.few_columns))
+        if not context.has_host and not self._only_adds_sums():
+            # Beside a product it takes too little of the time to be worth a second rung.
+            has_enough = self.may_decline and context.pays(map_costs.has_enough_columns(sweep.programs))
+            return self._whole(sweep if has_enough else few, "columns are swept")
         if context.assume(Fact.INCIDENTAL, map_costs.has_enough_columns(sweep.programs)):
             is_narrow = bool(batch) and context.assume(Fact.INCIDENTAL, map_costs.is_narrow(column.extent))
             return self._whole(few if is_narrow else sweep, "columns are swept")
-        if not context.pays(map_costs.worth_splitting_columns(rows, volume(self.order))):
+        if context.has_host and not context.pays(map_costs.worth_splitting_columns(rows, volume(self.order))):
             return self._whole(few, "columns are swept")
         is_foldable = self.is_contiguous and self.summed == (self.order[-2],)
         if is_foldable and (dense := made_dense(context, self.formulas, self.order[-2:])):
             self.formulas = dense
             return self._folded([column])
         return self._split_columns(sweep, list)
+
+    def _of_columns(self, tiling_for: Callable[[int], Tiling]) -> Tiling:
+        if self.context.has_host:
+            return tiling_for(self.vector)
+        return self._deepened(tiling_for(self.vector), self.vector if self._has_whole_vectors() else 1)
+
+    def _has_whole_vectors(self) -> bool:
+        """Whether the rung is one for regular tensors. It keeps no fact, since either tiling is right."""
+        with self.context.facts.on_trial():
+            return self.is_contiguous and self.context.assume(
+                Fact.DIVISIBLE, expr.divides(self.vector, self.order[-1].extent)
+            )
 
     def _folded(self, columns: Sequence[Index]) -> Scheduled:
         """Takes several dense rows as one, so that rows of any length fill a tile's lanes and move as vectors."""
@@ -166,7 +197,7 @@ class _Sums:
         require_range(self.context, pitch := expr.mul(count, length))
         high, low = Index(f"{row.name}/", expr.cdiv(row.extent, count)), Index(f"{row.name}%", count)
         batch = tuple(index for index in self.kept if index not in columns)
-        tiling, end = map_costs.many_columns(self.vector), expr.mul(row.extent, length)
+        tiling, end = self._of_columns(map_costs.many_columns), expr.mul(row.extent, length)
         sweep = Sweep(batch, (low, *columns), (), (high,), tiling, by_rows=False, end=end)
         rows = Polynomial.of(high) * Polynomial.of(Host(pitch)) + row_major([low, *columns])
         offsets = {
@@ -183,7 +214,7 @@ class _Sums:
     def _split_columns(self, sweep: Sweep, fold: _Fold) -> Scheduled:
         row = volume(index for index in sweep.kept if index in self.is_summed)
         is_spread = map_costs.spreads_atomics(row)
-        if (
+        if not self.context.has_host or (
             self._only_adds_sums()
             and self._has_many_totals()
             and self.context.assume(Fact.INCIDENTAL, is_spread)
@@ -195,6 +226,8 @@ class _Sums:
         return self.context.assume(Fact.PROFIT, map_costs.has_many_totals(volume(self.kept)))
 
     def _piece(self, sweep: Sweep, *, by_atomics: bool) -> Index:
+        if not self.context.has_host:
+            return Index("piece", dealing_costs.pieces_of_sum(sweep.programs, sweep.trips))
         count = map_costs.pieces_of_sum(
             sweep.programs, sweep.trips, by_rows=sweep.by_rows, by_atomics=by_atomics
         )
@@ -244,6 +277,8 @@ def _row_class(
     highest = context.facts.intervals.of(length)[1]
     bound = next((span for span in spans if highest <= span or known.imply(expr.at_most(length, span))), None)
     classes = map_costs.row_classes(vector, is_read_again=is_read_again, is_thrifty=context.is_thrifty)
+    if not context.has_host:
+        classes = dealing_costs.row_classes(vector, is_read_again=is_read_again) if rows != 1 else []
     if bound and (context.is_thrifty or isinstance(length, int)):
         classes = []
     for each in classes:

@@ -121,6 +121,9 @@ def feed_tensor_cores(context: Context, work: Contraction, problem: Problem) -> 
     along_depth = True if DType.I8 in dtypes or (turns_no_f32 and DType.F32 in dtypes) else None
     forms = [_worst(context, side, along_depth) for side in sides]
     awkward = [number for number in (0, 1) if forms[number] is not Form.READY]
+    if not context.has_host:  # There is nowhere to copy to.
+        is_swapped = awkward == [1]
+        return Feeding({}, (forms[is_swapped], forms[not is_swapped]), is_swapped)
     if not awkward:
         return _evened(context, work, problem)
     if not context.is_thrifty and asks(context, problem.is_tiny):
@@ -185,6 +188,8 @@ def feed_plain_multipliers(context: Context, work: Contraction, problem: Problem
         return Feeding({}, ready)
     if _worst(context, lefts, False) is Form.READY:
         return Feeding({}, ready, True)
+    if not context.has_host:
+        return Feeding({}, ready)
     if context.is_thrifty:
         return Feeding(dict.fromkeys(rights, False), ready)
     if asks(context, product_costs.is_too_small_to_turn(problem)):

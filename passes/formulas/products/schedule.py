@@ -70,7 +70,7 @@ def schedule_product(draft: Draft, formula: Formula) -> list[Draft]:
     copies, forms = feeding.copies, feeding.forms
     steps, work = _with_copies(draft, work.transposed() if feeding.is_swapped else work, copies)
     is_ready = unit is Unit.TENSOR_CORES and forms == (Form.READY, Form.READY)
-    is_ragged = is_ready and _is_ragged(context, work, bool(copies))
+    is_ragged = is_ready and context.has_host and _is_ragged(context, work, bool(copies))
     tiling = product_tilings.choose(context, _choices(draft, work, unit, feeding, is_ragged))
     work = work.transposed() if tiling.is_swapped else work
     lefts, stored = len({each.left for each in work.sums}), len(formula.writes) + len(_tiles_loaded(work))
@@ -120,6 +120,13 @@ def _choices(draft: Draft, work: Contraction, unit: Unit, feeding: Feeding, is_r
     is_roomy, is_plain = product_costs.is_roomy(context), unit is Unit.PLAIN
     is_busy = bool(_tiles_loaded(work))
     is_ready, is_simple = forms == (Form.READY, Form.READY), problem.is_alone and not feeding.copies
+    if not context.has_host:
+        own = (
+            0
+            if context.options.eager
+            else max((dot.result.type.size for dot in draft.indices.having(Opcode.DOT)), default=0)
+        )
+        return product_tilings.for_a_foreign_host(problem, forms, own, is_fast=unit is Unit.TENSOR_CORES)
     if context.is_thrifty:
         if unit is Unit.THREE_PASSES or not is_ready:
             return iter(())

@@ -75,6 +75,7 @@ class Finisher:
         for variable in variables:
             self.ranges.demand_fit(self.ranges.extents[variable])
             names[variable] = self.naming.index_for(variable, set(_uses(variable, terms)), names.values())
+            self.ranges.extents[names[variable]] = self.ranges.extents[variable]
         return names
 
     def term(self, term: Term, names: Mapping[Index, Index]) -> Term:

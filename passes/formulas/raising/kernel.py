@@ -24,6 +24,7 @@ from ...shared.facts import Fact
 from .algebra import Algebra
 from .bounds import Ranges
 from .finishing import Finisher, Naming
+from .reaching import reaches_of_writes
 from .reading import Reader
 from .writes import Raised, joined, raise_effect
 
@@ -48,6 +49,8 @@ def raise_kernel(draft: Draft) -> list[Formula]:
     apart = list(_buffers_apart(draft, reader, list(groups.values())))
     if 0 in apart:
         raise Declined("it may read or write an element that another point writes")
+    if not draft.context.has_host:
+        draft.context.reaches = reaches_of_writes(algebra.ranges, [each.write for each in raised])
     if not draft.context.assume(Fact.INCIDENTAL, *algebra.ranges.doubtful):
         raise Declined("its mask may not be a box, or it may write an element more than once")
     if not draft.context.assume(Fact.RANGE, *algebra.ranges.conditions()):

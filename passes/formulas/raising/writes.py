@@ -70,7 +70,7 @@ def raise_effect(draft: Draft, reader: Reader, finisher: Finisher, effect: Effec
             _gather_addends(scope, kind)
         scope.terms = _with_settled_sums(draft, algebra, scope.terms)
         scope.settle()
-        _demand_true(scope)
+        _demand_true(scope, has_host=draft.context.has_host)
         _drop_repeats(scope)
         value, place = scope.terms
         offset, others = split_offsets(algebra, place)
@@ -120,22 +120,24 @@ def _with_settled_sums(draft: Draft, algebra: Algebra, terms: Sequence[Term]) ->
     sides = [side for each in walk(terms) if isinstance(each, Sum) and each.precision for side in each.bodies]
     masks = [each for load in walk(sides) if isinstance(load, Load) for each in conjuncts(load.mask)]
     # A descriptor of a whole batch bounds an operand by more than its own index, but is seldom reached.
+    kind = Fact.INCIDENTAL if draft.context.has_host else Fact.RANGE
     idle = [
         mask
         for mask in dict.fromkeys(masks)
         if isinstance(mask, Below)
         and (bounds := algebra.ranges.bounds(mask.polynomial))
-        and draft.context.assume(Fact.INCIDENTAL, expr.apply("<", on_host(bounds[1]), 0))
+        and draft.context.assume(kind, expr.apply("<", on_host(bounds[1]), 0))
     ]
     return rewritten(algebra, terms, known=dict.fromkeys(idle, TRUE), after=settled) if idle else list(terms)
 
 
-def _demand_true(scope: Scope) -> None:
-    """What is left of a write's mask must hold all over its box."""
+def _demand_true(scope: Scope, *, has_host: bool) -> None:
+    """What is left of a write's mask must hold all over its box. With no launch to look at, it is taken to."""
     ranges = scope.ranges
+    demand = ranges.doubtful.append if has_host else ranges.demand
     for condition in conjuncts(scope.given):
         if isinstance(condition, Below) and (bounds := ranges.bounds(condition.polynomial)):
-            ranges.doubtful.append(expr.apply("<", on_host(bounds[1]), 0))
+            demand(expr.apply("<", on_host(bounds[1]), 0))
         elif (truth := _on_host(ranges, condition)) is not None:
             ranges.demand(truth)
         else:

@@ -162,16 +162,22 @@ def test_an_atomic_that_the_gpu_lacks_is_refused_at_its_line():
         Job(function).compile(assume_nothing)
 
 
-def test_a_foreign_host_gets_both_forms_and_the_whole_signature():
+@pytest.mark.parametrize("keeps_tiles", [True, False])
+def test_a_foreign_host_gets_every_form_and_the_whole_signature(keeps_tiles):
     function = read_module(ROOT / "examples/matmul.rs").instantiate("matmul_bias", {})
-    (binary,) = compile_for_foreign_host(function, 90, None).variant.binaries
+    options = Options(disabled=frozenset(["schedule_formulas"] * keeps_tiles))
+    compiled = compile_for_foreign_host(function, 90, None, options)
+    (binary,) = compiled.variant.binaries
     ptx = binary.image.decode()
     assert (
         len(re.findall(r"\.param .*matmul_bias_param_\d+", ptx[: ptx.index(".reqntid")]))
         == len(function.params) + 2
     )
-    assert "cp.async.bulk.tensor" in ptx
+    assert ("cp.async.bulk.tensor" in ptx) == (binary.scratch_bytes > 0) == keeps_tiles
+    assert ("m64n128k" in ptx) != keeps_tiles
     assert "st.global" in ptx
+    assert not compiled.warnings
+    assert ".func" not in ptx
     assert (binary.threads, binary.tensor_maps) == (128, ())
 
 

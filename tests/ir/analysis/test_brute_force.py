@@ -22,7 +22,8 @@ from teenyc.ir.analysis.polynomial import Host, Lane, ProgramId, factors
 from teenyc.ir.analysis.probes import Probe
 from teenyc.ir.dtypes import DType
 from teenyc.ir.opcodes import Opcode
-from teenyc.passes.device_guard import guarded
+from teenyc.ir.rewrite import Rewriter
+from teenyc.passes.device_guard import DeviceGuard
 from teenyc.passes.shared.facts import Fact, Facts
 from tests.ir.analysis.integer_programs import PROGRAMS, points, random_function, wrapped
 from tests.passes.harness import function_of, leaves_for, source
@@ -152,13 +153,20 @@ def test_simplifying_keeps_what_is_undefined_and_a_guard_admits_no_more_than_was
     assert min(counts.values()) > 1000
 
 
+def guarded(guard, function):
+    class Guarded(Rewriter):
+        def build(self):
+            holds = DeviceGuard(self.b, function.params, Intervals(function.params)).holds(guard)
+            self.b.if_(holds, lambda: self.inline(function.body, function.params))
+
+    return Guarded().run(function)
+
+
 def test_the_device_passes_only_guards_that_the_host_does():
     rng, counts = random.Random(1), Counter()
-    idle = function_of(source("y: *i32, a: i32, w: i64, u: u64", ""))
-    idle.body.args = WORDS.params
     for _ in range(250):
         guard = (rng.choice(["<", "<=", "!="]), random_expression(rng, 3), random_expression(rng, 1))
-        function = guarded(guard, WORDS, idle)
+        function = guarded(guard, WORDS)
         for is_tame in (True, False, False):
             scalars = {name: rng.randint(1, 9) for name in "awu"} if is_tame else random_scalars(rng)
             leaves, y = leaves_for(WORDS, (1,), **scalars), np.zeros(1, np.int32)

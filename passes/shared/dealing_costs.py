@@ -1,0 +1,137 @@
+"""The part of the cost model for a foreign host, which fixes how many programs there are, and gives each 4 warps.
+
+An H100 starts a program every 0.6 ns, even one that does nothing. So no plan is quicker than its caller's grid allows.
+"""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+from typing import NamedTuple
+
+from ...ir import expr
+from ...ir.analysis.dependence import describe
+from ...ir.analysis.indices import USER_GRID, Indices
+from ...ir.analysis.structure import largest_tile
+from ...ir.expr import Expr
+from ...ir.nodes import Op
+from ...ir.opcodes import ATOMICS, LOOPS, Opcode
+from .context import Draft
+from .cost_model import SMALL_BLOCK, column_axis
+from .map_costs import MAP_WARPS, RowClass, Tiling, holding_rows
+
+BYTES_IN_FLIGHT, REGISTERS = 16 * 1024, 80
+"""For a program, and for a thread. With more registers, too few spare programs could start beside the workers."""
+BYTES_FOR_COLUMNS, REGISTERS_FOR_COLUMNS = 32 * 1024, 128
+"""A kernel with a program for each column has few of them, so each has more of the memory to keep busy."""
+BYTES_OF_A_LANE = 16
+"""What a load of one element counts as, since its address and its mask take registers too."""
+_MOST_PIECES, _MOST_LOOPS = 4096, 4
+_PROGRAMS_TO_AN_SM, _FEWEST_TURNS = 4, 4
+SMALL_BITS = 4
+"""A worker takes on 2 to this power blocks of 128 elements, or more, for each guard that it tests."""
+
+
+class Deal(NamedTuple):
+    """Which of the programs that were launched are workers. They come in runs, with spare programs between those."""
+
+    is_large: Expr
+    """If not, all are, and each does its own work."""
+    blocks: Expr
+    """Of 128 elements, that a program of the source takes, from 1 to 2 ** SMALL_BITS."""
+    is_spread: bool
+    """Whether a small grid goes to runs that lie far apart, so that it works while the spare programs start."""
+    run_bits: int = 7
+    """A run has 2 to this power programs, about one for each SM. Two runs or more are left."""
+    thinned_from: int = 12
+    """With 2 to this power programs, every second run works, however long they are. Each fourfold halves that."""
+
+
+def deal_for(indices: Indices, *, eager: bool) -> Deal:
+    has_dot, most = bool(indices.having(Opcode.DOT)), 2**SMALL_BITS
+    if eager:
+        return Deal(1, most, not has_dot, run_bits=1, thinned_from=2)
+    turns = _turns(indices, most)
+    # As written, it would wait for memory several times in a row. A guard takes about as long as one such wait.
+    programs = expr.mul(*(expr.apply("min", size, 2**10 * most) for size in USER_GRID[:2]))
+    waves = expr.cdiv(programs, expr.mul(expr.SM_COUNT, _PROGRAMS_TO_AN_SM))
+    is_large = expr.at_most(_FEWEST_TURNS, expr.mul(waves, turns, expr.apply("min", USER_GRID[2], most)))
+    if has_dot:
+        return Deal(is_large, most, False, thinned_from=10)
+    return Deal(
+        is_large,
+        expr.apply("min", expr.mul(turns, max(1, largest_tile(indices.ops) // SMALL_BLOCK)), most),
+        True,
+    )
+
+
+def _turns(indices: Indices, most: int) -> Expr:
+    """Of the longest nest, from 1 to `most`. Spare programs work this out too, so it must take no division."""
+
+    def clamped(value: Expr) -> Expr:
+        return expr.apply("min", value, most)
+
+    def of_loop(loop: Op) -> Expr:
+        start, end = (
+            (indices.host(bound) for bound in loop.operands[:2]) if loop.code is Opcode.FOR else (None, None)
+        )
+        if start is None or end is None or _divides(end) or _divides(start):
+            return most
+        return clamped(expr.apply("max", expr.sub(end, start), 1))
+
+    nests = ([loop, *indices.loops_around(loop)] for loop in indices.having(*LOOPS)[:_MOST_LOOPS])
+    lengths = [
+        reduce(lambda a, b: clamped(expr.mul(a, b)), map(of_loop, nest[:_MOST_LOOPS])) for nest in nests
+    ]
+    return most if most in lengths else reduce(partial(expr.apply, "max"), dict.fromkeys(lengths or [1]))
+
+
+def _divides(value: Expr) -> bool:
+    """By more than a constant."""
+    if isinstance(value, int) or value[0] in expr.LEAVES:
+        return False
+    return (value[0] in expr.DIVISIONS and not isinstance(value[2], int)) or any(map(_divides, value[1:]))
+
+
+def is_best_as_written(indices: Indices) -> bool:
+    """Whether each program moves a whole block once. The rate at which they start, or memory, then sets the time."""
+    if indices.having(*LOOPS, *ATOMICS, Opcode.DESCRIPTOR, Opcode.DOT):
+        return False
+    accesses = [access for op in indices.accesses if (access := describe(indices, op)).lanes]
+    return largest_tile(indices.ops) >= SMALL_BLOCK and all(
+        each.offset and each.offset.coefficient(each.lanes[-1]).constant == 1 for each in accesses
+    )
+
+
+def repays_overlap_test(indices: Indices) -> bool:
+    """Of a kernel whose programs all test it. A short one feels that more than it does a barrier."""
+    return bool(indices.having(*LOOPS, Opcode.DESCRIPTOR)) or largest_tile(indices.ops) > SMALL_BLOCK
+
+
+def most_registers(draft: Draft) -> int | None:
+    if draft.indices.having(Opcode.DOT):
+        return None
+    return REGISTERS if column_axis(draft) is None else REGISTERS_FOR_COLUMNS
+
+
+def depth_of(draft: Draft, bytes_in_flight: int) -> int:
+    """How many times larger a schedule's tile should be, since fewer programs run at once than with a host."""
+    if draft.context.has_host or draft.context.options.eager:
+        return 1
+    wanted = BYTES_IN_FLIGHT if column_axis(draft) is None else BYTES_FOR_COLUMNS
+    return 1 << max(0, (wanted // bytes_in_flight).bit_length() - 1)
+
+
+def pieces_of_sum(programs: Expr, trips: Expr) -> Expr:
+    """One for each worker, since each piece ends in a reduction that nothing hides."""
+    workers = expr.apply("min", expr.mul(*USER_GRID), _MOST_PIECES)
+    wanted = expr.apply("max", expr.apply("/", workers, programs), 1)
+    return expr.apply("min", wanted, trips)
+
+
+def row_classes(vector: int, *, is_read_again: bool) -> list[RowClass]:
+    """Few programs fit on an SM beside the registers of the longest rows, so each takes several shorter ones."""
+    if vector == 1:
+        return [RowClass(512, Tiling(16, 32, 2, MAP_WARPS))]
+    short = RowClass(64 * vector, Tiling(16, 8 * vector, 4, MAP_WARPS))
+    middling = RowClass(256 * vector, Tiling(4, 32 * vector, 8, MAP_WARPS))
+    return [short, middling, *[RowClass(1024 * vector, holding_rows(1024 * vector, vector))] * is_read_again]
