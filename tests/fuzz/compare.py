@@ -42,7 +42,6 @@ from tests.guard_pages import guarded
 from tests.passes.drop_in import dealing_small_launches, run_as_drop_in, watching_rungs
 from tests.passes.formulas.pointwise import scheduling_pointwise
 from tests.passes.harness import function_of
-from tests.spreading import SPREADS, spreading
 
 SETTINGS = {
     "default": {},
@@ -145,6 +144,8 @@ def _guarded_launch(kernel, grid, *args, at_end):
 
 def _native_launches(kernel, options):
     """One compile serves each way of spreading the programs. The buffers end at guard pages, or start at them."""
+    from tests.spreading import SPREADS, spreading  # A machine that only tests its GPU needs no llvmlite.
+
     with spreading() as pool:
         loaded = loads_with(kernel.source(), options, cpu="native").generated
         for number, (how, pool.spread) in enumerate(SPREADS.items()):
