@@ -14,7 +14,7 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..backend.cpu.loading import Loaded
-from ..backend.cpu.pool import Header
+from ..backend.cpu.pool_records import Header
 from ..backend.host.program import Argument, Encode, Parameter, Pointer, RunStep, TakeScratch
 from ..backend.host.python import Run, defined, listed
 from ..ir.errors import LaunchError
@@ -126,9 +126,7 @@ class Native:
         assert isinstance(binary, Binary)
         own = _Step(step, self._sources)
         names = {argument: f"value{number}" for number, argument in enumerate([*early, *late])}
-        formats, arguments = zip(
-            *(_packing(each, names[each]) for each in step.arguments), ("", ""), strict=True
-        )
+        packings = [_packing(each, names[each]) for each in step.arguments]
         extents = [f"{names[each]}[2]" for each in early if isinstance(each, Pointer)]
         integers = [names[each] for each in early if not isinstance(each, Pointer)]
         text = (_PREPARE_WITH_LATE if late else _PREPARE).format(
@@ -137,11 +135,11 @@ class Native:
             header=f"{own.code.address}, {binary.scratch_bytes}, {binary.threads}, {self._is_torchs:d}, ",
             sizes=f"hash(({own.code.address}, x, y, z, {listed(extents + integers)})), "
             f"({' + '.join(extents) or 0}) // {_ELEMENTS_A_NANOSECOND}, ",
-            arguments="".join(arguments),
+            arguments="".join(values for _, values in packings),
         )
         scope = {
             "launch": threads.pool().launcher(own),
-            "pack": struct.Struct(f"={len(Header) + 3}q{''.join(formats)}").pack,
+            "pack": struct.Struct(f"={len(Header) + 3}q{''.join(format_ for format_, _ in packings)}").pack,
             "MethodType": MethodType,
             "upper_half": _upper_half,
         }

@@ -11,7 +11,8 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..backend.cpu.pool import MOST_THREADS, OPENMP_FUNCTIONS, Pool
+from ..backend.cpu.pool import Pool
+from ..backend.cpu.pool_records import MOST_THREADS, OPENMP_FUNCTIONS
 from ..ir.errors import TeenycError
 from ..ir.processors import PROCESSORS
 from . import forks

@@ -48,4 +48,6 @@ class Loaded:
         builder = binding.JITLibraryBuilder().add_object_img(image).export_symbol(symbol)
         library = builder.link(_jit(), f"teenyc{next(_serial_numbers)}")
         self.address: int = library[symbol]
-        weakref.finalize(self, _unused.append, library)
+        weakref.finalize(
+            self, _unused.append, library
+        ).atexit = False  # Other threads may still be running it.

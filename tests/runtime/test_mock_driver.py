@@ -48,7 +48,8 @@ def test_a_warm_launch_imports_no_compiler(mocked):
 
         teenyc.load(sys.argv[1]).scale(Array(), None, Array(), 64, 2.0)
         teenyc.load(sys.argv[1], disable=["persist"]).add_up(Array(), Array(), 64)
-        heavy = ("triton", "lark", "numpy", "ml_dtypes", "torch", "teenyc.frontend", "teenyc.passes", "teenyc.ir.nodes")
+        heavy = ("triton", "lark", "llvmlite", "numpy", "ml_dtypes", "torch")
+        heavy += ("teenyc.frontend", "teenyc.passes", "teenyc.ir.nodes")
         heavy += ("teenyc.runtime.verifier",)
         print(*(name for name in heavy if name in sys.modules))
     """

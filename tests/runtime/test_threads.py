@@ -17,7 +17,10 @@ from tests.runtime.samples import run_python
 SOURCE = Path(__file__).with_name("native.rs")
 FOREVER = 2**62
 PRELUDE = f"""
+    import atexit
+    atexit.register(lambda: [launch() for launch in atexit_launches])
     import os, pathlib, signal, sys, threading, time, numpy as np, teenyc
+    atexit_launches = []
     signal.alarm(100)
     kernels = teenyc.load({str(SOURCE)!r}, cpu="native")
     def helpers():
@@ -169,6 +172,9 @@ def test_ctrl_c_forks_and_leaving():
         os.environ["TEENYC_NUM_THREADS"] = "4"
         os._exit(0 if meet(4).all() and helpers() == 3 else 1)
     print(os.waitpid(child, 0)[1])
+
+    # Loading more code as the process ends must not free what the daemon is running.
+    atexit_launches.append(lambda: kernels.chatter[1](0) or time.sleep(0.05))
     """
     assert run_python(PRELUDE + script, TEENYC_NUM_THREADS=3).split() == ["0"]
 
