@@ -23,6 +23,10 @@ def use_best_kernels(threads):
         return
     # OpenBLAS' threads would otherwise spin for tens of milliseconds, on the cores that the next contender needs.
     settings = {_MARK: "1", "OPENBLAS_NUM_THREADS": str(threads), "OPENBLAS_THREAD_TIMEOUT": "23"}
+    # glibc would hand large results back to the system, and the page faults of whoever came next would be timed.
+    settings["GLIBC_TUNABLES"] = os.environ.get(
+        "GLIBC_TUNABLES", f"glibc.malloc.trim_threshold={2**30}:glibc.malloc.mmap_threshold={2**25}"
+    )
     with tempfile.TemporaryDirectory() as folder:
         if torch.backends.mkl.is_available() and "AuthenticAMD" in Path("/proc/cpuinfo").read_text():
             library = settings["LD_PRELOAD"] = f"{folder}/any_vendor.so"

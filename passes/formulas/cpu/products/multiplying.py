@@ -89,8 +89,8 @@ class Multiplying:
             elements = math.ceil(limits.band / height) * width * (limits.depth + vector)
             panels = PackedPanels(places, left, height, width, vector, elements)
             return _Left(panels.pack, partial(panels.readers, width=1))
-        rows = PackedRows(places, left, limits.band, limits.depth)
-        return _Left(rows.pack, partial(rows.readers, count=height))
+        rows = PackedRows(places, left, height, limits.band, limits.depth)
+        return _Left(rows.pack, rows.readers)
 
     def _packed(self, pair: Pair, whole: Range, block: Expr) -> None:
         """A block of the right operand stays in the L2 cache, while strips of the left one pass it."""

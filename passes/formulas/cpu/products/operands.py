@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from .....ir.builder import Builder
@@ -98,10 +99,10 @@ def store(b: Builder, pointer: Value, value: Value) -> None:
 
 
 class PackedRows:
-    """Each row of a block lies along the depth."""
+    """Each row of a block lies along the depth. The rows come in whole strips."""
 
-    def __init__(self, places: Places, matrix: Matrix, rows: int, depth: int) -> None:
-        self.places, self.matrix, self.width = places, matrix, places.step.processor.lanes
+    def __init__(self, places: Places, matrix: Matrix, strip: int, rows: int, depth: int) -> None:
+        self.places, self.matrix, self.strip, self.width = places, matrix, strip, places.step.processor.lanes
         self.pitch = depth + self.width
         self.memory = Private(places.step, matrix.dtype, rows * self.pitch)
 
@@ -109,33 +110,32 @@ class PackedRows:
         places, b, matrix = self.places, self.places.b, self.matrix
         self._rows, self._depth = rows, depth
 
-        def copy(row: Place) -> None:
-            start = self._start(row.number)
+        def copy(number: Value) -> None:
+            row, start = places.point(matrix.side, number), self._start(number)
 
             def some(at: Place) -> None:
                 store(b, _moved(b, start, b.sub(at.number, depth.start)), matrix.at(places, row, at))
 
             places.visit(matrix.depth, depth, self.width, some)
 
-        places.visit(matrix.side, rows, 1, copy)
+        places.each(
+            Range(rows.start, b.add(rows.start, b.mul(places.parts(rows, self.strip), self.strip))), copy
+        )
 
     def _start(self, row: Value) -> Value:
         b = self.places.b
         return self.memory.at(b.mul(b.sub(row, self._rows.start), self.pitch))
 
-    def readers(self, first: Value, count: int) -> list[Reader]:
-        b, depth, inner = self.places.b, self._depth, self.matrix.depth.inner
+    def readers(self, first: Value) -> list[Reader]:
+        """For the strip that begins at that row."""
+        b, start, inner = self.places.b, self._start(first), self.matrix.depth.inner
 
-        def reader(start: Value) -> Reader:
-            def read(at: Place) -> Value:
-                shape = at.positions[inner].shape if inner in at.positions else ()
-                value = load(b, _moved(b, start, b.sub(at.number, depth.start)), shape)
-                return b.select(at.live[inner], value, 0) if at.live else value
+        def read(row: int, at: Place) -> Value:
+            shape = at.positions[inner].shape if inner in at.positions else ()
+            value = load(b, _moved(b, start, b.sub(at.number, self._depth.start), row * self.pitch), shape)
+            return b.select(at.live[inner], value, 0) if at.live else value
 
-            return read
-
-        last = b.sub(self._rows.end, 1)
-        return [reader(self._start(b.apply(Opcode.MIN, b.add(first, row), last))) for row in range(count)]
+        return [partial(read, row) for row in range(self.strip)]
 
 
 class PackedPanels:
