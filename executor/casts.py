@@ -5,16 +5,20 @@ from __future__ import annotations
 import numpy as np
 
 from ..ir.dtypes import DType
+from ..ir.scalars import largest
 from .values import NUMPY_DTYPES, Array, bits_of
 
 
 def cast(array: Array, source: DType, target: DType, *, toward_zero: bool = False) -> Array:
-    if source.is_half:
+    if source.is_half or source.is_fp8:
         array, source = array.astype(np.float32), DType.F32
     if target is DType.BOOL:
         return array.astype(np.bool_)
     if source.is_float and target.is_int:
         return _saturated(array.astype(np.float64), target)
+    if target.is_fp8:
+        limit = largest(target)
+        return _odd_f32(np.clip(array.astype(np.float64), -limit, limit)).astype(NUMPY_DTYPES[target])
     if target.is_half and source is not DType.F32:
         array = _odd_f32(_odd_f64(array) if source.is_int and source.bits == 64 else array.astype(np.float64))
     return _truncated(array, target) if toward_zero else array.astype(NUMPY_DTYPES[target])

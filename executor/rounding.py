@@ -19,9 +19,17 @@ from .batch import Batch, Meaning
 from .meanings import MEANINGS
 from .values import Array, Pointers, stretched
 
-TOLERANCES = {DType.F64: 1e-12, DType.F32: 1e-5, DType.F16: 2e-3, DType.BF16: 2e-2}
+TOLERANCES = {
+    DType.F64: 1e-12,
+    DType.F32: 1e-5,
+    DType.F16: 2e-3,
+    DType.BF16: 2e-2,
+    DType.F8E4M3: 2**-3,
+    DType.F8E5M2: 2**-2,
+}
 TF32_TOLERANCE = 3e-3
 _TF32_ERROR = 2**-9
+_FP8_SUM_ERROR = 2**-12
 _ULPS = 4
 _RANDOM_PAIRS = 4
 
@@ -40,13 +48,18 @@ def _is_tf32(op: Op) -> bool:
     )
 
 
+def _is_coarse(op: Op) -> bool:
+    """The tensor cores add products of fp8 with about as few bits as TF32 has."""
+    return _is_tf32(op) or (op.code is Opcode.DOT and op.operands[0].dtype.is_fp8)
+
+
 def tolerance_of(function: Function, dtype: DType, writers: Iterable[Op]) -> float:
     """That of the least precise arithmetic behind what the ops write, as a share of the largest value."""
     if not dtype.is_float:
         return 0
     behind = sources(function, (op.operands[1] for op in writers), lambda value: True)
     ops = [(value.op, value.dtype) for value in behind if value.op and value.op.code in _ROUNDING]
-    tolerances = [TF32_TOLERANCE if _is_tf32(op) else TOLERANCES.get(result, 0) for op, result in ops]
+    tolerances = [TF32_TOLERANCE if _is_coarse(op) else TOLERANCES.get(result, 0) for op, result in ops]
     return max([TOLERANCES[dtype], *tolerances])
 
 
@@ -123,7 +136,7 @@ class _Errors:
             a, b = self._scaled(a, _TF32_ERROR), self._scaled(b, _TF32_ERROR)
         exact: Array = MEANINGS[op.code](batch, op, a, b, start)
         sizes = MEANINGS[op.code](batch, op, np.abs(a), np.abs(b), np.abs(_widened(start)))
-        return self._off_by(exact, _ULPS * _epsilon(sizes) * sizes)
+        return self._off_by(exact, (_FP8_SUM_ERROR if a.itemsize == 1 else _ULPS * _epsilon(sizes)) * sizes)
 
     def atomic(self, batch: Batch, op: Op, pointers: Pointers, terms: Array, mask: Array) -> Array:
         found: Array = MEANINGS[op.code](batch, op, pointers, terms, mask)

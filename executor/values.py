@@ -22,7 +22,7 @@ Datum: TypeAlias = Any
 """An array, or one of the tuples of arrays below."""
 
 NUMPY_DTYPES: dict[DType, np.dtype[Any]] = {
-    dtype: np.dtype(ml_dtypes.bfloat16 if dtype is DType.BF16 else dtype.array_name) for dtype in DType
+    dtype: np.dtype(getattr(ml_dtypes, dtype.array_name, dtype.array_name)) for dtype in DType
 }
 
 

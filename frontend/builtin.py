@@ -1,8 +1,8 @@
 """A built-in is declared once, by a signature that both checks calls and documents it.
 
 In a signature, `const` marks what must be known while compiling, and reaches the lowering function as a
-plain Python value. `Tensor<E>` takes a scalar too. After `|` comes a 64-bit type or a tuple, which
-the parameter takes if it is given one.
+plain Python value. `Tensor<E>` takes a scalar too. A type after `|` is taken in place of the first
+if the argument plainly has it.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ class Parameter(NamedTuple):
     is_const: bool
     default: Any
     """What it is when a call leaves it out."""
-    alternative: Ty | None = None
+    alternatives: tuple[Ty, ...] = ()
 
 
 _REQUIRED = object()
@@ -68,7 +68,7 @@ class Builtin:
         parameters = []
         for name, const, types, default in found:
             usual, *others = (_read_type(each, self.generics) for each in types.split(" | "))
-            parameters.append(Parameter(name, usual, bool(const), defaults[default], *others))
+            parameters.append(Parameter(name, usual, bool(const), defaults[default], tuple(others)))
         return parameters
 
     @cached_property

@@ -158,11 +158,15 @@ def _call_builtin(cx: Context, callee: Intrinsic, arguments: Sequence[Argument],
 
 def _fitted(parameter: Parameter, value: Object) -> Parameter:
     """With the one of its types that the argument calls for."""
-    if parameter.alternative is None:
-        return parameter
-    is_tuple = isinstance(value, Group) and value.kind == "tuple"
-    is_other = is_tuple if parameter.alternative == ANY else _is_wide(value)
-    return parameter._replace(type=parameter.alternative) if is_other else parameter
+    return parameter._replace(
+        type=next((t for t in parameter.alternatives if _suits(t, value)), parameter.type)
+    )
+
+
+def _suits(alternative: Ty, value: Object) -> bool:
+    if alternative == ANY or alternative.name == "Option":
+        return isinstance(value, Group) and value.kind == ("tuple" if alternative == ANY else "Option")
+    return isinstance(value, Value) if alternative.arguments == (ANY,) else _is_wide(value)
 
 
 def _is_wide(value: Object) -> bool:

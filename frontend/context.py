@@ -16,6 +16,7 @@ from ..ir.dtypes import DType
 from ..ir.errors import CompileError, error
 from ..ir.nodes import Block, Value
 from ..ir.opcodes import Opcode
+from ..ir.rules import NoArithmetic
 from ..ir.signature import Bindings
 from ..ir.types import MAX_ELEMENTS, Shape, Type, padded
 from .inference import Decisions, Family, Inference, OpenType
@@ -192,6 +193,8 @@ class Context:
         self._depth += 1
         try:
             return RULES[type(node)](self, node, scope)
+        except NoArithmetic as lack:
+            raise error(Code.BAD_OPERAND, str(lack), node.span, help="cast it to `f32` first") from None
         finally:
             self._depth -= 1
             self.b.span = outer

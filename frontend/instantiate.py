@@ -83,6 +83,9 @@ def lower_kernel(cx: Context, kernel: Definition, signature: Signature) -> Conte
         scope.generics[const.name] = ConstArgument(int(cx.bindings[const.name]), DType(const.dtype))
     for param in signature.params:
         dtype = DType(str(cx.bindings.get(param.dtype, param.dtype)))
+        if dtype.is_fp8 and not param.is_pointer:
+            message = f"the scalar parameter `{param.name}` cannot be `{dtype}`"
+            raise error(Code.BAD_SIGNATURE, message, header.span, help="pass it as an `f32`")
         cx.parameters.append(Value(pointer_to(dtype) if param.is_pointer else Type(dtype), name=param.name))
 
     cx.b.span, cx.calls = header.span, ((kernel.item, header.span),)

@@ -9,7 +9,7 @@ from enum import Enum
 
 from ..ir.diagnostics import Source
 from ..ir.dtypes import FLOAT_FORMATS, DType
-from ..ir.scalars import round_float
+from ..ir.scalars import largest, round_float
 from .items import scan_items
 from .lexer import TokenFile
 from .literals import SCALAR_TYPES
@@ -87,13 +87,11 @@ def _constants_of(dtype: DType) -> dict[str, ConstArgument]:
         return {}
     numbers: dict[str, int | float] = {"ZERO": 0, "ONE": 1, "MIN": dtype.min, "MAX": dtype.max}
     if dtype.is_float:
-        digits, lowest, highest = FLOAT_FORMATS[dtype]
-        epsilon = math.ldexp(1.0, 1 - digits)
-        largest = math.ldexp(2 - epsilon, highest)
+        digits, lowest, _ = FLOAT_FORMATS[dtype]
         numbers |= {
-            "MIN": -largest,
-            "MAX": largest,
-            "EPSILON": epsilon,
+            "MIN": -largest(dtype),
+            "MAX": largest(dtype),
+            "EPSILON": math.ldexp(1.0, 1 - digits),
             "MIN_POSITIVE": math.ldexp(1.0, lowest),
         }
         numbers |= {"INFINITY": math.inf, "NEG_INFINITY": -math.inf, "NAN": math.nan}

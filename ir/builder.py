@@ -121,6 +121,8 @@ class Builder:
             return value
         if (scalar := splatted(value)) is not None:
             return self.broadcast(scalar, shape)
+        if not shape and value.dtype.is_fp8:
+            return self.bitcast(self.reshape(self.bitcast(value, DType.I8), shape), value.dtype)
         if not shape:
             return self.reduce_all(value, Combine.MAX if value.dtype.bits > 1 else Combine.OR)
         return self.one(Opcode.RESHAPE, [value], value.type.with_shape(shape))
@@ -201,7 +203,7 @@ class Builder:
         if code is Opcode.ADDPTR:
             return values[0] if constants[1] == 0 else None
         dtype = values[0].dtype
-        if any(value.dtype is not dtype for value in values):
+        if dtype.is_fp8 or any(value.dtype is not dtype for value in values):
             return None
         if None not in constants:
             result = fold(code, dtype, constants)

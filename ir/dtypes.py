@@ -31,6 +31,8 @@ class DType(StrEnum):
     BF16 = "bf16", 16, "bfloat16", "", ""
     F32 = "f32", 32, "float32", "f", "float"
     F64 = "f64", 64, "float64", "d", "double"
+    F8E4M3 = "f8e4m3", 8, "float8_e4m3fn", "", ""
+    F8E5M2 = "f8e5m2", 8, "float8_e5m2", "", ""
 
     def __new__(cls, name: str, *columns: object) -> DType:
         member = str.__new__(cls, name)
@@ -48,6 +50,8 @@ class DType(StrEnum):
         self.c_type = c_type
         self.is_float = "f" in name
         self.is_half = self.is_float and bits == 16
+        self.is_fp8 = self.is_float and bits == 8
+        """Such numbers are moved, cast and multiplied by `dot`, and have no arithmetic."""
         self.is_signed = name.startswith("i")
         self.is_int = name[0] in "iu"
         # The limits have meaning for integers and bool only.
@@ -64,6 +68,8 @@ DTYPES: dict[str, DType] = {dtype.value: dtype for dtype in DType}
 """By name. This is several times quicker than `DType(name)`."""
 FLOAT_DTYPES = tuple(dtype for dtype in DType if dtype.is_float)
 FLOAT_FORMATS = {
+    DType.F8E4M3: FloatFormat(4, -6, 8),  # It has no infinity, and all ones is its only NaN.
+    DType.F8E5M2: FloatFormat(3, -14, 15),
     DType.F16: FloatFormat(11, -14, 15),
     DType.BF16: FloatFormat(8, -126, 127),
     DType.F32: FloatFormat(24, -126, 127),

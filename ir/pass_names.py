@@ -63,6 +63,7 @@ NEEDED_PASSES = {
     "order_memory": "it keeps a program's accesses in order",
     "lower_descriptors": "a descriptor without TMA has no other way to run",
     "settle_polls": "it has a program's threads agree on a volatile load",
+    "lower_fp8": "no target has every cast of fp8",
     "pad_dots": "the tensor cores get a short `dot` wrong",
     "check_bounds": "it is how `sanitize` checks accesses",
     "add_in_dots": _WORKAROUND,

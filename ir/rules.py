@@ -15,12 +15,23 @@ from .scalars import convert
 from .types import BOOL, I32, I64, MAX_TENSOR_RANK, Kind, Type, is_power_of_two, padded, pointer_to, resized
 
 MAX_TRITON_ELEMENTS = 2**20
-DOT_ACCUMULATORS = {DType.F16: DType.F32, DType.BF16: DType.F32, DType.I8: DType.I32}
+DOT_ACCUMULATORS = {dtype: DType.F32 for dtype in DType if dtype.is_half or dtype.is_fp8} | {
+    DType.I8: DType.I32
+}
 """Narrow operands accumulate in 32 bits. Every other type accumulates in itself."""
 
 
 class IllTyped(Exception):
     """An op breaks its rule."""
+
+
+class NoArithmetic(IllTyped):
+    """An op would compute in fp8."""
+
+
+def require_arithmetic(dtype: DType) -> None:
+    if dtype.is_fp8:
+        raise NoArithmetic(f"`{dtype}` has no arithmetic")
 
 
 def require(condition: object, message: str) -> None:
@@ -82,6 +93,7 @@ def _uniform(count: int, allows: Callable[[DType], bool], *, compares: bool = Fa
         require(all(other == first for other in rest), "its operands differ in type")
         if not (first.is_number and allows(first.dtype)):  # Too hot to format a message each time.
             raise IllTyped(f"does not take {first}")
+        require_arithmetic(first.dtype)
         return [_mask_of(first) if compares else first]
 
     return rule
@@ -121,7 +133,8 @@ def _cast(op: Op) -> list[Type]:
     require(source.is_number, "converts numbers")
     require(op.code is Opcode.CAST or source.dtype.bits == result.dtype.bits, "keeps the width")
     narrows_floats = source.dtype.is_float and result.dtype.is_float and result.dtype.bits < source.dtype.bits
-    require(narrows_floats or "toward_zero" not in op.attrs, "rounds only when it narrows floats")
+    may_cut = narrows_floats and not result.dtype.is_fp8
+    require(may_cut or "toward_zero" not in op.attrs, "rounds only when it narrows floats")
     return [Type(result.dtype, source.shape)]
 
 
@@ -219,6 +232,8 @@ def _histogram(op: Op) -> list[Type]:
 
 
 def _combines(kind: str, dtype: DType) -> bool:
+    if kind != Combine.XCHG:
+        require_arithmetic(dtype)
     if kind in (Combine.AND, Combine.OR, Combine.XOR):
         return _is_bits(dtype)
     return kind == Combine.XCHG or _is_number(dtype)

@@ -17,9 +17,27 @@ def wrap(value: int, dtype: DType) -> int:
     return (value - dtype.min) % (1 << dtype.bits) + dtype.min
 
 
+def largest(dtype: DType) -> float:
+    """The largest finite number of a float type."""
+    digits, _, highest = FLOAT_FORMATS[dtype]
+    return math.ldexp(2 - math.ldexp(1.0, (dtype is DType.F8E4M3) + 1 - digits), highest)
+
+
+def fp8_bits(value: float, dtype: DType) -> int:
+    """Of a number that the type holds."""
+    digits, lowest, _ = FLOAT_FORMATS[dtype]
+    if math.isnan(value):
+        return 0x7F
+    exponent = max(math.frexp(value)[1] - 1, lowest) if value else lowest
+    size = (exponent - lowest << digits - 1) + int(math.ldexp(abs(value), digits - 1 - exponent))
+    return size | 0x80 * (math.copysign(1, value) < 0)
+
+
 def round_float(value: int | float, dtype: DType) -> float:
-    """The nearest number of that type, ties to even, rounded once."""
+    """The nearest number of that type, ties to even, rounded once. fp8 saturates."""
     digits, lowest, highest = FLOAT_FORMATS[dtype]
+    if dtype.is_fp8 and abs(value) > largest(dtype):
+        return math.copysign(largest(dtype), value)
     if isinstance(value, int):
         excess = value.bit_length() - digits
         if excess > 0:

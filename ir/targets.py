@@ -46,6 +46,10 @@ def nearest_target(arch: int) -> int:
     return PORTABLE_ARCH if arch > PORTABLE_ARCH and arch not in CARDS else arch
 
 
+def has_fp8(arch: int) -> bool:
+    return arch >= 89
+
+
 def has_tma(arch: int) -> bool:
     return arch >= 90
 

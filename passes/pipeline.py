@@ -30,6 +30,7 @@ from .legalise.choose_tma import choose_tma, strict_requirements
 from .legalise.flatten_loops import flatten_loops
 from .legalise.loop_atomics import loop_atomics
 from .legalise.lower_descriptors import lower_descriptors
+from .legalise.lower_fp8 import lower_fp8
 from .legalise.mark_polls import mark_polls
 from .legalise.order_memory import order_memory
 from .legalise.pad_dots import pad_dots
@@ -134,6 +135,7 @@ OPTIMISE_LEGAL: list[Pass] = [
 ]
 FINISH: list[Pass] = [
     settle_polls,  # Once the number of threads is known.
+    lower_fp8,
     pad_dots,
     align_accesses,
     unsigned_division,
@@ -170,7 +172,7 @@ NATIVE_OPTIMISE: list[Pass] = [
     cut_tiles,
     pad_tiles,
 ]
-NATIVE_LEGALISE: list[Pass] = [lower_descriptors]
+NATIVE_LEGALISE: list[Pass] = [lower_descriptors, lower_fp8]
 NATIVE_OPTIMISE_LEGAL: list[Pass] = [prove_accesses, carry_offsets]
 
 PASSES: dict[str, Pass] = {

@@ -149,7 +149,9 @@ def _from_torch(name: str, tensor: Any) -> Array:
 def _from_interface(name: str, value: Any, interface: dict[str, Any], device: int | None) -> Array:
     order, kind, size = interface["typestr"][0], interface["typestr"][1], interface["typestr"][2:]
     spelling = {"b": "bool", "i": "int", "u": "uint", "f": "float"}.get(kind)
-    if spelling is None or order == ">":  # bfloat16 has no type string of its own.
+    if (
+        spelling is None or order == ">" or (kind, size) == ("f", "1")
+    ):  # bfloat16 and fp8 have no strings of their own.
         spelling = str(getattr(value, "dtype", interface["typestr"]))
     elif spelling != "bool":
         spelling += str(8 * int(size))
@@ -214,7 +216,13 @@ _DL_MANAGED = 13
 _DL_HOST, _DL_CUDA = (1, 3), (2, _DL_MANAGED)
 _DL_NO_WAITING = -1
 _DL_READ_ONLY_OR_COPIED = 3
-_DL_TYPES = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 6: "bool"}
+_DL_TYPES = {10: "float8_e4m3fn", 12: "float8_e5m2"} | {
+    0: "int{}",
+    1: "uint{}",
+    2: "float{}",
+    4: "bfloat{}",
+    6: "bool",
+}
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)

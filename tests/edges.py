@@ -11,6 +11,8 @@ FLOATS = {
     "f64": np.dtype("f8"),
 }
 NUMBERS = INTEGERS | FLOATS
+FP8 = {"f8e4m3": np.dtype(ml_dtypes.float8_e4m3fn), "f8e5m2": np.dtype(ml_dtypes.float8_e5m2)}
+"""They have no arithmetic, so they are not among the rest."""
 DTYPES = NUMBERS | {"bool": np.dtype(bool)}
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from ..executor.values import NUMPY_DTYPES
 from ..ir.codes import Code
-from ..ir.dtypes import FLOAT_DTYPES, DType
+from ..ir.dtypes import FLOAT_DTYPES, FLOAT_FORMATS, DType
 from ..ir.errors import CompileError, KernelFault, TeenycError
 from ..ir.plans import Variant
 from ..runtime.arguments import Call, Request, Settings, show_settings
@@ -121,6 +121,10 @@ def _show_progress(label: str, done: int, total: int) -> None:
 
 def _tolerance(call: Call, variants: Iterable[Variant]) -> float:
     floats = {dtype for name, dtype in call.dtypes.items() if name in call.arrays and dtype in FLOAT_DTYPES}
+    floats -= {
+        DType.F8E4M3,
+        DType.F8E5M2,
+    }  # Nothing is computed in these, so only their own buffers are coarse.
     tolerance = max((_TOLERANCES[dtype] for dtype in floats), default=0.0)
     has_dot = any(re.search(r"= dot\b", step.ir) for each in variants for step in each.plan.steps)
     return max(tolerance, _DOT_TOLERANCE) if has_dot and floats != {"f64"} else tolerance
@@ -170,6 +174,8 @@ def _agree(a: np.ndarray[Any, Any], b: np.ndarray[Any, Any], dtype: DType, toler
     """Errors are measured against the largest value that differs, since unwritten memory may hold anything."""
     if not dtype.is_float:
         return np.array_equal(a, b)
+    if dtype.is_fp8:
+        tolerance = 2.0 ** (1 - FLOAT_FORMATS[dtype].digits)
     bits = f"u{dtype.bytes}"
     a, b, error, scale = a.view(bits), b.view(bits), 0.0, 0.0
     for start in range(0, len(a), _CHUNK):

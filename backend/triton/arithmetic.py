@@ -7,12 +7,20 @@ from typing import Any, NamedTuple
 
 from ...ir.dtypes import DType
 from ...ir.opcodes import COMPARISONS, Opcode
+from ...ir.scalars import fp8_bits
 from ...ir.types import Shape, Type
 from .bindings import GLOBAL_MEMORY, ir
 
 Handle = Any
 
-_TYPE_NAMES = {DType.F16: "half", DType.BF16: "bf16", DType.F32: "float", DType.F64: "double"}
+_TYPE_NAMES = {
+    DType.F16: "half",
+    DType.BF16: "bf16",
+    DType.F32: "float",
+    DType.F64: "double",
+    DType.F8E4M3: "fp8e4nv",
+    DType.F8E5M2: "fp8e5",
+}
 _CONSTANT_NAMES = {DType.F16: "fp16", DType.BF16: "bf16", DType.F32: "fp32", DType.F64: "fp64"}
 _LOG2_E = 1.4426950408889634
 
@@ -41,6 +49,10 @@ class Arithmetic:
     def constant(self, value: int | float, dtype: DType, shape: Shape = ()) -> Tile:
         if dtype is DType.BOOL:
             scalar = self.builder.get_int1(bool(value))
+        elif dtype.is_fp8 and (bits := fp8_bits(value, dtype)):
+            scalar = self.bitcast(self.constant(bits, DType.I8), dtype).handle
+        elif dtype.is_fp8:
+            scalar = self.builder.get_null_value(self.type_of(Type(dtype)))
         elif dtype.is_half:  # The builder makes these through a decimal string of six places.
             scalar = self.builder.create_fp_trunc(self.builder.get_fp32(value), self.type_of(Type(dtype)))
         elif dtype.is_float:
@@ -89,6 +101,9 @@ class Arithmetic:
         builder, source, type_ = self.builder, value.type.dtype, Type(dtype, value.type.shape)
         if source is dtype:
             return value
+        if source.is_fp8 or dtype.is_fp8:  # `lower_fp8` has left only those that are one instruction.
+            rounding = ir.ROUNDING_MODE.RTNE if dtype.is_fp8 else None
+            return Tile(builder.create_fp_to_fp(value.handle, self.type_of(type_), rounding), type_)
         if dtype is DType.BOOL:
             return self.apply(Opcode.NE, value, 0)
         if source.is_half and dtype is not DType.F32:

@@ -11,7 +11,7 @@ from typing import Any
 from ...ir.builder import splatted
 from ...ir.dtypes import DType
 from ...ir.nodes import Block, Function, Op, Value
-from ...ir.opcodes import MASK_SLOTS, Combine, Hint, Opcode
+from ...ir.opcodes import MASK_SLOTS, Combine, Hint, Opcode, Precision
 from ...ir.types import I32, I64, Type
 from . import atomics, stagger
 from .arithmetic import FLOAT_RULES, INTEGER_RULES, Arithmetic, Handle, Tile
@@ -228,8 +228,14 @@ class _Emitter:
 
     def dot(self, op: Op, a: Tile, b: Tile, accumulator: Tile) -> Handle:
         precision = _PRECISIONS[op.attrs["precision"]] if a.type.dtype is DType.F32 else "IEEE"
+        # How many products of fp8 the tensor cores may add before their sum joins a true f32.
+        unbroken = min(a.type.shape[-1], 128) if op.attrs["precision"] == Precision.IEEE else 2**30
         return self.builder.create_dot(
-            a.handle, b.handle, accumulator.handle, getattr(ir.INPUT_PRECISION, precision), 0
+            a.handle,
+            b.handle,
+            accumulator.handle,
+            getattr(ir.INPUT_PRECISION, precision),
+            unbroken * a.type.dtype.is_fp8,
         )
 
     def _caching(self, op: Op, allowed: Sequence[str]) -> tuple[Any, ...]:

@@ -32,6 +32,13 @@ def gemm(m=200, n=136, k=300):
     return c, a.double() @ b.double()
 
 
+def fp8_gemm(m=200, n=136, k=304):
+    x, w, y = random(m, k).to(torch.float8_e4m3fn), random(n, k).to(torch.float8_e4m3fn), random(m, n)
+    x_scales, w_scales = random(m).float(), random(n).float()
+    teenyc.load(FOLDER / "fp8_gemm.rs").fp8_gemm(x, w, x_scales, w_scales, y, m, n, k)
+    return y, x.double() @ w.double().T * x_scales[:, None] * w_scales
+
+
 def rms_norm(rows=50, columns=1000):
     x, gain, y = random(rows, columns), random(columns), random(rows, columns)
     teenyc.load(FOLDER / "rms_norm.rs").rms_norm(x, gain, y, rows, columns, 1e-5, BLOCK=1024)
@@ -67,7 +74,7 @@ def welford(rows=5, columns=1500):
 
 def main():
     torch.manual_seed(0)
-    for example in (attention, gemm, rms_norm, rope, selective_scan, welford):
+    for example in (attention, gemm, fp8_gemm, rms_norm, rope, selective_scan, welford):
         actual, expected = example()
         error = ((actual - expected).abs().max() / expected.abs().max()).item()
         if not error <= BF16_TOLERANCE:

@@ -62,7 +62,7 @@ def full(c: Call, shape: Shape, value: Value) -> Value:
     "cast<Src: Dtype, Dst: Dtype>(x: Tensor<Src>, rounding: Option<FpDowncastRounding> = None, "
     "bitcast: const bool = false) -> Tensor<Dst>",
     "Converts as Rust's `as` does: integers wrap, floats saturate, and NaN becomes 0. To `bool` it "
-    "is `!= 0`. "
+    "is `!= 0`. To fp8, all that is too large gives the largest finite number. "
     "`rounding` counts only when floats narrow. `bitcast` keeps the bits, between types of one width.",
 )
 def cast(c: Call, x: Value, rounding: str | None, bitcast: bool) -> Value:
@@ -74,6 +74,8 @@ def cast(c: Call, x: Value, rounding: str | None, bitcast: bool) -> Value:
                 Code.BAD_OPERAND, "x", f"cannot bitcast `{source}` to `{target}`: their widths differ"
             )
         return c.b.bitcast(x, target)
+    if rounding == "Rtz" and target.is_fp8:
+        raise c.error(Code.BAD_VALUE, "rounding", f"a cast to `{target}` rounds to nearest only")
     if rounding == "Rtz" and source.is_float and target.is_float and target.bits < source.bits:
         return c.b.one(Opcode.CAST, [x], Type(target, x.shape), toward_zero=True)
     return c.b.cast(x, target)

@@ -9,10 +9,13 @@ from ...ir.nodes import Value
 from ...ir.opcodes import Opcode, Precision
 from ...ir.rules import DOT_ACCUMULATORS
 from ...ir.types import Type
+from ..values import Loose
 from .shapes import joined
 from .table import Call, declare
 
 _FORMAT_BITS = {"E4M3": 8, "E5M2": 8, "E2M1x2": 4, "E2M1x4": 4, "BF16x2": 16, "Int8": 8, "UInt8": 8}
+
+_FORMAT_DTYPES = {"E4M3": DType.F8E4M3, "E5M2": DType.F8E5M2, "BF16x2": DType.BF16}
 
 
 def _operand_type(source: DType, output: DType) -> DType:
@@ -45,8 +48,9 @@ def _product(
     "precision: InputPrecision = IEEE, "
     "max_imprecise: Option<i32> = None) -> Tensor<O>",
     "`a` times `b`, plus `acc`, for matrices or batches of them. Narrow types are summed in 32 bits. "
-    "`precision` counts for f32 only, and `max_imprecise` changes nothing. `TF32` cuts each operand's last 13 "
-    "bits off, which shrinks every product. `TF32Rounded` rounds them as cuBLAS does, and only teenyc has it.",
+    "`precision` counts for f32 and fp8. In f32, `TF32` cuts each operand's last 13 "
+    "bits off, which shrinks every product. `TF32Rounded` rounds them as cuBLAS does, and only teenyc has it. "
+    "In fp8, `TF32` with no `max_imprecise` lets the tensor cores [keep the total](language.md#fp8).",
 )
 def dot(c: Call, a: Value, b: Value, acc: Value | None, precision: str, max_imprecise: Value | None) -> Value:
     source, output = a.dtype, c.dtype("O")
@@ -54,6 +58,8 @@ def dot(c: Call, a: Value, b: Value, acc: Value | None, precision: str, max_impr
         raise c.error(Code.BAD_OPERAND, "", f"a product of `{source}` cannot accumulate in `{output}`")
     operand = _operand_type(source, output)
     chosen = Precision(precision.lower()) if operand is source else Precision.IEEE
+    if source.is_fp8 and (chosen is not Precision.TF32 or max_imprecise):
+        chosen = Precision.IEEE
     return _product(c, ("a", "b"), c.b.cast(a, operand), c.b.cast(b, operand), acc, chosen)
 
 
@@ -91,16 +97,20 @@ def _decoded(b: Builder, fields: Value, format_: str) -> Value:
     return _small_float(b, fields, 2, 1)
 
 
-def _scaled(c: Call, name: str, packed: Value, scale: Value, format_: str) -> Value:
+def _scaled(c: Call, name: str, packed: Value, scale: Value | None, format_: str) -> Value:
     """The f32 values of an operand whose last axis is the inner one."""
     b, bits = c.b, _FORMAT_BITS[format_]
-    if packed.dtype is DType.BF16 and format_ == "BF16x2":
+    if packed.dtype is _FORMAT_DTYPES.get(format_):
         values = b.cast(packed, DType.F32)
     elif packed.dtype.is_int and packed.dtype.bits >= bits:
         c.shape((*packed.shape[:-1], packed.shape[-1] * packed.dtype.bits // bits), name)
         values = _decoded(b, _unpacked(b, packed, bits), format_)
     else:
         raise c.error(Code.BAD_OPERAND, name, f"`{packed.dtype}` elements cannot hold the format `{format_}`")
+    if scale is None:
+        return values
+    if scale.dtype is DType.BOOL or not scale.type.is_number:
+        raise c.error(Code.BAD_OPERAND, f"{name}_scale", "a scale is an integer or a float")
     if scale.shape[:-1] != values.shape[:-1] or values.shape[-1] % scale.shape[-1]:
         need = f"a scale of shape {[*values.shape[:-1]]} by a divisor of the inner size, {values.shape[-1]}"
         raise c.bad_shape(f"{name}_scale", scale, need)
@@ -115,21 +125,23 @@ def _scaled(c: Call, name: str, packed: Value, scale: Value, format_: str) -> Va
 
 
 @declare(
-    "dot_scaled<E: Num, S: Num, O: Float>(lhs: Tensor<E>, lhs_scale: Tensor<S>, lhs_format: DotFormat, "
-    "rhs: Tensor<E>, rhs_scale: Tensor<S>, rhs_format: DotFormat, acc: Option<Tensor<O>> = None, "
+    "dot_scaled<E: Num, S: Num, O: Float>(lhs: Tensor<E>, lhs_scale: Tensor<S> | Option<Tensor<_>>, "
+    "lhs_format: DotFormat, rhs: Tensor<E> | Tensor<_>, rhs_scale: Tensor<S> | Tensor<_> | Option<Tensor<_>>, "
+    "rhs_format: DotFormat, acc: Option<Tensor<O>> = None, "
     "fast_math: const bool = false) -> Tensor<O>",
     "A product of block-scaled matrices, `[M, K]` by `[K, N]`. Integer elements hold as many values of their "
-    "format as fit, the lowest bits first, along K; `BF16x2` also takes bf16. The scales are `[M, G]` and "
+    "format as fit, the lowest bits first, along K; `E4M3`, `E5M2` and `BF16x2` also take their own dtypes. "
+    "The scales are `[M, G]` and "
     "`[N, G]`, one for each K / G values. An integer scale `s` means 2^(s - 127), or NaN for 255; a float "
-    "scale is the factor itself.",
+    "scale is the factor itself, and `None` is 1.",
 )
 def dot_scaled(
     c: Call,
     lhs: Value,
-    lhs_scale: Value,
+    lhs_scale: Value | Loose | None,
     lhs_format: str,
     rhs: Value,
-    rhs_scale: Value,
+    rhs_scale: Value | Loose | None,
     rhs_format: str,
     acc: Value | None,
     fast_math: bool,
@@ -138,10 +150,16 @@ def dot_scaled(
     for name, matrix in (("lhs", lhs), ("rhs", rhs)):
         if matrix.type.rank not in (2, 3):
             raise c.bad_shape(name, matrix, "a matrix, or a batch of matrices")
+    c.numbers(rhs=rhs)
+    lhs_scale, rhs_scale = (
+        each.build(b) if isinstance(each, Loose) else each for each in (lhs_scale, rhs_scale)
+    )
     swap = [0, 2, 1] if rhs.type.rank == 3 else [1, 0]
     left = _scaled(c, "lhs", lhs, lhs_scale, lhs_format)
     right = _scaled(c, "rhs", b.transpose(rhs, swap), rhs_scale, rhs_format)
     # Every format has at most 8 significant bits, so bf16 holds it times any power of two.
-    operand = DType.F32 if lhs_scale.dtype.is_float else DType.BF16
+    operand = (
+        DType.F32 if any(scale and scale.dtype.is_float for scale in (lhs_scale, rhs_scale)) else DType.BF16
+    )
     left, right = b.cast(left, operand), b.transpose(b.cast(right, operand), swap)
     return _product(c, ("lhs", "rhs"), left, right, acc, Precision.IEEE)

@@ -222,7 +222,7 @@ def _first_in_order(b: Builder, x: Value, axis: int, count: int, descending: boo
     keys, nans = x, 0
     if x.dtype.is_float:
         # The NaNs with a sign bit would come first: this wraps them round to the top.
-        nans = (1 << (FLOAT_FORMATS[x.dtype].digits - 1)) - 1
+        nans = 1 if x.dtype is DType.F8E4M3 else (1 << (FLOAT_FORMATS[x.dtype].digits - 1)) - 1
         keys = b.sub(_mirror_negatives(b, b.bitcast(x, DType.integer(x.dtype.bits, signed=True))), nans)
     keys = _extended(b, keys, axis, keys.dtype.min if descending else keys.dtype.max)
     # A bitonic network: each round merges sorted runs, which run up and down in turn.

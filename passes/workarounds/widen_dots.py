@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ...ir.dtypes import DType
 from ...ir.nodes import Op, Value
 from ...ir.opcodes import Opcode, Precision
 from ...ir.rewrite import Rewriter
@@ -20,5 +21,9 @@ class _Widening(Rewriter):
     def rewrite(self, op: Op) -> Sequence[Value]:
         if op.code is not Opcode.DOT:
             return self.copy(op)
-        operands = [self.b.cast(value, op.result.dtype) for value in self.mapped(op.operands)]
+        exact = (
+            self.b.cast(value, DType.F16) if value.dtype.is_fp8 else value
+            for value in self.mapped(op.operands)
+        )
+        operands = [self.b.cast(value, op.result.dtype) for value in exact]
         return self.b.emit(Opcode.DOT, operands, precision=Precision.IEEE)

@@ -30,8 +30,8 @@ Ops are called as `T::name(..)`. The [language page](language.md) has the types 
 - A trailing argument with `= value` may be left out.
 - `A | B` takes either type, and `(..)` is a tuple.
 - A negative axis counts from the last.
-- `Float` is f16, bf16, f32 and f64. `Int` is i8 to i64 and u8 to u64. `Num` is both. `Dtype` adds `bool`, and
-  pointers in the ops that only move elements.
+- `Float` is f16, bf16, f32, f64 and [fp8](language.md#fp8). `Int` is i8 to i64 and u8 to u64. `Num` is both.
+  `Dtype` adds `bool`, and pointers in the ops that only move elements.
 """
 ERRORS_INTRODUCTION = """\
 # Errors and warnings

@@ -15,7 +15,7 @@ def refusals(statement, dtype="f32"):
     return [each.message for each in gpu_refusals(function)]
 
 
-@pytest.mark.parametrize("dtype", DType, ids=str)
+@pytest.mark.parametrize("dtype", [each for each in DType if not each.is_fp8], ids=str)
 def test_atomics(dtype):
     kinds = (
         ["xchg", "cas"]

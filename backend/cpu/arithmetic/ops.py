@@ -57,6 +57,8 @@ def number(value: Number, dtype: DType, lanes: int = 1) -> Register:
     value = scalars.convert(value, dtype)
     if dtype is DType.F16:
         (value,) = struct.unpack("<H", struct.pack("<e", value))
+    elif dtype.is_fp8:
+        value = scalars.fp8_bits(value, dtype)
     elif dtype is DType.BF16:
         _, value = struct.unpack("<HH", struct.pack("<f", value))
     return constant(vector_of(element_type(dtype), lanes), value)

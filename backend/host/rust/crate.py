@@ -14,7 +14,19 @@ from .printer import InstanceModule
 from .text import Names, block, camel_case, comment, literal, snake_case, verbatim, with_suffix
 
 _SIZE_SUFFIX = "_scratch_size"
-_TYPES = ("Bf16", "Built", "DeviceSlice", "Element", "Error", "F16", "Result", "Stream", "SCRATCH_ALIGNMENT")
+_TYPES = (
+    "Bf16",
+    "Built",
+    "DeviceSlice",
+    "Element",
+    "Error",
+    "F16",
+    "F8e4m3",
+    "F8e5m2",
+    "Result",
+    "Stream",
+    "SCRATCH_ALIGNMENT",
+)
 _STANDARD_CRATES = ("alloc", "core", "proc_macro", "std", "test")
 _SUPPORT = ("types", "plans", "driver")
 
@@ -58,7 +70,7 @@ _PRELUDE = """\
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64", target_endian = "little")))]
 compile_error!("this crate is for 64-bit, little-endian Linux");
 
-pub use types::{Bf16, DeviceSlice, Element, Error, F16, SCRATCH_ALIGNMENT, Stream};
+pub use types::{Bf16, DeviceSlice, Element, Error, F8e4m3, F8e5m2, F16, SCRATCH_ALIGNMENT, Stream};
 
 /// Marks the [`instances`] that were compiled.
 #[diagnostic::on_unimplemented(
@@ -126,7 +138,7 @@ def _load(modules: list[str]) -> Iterator[str]:
 
 
 def _type(dtype: str) -> str:
-    return dtype.capitalize() if DTYPES[dtype].is_half else str(dtype)
+    return dtype.capitalize() if DTYPES[dtype].is_half or DTYPES[dtype].is_fp8 else str(dtype)
 
 
 class _Kernel:

@@ -17,6 +17,16 @@ pub struct F16(pub u16);
 #[repr(transparent)]
 pub struct Bf16(pub u16);
 
+/// The bits of an 8-bit float with 4 bits of exponent, which has no infinity.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(transparent)]
+pub struct F8e4m3(pub u8);
+
+/// The bits of an 8-bit float with 5 bits of exponent.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(transparent)]
+pub struct F8e5m2(pub u8);
+
 /// A dtype of the kernel language.
 pub trait Element: Bits {}
 
@@ -41,7 +51,7 @@ macro_rules! elements {
 elements! {
     bool, u8, u16, u32, u64 => u64::from;
     i8, i16, i32, i64 => |value| value as u64;
-    F16, Bf16 => |value| value.0.into();
+    F8e4m3, F8e5m2, F16, Bf16 => |value| value.0.into();
     f32 => |value| value.to_bits().into();
     f64 => f64::to_bits;
 }

@@ -11,6 +11,7 @@ from ....ir.expr import Expr
 from ....ir.formulas import Index, Load
 from ....ir.opcodes import Precision
 from ....ir.plans import ALIGNMENT
+from ....ir.rules import DOT_ACCUMULATORS
 from ....ir.targets import has_tensor_memory, has_warp_group_products
 from ...shared import product_costs
 from ...shared.context import Context, Declined
@@ -42,7 +43,7 @@ def unit_of(work: Contraction) -> Unit:
     units = set()
     for product, left, _ in work.sums:
         dtype = left.term.dtype
-        if not dtype.is_half and dtype not in (DType.F32, DType.I8):
+        if dtype not in (DType.F32, *DOT_ACCUMULATORS):
             raise Declined(f"products of `{dtype}` have no schedule")
         slower = {Precision.IEEE: Unit.PLAIN, Precision.TF32X3: Unit.THREE_PASSES}
         units.add(
@@ -118,7 +119,9 @@ def feed_tensor_cores(context: Context, work: Contraction, problem: Problem) -> 
     dtypes = {each.term.dtype for each in sides[0]}
     # From Hopper on, Triton has the tensor cores transpose only 16-bit floats on their way in.
     turns_no_f32 = has_warp_group_products(context.arch) or has_tensor_memory(context.arch)
-    along_depth = True if DType.I8 in dtypes or (turns_no_f32 and DType.F32 in dtypes) else None
+    along_depth = (
+        True if any(each.bits == 8 for each in dtypes) or (turns_no_f32 and DType.F32 in dtypes) else None
+    )
     forms = [_worst(context, side, along_depth) for side in sides]
     awkward = [number for number in (0, 1) if forms[number] is not Form.READY]
     if not context.has_host:  # There is nowhere to copy to.

@@ -13,7 +13,7 @@ from teenyc.executor.values import NUMPY_DTYPES, bits_of
 from teenyc.ir.dtypes import DType
 from teenyc.ir.opcodes import DIVISIONS, Opcode
 from tests.backend.cpu.lanewise import Case, Loaded
-from tests.edges import edge_values
+from tests.edges import DTYPES, edge_values
 
 COMPARISONS = {"lt le gt ge eq ne": 2}
 NUMBERS = COMPARISONS | {"add sub mul div rem min max": 2, "neg abs": 1}
@@ -27,7 +27,7 @@ def exact_cases(dtype):
     cases = [Case.of(Opcode(name), dtype, count) for names, count in table.items() for name in names.split()]
     if dtype in (DType.U32, DType.U64):
         cases.append(Case.of(Opcode.MULHI, dtype, 2))
-    for target in DType:
+    for target in map(DType, DTYPES):
         cases.append(Case(Opcode.CAST, dtype, target))
         if dtype.is_float and target.is_float and target.bits < dtype.bits:
             cases.append(Case(Opcode.CAST, dtype, target, toward_zero=True))

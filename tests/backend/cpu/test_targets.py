@@ -15,6 +15,7 @@ from teenyc.ir.processors import PROCESSORS
 from tests.backend.cpu.accuracy import BOUNDS, case_of, check_function
 from tests.backend.cpu.lanewise import Emulated, Loaded, compiled, processors_here
 from tests.backend.cpu.test_arithmetic import check_exact, exact_cases
+from tests.edges import DTYPES
 
 
 def all_cases(dtype):
@@ -48,7 +49,7 @@ def test_f32_on_aarch64(tmp_path):
 
 
 def main(folder):
-    for dtype in DType:
+    for dtype in map(DType, DTYPES):
         for lanes in (1, 2, 4, 8, 16, 32):
             for processor in PROCESSORS.values():
                 if lanes > processor.lanes:

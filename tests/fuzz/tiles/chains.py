@@ -3,6 +3,7 @@
 import itertools
 import math
 
+from tests.edges import FP8
 from tests.fuzz.machine import INTEGERS
 from tests.fuzz.tiles import reductions as r
 from tests.fuzz.tiles import values as v
@@ -152,6 +153,11 @@ class Chain:
         shape[axis] = max(1, shape[axis] * self.rng.choice([1, 2, 2, 4 if self._can_double(x) else 2]) // 2)
         picks, size = self._fresh("i32", shape), x.shape[axis]
         return v.gather(x, (picks & 0xFFFF) % size if size & size - 1 else picks & (size - 1), axis)
+
+    def through_fp8(self, x):
+        """Rearranged while it is that narrow."""
+        narrow = self.k.let("t", v.to_fp8(x, self.rng.choice(list(FP8))))
+        return v.cast(self.permute(narrow) or self.slice(narrow), "f32")
 
     def _stretch_of(self, size):
         """Most start and end on a quarter."""
@@ -305,7 +311,7 @@ _REARRANGEMENTS = {
     **{"join": 1.5, "interleave": 1.5, "cat": 2, "split": 2, "flip": 1.5, "gather": 1.5},
     **{"cast": 2, "elementwise": 2, "meet_a_scan": 3},
 }
-_CUTS = {"slice": 3, "concat": 2, "rotate": 2}
+_CUTS = {"slice": 3, "concat": 2, "rotate": 2, "through_fp8": 1}
 _EXTENDED_ENDINGS = {"topk": 1, "fold_of_pairs": 2, "scan_of_pairs": 2}
 _SCANS = {"cumsum": 3, "cumprod": 1, "scan": 3, "sort": 2}
 _ENDINGS = _SCANS | {

@@ -40,7 +40,7 @@ class _Dots:
         self._check_cost()
         self.m, self.n, self.inner = map(k.side, (self.m, self.n, self.inner))
         k.features.update(["dot: 64 rows or more"] * (self.m >= 64) + ["dot: batched"] * bool(self.batch))
-        self._shared_bytes = 0
+        self._shared_bytes, self.fp8 = 0, "f8e4m3" if k.extends(0.5) else "f8e5m2"
 
     def _check_cost(self):
         threads, outputs = 32 * (self.k.num_warps or 4), self.m * self.n * max(self.batch, default=1)
@@ -81,6 +81,9 @@ class _Dots:
         return left, self.operand(self.inner, self.n, turn)
 
     def dot(self, a, b, start=None):
+        if self.dtype in ("f16", "bf16") and self.k.extends(0.3):
+            self.k.features.add("dot: fp8")
+            a, b = (v.to_fp8(v.binary("maximum", v.binary("minimum", x, 4), -4), self.fp8) for x in (a, b))
         return r.dot(a, b, start, self.wide, self.precision)
 
     def total(self, columns):

@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 
+from tests.edges import FP8
 from tests.fuzz.machine import INTEGERS, Invalid, fit, limits
 from tests.fuzz.tiles.numbers import FLOATS, exact, fused, rounded, storage
 
@@ -144,6 +146,15 @@ def cast(x, dtype, finish=exact):
         return value.astype(storage(dtype))
 
     return x if x.dtype == dtype else elementwise(f"T::cast::<{x.dtype}, {dtype}>({x})", dtype, convert, x)
+
+
+def to_fp8(x, name):
+    limit = float(ml_dtypes.finfo(FP8[name]).max)
+
+    def convert(value):
+        return np.clip(value.astype(np.float64), -limit, limit).astype(np.float32).astype(FP8[name])
+
+    return elementwise(f"T::cast::<{x.dtype}, {name}>({x})", name, convert, x)
 
 
 def reshape(x, shape):

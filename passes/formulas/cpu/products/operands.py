@@ -24,7 +24,7 @@ Reader = Callable[[Place], Value]
 
 def working_dtype(dtype: DType) -> DType:
     """A block's sum of i8 is exact in f32, which multiplies and adds at once. Narrow integers wrap as i32 do."""
-    if dtype.is_half or dtype is DType.I8:
+    if dtype.is_half or dtype.is_fp8 or dtype is DType.I8:
         return DType.F32
     return dtype if dtype.bits >= 32 else DType.I32
 
