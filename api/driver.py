@@ -352,9 +352,8 @@ class ForeignLadder:
         said: list[Diagnostic] = []
         if planned := self._with_reshaped_rungs():
             try:
-                compiled = self._assembled(
-                    planned, ptx_version, dealing_costs.most_registers(self._job.canonical)
-                )
+                most = dealing_costs.most_registers(self._job.canonical, *planned.variant.functions)
+                compiled = self._assembled(planned, ptx_version, most)
             except CompileError as failure:
                 cause = failure.diagnostics[0]
                 if cause.code not in _BACKEND_CODES or isinstance(failure, BackendHung):
@@ -375,7 +374,9 @@ class ForeignLadder:
 
     def _with_reshaped_rungs(self) -> Compiled | None:
         job, indices = self._job, self._indices
-        if not job.options.optimize or (dealing_costs.is_best_as_written(indices) and not job.options.eager):
+        is_best = dealing_costs.is_best_as_written(indices) and not job.options.eager
+        # Programs that wait for one another cannot take turns in one worker.
+        if is_best or indices.communicates or not job.options.optimize:
             return None
         # A descriptor that the device builds takes 2 µs, and scratch memory for every program, spare or not.
         job = replace(job, options=job.options._replace(descriptors="pointers"))

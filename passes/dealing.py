@@ -57,37 +57,47 @@ class _Joining(Rewriter):
         self.intervals = Intervals(self.source.params)
         self.ids = [b.one(Opcode.PROGRAM_ID, axis=axis) for axis in range(3)]
         self.sizes = [b.one(Opcode.NUM_PROGRAMS, axis=axis) for axis in range(3)]
-        self.is_large = self._guard().holds(self._on_this_card(self.deal.is_large if self.reshaped else 0))
-        b.if_(self._is_worker() if self.is_dealt else b.mask(True), self._work)
+        if self.is_dealt:
+            self._thin_out()
+        else:
+            self._work(self._is_large())
 
-    def _is_worker(self) -> Value:
-        """Every program pays for this. The two sizes decide only how many are, and all programs get the same."""
+    def _is_large(self) -> Value:
+        return self._guard().holds(self._on_this_card(self.deal.is_large if self.reshaped else 0))
+
+    def _thin_out(self) -> None:
+        """Most spare programs leave by the size of the grid alone: each instruction that they run shows in the time."""
         b, deal, (x, y, z), (across, down, deep) = self.b, self.deal, self.ids, self.sizes
-        self.number, self.count = (
-            b.add(x, b.mul(across, b.add(y, b.mul(down, z)))),
-            b.mul(across, b.mul(down, deep)),
-        )
-        rows = b.cast(b.mul(down, deep), DType.U32)
-        bits = self._logarithm(b.mul(b.cast(across, DType.F32), b.cast(rows, DType.F32)))
-        self.is_large = b.all_of(self.is_large, b.less(bits, _MOST_PROGRAMS_BITS))
-        for_many = b.apply(Opcode.SHR, b.apply(Opcode.MAX, b.sub(bits, deal.thinned_from - 2), 0), 1)
-        blocks = self._logarithm(b.cast(self._guard().value(deal.blocks, DType.I32), DType.F32))
-        for_small = b.apply(Opcode.MIN, b.sub(SMALL_BITS, blocks), b.sub(bits, deal.run_bits + 1))
-        self.halvings = b.select(self.is_large, b.apply(Opcode.MAX, for_many, for_small), 0)
-        self.period = b.apply(Opcode.SHL, b.const(1), self.halvings)
-        run = b.apply(Opcode.SHR, self.number, deal.run_bits)
-        return b.apply(Opcode.EQ, b.apply(Opcode.AND, run, b.sub(self.period, 1)), 0)
+        self.number = b.add(x, b.mul(across, b.add(y, b.mul(down, z))))
+        rows = b.mul(down, deep)
+        bits = self._logarithm(b.mul(b.cast(across, DType.F32), b.cast(b.cast(rows, DType.U32), DType.F32)))
+        is_countable = b.less(bits, _MOST_PROGRAMS_BITS)
+        fourfolds = b.apply(Opcode.SHR, b.apply(Opcode.MAX, b.sub(bits, deal.thinned_from - 2), 0), 1)
+        for_many = b.select(is_countable, fourfolds, 0)
+
+        def by_length() -> list[Value]:
+            is_large = b.all_of(is_countable, b.apply(Opcode.OR, b.less(0, for_many), self._is_large()))
+            blocks = self._logarithm(b.cast(self._guard().value(deal.blocks, DType.I32), DType.F32))
+            for_short = b.apply(Opcode.MIN, b.sub(SMALL_BITS, blocks), b.sub(bits, deal.run_bits + 1))
+            self.count = b.mul(across, rows)
+            self.halvings = b.select(is_large, b.apply(Opcode.MAX, for_many, for_short), 0)
+            return b.if_(self._is_worker(self.halvings), partial(self._work, is_large))
+
+        b.if_(self._is_worker(for_many), by_length)
+
+    def _is_worker(self, halvings: Value) -> Value:
+        b = self.b
+        run, period = b.apply(Opcode.SHR, self.number, self.deal.run_bits), b.apply(Opcode.SHL, 1, halvings)
+        return b.apply(Opcode.EQ, b.apply(Opcode.AND, run, b.sub(period, 1)), 0)
 
     def _logarithm(self, value: Value) -> Value:
         """Of an f32, rounded down."""
         b = self.b
         return b.sub(b.apply(Opcode.SHR, b.bitcast(value, DType.I32), _FLOAT_FRACTION_BITS), _FLOAT_BIAS)
 
-    def _work(self) -> list[Value]:
+    def _work(self, is_large: Value) -> list[Value]:
         b = self.b
-        (is_done,) = b.if_(
-            self.is_large, partial(self._first_that_holds, self.reshaped), lambda: [b.mask(False)]
-        )
+        (is_done,) = b.if_(is_large, partial(self._first_that_holds, self.reshaped), lambda: [b.mask(False)])
         b.if_(b.apply(Opcode.NOT, is_done), lambda: self._first_that_holds(self.own)[:0])
         return []
 
@@ -142,7 +152,8 @@ class _Joining(Rewriter):
     def _stand_in(self, program: Callable[[Sequence[Value]], object]) -> None:
         """Runs this program, and the spare ones at its place in the runs that follow."""
         b, (x, y, z), (across, down, _), run = self.b, self.ids, self.sizes, 2**self.deal.run_bits
-        left = b.apply(Opcode.MIN, b.apply(Opcode.CDIV, b.sub(self.count, self.number), run), self.period)
+        # A grid that is too large to count has no halvings.
+        left = b.apply(Opcode.MAX, b.apply(Opcode.CDIV, b.sub(self.count, self.number), run), 1)
 
         def turn(index: Value) -> list[Value]:
             moved = b.add(x, b.mul(index, run))
@@ -155,7 +166,9 @@ class _Joining(Rewriter):
             program(b.if_(b.less(moved, across), lambda: [moved, y, z], carried))
             return []
 
-        b.for_(b.const(0), b.select(self.is_large, left, 1), [], turn, stages=1)
+        b.for_(
+            b.const(0), b.apply(Opcode.MIN, left, b.apply(Opcode.SHL, 1, self.halvings)), [], turn, stages=1
+        )
 
     def _share(self, programs: Sequence[_Program]) -> None:
         """The steps' grids are one range of numbers, which the workers take in turns."""

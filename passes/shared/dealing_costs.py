@@ -13,18 +13,23 @@ from ...ir.analysis.dependence import describe
 from ...ir.analysis.indices import USER_GRID, Indices
 from ...ir.analysis.structure import largest_tile
 from ...ir.expr import Expr
-from ...ir.nodes import Op
+from ...ir.nodes import Function, Op
 from ...ir.opcodes import ATOMICS, LOOPS, Opcode
 from .context import Draft
-from .cost_model import SMALL_BLOCK, column_axis
+from .cost_model import FULL_BLOCK, SMALL_BLOCK, column_axis, reads_rows_again
 from .map_costs import MAP_WARPS, RowClass, Tiling, holding_rows
 
 BYTES_IN_FLIGHT, REGISTERS = 16 * 1024, 80
 """For a program, and for a thread. With more registers, too few spare programs could start beside the workers."""
-BYTES_FOR_COLUMNS, REGISTERS_FOR_COLUMNS = 32 * 1024, 128
+REGISTERS_FOR_COLUMNS = 128
 """A kernel with a program for each column has few of them, so each has more of the memory to keep busy."""
+REGISTERS_FOR_ROWS_AGAIN = 96
+"""A kernel that reads each row twice is far from the rate at which programs start."""
 BYTES_OF_A_LANE = 16
 """What a load of one element counts as, since its address and its mask take registers too."""
+LONGEST_HELD = 4096
+"""Of the rows that 4 warps keep in their registers."""
+_PIPELINE_BYTES = 64 * 1024
 _MOST_PIECES, _MOST_LOOPS = 4096, 4
 _PROGRAMS_TO_AN_SM, _FEWEST_TURNS = 4, 4
 SMALL_BITS = 4
@@ -57,11 +62,8 @@ def deal_for(indices: Indices, *, eager: bool) -> Deal:
     is_large = expr.at_most(_FEWEST_TURNS, expr.mul(waves, turns, expr.apply("min", USER_GRID[2], most)))
     if has_dot:
         return Deal(is_large, most, False, thinned_from=10)
-    return Deal(
-        is_large,
-        expr.apply("min", expr.mul(turns, max(1, largest_tile(indices.ops) // SMALL_BLOCK)), most),
-        True,
-    )
+    blocks = expr.mul(turns, max(1, largest_tile(indices.ops) // SMALL_BLOCK))
+    return Deal(is_large, expr.apply("min", blocks, most), True)
 
 
 def _turns(indices: Indices, most: int) -> Expr:
@@ -71,9 +73,9 @@ def _turns(indices: Indices, most: int) -> Expr:
         return expr.apply("min", value, most)
 
     def of_loop(loop: Op) -> Expr:
-        start, end = (
-            (indices.host(bound) for bound in loop.operands[:2]) if loop.code is Opcode.FOR else (None, None)
-        )
+        if loop.code is not Opcode.FOR:
+            return most
+        start, end = map(indices.host, loop.operands[:2])
         if start is None or end is None or _divides(end) or _divides(start):
             return most
         return clamped(expr.apply("max", expr.sub(end, start), 1))
@@ -107,18 +109,31 @@ def repays_overlap_test(indices: Indices) -> bool:
     return bool(indices.having(*LOOPS, Opcode.DESCRIPTOR)) or largest_tile(indices.ops) > SMALL_BLOCK
 
 
-def most_registers(draft: Draft) -> int | None:
-    if draft.indices.having(Opcode.DOT):
+def most_registers(draft: Draft, whole: Function) -> int | None:
+    """For the ladder of that kernel. Products, and the kernel's own tiles if they are large, would spill."""
+    if any(op.code is Opcode.DOT for op in whole.walk()) or largest_tile(draft.indices.ops) > 2 * FULL_BLOCK:
         return None
-    return REGISTERS if column_axis(draft) is None else REGISTERS_FOR_COLUMNS
+    if column_axis(draft) is not None:
+        return REGISTERS_FOR_COLUMNS
+    return REGISTERS_FOR_ROWS_AGAIN if reads_rows_again(draft) else REGISTERS
 
 
 def depth_of(draft: Draft, bytes_in_flight: int) -> int:
     """How many times larger a schedule's tile should be, since fewer programs run at once than with a host."""
     if draft.context.has_host or draft.context.options.eager:
         return 1
-    wanted = BYTES_IN_FLIGHT if column_axis(draft) is None else BYTES_FOR_COLUMNS
-    return 1 << max(0, (wanted // bytes_in_flight).bit_length() - 1)
+    return 1 << max(0, (BYTES_IN_FLIGHT // bytes_in_flight).bit_length() - 1)
+
+
+def pipelined(tiling: Tiling, element_bytes: int) -> Tiling:
+    """For columns that come in vectors. `element_bytes` are those of all the loads of one point together.
+
+    A program then never waits with nothing in flight. Rows gain less, and their spare programs would lose their room.
+    """
+    chunk = tiling.kept * tiling.summed * element_bytes
+    chunks = max(1, min(tiling.chunks, _PIPELINE_BYTES // 2 // chunk))
+    ahead = min(3, _PIPELINE_BYTES // (chunks * chunk))
+    return tiling._replace(chunks=chunks, stages=ahead + 1 if ahead else None)
 
 
 def pieces_of_sum(programs: Expr, trips: Expr) -> Expr:
@@ -134,4 +149,5 @@ def row_classes(vector: int, *, is_read_again: bool) -> list[RowClass]:
         return [RowClass(512, Tiling(16, 32, 2, MAP_WARPS))]
     short = RowClass(64 * vector, Tiling(16, 8 * vector, 4, MAP_WARPS))
     middling = RowClass(256 * vector, Tiling(4, 32 * vector, 8, MAP_WARPS))
-    return [short, middling, *[RowClass(1024 * vector, holding_rows(1024 * vector, vector))] * is_read_again]
+    held = RowClass(longest := min(LONGEST_HELD, 1024 * vector), holding_rows(longest, vector))
+    return [short, middling, *[held] * is_read_again]

@@ -70,6 +70,8 @@ class Tiling(NamedTuple):
     summed: int
     chunks: int
     warps: int
+    stages: int | None = None
+    """If given, the loop's loads go through shared memory, that many trips ahead less one."""
 
     @property
     def span(self) -> int:

@@ -154,6 +154,8 @@ def test_a_kernel_that_moves_one_whole_block_tests_nothing():
 
 def test_programs_that_wait_for_one_another_all_stay():
     body = """let p = T::program_id(Axis::X);
-    while T::atomic_add(turn.add_offsets(0), 0) != p {}
-    T::store(y + p, 1.0);  T::atomic_add(turn.add_offsets(0), 1);"""
+    if p % 2 == 0 {
+        while T::atomic_add(turn.add_offsets(0), 0) != p {}
+        T::store(y + p, 1.0);  T::atomic_add(turn.add_offsets(0), 2);
+    }"""
     assert not drop_in(source("turn: *i32, y: *f32", body), True).rungs.reshaped

@@ -61,6 +61,7 @@ class _Sums:
         if may_decline and any(crosses(each, self.order[-1], self.order[:-1]) for each in heavy):
             raise Declined("it sums operands that lie different ways")
         self.loads = loads_among(heavy)
+        self.loaded_bytes = max(1, sum(each.dtype.bytes for each in heavy if isinstance(each, Load)))
         self.span = formulas[0].writes[0].span
 
     @property
@@ -107,12 +108,7 @@ class _Sums:
 
     def _rows(self) -> Scheduled:
         context, kept, (*outer, row) = self.context, self.kept, self.summed
-        if (
-            context.has_host
-            and len(outer) == 1
-            and kept
-            and (planes := self._planes(outer[0], kept[-1], row))
-        ):
+        if len(outer) == 1 and kept and (planes := self._planes(outer[0], kept[-1], row)):
             return planes
         is_round = self.is_contiguous and context.assume(
             Fact.DIVISIBLE, expr.divides(self.vector, row.extent)
@@ -144,7 +140,7 @@ class _Sums:
     def _planes(self, plane: Index, kept: Index, row: Index) -> Scheduled | None:
         """Short rows that lie side by side are added plane to plane, as columns are."""
         context, order = self.context, [plane, kept, row]
-        if not self.is_contiguous or self.order[-3:] != order:
+        if not context.has_host or not self.is_contiguous or self.order[-3:] != order:
             return None
         pays = map_costs.sums_planes_as_columns(plane.extent, row.extent, volume(self.order))
         if context.is_thrifty:  # A package has no room for both ways to finish such a sum.
@@ -179,9 +175,10 @@ class _Sums:
         return self._split_columns(sweep, list)
 
     def _of_columns(self, tiling_for: Callable[[int], Tiling]) -> Tiling:
-        if self.context.has_host:
-            return tiling_for(self.vector)
-        return self._deepened(tiling_for(self.vector), self.vector if self._has_whole_vectors() else 1)
+        tiling = tiling_for(self.vector)
+        if self.context.has_host or not self._has_whole_vectors():
+            return tiling
+        return dealing_costs.pipelined(tiling, self.loaded_bytes)
 
     def _has_whole_vectors(self) -> bool:
         """Whether the rung is one for regular tensors. It keeps no fact, since either tiling is right."""
@@ -279,6 +276,7 @@ def _row_class(
     classes = map_costs.row_classes(vector, is_read_again=is_read_again, is_thrifty=context.is_thrifty)
     if not context.has_host:
         classes = dealing_costs.row_classes(vector, is_read_again=is_read_again) if rows != 1 else []
+        bound = bound if bound and bound <= dealing_costs.LONGEST_HELD else None
     if bound and (context.is_thrifty or isinstance(length, int)):
         classes = []
     for each in classes:

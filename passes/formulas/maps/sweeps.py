@@ -165,7 +165,7 @@ class _Sweeping(StepBuilder):
             return self._visit(self._chunks(root, b.add(b.mul(number, step), first)), sums, writes, totals)
 
         zeros = [neutral(b, term, self.shape) for term in sums]
-        return b.for_(b.const(0), count, zeros, trip, independent=True)
+        return b.for_(b.const(0), count, zeros, trip, independent=True, stages=self.tiling.stages)
 
     def _visit(
         self,
