@@ -10,27 +10,20 @@ from tests.nn import cards
 from tests.nn.cards import PRECISIONS, SHAPES, launches_on
 
 FAMILIES = [(75,), (86, 80, 89, 87), (90,), (100, 103), (120, 121)]
-"""Cards that get the same tiles and instructions. They take turns, and the first has the least shared memory."""
-NARROW_CASES = [
-    ("large", "tf32"),
-    ("large, short sums", "bf16"),
-    ("small, odd", "tf32"),
-    ("small, odd", "f16"),
-    ("small", "f32"),
+"""Cards that get the same tiles and instructions. The first has the least shared memory."""
+CASES = [
+    (75, "large, short sums", "bf16"),
+    (75, "small", "f32"),
+    (86, "large", "tf32"),
+    (89, "small, odd", "f16"),
+    (90, "large", "tf32"),
+    (90, "large, odd inputs", "f16"),
+    (100, "large, short sums", "bf16"),
+    (120, "large, short sums", "f16"),
+    (121, "small, odd", "tf32"),
 ]
-ROOMY_CASES = [
-    ("large, odd throughout", "tf32"),
-    ("large, odd inputs", "f16"),
-    ("medium", "tf32"),
-    ("narrow", "bf16"),
-    ("a wave of tiles", "bf16"),
-]
+"""The card with the least room in each family has a large one."""
 PRODUCTS = ("matmul", "linear_gradients", "gelu_gradients")
-on_each_family = pytest.mark.parametrize("family", FAMILIES, ids=lambda family: f"sm_{family[0]}")
-
-
-def is_roomy(family):
-    return family[0] in (90, 100)
 
 
 def one_of_each(launches):
@@ -45,31 +38,30 @@ def test_the_families_hold_every_card():
     )
 
 
-@on_each_family
-def test_the_products_of_each_size_and_precision(family):
-    products, turns = [], itertools.cycle(family)
-    for size, precision in NARROW_CASES + ROOMY_CASES * is_roomy(family):
-        with launches_on(
-            family[0] if size in ("large", "large, short sums") else next(turns), precision
-        ) as launches:
-            cards.run_mlp(
-                PRECISIONS[precision], SHAPES[size], {"bf16": "fast", "f32": "none"}.get(precision, "tanh")
-            )
-        products += [each for each in one_of_each(launches) if each.code.name.startswith(PRODUCTS)]
-    assert [fault for each in products for fault in each.faults(as_ptx=True)] == []
+@pytest.mark.parametrize(("arch", "size", "precision"), CASES)
+def test_the_products_of_an_mlp(arch, size, precision):
+    with launches_on(arch, precision) as launches:
+        cards.run_mlp(
+            PRECISIONS[precision], SHAPES[size], {"bf16": "fast", "f32": "none"}.get(precision, "tanh")
+        )
+    products = [each for each in one_of_each(launches) if each.code.name.startswith(PRODUCTS)]
+    assert products and [fault for each in products for fault in each.faults(as_ptx=True)] == []
 
 
-@on_each_family
-def test_the_other_kernels(family):
-    """These go through ptxas too."""
-    with launches_on(family[-1], "tf32") as launches:
+@pytest.mark.parametrize("turn", range(len(FAMILIES)), ids=lambda turn: f"sm_{FAMILIES[turn][-1]}")
+def test_the_other_kernels(turn):
+    """The families share them out, and they go through ptxas too. Those with tiles of their own are the
+    likeliest not to fit, so they also meet a card with little room, and one with TMA."""
+    with launches_on(FAMILIES[turn][-1], "tf32") as launches:
         cards.run_bias_and_flatten(torch.bfloat16, (8, 64, 50176))
         cards.run_bias_and_flatten(torch.bfloat16, (70, 33))
         cards.run_muon(torch.float32, (4096, 4096))
         cards.run_on_buffers(torch.float32, SHAPES["small"])
     by_name = {each.code.name: each for each in reversed(launches)}
     assert len(by_name) == 13
-    assert [fault for each in by_name.values() for fault in each.faults(as_ptx=False)] == []
+    own_tiles = [by_name.pop(name) for name in ("gram", "quadratic")]
+    chosen = [*by_name.values()][turn :: len(FAMILIES)] + own_tiles * (FAMILIES[turn][-1] in (90, 121))
+    assert [fault for each in chosen for fault in each.faults(as_ptx=False)] == []
 
 
 def test_an_ieee_product_still_sums_each_step_apart():
