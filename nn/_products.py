@@ -46,7 +46,8 @@ def is_native(tensor: Tensor) -> bool:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _has_native_code() -> bool:
-    return bool(runnable(kernels.products.matmul._code.cpu))
+    code = kernels.products.matmul._code
+    return not code.sanitize and bool(runnable(code.cpu))
 
 
 def operands(a: Matrix, b: Matrix) -> tuple[Any, ...]:
