@@ -19,7 +19,7 @@ from ..ir.codes import Code
 from ..ir.dtypes import FLOAT_DTYPES, FLOAT_FORMATS, DType
 from ..ir.errors import CompileError, KernelFault, TeenycError
 from ..ir.plans import Variant
-from ..runtime.arguments import Call, Request, Settings, show_settings
+from ..runtime.arguments import Call, Request, Settings, show_settings, without_own_tiles
 from ..runtime.arrays import CPU
 from ..runtime.launcher import resolve
 from .tunable import Tunable
@@ -155,7 +155,11 @@ def _in_agreement(
     if not groups:
         raise faults[0][1]
 
-    expected, majority = max(groups, key=lambda group: len(group[1]))
+    # A candidate that ran with its own tiles and with the compiler's schedule has one vote.
+    expected, majority = max(
+        groups,
+        key=lambda group: len({frozenset(without_own_tiles(each.settings).items()) for each in group[1]}),
+    )
     reports = [f"{show_settings(candidate.settings)} faults: {fault}" for candidate, fault in faults]
     reports += [
         f"{show_settings(candidate.settings)} disagrees with {show_settings(majority[0].settings)} "

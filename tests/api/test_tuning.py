@@ -156,7 +156,7 @@ def test_an_empty_launch_decides_nothing():
 
 def test_deterministic_takes_the_first_candidate_that_runs(contests):
     y = np.zeros(40, np.int32)
-    teenyc.loads(MARKING, deterministic=True).count.tune(BLOCK=[24, 64, 16, 32])(y, 40, LIMIT=32)
+    teenyc.loads(MARKING, deterministic=True).count.tune(BLOCK=[2**30, 64, 16, 32])(y, 40, LIMIT=32)
     assert (y[-1], contests) == (40, [])
 
 
