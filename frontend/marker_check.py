@@ -6,7 +6,7 @@ from ..ir.analysis.structure import Structure
 from ..ir.codes import Code
 from ..ir.diagnostics import Diagnostic, Label
 from ..ir.nodes import Function, Value
-from ..ir.opcodes import WRITES
+from ..ir.opcodes import READS, WRITES
 from . import syntax
 from .kernel_macros import MARKERS
 
@@ -21,6 +21,7 @@ def marker_warnings(header: syntax.Header, function: Function) -> list[Diagnosti
     if not read_only:
         return []
     structure = Structure(function)
+    read = {root for op in structure.having(*READS) for root in structure.roots(op.operands[0])}
     found: dict[Value, Diagnostic] = {}
     for op in structure.having(*WRITES):
         roots = structure.roots(op.operands[0])
@@ -33,7 +34,7 @@ def marker_warnings(header: syntax.Header, function: Function) -> list[Diagnosti
                 "written here",
                 (Label(marker.span, "marked as only read"),),
                 ("teenygrad goes by the markers when it chooses what to fuse",),
-                f"mark it `{marker.name.replace('In', 'InOut')}`",
+                f"mark it `{marker.name.replace('In', 'InOut' if param in read else 'Out')}`",
                 "warning",
                 function.name,
             )

@@ -70,7 +70,7 @@ def test_an_input_that_is_written_is_written(launch):
         "#[kernel] fn k<T: Triton>(x: In<T::Pointer<i32>>) { T::store(x, T::load(x) + 1); }"
     )
     x = np.array([4], np.int32)
-    with pytest.warns(UserWarning, match=r"(?s)W0011.*in kernel `k`"):
+    with pytest.warns(UserWarning, match=r"(?s)W0011.*in kernel `k`.*mark it `InOut`"):
         launch(module.k, 1, x)
     assert x[0] == 5
 
