@@ -11,7 +11,8 @@ from unittest import mock
 
 import numpy as np
 
-from teenyc.backend.cpu import pool
+from teenyc.backend.cpu import pool_routines
+from teenyc.backend.cpu.pool_records import Header
 from teenyc.ir.native import IN_ORDER, WORKSPACE_ALIGNMENT, Outcome, Worker
 from teenyc.runtime import threads
 from tests.guard_pages import fenced
@@ -25,7 +26,7 @@ _build_pool = threads._pool.__wrapped__
 
 @functools.cache
 def _eager_pool():
-    with mock.patch.multiple(pool, _WORTH_SHARING=0, _WORK_FOR_A_THREAD=1, _WORTH_STARTING=0):
+    with mock.patch.multiple(pool_routines, _WORTH_SHARING=0, _WORK_FOR_A_THREAD=1, _WORTH_STARTING=0):
         return _build_pool()
 
 
@@ -36,15 +37,15 @@ def _on_pool(count, reporter, call):
 
 def _shuffled(reporter, call):
     """Ranges of programs in any order, each with a workspace that holds NaNs and ends at a guard page."""
-    *header, x, y, z = struct.unpack_from(f"{len(pool.Header) + 3}q", call)
+    *header, x, y, z = struct.unpack_from(f"{len(Header) + 3}q", call)
     programs, rng = x * y * z, random.Random(x)
-    cuts = [] if header[pool.Header.THREADS] == IN_ORDER else rng.sample(range(programs), min(programs, 12))
+    cuts = [] if header[Header.THREADS] == IN_ORDER else rng.sample(range(programs), min(programs, 12))
     ends = sorted({0, *cuts, programs})
-    size = header[pool.Header.WORKSPACE_BYTES]
+    size = header[Header.WORKSPACE_BYTES]
     size += -size % WORKSPACE_ALIGNMENT
 
     step, arguments = (
-        _STEP(header[pool.Header.STEP]),
+        _STEP(header[Header.STEP]),
         np.frombuffer(call, np.int64)[len(header) :].ctypes.data,
     )
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from llvmlite import ir
-
 from ....ir.dtypes import DType
 from ....ir.opcodes import DIVISIONS, Opcode
-from ..llvm import F32, F64, I32, is_constant
+from ..llvm import F32, F64, I32, I64, is_constant
 from .terms import Term, where
 
 _INSTRUCTIONS = {
@@ -34,9 +32,18 @@ def binary(code: Opcode, dtype: DType, x: Term, y: Term) -> Term:
         shift = "shl" if code is Opcode.SHL else "ashr" if dtype.is_signed else "lshr"
         return x.op(shift, y & dtype.bits - 1)
     if code is Opcode.MULHI:
-        wide = ir.IntType(2 * dtype.bits)
-        return (x.to("zext", wide) * y.to("zext", wide) >> dtype.bits).to("trunc", x.element)
+        return _high_product(x, y)
     return x.op(_INSTRUCTIONS[code], y)
+
+
+def _high_product(x: Term, y: Term) -> Term:
+    if x.element == I32:
+        return (x.to("zext", I64) * y.to("zext", I64) >> 32).to("trunc", I32)
+    # By halves. Given 128-bit integers in a loop, LLVM may come to divide them, for which it calls a library.
+    low = 0xFFFFFFFF
+    first = (x >> 32) * (y & low) + ((x & low) * (y & low) >> 32)
+    second = (x & low) * (y >> 32) + (first & low)
+    return (x >> 32) * (y >> 32) + (first >> 32) + (second >> 32)
 
 
 def _divided(code: Opcode, dtype: DType, x: Term, y: Term) -> Term:
