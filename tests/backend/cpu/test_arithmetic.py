@@ -85,7 +85,7 @@ def check_exact(case, run):
 
 
 @pytest.mark.parametrize("lanes", [1, 16])
-@pytest.mark.parametrize("dtype", DType)
+@pytest.mark.parametrize("dtype", list(map(DType, DTYPES)))
 def test_exact_ops_give_the_executors_bits(dtype, lanes):
     loaded = Loaded(exact_cases(dtype), lanes)
     for case in loaded.cases:
