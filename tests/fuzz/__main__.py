@@ -102,7 +102,7 @@ def _spoils_the_gpu(outcome):
 def _outcome(result, settings, way):
     if not result.loss:
         return result.value
-    setting = " or ".join(settings or [compare.setting_of(result.seed)])
+    setting = " or ".join(settings or [compare.setting_of(result.seed, way)])
     problem = "\n".join([f"the worker {result.loss}", *result.stderr.splitlines()[-_LAST_LINES:]])
     return compare.failed(result.seed, compare.kernel_for(result.seed, way)[0], setting, problem)
 

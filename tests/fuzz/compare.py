@@ -77,9 +77,11 @@ class Outcome(NamedTuple):
     seconds: float = 0
 
 
-def setting_of(seed):
+def setting_of(seed, way=None):
     """For a run that can afford only one compile of each kernel."""
     shares = _SHARES | {"eager": 14} if family_of(seed) == "merged" else _SHARES
+    if isinstance(way, DropIn):
+        shares = dict(zip(DROP_IN_SETTINGS, (2, 3, 1), strict=True))
     return random.Random(f"setting {seed}").choices(list(shares), list(shares.values()))[0]
 
 
@@ -374,7 +376,7 @@ def check(seed, way, settings=tuple(SETTINGS), minimises=False, without=()):
     started = time.monotonic()
     kernel, machine = kernel_for(seed, way)
     outcome, fired, notices = Outcome(seed, kernel.features, set()), set(), set()
-    for setting in settings or [setting_of(seed)]:
+    for setting in settings or [setting_of(seed, way)]:
         options = options_for(setting, seed, fired)
         options = options._replace(disabled=options.disabled | (set(without) & PASSES.keys()))
         works_round = setting == "worked-round" and way == Launch(launch_on_cpu)
