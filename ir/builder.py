@@ -20,6 +20,8 @@ Operand = Value | Number
 
 def broadcast_shapes(*shapes: Shape) -> Shape | None:
     """The shape that all stretch to, with axes aligned on the right. None if they disagree."""
+    if len(distinct := set(shapes) - {()}) < 2:
+        return distinct.pop() if distinct else ()
     rank = max(map(len, shapes))
     columns = list(zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True))
     if any(set(sizes) - {1, max(sizes)} for sizes in columns):

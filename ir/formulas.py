@@ -14,6 +14,7 @@ The guard under which a kernel was raised shows all of this:
 
 from __future__ import annotations
 
+import functools
 import zlib
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, fields
@@ -44,6 +45,11 @@ class Opaque(Atom):
     term: Term
 
 
+@functools.cache
+def _compared_fields(kind: Any) -> tuple[str, ...]:
+    return tuple(each.name for each in fields(kind) if each.compare)
+
+
 class _Interned(type):
     """Equal terms are one object, so that comparing them never walks a graph."""
 
@@ -52,8 +58,8 @@ class _Interned(type):
     def __call__(cls, *values: Any, **named: Any) -> Any:
         term = super().__call__(*values, **named)
         # repr tells 0.0 from -0.0, and finds NaN equal to itself.
-        parts = (getattr(term, each.name) for each in fields(term) if each.compare)
-        key = (cls, *(repr(part) if isinstance(part, float) else part for part in parts))
+        parts = [getattr(term, name) for name in _compared_fields(cls)]
+        key = (cls, *[repr(part) if isinstance(part, float) else part for part in parts])
         return cls._made.setdefault(key, term)
 
 

@@ -35,6 +35,7 @@ def require_arithmetic(dtype: DType) -> None:
 
 
 def require(condition: object, message: str) -> None:
+    """A rule that most ops meet raises for itself, so as not to format a message each time."""
     if not condition:
         raise IllTyped(message)
 
@@ -48,7 +49,8 @@ def _mask_of(type_: Type) -> Type:
 
 
 def _operands(op: Op, count: int) -> list[Type]:
-    require(len(op.operands) == count, f"takes {count} operands, not {len(op.operands)}")
+    if len(op.operands) != count:
+        raise IllTyped(f"takes {count} operands, not {len(op.operands)}")
     return _types(op.operands)
 
 
@@ -91,7 +93,7 @@ def _uniform(count: int, allows: Callable[[DType], bool], *, compares: bool = Fa
     def rule(op: Op) -> list[Type]:
         first, *rest = _operands(op, count)
         require(all(other == first for other in rest), "its operands differ in type")
-        if not (first.is_number and allows(first.dtype)):  # Too hot to format a message each time.
+        if not (first.is_number and allows(first.dtype)):
             raise IllTyped(f"does not take {first}")
         require_arithmetic(first.dtype)
         return [_mask_of(first) if compares else first]
@@ -285,7 +287,8 @@ def _pointer_access(op: Op) -> list[Type]:
     expected = {Opcode.LOAD: [mask, element], Opcode.ATOMIC_CAS: [element, element]}.get(
         op.code, [element, mask]
     )
-    require(rest == expected, f"needs {expected[0]} and {expected[1]} after its pointers")
+    if rest != expected:
+        raise IllTyped(f"needs {expected[0]} and {expected[1]} after its pointers")
     require(
         op.code is not Opcode.ATOMIC or _combines(op.attrs["kind"], pointer.dtype), f"does not take {pointer}"
     )
@@ -475,11 +478,13 @@ def _check_attributes(op: Op) -> None:
     described = _ATTRIBUTES.get(op.code, {})
     for name, value in op.attrs.items():
         allowed: Any = described.get(name, described.get(name + "?"))
-        require(allowed is not None, f"has no attribute `{name}`")
-        fits = value in allowed if isinstance(allowed, tuple) else isinstance(value, allowed)
-        require(fits, f"`{name}` cannot be {value!r}")
+        if allowed is None:
+            raise IllTyped(f"has no attribute `{name}`")
+        if not (value in allowed if isinstance(allowed, tuple) else isinstance(value, allowed)):
+            raise IllTyped(f"`{name}` cannot be {value!r}")
     for name in described:
-        require(name.endswith("?") or name in op.attrs, f"needs the attribute `{name}`")
+        if name not in op.attrs and not name.endswith("?"):
+            raise IllTyped(f"needs the attribute `{name}`")
 
 
 @functools.cache
@@ -493,9 +498,10 @@ def check_shape(type_: Type) -> None:
 
 def result_types(op: Op) -> list[Type]:
     """What the op gives, by its rule. Raises IllTyped if it breaks the rule."""
-    _check_attributes(op)
-    regions = _REGION_COUNTS.get(op.code, 0)
-    require(len(op.regions) == regions, f"has {regions} regions")
+    if op.attrs or op.code in _ATTRIBUTES:
+        _check_attributes(op)
+    if len(op.regions) != (regions := _REGION_COUNTS.get(op.code, 0)):
+        raise IllTyped(f"has {regions} regions")
     types = RULES[op.code](op)
     for type_ in types:
         check_shape(type_)

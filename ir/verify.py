@@ -41,6 +41,5 @@ def _verify_op(op: Op, visible: set[Value]) -> None:
         _verify_block(region, visible)
     expected = result_types(op)
     found = [result.type for result in op.results]
-    require(
-        found == expected, f"it gives ({', '.join(map(str, expected))}), not ({', '.join(map(str, found))})"
-    )
+    if found != expected:
+        raise IllTyped(f"it gives ({', '.join(map(str, expected))}), not ({', '.join(map(str, found))})")

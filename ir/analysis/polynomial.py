@@ -44,17 +44,23 @@ class Unknown(Atom):
 
 Monomial = frozenset[tuple[Atom, int]]
 """Each atom with its power."""
+_NO_ATOMS: Monomial = frozenset()
 
 
 class Polynomial:
-    """Terms keep the order in which they were built, so that what is derived from them is reproducible."""
+    """Terms keep the order in which they were built, so that what is derived from them is reproducible.
 
-    def __init__(self, terms: Mapping[Monomial, int]) -> None:
-        self.terms = {monomial: factor for monomial, factor in terms.items() if factor}
+    One is never changed. Planning spends much of its time here, which is why the usual cases have short cuts.
+    """
+
+    __slots__ = ("terms",)
+
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        self.terms = terms if all(terms.values()) else {m: factor for m, factor in terms.items() if factor}
 
     @staticmethod
     def of(value: Atom | int) -> Polynomial:
-        return Polynomial({frozenset(): value} if isinstance(value, int) else {frozenset({(value, 1)}): 1})
+        return Polynomial({_NO_ATOMS: value} if isinstance(value, int) else {frozenset({(value, 1)}): 1})
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Polynomial) and self.terms == other.terms
@@ -66,23 +72,24 @@ class Polynomial:
         return bool(self.terms)
 
     def __add__(self, other: Polynomial) -> Polynomial:
-        return Polynomial(
-            self.terms | {m: self.terms.get(m, 0) + factor for m, factor in other.terms.items()}
-        )
+        return self._plus(other, 1) if self.terms else other
 
     def __sub__(self, other: Polynomial) -> Polynomial:
-        return Polynomial(
-            self.terms | {m: self.terms.get(m, 0) - factor for m, factor in other.terms.items()}
-        )
+        return self._plus(other, -1)
+
+    def _plus(self, other: Polynomial, sign: int) -> Polynomial:
+        if not other.terms:
+            return self
+        terms = self.terms.copy()
+        for monomial, factor in other.terms.items():
+            terms[monomial] = terms.get(monomial, 0) + sign * factor
+        return Polynomial(terms)
 
     def __mul__(self, other: Polynomial) -> Polynomial:
         terms: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in other.terms.items():
-                powers = dict(left)
-                for atom, power in right:
-                    powers[atom] = powers.get(atom, 0) + power
-                monomial = frozenset(powers.items())
+                monomial = _times(left, right) if left and right else left or right
                 terms[monomial] = terms.get(monomial, 0) + a * b
         return Polynomial(terms)
 
@@ -96,7 +103,7 @@ class Polynomial:
 
     @property
     def constant(self) -> int | None:
-        return None if self.atoms else self.terms.get(frozenset(), 0)
+        return None if any(self.terms) else self.terms.get(_NO_ATOMS, 0)
 
     def coefficient(self, atom: Atom) -> Polynomial:
         """What multiplies the atom. If the polynomial is not linear in it, the result still holds it."""
@@ -139,6 +146,13 @@ class Polynomial:
             )
         )
         return total if is_manageable(total) else None
+
+
+def _times(left: Monomial, right: Monomial) -> Monomial:
+    powers = dict(left)
+    for atom, power in right:
+        powers[atom] = powers.get(atom, 0) + power
+    return frozenset(powers.items())
 
 
 def is_manageable(*values: Expr) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ from .bounds import ONE, ZERO, is_host, of_host, polynomial_of
 from .terms import OPCODES, Sum, const, identity, is_index_type, operands_of
 
 _DEEPEST, _MOST_READS, _MOST_OFFSETS = 120, 6000, 12
+_MOST_READS_OF_A_SUM = 32
+"""Each stage of a sort doubles them, and it would take seconds to reach the other limits."""
 _POLYNOMIAL = (Opcode.ADD, Opcode.SUB, Opcode.MUL, Opcode.NEG, Opcode.CAST, Opcode.CONST)
 _RESHAPING = (Opcode.BROADCAST, Opcode.EXPAND_DIMS, Opcode.TRANSPOSE, Opcode.RESHAPE, Opcode.HINT)
 _ARITHMETIC = re.compile(
@@ -81,6 +84,7 @@ class Reader:
         for axis in sorted({0, 1, 2} - used):
             self.ranges.demand_equal(of_host(indices.grid[axis]), ONE)
         self._terms: dict[tuple[Value, Lanes], Term] = {}
+        self._reads_of_sums: Counter[Op] = Counter()
         self._loops: dict[Op, _Loop] = {}
         self._depth = 0
 
@@ -201,6 +205,9 @@ class Reader:
         return tuple(reversed(digits))
 
     def _sum(self, op: Op, at: Lanes) -> Term:
+        self._reads_of_sums[op] += 1
+        if self._reads_of_sums[op] > _MOST_READS_OF_A_SUM:
+            raise Declined("it is too long")
         source, axis = op.operands[0], op.attrs.get("axis", -1)
         variable = self._lane(f"sum{self.indices.position[op]}", source.shape[axis])
         lane = self._at(variable)
