@@ -19,14 +19,13 @@ run: $(VENV)/.run
 test: $(VENV)/.dev
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest $(PYTEST_FLAGS)
 
-# mypy and import-linter see the package only in a strict editable install, which misses files added later.
+# mypy and import-linter see the package only as it is laid out once installed.
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -f $(VENV)/.run $(VENV)/.dev
-	$(INSTALL) --no-deps --no-build-isolation -e . --config-settings editable_mode=strict
-	$(BIN)/mypy -p teenyc
-	$(BIN)/lint-imports
+	rm -rf build/lint/teenyc && mkdir -p build/lint && cp -Rp api build/lint/teenyc && cp pyproject.toml build/lint
+	cp -Rp ir frontend passes backend executor runtime tools nn build/lint/teenyc
+	cd build/lint && $(abspath $(BIN))/mypy -p teenyc && PYTHONPATH=. $(abspath $(BIN))/lint-imports
 
 clean:
 	rm -rf $(VENV) build teenyc.egg-info
@@ -41,7 +40,8 @@ $(VENV)/.run: pyproject.toml | $(BIN)/pip
 	$(INSTALL) -e '.$(if $(HAS_GPU),[torch])'
 	@touch $@
 
+# Most of these packages' files are never imported, so each is compiled only if it is.
 $(VENV)/.dev: pyproject.toml Makefile | $(BIN)/pip
 	@echo "Installing teenyc, Triton, torch and the test tools in $(VENV)"
-	$(INSTALL) -e '.[dev,torch]' $(PACKAGES)
+	$(INSTALL) --no-compile -e '.[dev,torch]' $(PACKAGES)
 	@touch $@ $(VENV)/.run

@@ -323,9 +323,9 @@ def _drop_pretended_reads(draft):
 def planning_with_workarounds():
     """While this lasts, plans hold the IR that Triton would get."""
 
-    def passes_for(options, usual=pipeline.passes_for):
+    def passes_for(options, processor, usual=pipeline.passes_for):
         chosen = [each for each in pipeline.WORKAROUNDS if each.__name__ not in options.disabled]
-        return [*usual(options), *chosen, _drop_pretended_reads]
+        return [*usual(options, processor), *chosen, _drop_pretended_reads]
 
     return mock.patch.object(pipeline, "passes_for", passes_for)
 
