@@ -11,6 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
+import teenyc
+
 M, N, K = 300, 200, 132
 TF32_TOLERANCE = 3e-3
 
@@ -29,8 +31,6 @@ def main():
     matmul = importlib.import_module("matmul")
     for cubin in sorted((build / "matmul").glob("*.cubin")):
         print(f"cubin: {cubin}")
-    for code in sorted((build / "matmul").glob("*.o")):
-        print(f"CPU code: {code}")
 
     random = np.random.default_rng(0)
     a, b, bias = (random.standard_normal(shape, np.float32) for shape in ((M, K), (K, N), (N,)))
@@ -41,7 +41,9 @@ def main():
         matmul.matmul_bias(*tensors, M, N, K)
         c = tensors[-1].cpu().numpy()
     else:
-        device = "the CPU"
+        # The first line names the native code that runs, if the package has any.
+        headline = teenyc.explain(matmul.matmul_bias, a, b, bias, c, M, N, K).splitlines()[0]
+        device = headline.rpartition(", on ")[2].replace(",", "")
         matmul.matmul_bias(a, b, bias, c, M, N, K)
 
     expected = a.astype(np.float64) @ b + bias

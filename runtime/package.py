@@ -258,6 +258,8 @@ class PackageCode:
                 flags=f"--arch sm_{arch}",
             )
         *guarded, last = targets[target]
+        if arch is None and target in PROCESSORS:
+            guarded = []  # The executor would take minutes over a schedule's single vectors.
         # A card may run code that was compiled for one with more shared memory.
         room = CARDS[arch].shared_bytes if isinstance(arch, int) and arch in CARDS else math.inf
         fitting = [data for data in guarded if all(each["shared_bytes"] <= room for each in data["binaries"])]

@@ -39,6 +39,7 @@ from .selection import MAX_INSTANCES, Define, SourceFile, defined_values, generi
 from .stubs import stub_of
 from .workers import run_each
 
+_WITHOUT_A_GPU = " (the default with no GPU)"
 _MOST_FAILURES_NAMED = 5
 
 
@@ -60,7 +61,7 @@ def run(args: argparse.Namespace, console: Console) -> None:
         settings = settings._replace(
             archs=_archs_having(args.emit, settings.archs, are_given=bool(args.arch))
         )
-    origin = "" if args.arch else " (this machine's GPU)" if present_arch() else " (the default with no GPU)"
+    origin = "" if args.arch else " (this machine's GPU)" if present_arch() else _WITHOUT_A_GPU
     recorded = recorded_launches(args.launches, files, console) if args.launches and files else {}
     if recorded:
         console.report(*option_warnings(recorded, settings.options))
@@ -97,6 +98,8 @@ def run(args: argparse.Namespace, console: Console) -> None:
     if (more := len(failed) - _MOST_FAILURES_NAMED) > 0:
         console.say(f"{counted(more, 'more file')} failed, and no package of theirs is changed")
     if files and not args.emit:
+        if written and origin == _WITHOUT_A_GPU:
+            console.say("CPU arrays will run on the executor: `--arch cpu` would give them native code")
         total = sum(len(file.kernels) for file in files)
         console.say(
             f"compiled {compiled} of {counted(total, 'kernel')} for "

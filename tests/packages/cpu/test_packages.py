@@ -63,6 +63,8 @@ def test_no_code_for_this_machine(tmp_path, monkeypatch):
         scaled(tmp_path / "ops")
     monkeypatch.setenv("TEENYC_CPU", "reference")
     scaled(tmp_path / "ops")
+    kernel, x = import_package(tmp_path / "ops").scale, np.zeros(99, np.float32)
+    assert "assumes: nothing" in teenyc.explain(kernel[7], x, x.copy(), 99, 3.0)
 
 
 def test_a_gpu_s_plans_stand_in_with_a_warning(tmp_path):
@@ -79,7 +81,8 @@ def test_llvmlite_is_missed_by_name(ops, monkeypatch):
 
 
 def test_with_no_arch_a_package_has_no_cpu_code(tmp_path):
-    succeed("compile", write(tmp_path / "k.rs", storing(7)), "--c-api", "-o", tmp_path)
+    said = succeed("compile", write(tmp_path / "k.rs", storing(7)), "--c-api", "-o", tmp_path).out
+    assert ("`--arch cpu`" in said) == ("with no GPU" in said)
     assert [name for name in os.listdir(tmp_path / "k") if "cpu" in name or name.endswith(".o")] == []
 
 
