@@ -4,6 +4,7 @@ import random
 
 from tests.fuzz.kernel import CANARIES
 from tests.fuzz.machine import Invalid
+from tests.fuzz.tiles.program import TileKernel
 
 _ATTEMPTS = 6
 
@@ -40,6 +41,8 @@ def _with_buffers_that_meet(kernel, rng):
 
 def relaunched(kernel, machine, seed):
     """Changes most kernels' launches, where the result stays defined. Gives the machine that has run the kernel."""
+    if isinstance(kernel, TileKernel):
+        return machine  # Its reference runs all programs at once, and would not notice a race.
     rng = random.Random(f"launch {seed}")
     change = rng.choice([None, _with_smaller_grid, _with_larger_grid, _with_buffers_that_meet])
     grid, places = kernel.grid, [(view, view.pool, view.start, view.pool.initial) for view in kernel.views]
