@@ -75,7 +75,7 @@ def compile_crate(case, folder):
 
 def rust_arguments(case):
     values, arguments = case.values("", "meta"), []
-    for name, _, is_pointer in case.kernel(STYLE)._code.signature.params:
+    for name, _, is_pointer, *_ in case.kernel(STYLE)._code.signature.params:
         if is_pointer:
             block = f"b[{list(case.arrays).index(name)}]"
             arguments.append(f"{case.name}::DeviceSlice::new({block}.0, {values[name].numel()})")

@@ -17,6 +17,8 @@ class Param(NamedTuple):
     dtype: str
     """A dtype, or the name of a dtype parameter."""
     is_pointer: bool
+    is_list: bool = False
+    """Of pointers if `is_pointer`, and else of scalars. `lists.py` says what a launch knows of it."""
 
 
 class DTypeParam(NamedTuple):

@@ -55,7 +55,7 @@ class Lowering:
             (expr.SM_COUNT, ARCH, DRIVER, SHARED_BYTES), (0, 2**31 - 1)
         )
         ranges |= {expr.grid(axis): (1, limit) for axis, limit in enumerate(GRID_LIMITS)}
-        for name, _, is_pointer in signature.params:
+        for name, _, is_pointer, *_ in signature.params:
             for leaf in (expr.address, expr.before, expr.extent) if is_pointer else ():
                 ranges[leaf(name)] = 0, ADDRESS_SPACE
             ranges[expr.arg(name)] = self.dtypes[name].min, self.dtypes[name].max
@@ -147,7 +147,7 @@ class Lowering:
     def _arguments(self, plan: Plan, sizes: _Sizes) -> dict[str, Argument]:
         """All but the descriptors, which each step has laid out in its own way."""
         named: dict[str, Argument] = {}
-        for name, _, is_pointer in self._signature.params:
+        for name, _, is_pointer, *_ in self._signature.params:
             reach = (sizes.of(leaf(name)) for leaf in (expr.address, expr.before, expr.extent))
             dtype = self.dtypes[name]
             named[name] = Pointer(name, dtype, False, *reach) if is_pointer else Parameter(name, dtype)

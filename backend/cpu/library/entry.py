@@ -87,7 +87,7 @@ class _Function(ABC):
     ) -> None:
         self._entry, self._library, self._lowering = entry, library, entry.lowering(has_buffers=launches)
         types = dict.fromkeys(map(expr.grid, range(0 if entry.signature.grid else 3)), I64)
-        for name, _, is_pointer in entry.signature.params:
+        for name, _, is_pointer, *_ in entry.signature.params:
             if not is_pointer:
                 types[expr.arg(name)] = _c_type(self._lowering.dtypes[name])
             elif launches:
