@@ -80,6 +80,8 @@ class _Lowering:
             ptx = mend_ptx.without_ors_of_flags(ptx)
         if "descriptor_sums" in self.faults:
             ptx = mend_ptx.without_shared_descriptor_sums(ptx)
+        if "invariant_operands" in self.faults:
+            ptx = mend_ptx.without_invariant_operands(ptx)
         ptx = stagger.with_staggered_barriers(ptx)
         self._show("ptx", lambda: ptx)
         return Lowered(

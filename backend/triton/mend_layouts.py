@@ -58,14 +58,20 @@ def narrow_dot_operands(module: Module) -> bool:
         most = 1 if bits == 64 else max(32 // bits, left.shape[-1] // 8)
         if "kWidth" not in left.layout or dot.number("kWidth") <= most:
             continue
-        # Until layouts are propagated, only the dot and its two conversions have this one.
+        # Until layouts are propagated, only the dot has this one, with its two conversions and any widening of fp8.
         assert dot.parent is not None
-        conversions = [
-            op for region in dot.parent.regions if dot in region
-            for op in region if set(op.results) & set(dot.values[:2])
-        ]  # fmt: skip
-        for op in (*conversions, dot):
-            before, arrow, after = module.lines[op.first].rpartition("->" if op is not dot else "tt.dot")
+        makers = {
+            value: op
+            for region in dot.parent.regions
+            if dot in region
+            for op in region
+            for value in op.results
+        }
+        ops = [dot, *(makers[value] for value in dot.values[:2] if value in makers)]
+        ops += [makers[op.values[0]] for op in ops if op.name == "tt.fp_to_fp"]
+        for op in ops:
+            mark = op.name if op.name in ("tt.dot", "tt.fp_to_fp") else "->"
+            before, arrow, after = module.lines[op.first].rpartition(mark)
             module.lines[op.first] = before + arrow + re.sub(r"kWidth = \d+", f"kWidth = {most}", after)
         changed = True
     return changed

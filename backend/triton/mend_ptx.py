@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 
 from ...ir.analysis.structure import contains
 from ...ir.nodes import Function
 from ...ir.opcodes import CONTROL, Opcode
+from .ptx_loops import blocks_of
 
 _REDUX = re.compile(r"redux\.sync\.(\S+)\s+(%\w+), ([^,;]+), [^;]+;")
 """Its last operand names the lanes that take part, and Triton always names all."""
@@ -18,6 +19,8 @@ _DESCRIPTOR = re.compile(r"(or|add)\.[bs]64\s+(%rd\d+), (%rd\d+), (-?\d+);")
 _TARGETS = re.compile(r"[a-z][\w.:]*\s+(\{[^}]*\}|%\w+)")
 _FLAG = re.compile(r"selp\.[bsu](?:16|32|64)\s+(%\w+), (?:0|-?1), (?:0|-?1), ")
 _BITWISE = re.compile(r"\b(or|and)\.b(16|32|64)\s+(%\w+), (%\w+), (%\w+);")
+_FENCE = "wgmma.fence.sync.aligned;"
+_LEFT_REGISTERS = re.compile(r"wgmma\.mma_async\S+ \{[^}]*\}, \{([^}]*)\}")
 _PRODUCT = re.compile(r"wgmma\.mma_async[^;]+;")
 
 
@@ -61,6 +64,27 @@ def without_shared_descriptor_sums(ptx: str) -> str:
         )
 
     return _DESCRIPTOR.sub(narrowed, ptx)
+
+
+def without_invariant_operands(ptx: str) -> str:
+    """ptxas can reuse the registers of a product's left operand in a loop, though the next turn needs them.
+
+    So the loop writes one register of each such four, with an `xor` of a zero that ptxas cannot see.
+    """
+    blocks, mended = blocks_of(ptx), []
+    written: defaultdict[str, set[str]] = defaultdict(set)
+    for block in blocks if _LEFT_REGISTERS.search(ptx) else ():
+        written[block.loop].update(re.findall(r"%\w+", " ".join(_TARGETS.findall(block.text))))
+    for block in blocks:
+        text, *groups = block.text.split(_FENCE)
+        for group in groups:
+            firsts = [four.split(",")[0] for four in _LEFT_REGISTERS.findall(group)] if block.loop else []
+            if fixed := [each for each in dict.fromkeys(firsts) if each not in written[block.loop]]:
+                touches = " ".join(f"xor.b32 {each}, {each}, zero;" for each in fixed)
+                text += f"{{ .reg .b32 zero; mov.u32 zero, %nsmid; shr.u32 zero, zero, 30; {touches} }} "
+            text += _FENCE + group
+        mended.append(text)
+    return "".join(mended)
 
 
 def without_ors_of_flags(ptx: str) -> str:

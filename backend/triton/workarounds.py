@@ -26,6 +26,7 @@ FAULTS: dict[str, tuple[int, ...]] = {
     "conditional_redux": VERSIONS,
     "packed_additions": (6, 7, 8),
     "ors_of_flags": VERSIONS,
+    "invariant_operands": VERSIONS,
     "descriptor_sums": (6, 7),
     "tensor_memory_barriers": (6, 7, 8),
     "detours": VERSIONS,

@@ -232,6 +232,45 @@ def test_no_wide_address_is_added_to_for_two_groups_of_products(without, is_shar
     assert (len(swizzles) > len(dict(swizzles))) == is_shared
 
 
+QUERIES_IN_REGISTERS = source(
+    "q: *u8, k: *f16, v: *f16, y: *f32, n: i32",
+    """let tall = T::arange(0, 64)[(.., None)] * 32 + T::arange(0, 32);
+    let square = T::arange(0, 32)[(.., None)] * 32 + T::arange(0, 32);
+    let queries = T::load(q + tall).cast::<f16>();
+    let mut best = T::zeros::<f32>(&[64, 32]);
+    for i in 0..n {
+        let scores = T::dot(queries, T::load(k + i * 1024 + square));
+        let weights = scores - T::max(scores, Some(1), true);
+        best = T::maximum(best, T::dot(weights.cast::<f16>(), T::load(v + i * 1024 + square)));
+    }
+    T::store(y + tall, best);""",
+)
+
+
+def test_an_operand_in_registers_outlasts_the_turns_of_its_loop(launch):
+    q, (k, v) = abs(integers(64, 32)).astype(np.uint8), integers(2, 3, 32, 32, dtype=np.float16)
+    launch(kernel(QUERIES_IN_REGISTERS, eager=False), 1, q, k, v, y := np.zeros((64, 32), np.float32), 3)
+    scores = q @ k.astype(float)
+    assert_array_equal(y, np.maximum((scores - scores.max(2, keepdims=True)) @ v, 0).max(0))
+
+
+@pytest.mark.parametrize(("without", "touches"), [([], 2), (["invariant_operands"], 0)])
+def test_a_loop_writes_each_operand_that_it_keeps_in_registers(without, touches):
+    assert (
+        len(re.findall(r"xor\.b32 (%r\d+), \1, zero", phases(QUERIES_IN_REGISTERS, without=without)["ptx"]))
+        == touches
+    )
+
+
+def test_a_short_product_of_fp8_keeps_the_tensor_cores():
+    text = source(
+        "a: *f8e4m3, y: *f32",
+        """let at = T::arange(0, 16)[(.., None)] * 16 + T::arange(0, 16);
+        T::store(y + at, T::dot(T::load(a + at), T::load(a + 256 + at)));""",
+    )
+    assert "mma.sync" in phases(text)["ptx"]
+
+
 def batch_of_columns(dtype, total):
     return ONE_WARP + source(
         f"a: *{dtype}, b: *{dtype}, y: *{total}",
