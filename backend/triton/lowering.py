@@ -82,6 +82,8 @@ class _Lowering:
             ptx = mend_ptx.without_shared_descriptor_sums(ptx)
         if "invariant_operands" in self.faults:
             ptx = mend_ptx.without_invariant_operands(ptx)
+        if "fp8_pairs" in self.faults:
+            ptx = mend_ptx.without_merged_fp8_pairs(ptx)
         ptx = stagger.with_staggered_barriers(ptx)
         self._show("ptx", lambda: ptx)
         return Lowered(

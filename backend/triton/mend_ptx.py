@@ -19,6 +19,8 @@ _DESCRIPTOR = re.compile(r"(or|add)\.[bs]64\s+(%rd\d+), (%rd\d+), (-?\d+);")
 _TARGETS = re.compile(r"[a-z][\w.:]*\s+(\{[^}]*\}|%\w+)")
 _FLAG = re.compile(r"selp\.[bsu](?:16|32|64)\s+(%\w+), (?:0|-?1), (?:0|-?1), ")
 _BITWISE = re.compile(r"\b(or|and)\.b(16|32|64)\s+(%\w+), (%\w+), (%\w+);")
+_FP8_PAIR = re.compile(r"cvt\.rn\.satfinite\.e\dm\dx2\.f32\s+(%rs\d+),")
+_PACKING = re.compile(r"mov\.b32\s+(%r\d+), \{(%rs\d+), (%rs\d+)\};")
 _FENCE = "wgmma.fence.sync.aligned;"
 _LEFT_REGISTERS = re.compile(r"wgmma\.mma_async\S+ \{[^}]*\}, \{([^}]*)\}")
 _PRODUCT = re.compile(r"wgmma\.mma_async[^;]+;")
@@ -85,6 +87,23 @@ def without_invariant_operands(ptx: str) -> str:
             text += _FENCE + group
         mended.append(text)
     return "".join(mended)
+
+
+def without_merged_fp8_pairs(ptx: str) -> str:
+    """ptxas merges a cast to fp8 into the `mov` that packs it, though the other half is made from the cast's result."""
+    pairs = set(_FP8_PAIR.findall(ptx))
+    uses = Counter(re.findall(r"%rs\d+", ptx) if pairs else ())
+
+    def unmerged(found: re.Match[str]) -> str:
+        made, low, high = found.groups()
+        if low not in pairs or uses[low] <= 2:
+            return found[0]
+        return (
+            f"{{ .reg .b32 low, high; cvt.u32.u16 low, {low}; cvt.u32.u16 high, {high}; "
+            f"prmt.b32 {made}, low, high, 0x5410; }}"
+        )
+
+    return _PACKING.sub(unmerged, ptx) if pairs else ptx
 
 
 def without_ors_of_flags(ptx: str) -> str:

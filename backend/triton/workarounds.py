@@ -27,6 +27,7 @@ FAULTS: dict[str, tuple[int, ...]] = {
     "packed_additions": (6, 7, 8),
     "ors_of_flags": VERSIONS,
     "invariant_operands": VERSIONS,
+    "fp8_pairs": VERSIONS,
     "descriptor_sums": (6, 7),
     "tensor_memory_barriers": (6, 7, 8),
     "detours": VERSIONS,

@@ -10,7 +10,8 @@ from teenyc.backend.triton.mend_ptx import without_ors_of_flags
 from teenyc.driver import Options
 from tests.backend.triton.harness import on_triton, phases, sass_of
 from tests.devices import launch_on_gpu
-from tests.passes.harness import integers, kernel, source
+from tests.edges import FP8
+from tests.passes.harness import OWN_TILES, integers, kernel, source
 
 
 def rows_of_length(lengths):
@@ -236,7 +237,8 @@ QUERIES_IN_REGISTERS = source(
     "q: *u8, k: *f16, v: *f16, y: *f32, n: i32",
     """let tall = T::arange(0, 64)[(.., None)] * 32 + T::arange(0, 32);
     let square = T::arange(0, 32)[(.., None)] * 32 + T::arange(0, 32);
-    let queries = T::load(q + tall).cast::<f16>();
+    let qs = T::make_tensor_descriptor(q, &[64, 32], &[32, 1], &[64, 32]);
+    let queries = T::load_tensor_descriptor(qs, &[0, 0]).cast::<f16>();
     let mut best = T::zeros::<f32>(&[64, 32]);
     for i in 0..n {
         let scores = T::dot(queries, T::load(k + i * 1024 + square));
@@ -260,6 +262,26 @@ def test_a_loop_writes_each_operand_that_it_keeps_in_registers(without, touches)
         len(re.findall(r"xor\.b32 (%r\d+), \1, zero", phases(QUERIES_IN_REGISTERS, without=without)["ptx"]))
         == touches
     )
+
+
+SPREAD_FP8 = source(
+    "x: *f32, y: *f8e4m3",
+    """let narrow = T::load(x + T::arange(0, 1024)).cast::<f8e4m3>();
+    T::store(y + T::arange(0, 2048), T::interleave(narrow, T::zeros_like(narrow)));""",
+)
+
+
+def test_fp8_can_be_spread_out_as_it_is_cast(launch):
+    x, y = integers(1024), np.ones(2048, FP8["f8e4m3"])
+    launch(kernel(SPREAD_FP8, eager=False, disabled=OWN_TILES), 1, x, y)
+    assert_array_equal(y.astype(float).reshape(-1, 2).T, [x, 0 * x])
+
+
+@on_triton(6)
+@pytest.mark.parametrize(("without", "reads_the_stack_pointer"), [([], False), (["fp8_pairs"], True)])
+def test_a_pair_of_fp8_is_read_after_its_cast(without, reads_the_stack_pointer):
+    """ptxas puts R1 for a value that nothing has made."""
+    assert bool(re.search(r", R1\b", sass_of(SPREAD_FP8, without=without))) == reads_the_stack_pointer
 
 
 def test_a_short_product_of_fp8_keeps_the_tensor_cores():
