@@ -53,7 +53,7 @@ int main(void) {
   teenyc_cpu cpu = cpu_with(0, 1 << 16), none = cpu_with(0, 0), idle = cpu_with(-1, 1 << 16);
   printf("== target\n%s\n", ops_cpu_target() ? ops_cpu_target() : "none");
   scale("alone", 0, N, N, 0);
-  scale("threads", 5, N, N, 0);
+  scale("threads", 2, N, N, 0);
   scale("small", 5, 100, N, 0);
   scale("short buffer", 5, N, 70000, 0);
   scale("short workspace", 5, N, N, 1 << 9);

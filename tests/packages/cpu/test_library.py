@@ -17,7 +17,7 @@ CALLER = Path(__file__).with_name("caller.c")
 STORE = "T::store(y + at, T::load(x + at, Some(at < n)) * factor, Some(at < n));"
 EXPECTED = {
     "alone": "0\n100000 right, then -1; 0 calls of 0",
-    "threads": "0\n100000 right, then -1; 1 calls of 5",
+    "threads": "0\n100000 right, then -1; 1 calls of 2",
     "small": "0\n100 right, then -1; 0 calls of 0",
     "short buffer": "-6\nprogram 4375, value 70000\nout-of-bounds store of `y`, in `scale`\n"
     f"  --> ops.rs:5:5\n   | {STORE}\n70000 right, then -1; 1 calls of 5",

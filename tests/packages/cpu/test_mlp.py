@@ -22,7 +22,7 @@ SOURCES = [EXAMPLE / name for name in ("main.c", "mlp_kernels.c", "pool.c")]
 def mlp(tmp_path_factory):
     """To save time the ladders are short. `narrowest` has two steps, and is what one token gets."""
     folder, likely = tmp_path_factory.mktemp("mlp"), frozenset(Fact) - {Fact.INCIDENTAL}
-    narrowest, any_size, last = Rung(likely), Rung(likely - {Fact.TILING}), Rung(frozenset())
+    narrowest, any_size, last = Rung(likely), Rung(likely - {Fact.TILING, Fact.PROFIT}), Rung(frozenset())
 
     def ladder(job, **_):
         return [any_size] if job.processor.name == "aarch64" else [narrowest, any_size, last]
