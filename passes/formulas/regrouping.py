@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from ...ir.analysis.polynomial import Polynomial
 from ...ir.dtypes import DType
-from ...ir.formulas import TRUE, Apply, Const, Formula, Load, Product, Reduce, Term, Write, walk
+from ...ir.formulas import TRUE, Apply, Const, Formula, Index, Load, Product, Reduce, Term, Write, walk
 from ...ir.nodes import Value
 from ...ir.opcodes import Combine, Opcode, Precision
 from ...ir.plans import Scratch
 from ...ir.types import pointer_to
-from ..shared import product_costs
+from ..shared import cpu_product_costs, product_costs
 from ..shared.context import Context, Declined
 from ..shared.facts import Fact
 from .products.contractions import has_unit_stride
-from .reindexing import Rewriting, require_range, row_major, volume
+from .reindexing import Rewriting, require_range, row_major, volume, with_plain_digits
 
 
 def holds_product(term: Term) -> bool:
@@ -25,16 +27,27 @@ def with_products(context: Context, formula: Formula) -> Formula:
 
     def as_product(term: Term) -> Term:
         match term:
-            case Reduce(DType.F32, Combine.ADD, over, Apply(code=Opcode.MUL, operands=(left, right))):
+            case Reduce(dtype, Combine.ADD, over, Apply(code=Opcode.MUL, operands=(left, right))):
                 sides = left.free - right.free, right.free - left.free
-                is_plain = all(each.is_plain for each in walk([left, right]) if isinstance(each, Load))
-                if is_plain and all(sides) and left.free & right.free >= set(over):
-                    sizes = (volume(sorted(each, key=repr)) for each in (*sides, over))
-                    if context.pays(product_costs.is_worth_tiling(*sizes)):
-                        return Product(term.dtype, over, left, right, Precision.IEEE)
+                if all(sides) and left.free & right.free >= set(over) and pays(term, *sides, over):
+                    return Product(dtype, over, left, right, Precision.IEEE)
         return term
 
-    return Rewriting(change=as_product).formula(formula)
+    def pays(term: Reduce, *axes: Iterable[Index]) -> bool:
+        rows, columns, depth = (volume(sorted(each, key=repr)) for each in axes)
+        is_plain = all(each.is_plain for each in walk([term]) if isinstance(each, Load))
+        if context.processor is None:
+            is_possible = term.dtype is DType.F32 and is_plain
+            return is_possible and context.pays(product_costs.is_worth_tiling(rows, columns, depth))
+        is_window = len(term.over) > 1 or not is_plain
+        is_worth_it = cpu_product_costs.is_worth_tiling(rows, columns, depth, is_window)
+        return term.dtype in (DType.F32, DType.F64) and context.pays(is_worth_it)
+
+    # A grouped convolution has two sides only once its channels are split into the group and the rest.
+    has_sums = any(isinstance(term, Reduce) and len(term.free) > 1 for term in formula.terms)
+    (plain,) = with_plain_digits(context, [formula]) if context.processor and has_sums else [formula]
+    regrouped = Rewriting(change=as_product).formula(plain)
+    return formula if regrouped == plain else regrouped
 
 
 def without_single_row(context: Context, formula: Formula) -> Formula:

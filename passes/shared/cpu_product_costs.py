@@ -211,6 +211,12 @@ class Costs(NamedTuple):
         return _part(depth, _most(mul(_over(pieces, 4), 4), 1), self.vector)
 
 
+def is_worth_tiling(rows: Expr, columns: Expr, depth: Expr, is_window: bool) -> Expr:
+    """Of a sum of products that has no `dot`. A convolution's windows cost more to pack than a matrix does."""
+    side, length = (16, 48) if is_window else (2, 4)
+    return expr.all_of(at_most(side, rows), at_most(side, columns), at_most(length, depth))
+
+
 def is_slight(terms: Collection[Term]) -> bool:
     """Whether they take few instructions, and few registers."""
     codes = [term.code for term in terms if isinstance(term, Apply)]

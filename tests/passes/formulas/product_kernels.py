@@ -34,6 +34,18 @@ def gemm(dtype="f32", precision="TF32", left="x", right="y", result="total", wri
     )
 
 
+BY_ADDENDS = source(
+    "a: *f32, b: *f32, c: *f32, _d: *f32, m: i32, n: i32, k: i32, am: i32, ak: i32, bk: i32, bn: i32, cm: i32, cn: i32",
+    f"""{_PLACE}
+    let mut total = T::zeros::<f32>(&[16, 16]);
+    for at in 0..k {{
+        let x = T::load(a + (rows * am + at * ak), Some(rows < m));
+        total += x * T::load(b + (at * bk + columns * bn), Some(columns < n));
+    }}
+    T::store(c + (rows * cm + columns * cn), total, Some(inside));""",
+)
+
+
 def gram(precision):
     return source(
         "a: *f32, shift: *f32, c: *f32, m: i32, k: i32, am: i32, ak: i32",
@@ -85,3 +97,23 @@ CONVOLUTION = source(
     T::store(y + ((item * m + rows) * n + columns), total, Some(inside));""",
 )
 """Along one axis, with the channels last, and a border of zeros that is 1 wide at the start."""
+
+DIRECT_CONVOLUTION = source(
+    "x: *f32, w: *f32, y: *f32, inputs: i32, outputs: i32, height: i32, width: i32",
+    """
+    let (channel, row) = (T::program_id(Axis::Y), T::program_id(Axis::Z));
+    let columns = T::program_id(Axis::X) * 16 + T::arange(0, 16);
+    let mut total = T::zeros::<f32>(&[16]);
+    for input in 0..inputs {
+        for down in 0..3 {
+            for across in 0..3 {
+                let (from, at) = (row + down - 1, columns + across - 1);
+                let live = (at >= 0) & (at < width) & (columns < width) & (from >= 0) & (from < height);
+                let pixels = T::load(x + ((input * height + from) * width + at), Some(live));
+                total += pixels * T::load(w + (((channel * inputs + input) * 3 + down) * 3 + across));
+            }
+        }
+    }
+    T::store(y + ((channel * height + row) * width + columns), total, Some(columns < width));""",
+)
+"""3 x 3, with the channels first, a border of zeros, and no `dot`."""

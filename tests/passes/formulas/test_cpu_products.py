@@ -21,7 +21,14 @@ from teenyc.passes.shared.cpu_product_costs import Costs, Form, Sizes
 from teenyc.passes.shared.facts import Facts, judge_by_launch
 from tests.buffers import cdiv, element_strides
 from tests.devices import on_cpu
-from tests.passes.formulas.product_kernels import CONVOLUTION, batched, gemm, gram
+from tests.passes.formulas.product_kernels import (
+    BY_ADDENDS,
+    CONVOLUTION,
+    DIRECT_CONVOLUTION,
+    batched,
+    gemm,
+    gram,
+)
 from tests.passes.formulas.test_products import exact, matrices, multiplied
 from tests.passes.harness import function_of, integers, kernel, leaves_for
 
@@ -131,6 +138,25 @@ def test_a_convolution(m, n, k):
     padded = np.pad(x, [(0, 0), (1, 1), (0, 0)])
     assert_array_equal(y, sum(exact(padded[:, tap : tap + m], w[tap]) for tap in range(3)))
     assert said(convolve)
+
+
+def test_a_convolution_with_no_dot_and_with_rows_that_end_within_a_vector():
+    convolve, (inputs, outputs, height, width) = kernel(DIRECT_CONVOLUTION), (9, 8, 5, 11)
+    x, w, y = (
+        integers(inputs, height, width),
+        integers(outputs, inputs, 3, 3),
+        integers(outputs, height, width),
+    )
+    natively(convolve, (1, outputs, height), x, w, y, inputs, outputs, height, width)
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (1, 1), (1, 1)]), (3, 3), (1, 2))
+    assert_array_equal(y, np.einsum("ihwab,oiab->ohw", windows, w))
+    assert said(convolve)
+
+
+def test_a_product_that_is_written_an_addend_at_a_time_is_read_in_vectors():
+    product, (a, b, c) = kernel(BY_ADDENDS), matrices(2, 19, 30, orders="CFC")
+    assert_array_equal(multiplied(natively, product, a, b, c), exact(a, b))
+    assert choices(said(product)) == {ALONG}
 
 
 def interpreted(processor, a, b, c):

@@ -6,14 +6,16 @@ import math
 from collections.abc import Iterator
 
 from .....ir import expr
+from .....ir.analysis.polynomial import Polynomial
 from .....ir.expr import Expr
-from .....ir.formulas import Formula
+from .....ir.formulas import Formula, Product, strides_of
 from ....shared import cpu_product_costs
-from ....shared.context import Draft
+from ....shared.context import Context, Draft
 from ....shared.cpu_product_costs import Costs, Form, Sizes
+from ....shared.facts import Fact
 from ...maps.layouts import stride
-from ...products.contractions import Axis, Contraction, Operand, contraction_of, points_in
-from ...reindexing import require_range, with_plain_digits
+from ...products.contractions import Axis, Contraction, Operand, contraction_of, loads_in, points_in
+from ...reindexing import Rewriting, require_range, with_plain_digits
 from ..steps import processor_of
 from ..views import Views
 from .layout import Layout, Pair
@@ -25,7 +27,7 @@ from .places import Line
 
 def schedule_product(draft: Draft, formula: Formula, views: Views) -> list[Draft]:
     context = draft.context
-    (formula,) = with_plain_digits(context, [formula])
+    (formula,) = with_plain_digits(context, [_with_unit_strides(context, formula)])
     work = contraction_of(
         formula, lambda index: True, lambda index: cpu_product_costs.fills_lanes(context, index.extent)
     )
@@ -54,6 +56,21 @@ def schedule_product(draft: Draft, formula: Formula, views: Views) -> list[Draft
         if share is None
         else in_pieces(draft, views, layout, share)
     )
+
+
+def _with_unit_strides(context: Context, formula: Formula) -> Formula:
+    """`unit_strides` looks along a kernel's lanes, and so misses a sum that takes one addend at a time."""
+    found: dict[Polynomial, Polynomial] = {}
+    for product in (term for term in formula.terms if isinstance(term, Product)):
+        for load in loads_in(product):
+            strides = strides_of(load.offset)
+            if strides is None or 1 in strides.steps.values():
+                continue
+            for index in filter(strides.steps.__contains__, product.over):
+                if context.assume(Fact.INCIDENTAL, expr.equal(strides.steps[index], 1)):
+                    found[load.offset] = load.offset.without([index]) + Polynomial.of(index)
+                    break
+    return Rewriting(offsets=found).formula(formula) if found else formula
 
 
 def _matrix(operand: Operand, granule: int = 1) -> Matrix:
