@@ -15,9 +15,14 @@ SHORTEST_ROW = 8
 """Lanes that lie along a shorter index would be mostly masked, and are better off gathered along another."""
 STREAMS = 8
 """How many rows to read side by side. A processor fetches ahead in only a few places at once."""
-TRANSPOSED_TILE = 32
-TRANSPOSED_BLOCK = 128
-"""A program's side, in a transpose."""
+LINE_BYTES = 64
+STREAMED_BYTES = 2**24
+COLUMN_BLOCK = 2048
+"""The columns whose running sums a program keeps in the first cache."""
+TRANSPOSED_ROWS, TRANSPOSED_COLUMNS = 256, 64
+"""Of a program's block of the result. Reads gain more by long runs than writes do."""
+MOST_TURNED = 4
+"""The operands of a transpose that get such a block each. Any others are gathered."""
 COSTLY = frozenset(map(Opcode, ("exp", "exp2", "log", "log2", "pow", "sin", "cos", "atan", "tanh", "erf")))
 """Slower to work out again than to store and load."""
 _MOST_PARTS = 2**20
@@ -46,13 +51,19 @@ def accumulators(sums: int, ops: Sequence[Opcode]) -> int:
     return 2 if 0 < sums <= 2 and len(ops) <= 4 and COSTLY.isdisjoint(ops) else 1
 
 
-STREAMED_BYTES = 2**24
+def outgrows_cache(points: Expr, element_bytes: int) -> Expr:
+    """Whether a result is too large for its reader to find it in the cache."""
+    return expr.at_most(STREAMED_BYTES // element_bytes, points)
 
 
-def streams(points: Expr, row: Expr, element_bytes: int, lanes: int) -> Expr:
-    """Whether a result is too large for its reader to find it in the cache, and has few lines that rows share."""
-    has_whole_lines = expr.any_of(expr.divides(lanes, row), expr.at_most(1024, row))
-    return expr.all_of(expr.at_most(STREAMED_BYTES // element_bytes, points), has_whole_lines)
+def rows_share_few_lines(row: Expr, element_bytes: int) -> Expr:
+    """A line that is stored both past the cache and through it costs more than either."""
+    return expr.any_of(expr.divides(LINE_BYTES // element_bytes, row), expr.at_most(1024, row))
+
+
+def square_side(processor: Processor, element_bytes: int) -> int:
+    """A register for each line, and no more lines than there are registers."""
+    return min(processor.vector_bytes // element_bytes, 16)
 
 
 def window_copies(processor: Processor) -> int:
@@ -91,7 +102,3 @@ def piece_of_planes(planes: Expr, row: Expr, results: Expr) -> Expr:
 def piece_of_columns(rows: Expr, columns: Expr, results: Expr) -> Expr:
     """Each piece leaves a row of sums, which should be small beside what it read."""
     return _piece(rows, expr.apply("max", share_of_program(columns), 8 * STREAMS), 256, results)
-
-
-COLUMN_BLOCK = 2048
-"""The columns whose running sums a program keeps in the first cache."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import reduce
 from typing import NamedTuple
 
 from .....ir import expr
@@ -14,13 +14,13 @@ from .....ir.nodes import Value
 from .....ir.opcodes import Opcode
 from ....shared import cpu_map_costs as costs
 from ....shared.context import Draft
-from ...maps.layouts import stride
 from ...maps.scopes import Window, combined, digits, neutral
 from ...maps.sweeps import first_of, sums_in
 from ...reindexing import require_range, volume
 from ..steps import NativeStep, processor_of
 from ..views import Views
-from .loops import Cut, Ending, Vectors, are_apart, cut, range_of, terms_of, writes_of
+from . import caching
+from .loops import Cut, Ending, Vectors, cut, range_of, terms_of, writes_of
 from .scopes import NativeScope
 
 Nest = tuple[Index, ...]
@@ -70,11 +70,6 @@ def outside_sums(root: Term) -> Iterator[Term]:
         parts = () if isinstance(term, Reduce) else [part for part in term.parts if part not in seen]
         seen.update(parts)
         terms += parts
-
-
-def _stored(scope: NativeScope, write: Write, value: Value, streamed: bool | None = None) -> list[Value]:
-    scope.store(write, value, streamed=streamed)
-    return []
 
 
 class _Sweeping(NativeStep):
@@ -161,25 +156,32 @@ class _Sweeping(NativeStep):
 
     def _store(self, stores: _Stores) -> list[Value]:
         for scope, write, value in stores:
-            self.b.span = write.span
-            streams = self._streams(scope, write)
-            self.b.if_(
-                streams, partial(_stored, scope, write, value, True), partial(_stored, scope, write, value)
-            )
+            caching.store(scope, write, value, self._streaming(write))
         return []
 
-    def _streams(self, scope: NativeScope, write: Write) -> Value:
-        """Whether the store goes past the cache. Each launch decides, so that it takes no variant."""
-        stash, context = self.sweep.stash, self.context
-        box = next((each.box for each in self.formulas if write in each.writes), ())
-        index = next((i for i in scope.first if i in box and stride(write.offset, i) == 1), None)
-        is_loaded = any(isinstance(t, Load) and t.pointer is write.pointer for t in walk(self.terms))
-        if not index or write.combine or is_loaded or (stash and stash.write == write):
-            return self.b.mask(False)
-        pays = costs.streams(volume(box), index.extent, write.pointer.dtype.bytes, self.lanes)
-        pays = expr.all_of(pays, are_apart(context, [write], self.formulas))
-        flag = context.facts.intervals.surely(pays)
-        return self.b.less(0, self.host(expr.apply("if", flag, 1, 0), "streams"))
+    def _streaming(self, write: Write) -> Expr:
+        sweep = self.sweep
+        if sweep.stash and sweep.stash.write == write:
+            return 0
+        is_in_order = not (sweep.shared or (sweep.across and sweep.nests))
+        return caching.streaming(self.context, self.formulas, write, is_in_order=is_in_order)
+
+    def _fetch_ahead(
+        self, scope: NativeScope, nest: Nest, sums: Sequence[Reduce], writes: Sequence[Write]
+    ) -> None:
+        """The next group of columns' rows, or the next row while a later pass over this one leaves memory idle."""
+        sweep, stash = self.sweep, self.sweep.stash
+        loads = [
+            term
+            for term in walk(self.terms)
+            if isinstance(term, Load) and term.free.issubset(scope.positions)
+        ]
+        if sweep.group:
+            caching.fetch_ahead(scope, loads, nest[0], costs.STREAMS)
+            for write in writes:
+                caching.fetch_unless_streamed(scope, write, nest[0], costs.STREAMS, self._streaming(write))
+        elif self.rows and not sweep.across and (stash.owner in sums if stash else sums_in(terms_of(writes))):
+            caching.fetch_ahead(scope, [*loads, stash.write] if stash else loads, self.rows[-1], 1)
 
     def _results(self, scope: NativeScope) -> _Stores:
         """Runs the nests, and gives the writes that are outside them."""
@@ -212,6 +214,7 @@ class _Sweeping(NativeStep):
         b, terms = self.b, [*(term.body for term in sums), *terms_of(writes)]
 
         def visit(at: NativeScope, totals: Sequence[Value]) -> list[Value]:
+            self._fetch_ahead(at, nest, sums, writes)
             found, stores = self._visit(at, sums, writes, totals)
             self._store(stores)
             return found

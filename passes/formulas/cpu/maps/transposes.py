@@ -1,8 +1,12 @@
-"""Schedules a map that reads along one index and writes along another."""
+"""Schedules a map that reads along one index and writes along another.
+
+A program takes a block. It turns each such operand, in squares of registers, into memory of its own, and then works
+out the block's rows. So both sides meet memory in runs of whole cache lines.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from .....ir import expr
 from .....ir.formulas import Formula, Index, Load
@@ -11,65 +15,117 @@ from .....ir.opcodes import Opcode
 from ....shared import cpu_map_costs as costs
 from ....shared.context import Draft
 from ....shared.facts import Fact
-from ...maps.layouts import accesses_of, heaviest, streams, stride
+from ...maps.layouts import heaviest, streams, stride
 from ...maps.scopes import digits
 from ...reindexing import volume
-from ..steps import NativeStep
+from ..products import operands
+from ..steps import NativeStep, processor_of
 from ..views import Views
+from . import caching
+from .loops import Ending, Vectors, cut, range_of, terms_of
 from .scopes import NativeScope
 
 
 def transposed(draft: Draft, formula: Formula, order: Sequence[Index], views: Views) -> Draft | None:
-    """In square tiles. An access that runs down them is made in its own direction, and turned in registers."""
     context, (*outer, across) = draft.context, order
-    crossing = [each for each in heaviest([formula], order) if stride(each.offset, across) not in (0, 1, -1)]
+    loads = [each for each in heaviest([formula], order) if isinstance(each, Load)]
+    crossing = [each for each in loads if stride(each.offset, across) not in (0, 1, -1)]
     down = next((index for each in crossing for index in outer if streams(each, index)), None)
-    if down is None or context.assume(
-        Fact.INCIDENTAL, costs.is_short(expr.apply("min", down.extent, across.extent))
-    ):
+    if down is None:
         return None
-    turned = [each for each in accesses_of([formula]) if each in crossing and streams(each, down)]
-    batch, tile, block = (
-        [index for index in outer if index != down],
-        costs.TRANSPOSED_TILE,
-        costs.TRANSPOSED_BLOCK,
-    )
-    blocks = {index: expr.cdiv(index.extent, block) for index in (across, down)}
-    step = NativeStep(draft, [expr.mul(volume(batch), *blocks.values())], views)
-    b = step.b
+    turned = [each for each in crossing if streams(each, down)][: costs.MOST_TURNED]
+    side = max(costs.square_side(processor_of(context), each.dtype.bytes) for each in turned)
+    if not context.assume(Fact.PROFIT, expr.at_most(side, down.extent), expr.at_most(processor_of(context).lanes, across.extent)):
+        return None
+    context.remark(formula.writes[0].span, f"it transposes, in squares of {side} x {side}")
+    builder = _Transposing(draft, views, formula, [i for i in outer if i != down], down, across, turned)
+    return builder.native(builder.program)
 
-    def body() -> None:
-        number, places = step.program_id(0), {}
-        for index, radix in (*blocks.items(), *((index, index.extent) for index in reversed(batch))):
-            number, places[index] = digits(step, number, radix)
-        root = NativeScope(step, formula.spans, {index: places[index] for index in batch}, {})
 
-        def tiles(index: Index) -> tuple[Value, Value]:
-            first = b.mul(places[index], block // tile)
-            return first, b.apply(
-                Opcode.MIN, b.add(first, block // tile), step.host(expr.cdiv(index.extent, tile))
+class _Transposing(NativeStep):
+    def __init__(
+        self,
+        draft: Draft,
+        views: Views,
+        formula: Formula,
+        batch: Sequence[Index],
+        down: Index,
+        across: Index,
+        turned: Sequence[Load],
+    ) -> None:
+        self.formula, self.down, self.across, self.turned = formula, down, across, turned
+        self.cuts = {down: cut(down, costs.TRANSPOSED_ROWS), across: cut(across, costs.TRANSPOSED_COLUMNS)}
+        self.places = [*batch, *(each.piece for each in self.cuts.values())]
+        super().__init__(draft, [volume(self.places)], views)
+        # A last piece may be almost twice as long. The odd line keeps rows off the same sets of the cache.
+        self.pitch = 2 * costs.TRANSPOSED_COLUMNS + self.processor.lanes
+
+    def program(self) -> None:
+        b, number, positions = self.b, self.program_id(0), {}
+        for index in reversed(self.places):
+            number, positions[index] = digits(self, number, index.extent)
+        root = NativeScope(self, self.formula.spans, positions, {})
+        self.ranges = {index: range_of(self, root, index, by) for index, by in self.cuts.items()}
+        root.hoist(terms_of(self.formula.writes))
+        self.blocks = {
+            load: operands.Private(self, load.dtype, 2 * costs.TRANSPOSED_ROWS * self.pitch)
+            for load in self.turned
+        }
+        for load in self.turned:
+            self._turn(root, load)
+        b.for_(*self.ranges[self.down], [], lambda row: self._row(root.within({self.down: row})), brief=True)
+
+    def _slot(self, load: Load, row: Value, column: Value) -> Value:
+        b, (top, _), (left, _) = self.b, self.ranges[self.down], self.ranges[self.across]
+        return self.blocks[load].at(b.mul(b.sub(row, top), self.pitch), b.sub(column, left))
+
+    def _turn(self, root: NativeScope, load: Load) -> None:
+        """The last square of each side moves back, so none has a mask."""
+        b, side = self.b, costs.square_side(self.processor, load.dtype.bytes)
+
+        def squares(index: Index, visit: Callable[[Value], list[Value]]) -> list[Value]:
+            start, end = self.ranges[index]
+            count, last = b.apply(Opcode.CDIV, b.sub(end, start), side), b.sub(end, side)
+            return b.for_(
+                b.const(0),
+                count,
+                [],
+                lambda n: visit(b.apply(Opcode.MIN, b.add(start, b.mul(n, side)), last)),
+                brief=True,
             )
 
-        def scope(numbers: dict[Index, Value]) -> NativeScope:
-            positions = {
-                index: b.along(b.add(b.arange(tile), b.mul(number, tile)), axis, 2)
-                for axis, (index, number) in enumerate(numbers.items())
-            }
-            return root.within(positions, {i: b.less(at, step.host(i.extent)) for i, at in positions.items()})
-
-        def one(row: Value, column: Value) -> list[Value]:
-            own, mirror = scope({down: row, across: column}), scope({across: column, down: row})
-            for load in (each for each in turned if isinstance(each, Load)):
-                own.known[load] = b.transpose(b.broadcast(mirror.value(load), (tile, tile)), (1, 0))
-            for write, value in [(write, own.value(write.value)) for write in formula.writes]:
-                b.span = write.span
-                if write in turned:
-                    mirror.store(write, b.transpose(b.broadcast(value, (tile, tile)), (1, 0)))
-                else:
-                    own.store(write, value)
+        def square(row: Value, column: Value) -> list[Value]:
+            lines = [
+                root.within({self.across: b.add(column, n)}).vector(self.down, row, side) for n in range(side)
+            ]
+            for line in lines:
+                caching.fetch_ahead(line, [load], self.across, side)
+            first = self._slot(load, row, column)
+            for n, value in enumerate(operands.transposed(b, [line.value(load) for line in lines])):
+                operands.store(b, b.apply(Opcode.ADDPTR, first, n * self.pitch), value)
             return []
 
-        b.for_(*tiles(down), [], lambda row: b.for_(*tiles(across), [], lambda column: one(row, column)))
+        squares(self.across, lambda column: squares(self.down, lambda row: square(row, column)))
 
-    context.remark(formula.writes[0].span, f"it transposes, in tiles of {tile} x {tile}")
-    return step.native(body)
+    def _row(self, scope: NativeScope) -> list[Value]:
+        b, writes, lanes = self.b, self.formula.writes, self.processor.lanes
+        scope.hoist(terms_of(writes))
+
+        def worked_out(vector: NativeScope) -> NativeScope:
+            for load in self.turned:
+                slot = self._slot(load, scope.positions[self.down], vector.first[self.across])
+                vector.known[load] = operands.load(b, slot, (lanes,))
+            vector.hoist(terms_of(writes))
+            return vector
+
+        def store(vector: NativeScope) -> list[Value]:
+            for write in writes:
+                streams = caching.streaming(self.context, [self.formula], write, is_in_order=False)
+                caching.store(vector, write, vector.value(write.value), streams)
+            return []
+
+        ending = Ending.MASKED if any(write.combine for write in writes) else Ending.MOVED_BACK
+        vectors = Vectors(scope, self.across, *self.ranges[self.across], ending)
+        last = worked_out(vectors.last())  # Before the vector that it overlaps may store in place.
+        vectors.loop(lambda vector, _: store(worked_out(vector)), [[]])
+        return store(last)
