@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from ...ir import expr
 from ...ir.expr import Expr
@@ -11,8 +11,6 @@ from ...ir.processors import Processor
 
 PROGRAM_WORK = 2**15
 """The elements that a program takes, or their addends: 5 to 20 µs."""
-SHORTEST_ROW = 8
-"""Lanes that lie along a shorter index would be mostly masked, and are better off gathered along another."""
 STREAMS = 8
 """How many rows to read side by side. A processor fetches ahead in only a few places at once."""
 LINE_BYTES = 64
@@ -29,8 +27,14 @@ _MOST_PARTS = 2**20
 """Of all the sums of a formula together."""
 
 
-def is_short(length: Expr) -> Expr:
-    return expr.apply("<", length, SHORTEST_ROW)
+def is_short_row(length: Expr, ops: Collection[Opcode], *, is_written: bool) -> Expr:
+    """Then a vector of rows, though gathered, is quicker than a row at a time, whose costly ops wait on one another."""
+    return expr.apply("<", length, 16 if COSTLY.isdisjoint(ops) else 24 if is_written else 56)
+
+
+def has_few_columns(columns: Expr) -> Expr:
+    """Then lanes across them would be mostly masked, and are better off gathered down each."""
+    return expr.apply("<", columns, 8)
 
 
 def is_short_for_map(length: Expr, lanes: int, *, has_windows: bool) -> Expr:
@@ -46,7 +50,7 @@ def share_of_program(*works: Expr) -> Expr:
     return expr.apply("max", share, 1)
 
 
-def accumulators(sums: int, ops: Sequence[Opcode]) -> int:
+def accumulators(sums: int, ops: Collection[Opcode]) -> int:
     """An addition waits 3 or 4 cycles for the last. A trip with more to do hides that by itself."""
     return 2 if 0 < sums <= 2 and len(ops) <= 4 and COSTLY.isdisjoint(ops) else 1
 

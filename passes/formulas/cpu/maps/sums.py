@@ -83,11 +83,15 @@ class _Sums:
             )
         order = self.orders[0]
         # The lanes take the fastest index that is worth a vector.
-        long = (i for i in order[:0:-1] if not self.context.assume(Fact.INCIDENTAL, costs.is_short(i.extent)))
-        lanes = next(long, order[0])
+        lanes = next((index for index in order[:0:-1] if not self._is_short(index)), order[0])
         if lanes in self.kept:
             return self._columns([*(i for i in order if i in self.kept and i != lanes), lanes])
         return self._rows([index for index in order if index in self.kept], lanes)
+
+    def _is_short(self, index: Index) -> bool:
+        ops = [term.code for each in self.formulas for term in each.terms if isinstance(term, Apply)]
+        is_short = costs.is_short_row(index.extent, ops, is_written=bool(self.maps))
+        return self.context.assume(Fact.INCIDENTAL, costs.has_few_columns(index.extent) if index in self.kept else is_short)
 
     def _nest(self, order: Sequence[Index], last: Index | None) -> Nest:
         """All its indices as one loop, but for one with lanes."""

@@ -111,6 +111,11 @@ class _Sweeping(NativeStep):
         if self.stretch:
             stretch, block = digits(self, block, self.blocks)
             root = root.within({self.stretch.piece: stretch})
+        # What no row changes is built here, where the builder will find it again.
+        for index, ending in self.sweep.endings.items():
+            if index not in self.sweep.cuts:
+                vectors = Vectors(root, index, *range_of(self, root, index, self.stretch), ending)
+                vectors.fresh_in(vectors.last())
         if not self.rows:
             self._row(root)
             return
