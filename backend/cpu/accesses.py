@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from ...ir.nodes import Op
 from ...ir.opcodes import Opcode
 from .arithmetic.ops import number
 from .frame import Buffer, Frame, memory_type
-from .lane_accesses import by_lanes
+from .lane_accesses import by_lanes, in_groups, may_go_in_groups
 from .llvm import I1, I32, I64, POINTER, VOID, Builder, Register, constants, vector_of
 from .places import Place, lane_offsets
 from .ramps import Chunk, Ramp, is_uniform, known_number, spread
@@ -120,7 +120,9 @@ def _load(frame: Frame, op: Op, pointers: Chunk, mask: Chunk, fill: Register, la
         return _choose(b, window.tests, whole, slowly)
     if _has_masked_runs(b, op, window, lanes):
         return _choose(b, window.tests, masked, slowly)
-    return _choose(b, window.tests + _all_on(b, mask), whole, slowly)
+    # The masked lanes may be within the buffer too.
+    window = _window(frame, replace(op, attrs={}), pointers, lanes)
+    return _choose(b, window.tests, whole, slowly)
 
 
 def store(tiles: Tiles, op: Op) -> list[Tile]:
@@ -170,14 +172,17 @@ def _is_streamed(b: Builder, op: Op) -> bool:
     return bool(op.attrs.get("streamed")) and b.processor.machine == "x86_64"
 
 
+def _is_aligned(b: Builder, address: Register) -> Register:
+    return b.icmp_unsigned("==", b.and_(b.ptrtoint(address, I64), I64(15)), I64(0))
+
+
 def _stream(b: Builder, values: Register, address: Register) -> None:
     """Spares the read that an ordinary store to a new line makes first. NumPy aligns to no more than 16 bytes."""
-    is_aligned = b.icmp_unsigned("==", b.and_(b.ptrtoint(address, I64), I64(15)), I64(0))
 
     def past_the_cache() -> None:
         b.store(values, address, align=16).set_metadata("nontemporal", b.module.add_metadata([I32(1)]))
 
-    b.either(is_aligned, past_the_cache, lambda: _store_run(b, values, address))
+    b.either(_is_aligned(b, address), past_the_cache, lambda: _store_run(b, values, address))
 
 
 def finish_streams(frame: Frame) -> None:
@@ -205,15 +210,28 @@ def prefetch(tiles: Tiles, op: Op) -> list[Tile]:
 
 
 def atomic(tiles: Tiles, op: Op) -> list[Tile]:
-    b, dtype = tiles.b, op.result.dtype
+    b, frame, dtype = tiles.b, tiles.frame, op.result.dtype
 
     def chunk(reader: Reader, place: Place) -> list[Chunk]:
+        addresses = reader.chunk(tiles[op.operands[0]], place)
         pointers, first, second = (reader.vector(tiles[operand], place) for operand in op.operands)
         if op.code is Opcode.ATOMIC:
             mask, operands = second, [first]
         else:
             mask, operands = b.splat(I1(1), place.lanes), [first, second]
-        old = by_lanes(tiles.frame, op, pointers, mask, *(to_memory(b, each, dtype) for each in operands))
+        values = [to_memory(b, each, dtype) for each in operands]
+        slowly = partial(by_lanes, frame, op, pointers, mask, *values)
+        if isinstance(addresses, Ramp) and may_go_in_groups(frame, op, place.lanes):
+            window = _window(frame, op, addresses, place.lanes)
+            tests = [
+                I1(window.is_run(place.lanes)),
+                b.all(mask),
+                _is_aligned(b, window.address),
+                *window.tests,
+            ]
+            old = _choose(b, tests, partial(in_groups, frame, op, window.address, *values), slowly)
+        else:
+            old = slowly()
         return [b.select(mask, from_memory(b, old, dtype), number(0, dtype, place.lanes))]
 
     return tiles.make(op.results, chunk)

@@ -15,6 +15,7 @@ from .elementwise import from_nearest
 from .frame import Frame, memory_type
 from .llvm import I1, I32, I64, POINTER, Builder, Register, lanes_of
 
+_GROUP = ir.IntType(128)
 _INTEGER_UPDATES = {Combine.MAX: ("umax", "max"), Combine.MIN: ("umin", "min")}
 """LLVM's names, unsigned and signed, where they are not ours."""
 
@@ -37,6 +38,31 @@ def by_lanes(frame: Frame, op: Op, pointers: Register, mask: Register, *values: 
     with b.rarely(b.icmp_unsigned("!=", left, I32(0))):
         _out_of_bounds(frame, op, b.load(b.at(frame.spare[0], I64, b.lanewise("cttz", left, I1(1))), typ=I64))
     return b.load(frame.spare[1], typ=values[0].type, align=8)
+
+
+def may_go_in_groups(frame: Frame, op: Op, lanes: int) -> bool:
+    """A float atomic is a loop of compare-and-swap, which on x86 takes about as long for 16 bytes as for one lane."""
+    is_float = op.code is Opcode.ATOMIC and op.attrs["kind"] != Combine.XCHG and op.result.dtype.is_float
+    is_long = lanes * op.result.dtype.bytes >= _GROUP.width // 8
+    return is_float and is_long and frame.b.processor.machine == "x86_64" and not frame.waiting_loops
+
+
+def in_groups(frame: Frame, op: Op, address: Register, values: Register) -> Register:
+    """An atomic on consecutive elements, from an address that divides by 16. Gives what they held."""
+    b, dtype = frame.b, op.result.dtype
+    group = ir.VectorType(memory_type(dtype), _GROUP.width // dtype.bits)
+    b.store(values, frame.spare[1], align=8)
+    with b.repeat(I64(lanes_of(values) // group.count)) as each:
+        target, slot = (b.at(start, _GROUP, each.index) for start in (address, frame.spare[1]))
+        operand = b.load(slot, typ=group, align=8)
+        with b.loop([b.load_atomic(target, "monotonic", _GROUP.width // 8, typ=_GROUP)]) as loop:
+            (old,) = loop.carried
+            new = apply(b, Opcode(op.attrs["kind"]), dtype, [b.bitcast(old, group), operand])
+            outcome = b.cmpxchg(target, old, b.bitcast(new, _GROUP), _ordering(op))
+            loop.go_on_if(b.not_(b.extract_value(outcome, 1)))
+            loop.next = [b.extract_value(outcome, 0)]
+        b.store(old, slot, align=8)
+    return b.load(frame.spare[1], typ=values.type, align=8)
 
 
 def _out_of_bounds(frame: Frame, op: Op, pointer: Register) -> None:

@@ -13,6 +13,7 @@ PROGRAM_WORK = 2**15
 """The elements that a program takes, or their addends: 5 to 20 µs."""
 STREAMS = 8
 """How many rows to read side by side. A processor fetches ahead in only a few places at once."""
+ADDENDS_IN_A_BLOCK = 32
 LINE_BYTES = 64
 STREAMED_BYTES = 2**24
 COLUMN_BLOCK = 2048

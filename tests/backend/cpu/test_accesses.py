@@ -101,3 +101,27 @@ def test_the_last_lane_wins_an_element_that_several_store_to():
     )
     scatter[(1,)](y := np.zeros(17, np.int32))
     np.testing.assert_array_equal(y, [*range(3, 64, 4), 63])
+
+
+@pytest.mark.parametrize("name, dtype", [("f16", np.float16), ("f32", np.float32), ("f64", np.float64)])
+def test_consecutive_float_atomics_give_what_was_there_at_any_address(name, dtype):
+    body = """let lane = T::arange(0, 64);
+    T::store(old + lane, T::atomic_add(x + lane, T::load(old + lane), Some(lane < n)));"""
+    adding = native(f"x: *{name}, old: *{name}, n: i32", body)
+    for skew, n in [(0, 64), (1, 64), (0, 37)]:
+        memory = Guarded()
+        x, old = memory.output(n, dtype=dtype, skew=skew), np.arange(64).astype(dtype)
+        x[:] = 100 - 2 * np.arange(n)
+        adding[(1,)](x, old, n)
+        np.testing.assert_array_equal(x, 100 - np.arange(n))
+        np.testing.assert_array_equal(old, np.pad(100 - 2 * np.arange(n), (0, 64 - n)))
+        memory.check()
+
+
+def test_float_atomics_of_whole_vectors_and_of_single_lanes_lose_no_update(monkeypatch):
+    monkeypatch.setenv("TEENYC_NUM_THREADS", "4")
+    body = "T::atomic_add(x + (T::arange(0, 16) + T::program_id(Axis::X) % 2), T::full::<f32>(&[16], 1.0));"
+    x = Guarded().output(17)
+    x[:] = 0
+    native("x: *f32", body)[(200_000,)](x)
+    np.testing.assert_array_equal(x, [100_000, *[200_000] * 15, 100_000])

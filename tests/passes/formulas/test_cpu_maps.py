@@ -47,6 +47,7 @@ def named(value):
         (k.shift_rows, (70, 670, 3), {"dtype": np.int8}, "along each row"),
         (k.update_in_place, (3, 37, 45), {"skews": (2, 1), "dtype": np.float64}, "along each row"),
         (k.transpose, (2, 170, 131), {}, "it transposes"),
+        (k.transpose, (1, 37, 600), {"dtype": np.int8}, "it transposes"),
         (k.convolve, (2, 5, 133), {}, "share their loads"),
         (k.sum_rows, (3, 50, 5), {"dtype": np.int64}, "columns are swept"),
         (k.sum_rows, (1, 3, 70001), {}, IN_TWO_STEPS),
@@ -104,7 +105,14 @@ class Interpreted(k.Launch):
 @pytest.fixture
 def small_programs(monkeypatch):
     """So that small launches have several programs, pieces and blocks."""
-    for name, size in {"PROGRAM_WORK": 64, "COLUMN_BLOCK": 32, "STREAMS": 2, "STREAMED_BYTES": 64}.items():
+    sizes = {
+        "PROGRAM_WORK": 64,
+        "COLUMN_BLOCK": 32,
+        "STREAMS": 2,
+        "TRANSPOSED_ROWS": 16,
+        "TRANSPOSED_COLUMNS": 32,
+    }
+    for name, size in sizes.items():
         monkeypatch.setattr(cpu_map_costs, name, size)
 
 
@@ -198,6 +206,26 @@ def test_sums_over_different_indices_get_steps_of_their_own():
     x, y = integers(32, 64), integers(32, 64) * 0
     assert "columns are swept" in interpreted(source("x: *f32, y: *f32", body), AVX2, 1, x, y)
     assert_array_equal(y, x + x.sum(1, keepdims=True) * x.sum(0))
+
+
+def test_a_transpose_may_be_added_in_place():
+    body = """let (i, j) = (T::program_id(Axis::X), T::arange(0, 64));
+    let (at, live) = (y + (i * n + j), Some(j < n));
+    T::store(at, T::load(at, live) + T::load(x + (j * T::num_programs(Axis::X) + i), live), live);"""
+    x, y = integers(21, 11), integers(11, 21)
+    expected = y + x.T
+    assert "it transposes" in interpreted(source("x: *f32, y: *f32, n: i32", body), AVX2, 11, x, y, 21)
+    assert_array_equal(y, expected)
+
+
+def test_a_long_column_is_summed_in_blocks():
+    """One running total would be off by 3e-5."""
+    body = f"""let mut total = T::zeros::<f32>(&[32]);
+    {k.each_strip("total += T::load(x + (i * n + T::program_id(Axis::X)), live);", "rows")}
+    T::store(y + T::program_id(Axis::X), T::sum(total));"""
+    x, y = np.full((3000, 20), 0.1, np.float32), np.zeros(20, np.float32)
+    natively(kernel(source("x: *f32, y: *f32, rows: i32, n: i32", body), eager=False), 20, x, y, *x.shape)
+    assert_allclose(y, 300, rtol=2e-6)
 
 
 def test_a_long_sum_has_the_same_bits_on_any_number_of_threads(monkeypatch):

@@ -20,7 +20,9 @@ from ...reindexing import flattened, require_range, volume
 from ..views import Views
 from .loops import Cut, Ending, are_apart, cut, ending_of, may_repeat
 from .merging import merged
-from .sweeps import Nest, Stash, Sweep, stash_for
+from .nests import Nest
+from .stashing import Stash, stash_for
+from .sweeps import Sweep
 
 Scheduled = tuple[list[Draft], list[Formula]]
 """Steps, and the formulas that are left to run after them."""
@@ -91,7 +93,9 @@ class _Sums:
     def _is_short(self, index: Index) -> bool:
         ops = [term.code for each in self.formulas for term in each.terms if isinstance(term, Apply)]
         is_short = costs.is_short_row(index.extent, ops, is_written=bool(self.maps))
-        return self.context.assume(Fact.INCIDENTAL, costs.has_few_columns(index.extent) if index in self.kept else is_short)
+        return self.context.assume(
+            Fact.INCIDENTAL, costs.has_few_columns(index.extent) if index in self.kept else is_short
+        )
 
     def _nest(self, order: Sequence[Index], last: Index | None) -> Nest:
         """All its indices as one loop, but for one with lanes."""

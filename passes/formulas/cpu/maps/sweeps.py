@@ -2,38 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
-from typing import NamedTuple
+from functools import partial
 
 from .....ir import expr
 from .....ir.expr import Expr
-from .....ir.formulas import TRUE, Apply, Const, Formula, Index, Load, Reduce, Term, Write, walk
+from .....ir.formulas import Formula, Index, Load, Reduce, Write, walk
 from .....ir.nodes import Value
 from .....ir.opcodes import Opcode
 from ....shared import cpu_map_costs as costs
 from ....shared.context import Draft
-from ...maps.scopes import Window, combined, digits, neutral
+from ...maps.scopes import Window, digits
 from ...maps.sweeps import first_of, sums_in
 from ...reindexing import require_range, volume
 from ..steps import NativeStep, processor_of
 from ..views import Views
 from . import caching
 from .loops import Cut, Ending, Vectors, cut, range_of, terms_of, writes_of
+from .nests import Nest, NestPass, Stores
 from .scopes import NativeScope
-
-Nest = tuple[Index, ...]
-"""The indices of some sums, or those that a formula has beyond its sums' results. Outermost first."""
-_Stores = list[tuple[NativeScope, Write, Value]]
-
-
-class Stash(NamedTuple):
-    """A costly term that a sum works out, and leaves in the place of the write that needs it again."""
-
-    term: Term
-    owner: Reduce
-    write: Write
+from .stashing import Stash
 
 
 @dataclass(frozen=True)
@@ -60,16 +49,6 @@ class Sweep:
     def step(self, draft: Draft, formulas: Sequence[Formula], views: Views) -> Draft:
         builder = _Sweeping(draft, self, formulas, views)
         return builder.native(builder.program)
-
-
-def outside_sums(root: Term) -> Iterator[Term]:
-    """The term and its parts, outermost first, but nothing that only a sum holds."""
-    seen, terms = {root}, [root]
-    for term in terms:
-        yield term
-        parts = () if isinstance(term, Reduce) else [part for part in term.parts if part not in seen]
-        seen.update(parts)
-        terms += parts
 
 
 class _Sweeping(NativeStep):
@@ -159,7 +138,7 @@ class _Sweeping(NativeStep):
         vectors.loop(lambda vector, _: self._store(self._results(vector)), [[]])
         return self._store(last)
 
-    def _store(self, stores: _Stores) -> list[Value]:
+    def _store(self, stores: Stores) -> list[Value]:
         for scope, write, value in stores:
             caching.store(scope, write, value, self._streaming(write))
         return []
@@ -188,7 +167,7 @@ class _Sweeping(NativeStep):
         elif self.rows and not sweep.across and (stash.owner in sums if stash else sums_in(terms_of(writes))):
             caching.fetch_ahead(scope, [*loads, stash.write] if stash else loads, self.rows[-1], 1)
 
-    def _results(self, scope: NativeScope) -> _Stores:
+    def _results(self, scope: NativeScope) -> Stores:
         """Runs the nests, and gives the writes that are outside them."""
         sweep = self.sweep
         if sweep.shared:
@@ -215,70 +194,18 @@ class _Sweeping(NativeStep):
         writes: Sequence[Write],
         held: dict[Index, NativeScope],
     ) -> None:
-        """One pass of a nest, after which the scope knows those sums."""
-        b, terms = self.b, [*(term.body for term in sums), *terms_of(writes)]
-
-        def visit(at: NativeScope, totals: Sequence[Value]) -> list[Value]:
-            self._fetch_ahead(at, nest, sums, writes)
-            found, stores = self._visit(at, sums, writes, totals)
-            self._store(stores)
-            return found
-
-        def descend(at: NativeScope, indices: Sequence[Index], totals: Sequence[Value]) -> list[Value]:
-            if not indices:
-                return visit(at, totals)
-            at.hoist(terms)
-            index, (start, end) = indices[0], self._range(at, indices[0])
-            if index not in self.sweep.endings:
-                return b.for_(
-                    start,
-                    end,
-                    totals,
-                    lambda i, *own: descend(at.within({index: i}), indices[1:], own),
-                    brief=True,
-                )
-            vectors = Vectors(at, index, start, end, self.sweep.endings[index])
-            last = vectors.last()
-            if vectors.ending is Ending.ONLY_ONE and at is scope:  # Then each term is worked out once.
-                last = held.setdefault(index, last)
-                last.known.update(scope.known)
-            found, stores = self._visit(last, sums, writes, totals)
-            fresh = vectors.fresh_in(last)
-            found = [b.select(fresh, *pair) for pair in zip(found, totals, strict=True)]
-            ops = {
-                t for term in terms for t in outside_sums(term) if isinstance(t, Apply) and index in t.free
-            }
-            spare = (
-                costs.accumulators(len(sums), [op.code for op in ops]) - 1
-                if vectors.ending is not Ending.ONLY_ONE
-                else 0
-            )
-            each = vectors.loop(visit, [found, *[zeros] * spare])
-            self._store(stores)
-            return [
-                reduce(lambda x, y: combined(b, term, x, y), column)
-                for term, *column in zip(sums, *each, strict=True)
-            ]
-
-        zeros = [neutral(b, term, (self.lanes,)) for term in sums]
-        for term, lanes in zip(sums, descend(scope, nest, zeros), strict=True):
+        """After it the scope knows those sums."""
+        b, sweep = self.b, self.sweep
+        fetch = partial(self._fetch_ahead, nest=nest, sums=sums, writes=writes)
+        is_brief = sweep.group is not None or (
+            isinstance(nest[0].extent, int) and nest[0].extent <= costs.ADDENDS_IN_A_BLOCK
+        )
+        one = NestPass(sums, writes, sweep.endings, sweep.stash, self._range, self._store, fetch, is_brief)
+        for term, lanes in zip(sums, one.totals(scope, nest, held), strict=True):
             b.span = self.spans.get(term) or b.span
-            scope.known[term] = lanes if self.sweep.across else b.reduce(lanes, term.kind, 0)
+            scope.known[term] = lanes if sweep.across else b.reduce(lanes, term.kind, 0)
 
-    def _visit(
-        self, scope: NativeScope, sums: Sequence[Reduce], writes: Sequence[Write], totals: Sequence[Value]
-    ) -> tuple[list[Value], _Stores]:
-        stash, stores = self.sweep.stash, []
-        if stash and stash.owner in sums:
-            stores.append((scope, stash.write, scope.value(stash.term)))
-        elif stash and stash.write in writes:
-            dtype = stash.term.dtype
-            left = Load(dtype, stash.write.pointer, stash.write.offset, TRUE, Const(dtype, 0.0))
-            scope.known[stash.term] = scope.value(left)
-        stores += [(scope, write, scope.value(write.value)) for write in writes]
-        return [scope.added(*pair) for pair in zip(sums, totals, strict=True)], stores
-
-    def _sharing_loads(self, scope: NativeScope, shared: Index) -> _Stores:
+    def _sharing_loads(self, scope: NativeScope, shared: Index) -> Stores:
         b, (window,) = self.b, self.windows
         first = b.mul(scope.positions[self.rows[self.sweep.rows.index(shared)]], self.copies)
         # A copy past the box repeats the last one, so that it needs no mask.
@@ -290,22 +217,3 @@ class _Sweeping(NativeStep):
             copy.known[window] = total
             stores += [(copy, write, copy.value(write.value)) for write in writes_of(self.formulas)]
         return stores
-
-
-def stash_for(formulas: Sequence[Formula], kept: Sequence[Index]) -> Stash | None:
-    """As for the `exp` of a softmax. The write's buffer must be apart from all that is loaded."""
-    for formula in formulas:
-        for write in formula.writes:
-            again = set(outside_sums(write.value))
-            for owner in sums_in([write.value]) if write.combine is None else ():
-                for term in outside_sums(owner.body) if {*kept, *owner.over} == {*formula.box} else ():
-                    if term in again and term.dtype is write.value.dtype and _is_costly(term, owner.over):
-                        return Stash(term, owner, write)
-    return None
-
-
-def _is_costly(term: Term, indices: Sequence[Index]) -> bool:
-    ops = (
-        part for part in outside_sums(term) if isinstance(part, Apply) and not part.free.isdisjoint(indices)
-    )
-    return term.dtype.is_float and any(op.code in costs.COSTLY for op in ops)

@@ -35,7 +35,9 @@ def transposed(draft: Draft, formula: Formula, order: Sequence[Index], views: Vi
         return None
     turned = [each for each in crossing if streams(each, down)][: costs.MOST_TURNED]
     side = max(costs.square_side(processor_of(context), each.dtype.bytes) for each in turned)
-    if not context.assume(Fact.PROFIT, expr.at_most(side, down.extent), expr.at_most(processor_of(context).lanes, across.extent)):
+    if not context.assume(
+        Fact.PROFIT, expr.at_most(side, down.extent), expr.at_most(processor_of(context).lanes, across.extent)
+    ):
         return None
     context.remark(formula.writes[0].span, f"it transposes, in squares of {side} x {side}")
     builder = _Transposing(draft, views, formula, [i for i in outer if i != down], down, across, turned)
