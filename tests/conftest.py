@@ -1,3 +1,4 @@
+import fcntl
 import os
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from tests.devices import (
     launch_on_cpu,
     launch_on_gpu,
 )
+from tests.tools.command import MATMUL, succeed
 
 SHARED = Path(os.environ.get("TEENYC_SHARED", Path(__file__).parents[2] / "shared"))
 
@@ -42,3 +44,15 @@ def shared():
     if not (SHARED / "kernels").is_dir():
         pytest.skip("needs the reference kernels: set TEENYC_SHARED to their parent folder")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def matmul(tmp_path_factory):
+    """The example's package, for sm_90, with its C files and its crate. All workers share it: change nothing."""
+    own = tmp_path_factory.getbasetemp()
+    folder = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    with (folder / "example.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (package := folder / "example" / "matmul").exists():
+            succeed("compile", MATMUL, "--arch", "sm_90", "--c-api", "--rust-api", "-o", package.parent)
+    return package

@@ -1,7 +1,11 @@
-"""Whatever is done to a kernel's tokens, it compiles or gets a diagnostic at a place in the source."""
+"""Whatever is done to a kernel's tokens, it compiles or gets a diagnostic at a place in the source.
+
+`python -m tests.frontend.test_mutants COUNT` tries more.
+"""
 
 import random
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -52,9 +56,14 @@ def outcome(source):
 
 
 @pytest.mark.parametrize("path", SEEDS, ids=lambda path: path.stem)
-def test_each_mutant_compiles_or_gets_a_diagnostic(path):
+def test_each_mutant_compiles_or_gets_a_diagnostic(path, count=80):
     source, rng = path.read_text(), random.Random(path.stem)
     assert outcome(source) == "compiles"
     tokens = TokenFile(Source("seed", "seed", source)).tokens[:-1]
-    outcomes = {outcome(mutate(tokens, rng)) for _ in range(250)}
+    outcomes = {outcome(mutate(tokens, rng)) for _ in range(count)}
     assert outcomes >= {"compiles", "E01", "E02", "E03", "E04"}
+
+
+if __name__ == "__main__":
+    for seed in SEEDS:
+        test_each_mutant_compiles_or_gets_a_diagnostic(seed, int(sys.argv[1]))

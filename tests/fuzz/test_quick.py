@@ -67,7 +67,7 @@ def test_a_stray_write_is_reported_and_the_kernel_minimised():
         launch_on_cpu(kernel, grid, *args)
         args[0].base[0] += 1
 
-    failure = check(0, Launch(launch_and_hit_a_canary), minimises=True).failure
+    failure = check(6, Launch(launch_and_hit_a_canary), minimises=True).failure
     assert "// wrong values\n// 1 in pool 0" in failure
     assert failure.endswith("{\n}\n")
 

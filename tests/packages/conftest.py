@@ -2,15 +2,7 @@ import shutil
 
 import pytest
 
-from tests.tools.command import MATMUL, SCALE, succeed, write
-
-
-@pytest.fixture(scope="session")
-def matmul(tmp_path_factory):
-    """The example's package, for sm_90, with its C files and its crate."""
-    folder = tmp_path_factory.mktemp("matmul")
-    succeed("compile", MATMUL, "--arch", "sm_90", "--c-api", "--rust-api", "-o", folder)
-    return folder / "matmul"
+from tests.tools.command import SCALE, succeed, write
 
 
 @pytest.fixture(scope="session")

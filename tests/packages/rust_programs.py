@@ -74,7 +74,7 @@ def _entry(stem, kernel, instance):
     own = {k: v for k, v in instance.bindings.items() if any(e.bindings[k] != v for e in kernel.instances)}
     params = [] if signature.grid else ["x: u32, y: u32, z: u32,"]
     arguments = [] if signature.grid else ["[x, y, z]"]
-    for index, (_, dtype, is_pointer) in enumerate(signature.params):
+    for index, (_, dtype, is_pointer, *_) in enumerate(signature.params):
         type_ = _type(instance.bindings.get(dtype, dtype))
         params.append(f"p{index}: u64, n{index}: usize," if is_pointer else f"p{index}: {type_},")
         arguments.append(f"DeviceSlice::<{type_}>::new(p{index}, n{index})" if is_pointer else f"p{index}")

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from teenyc.backend.host.rust.crate import crate_name
+from teenyc.ir.dtypes import DTYPES
 from tests.packages.mock_driver import build_mock, compiler
 from tests.tools.command import contents, run_program, storing, succeed, teenyc, write
 
@@ -33,6 +34,7 @@ fn r#match<T: Triton>(y: T::Pointer<i32>, n: i32) {
     T::store_tensor_descriptor(tiles, &[0], T::arange(0, 4));
 }
 """
+AWKWARD += f"#[kernel]\nfn every_dtype<T: Triton>({', '.join(f'{name}_at: T::Pointer<{name}>' for name in DTYPES)}) {{}}"
 CALLER = """
 use kernels::{Built, DeviceSlice, Element, Error, F16, Stream, instances};
 

@@ -187,7 +187,7 @@ def test_ctrl_c_ends_it_quietly_and_leaves_nothing(tmp_path):
     temporary = tmp_path / "temporary"
     temporary.mkdir()
     process = subprocess.Popen(
-        [*COMMAND, "compile", MATMUL, "-D", "TILE*=32,64", "-j2"],
+        [*COMMAND, "compile", MATMUL, "-D", "TILE*=32,64", "-O0", "-j2"],
         stderr=subprocess.PIPE,
         env=os.environ | {"TMPDIR": str(temporary)},
         start_new_session=True,

@@ -139,7 +139,7 @@ def test_a_full_disk_costs_load_only_its_cache_and_tuning_results(monkeypatch, t
     assert not [path for path in Path("dumps").rglob("*") if path.is_file()]
 
 
-ODD = ['-the "fast" one\\', os.fsdecode(b"caf\xe9 two\nlines *\\ ??\\ %s {0} $(x) <b>")]
+ODD = os.fsdecode(b'-the "fast" caf\xe9 on two\nlines *\\ ??\\ %s {0} $(x) <b>\\')
 REACHES = """#[kernel]
 fn k<T: Triton>(y: T::Pointer<i32>, n: i32) {
     let tiles = T::make_tensor_descriptor(y, &[n], &[1], &[4], None);
@@ -147,9 +147,8 @@ fn k<T: Triton>(y: T::Pointer<i32>, n: i32) {
 }"""
 
 
-@pytest.mark.parametrize("stem", ODD, ids=ascii)
-def test_a_file_s_name_stays_text_wherever_it_is_written(stem, monkeypatch):
-    source = write(f"{stem}.rs", REACHES).absolute()
+def test_a_file_s_name_stays_text_wherever_it_is_written(monkeypatch):
+    source = write(f"{ODD}.rs", REACHES).absolute()
     succeed("compile", source, "-O0", "--c-api", "--arch", "sm_90", "--dump-dir", "dumps")
     (folder,) = Path("build").iterdir()
     assert folder.name.isidentifier()

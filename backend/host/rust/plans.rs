@@ -27,7 +27,7 @@ pub fn scalar(value: impl Element) -> Slot {
 
 pub struct Call<'a> {
     pub grid: [i128; 3],
-    slots: &'a [Slot],
+    pub slots: &'a [Slot],
 }
 
 impl Call<'_> {

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from ....ir.packages import Instance, file_checksum
 from ....ir.plans import ALIGNMENT, Binary
@@ -24,14 +23,8 @@ from ..program import (
     needs_device,
 )
 from ..standalone import Standalone
-from ..values import Node, Value
 from .text import block, camel_case, comment, literal, string
-
-_ARITHMETIC = {"+": "plus", "-": "minus", "*": "times", "//": "floor_div", "mod": "floor_mod"}
-_COMPARISONS = {"==": "is_equal", "!=": "differs", "<": "is_below", "<=": "is_at_most"}
-_LOGIC = {"and": "all!", "or": "any!", "not": "not"}
-_CONDITIONS = {*_COMPARISONS, *_LOGIC, "apart"}
-"""These are `bool`, and the other values `i128`."""
+from .values import ValuePrinter
 
 
 class InstanceModule:
@@ -40,9 +33,8 @@ class InstanceModule:
     def __init__(self, signature: Signature, instance: Instance) -> None:
         host = Standalone(signature, instance)
         self.dtypes = host.dtypes
-        self._slots = {name: slot for slot, name in enumerate(self.dtypes)}
+        self._values = ValuePrinter(self.dtypes)
         self._images = {binary: f"IMAGE{n}" for n, binary in enumerate(_all_binaries(host))}
-        self._named: set[Node] = set()
         self._has_device = False
 
         code, starts = bytearray(GENERATED.encode() + b"\n"), []
@@ -71,13 +63,13 @@ class InstanceModule:
     def _source_grid(self, host: Standalone) -> Iterator[str]:
         statements, sizes = host.source_grid()
         yield from self._lines(statements)
-        yield f"let grid: [i128; 3] = {self._list(sizes)};"
+        yield f"let grid: [i128; 3] = {self._values.array(sizes)};"
 
     def _loading(self, host: Standalone) -> Iterator[str]:
-        self._named, self._has_device = set(), True
+        self._values.named, self._has_device = set(), True
         for when, binaries in host.loads():
             images = ", ".join(f"&{self._images[binary]}" for binary in binaries)
-            yield f"if {self._condition(when)} {{ return Ok(vec![{images}]); }}"
+            yield f"if {self._values.condition(when)} {{ return Ok(vec![{images}]); }}"
         yield from self._body(host.no_code())
 
     def _body(self, statements: Sequence[Statement]) -> Iterator[str]:
@@ -92,17 +84,14 @@ class InstanceModule:
                 self._has_device = True
                 yield "let device = Device::current()?;"
             if isinstance(statement, Compute):
-                node = statement.value
-                type_ = "bool" if node.head in _CONDITIONS else "i128"
-                yield f"let value{node.number}: {type_} = {self._node(node)};"
-                self._named.add(node)
+                yield self._values.binding(statement.value)
             elif isinstance(statement, Refuse):
-                yield f"if {self._condition(statement.when)} {{ return {_error(statement)}; }}"
+                yield f"if {self._values.condition(statement.when)} {{ return {_error(statement)}; }}"
             elif isinstance(statement, Branch):
-                outer, head = set(self._named), f"if {self._condition(statement.when)}"
+                outer, head = set(self._values.named), f"if {self._values.condition(statement.when)}"
                 yield from comment(statement.comment)
                 yield from block(head, [*self._lines(statement.block), *self._plan(statement.block)])
-                self._named = outer
+                self._values.named = outer
 
     def _plan(self, statements: Sequence[Statement]) -> Iterator[str]:
         (take,) = (each for each in statements if isinstance(each, TakeScratch))
@@ -110,22 +99,22 @@ class InstanceModule:
         yield "let steps = vec![" + "];" * (not steps)
         for step in steps:
             assert isinstance(step.code, Binary)
-            fields = f"runs: {self._condition(step.when)}, image: &{self._images[step.code]}"
-            yield f"    Step {{ {fields}, grid: {self._list(step.grid)}, arguments: vec!["
+            fields = f"runs: {self._values.condition(step.when)}, image: &{self._images[step.code]}"
+            yield f"    Step {{ {fields}, grid: {self._values.array(step.grid)}, arguments: vec!["
             yield from (f"        {self._argument(argument)}," for argument in step.arguments)
             yield "    ] },"
         yield from ["];"] * bool(steps)
         device = "Some(device)" if steps else "None"
-        yield f"return Ok(Plan {{ scratch_bytes: {self._integer(take.size)}, steps, device: {device} }});"
+        yield f"return Ok(Plan {{ scratch_bytes: {self._values.integer(take.size)}, steps, device: {device} }});"
 
     def _argument(self, argument: Argument) -> str:
         match argument:
             case Parameter(name=name):
-                return f"Argument::Bits(call.unsigned({self._slots[name]}))"
+                return f"Argument::Bits(call.unsigned({self._values.slots[name]}))"
             case Pointer(is_in_scratch=True, address=offset):
-                return f"Argument::InScratch({self._integer(offset)})"
+                return f"Argument::InScratch({self._values.integer(offset)})"
             case Pointer(address=value) | Integer(value=value):
-                return f"Argument::Bits({self._integer(value)})"
+                return f"Argument::Bits({self._values.integer(value)})"
         return f"Argument::Descriptor(Box::new({self._descriptor(argument)}))"
 
     def _descriptor(self, encode: Encode) -> str:
@@ -133,49 +122,12 @@ class InstanceModule:
         assert encode.layout
         _, data_type, _, box, swizzle = encode.layout
         axes = ", ".join(
-            f"Axis {{ size: {self._integer(size)}, pitch: {self._integer(pitch)}, block: {count} }}"
+            f"Axis {{ size: {self._values.integer(size)}, pitch: {self._values.integer(pitch)}, block: {count} }}"
             for size, pitch, count in zip(encode.sizes, encode.pitches, reversed(box), strict=True)
         )
-        place = f"base: {self._argument(encode.base)}, axes: vec![{axes}], span: {self._integer(encode.span)}"
+        place = f"base: {self._argument(encode.base)}, axes: vec![{axes}], span: {self._values.integer(encode.span)}"
         layout = f"data_type: {data_type}, swizzle: {swizzle}, pads_with_nan: {literal(bool(encode.pad_nan))}"
         return f"Descriptor {{ {place}, {layout} }}"
-
-    def _list(self, values: Sequence[Value]) -> str:
-        return f"[{', '.join(map(self._integer, values))}]"
-
-    def _integer(self, value: Value) -> str:
-        if isinstance(value, int):
-            return f"{value:d}"
-        return f"i128::from({self._node(value)})" if value.head in _CONDITIONS else self._node(value)
-
-    def _condition(self, value: Value) -> str:
-        if isinstance(value, int):
-            return literal(bool(value))
-        return self._node(value) if value.head in _CONDITIONS else f"differs({self._node(value)}, 0)"
-
-    def _node(self, node: Node) -> str:
-        head, operands = node.head, node.operands
-        if node in self._named:
-            return f"value{node.number}"
-        if head == "input":
-            return self._input(*node.detail)
-        if head == "if":
-            return f"select({self._condition(operands[0])}, {', '.join(map(self._integer, operands[1:]))})"
-        if head == "apart":
-            middle = 1 + len(operands) // 2
-            spans = f"&{self._list(operands[1:middle])}, &{self._list(operands[middle:])}"
-            return f"are_apart(&{list(node.detail)}, {self._condition(operands[0])}, {spans})"
-        if head in _LOGIC:
-            return f"{_LOGIC[head]}({', '.join(map(self._condition, operands))})"
-        return f"{(_ARITHMETIC | _COMPARISONS)[head]}({', '.join(map(self._integer, operands))})"
-
-    def _input(self, kind: str, name: Any) -> str:
-        if kind == "grid":
-            return f"grid[{name}]"
-        if kind == "device":
-            return f"i128::from(device.{name})"
-        is_signed = kind == "arg" and self.dtypes[name].is_signed
-        return f"call.{'extent' if kind == 'extent' else 'signed' if is_signed else 'unsigned'}({self._slots[name]})"
 
 
 def _all_binaries(host: Standalone) -> dict[Binary, None]:

@@ -32,7 +32,7 @@ def expected_launches(signature, instance, grid, arguments, scratch, stream):
     """The steps that reach the driver, and the size of the scratch memory, which starts at `scratch`."""
     leaves, slots = {expr.SM_COUNT: 132}, {}
     leaves |= {expr.arg(name): value for name, value in instance.bindings.items()}
-    for (name, dtype, _), value in zip(signature.params, arguments, strict=True):
+    for (name, dtype, *_), value in zip(signature.params, arguments, strict=True):
         if isinstance(value, Buffer):
             leaves |= {
                 expr.address(name): value.address,

@@ -50,7 +50,7 @@ class Caller:
         self.earlier = []
 
     def _value(self, index):
-        rng, (_, dtype, is_pointer) = self.rng, self.params[index]
+        rng, (_, dtype, is_pointer, *_) = self.rng, self.params[index]
         if is_pointer:  # A start in bytes, and a size in elements.
             usual = index * 2**22 + 2**12
             other = rng.randrange(index + 1) * 2**22 + 2**12 + rng.choice([0, 0, 64, -64])
@@ -76,7 +76,7 @@ class Caller:
         values[0] = values[0] or (2**12, 0)  # It tells the dtype.
         self.earlier.append((instance, grid, values))
         arguments = []
-        for (_, dtype, is_pointer), value in zip(self.params, values, strict=True):
+        for (_, dtype, is_pointer, *_), value in zip(self.params, values, strict=True):
             if is_pointer and value:
                 own = DTYPES[instance.bindings.get(dtype, dtype)]
                 value = MEMORY[value[0] :][: value[1] * own.bytes].view(getattr(torch, own.array_name))
@@ -92,7 +92,7 @@ def in_c(program, stem, packed, instance, grid, arguments):
     ]
     name = "_".join([stem, packed.signature.name, *suffixes])
     passed = [] if packed.signature.grid else [*(*grid, 1, 1)[:3]]
-    for (_, dtype, _), value in zip(packed.signature.params, arguments, strict=True):
+    for (_, dtype, *_), value in zip(packed.signature.params, arguments, strict=True):
         if isinstance(value, float):
             is_half = instance.bindings.get(dtype, dtype) == "f16"
             passed.append(

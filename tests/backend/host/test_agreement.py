@@ -7,14 +7,13 @@ import sys
 
 import pytest
 
-from tests.packages.conftest import matmul  # noqa: F401 (a fixture)
 from tests.packages.mock_driver import build_mock, compiler
 from tests.runtime.samples import ROOT
 from tests.tools.command import run_program
 
 
 @pytest.fixture(scope="module")
-def tally(matmul, tmp_path_factory):  # noqa: F811
+def tally(matmul, tmp_path_factory):
     pytest.importorskip("torch")
     tmp_path = tmp_path_factory.mktemp("agreement")
     environment = os.environ | {"LD_LIBRARY_PATH": str(build_mock(tmp_path).parent)}

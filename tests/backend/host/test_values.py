@@ -1,4 +1,4 @@
-"""In Python, C and LLVM, a lowered expression has the value that `evaluate` gives, and is defined where that is."""
+"""In each language, a lowered expression has the value that `evaluate` gives, and is defined where that is."""
 
 import os
 import random
@@ -15,6 +15,7 @@ from teenyc.backend.cpu.machine_code import object_file
 from teenyc.backend.cpu.words import Word
 from teenyc.backend.host import c, python
 from teenyc.backend.host.program import with_computes
+from teenyc.backend.host.rust import values as rust
 from teenyc.backend.host.values import Values
 from teenyc.ir import expr
 from teenyc.ir.dtypes import DTYPES
@@ -108,13 +109,13 @@ def test_python():
 
 
 def test_c(tmp_path):
-    def block(expression):
+    def function(number, expression):
         printer, (statements, outputs) = c.Printer(TYPES, c.Images()), lowered(expression)
         shown = ", ".join(f"(long long){printer.text(each)}" for each in outputs)
         return (
-            "EACH_ROW {\n"
+            f"static void f{number}(void) {{ EACH_ROW {{\n"
             + "\n".join(printer.lines(statements))
-            + f'printf("%lld %lld %lld\\n", {shown}); }}\n'
+            + f'printf("%lld %lld %lld\\n", {shown}); }} }}\n'
         )
 
     expressions, rows = cases(100, 30)
@@ -127,9 +128,42 @@ def test_c(tmp_path):
         #define EACH_ROW for (int i = 0; i < {len(rows)} && (c->values = rows[i]); i++)
         static uint64_t rows[][5] = {{{table}}};
         static Call call, *c = &call;
-        int main(void) {{ {"".join(map(block, expressions))} }}"""
+        {"".join(function(*each) for each in enumerate(expressions))}
+        int main(void) {{ {"".join(f"f{number}();" for number in range(len(expressions)))} }}"""
     source = write(tmp_path / "values.c", program)
     run_program(compiler(), *STRICT, "-ftrapv", source, build_mock(tmp_path), "-o", tmp_path / "values")
+    check(
+        expressions, rows, (map(int, line.split()) for line in run_program(tmp_path / "values").splitlines())
+    )
+
+
+def test_rust(tmp_path):
+    """Built with its checks for overflow."""
+
+    def closure(expression):
+        printer, (statements, outputs) = rust.ValuePrinter(TYPES), lowered(expression)
+        return f"|call| {{ {''.join(printer.binding(each.value) for each in statements)} {printer.array(outputs)} }}"
+
+    expressions, rows = cases(100, 30)
+    modules = "".join(
+        f'#[path = "{Path(rust.__file__).with_name(name)}.rs"] mod {name};'
+        for name in ("types", "plans", "driver")
+    )
+    program = f"""{modules}
+        use plans::*;
+        fn main() {{
+            let functions: &[fn(&Call) -> [i128; 3]] = &[{", ".join(map(closure, expressions))}];
+            let rows: &[[u64; 5]] = &{[[value % 2**64 for value in row] for row in rows]};
+            for function in functions {{
+                for row in rows {{
+                    let [a, b, c] = function(&Call {{ grid: [1; 3], slots: &row.map(scalar) }});
+                    println!("{{a}} {{b}} {{c}}");
+                }}
+            }}
+        }}"""
+    run_program(
+        compiler("rustc"), "--edition=2021", "--out-dir", tmp_path, write(tmp_path / "values.rs", program)
+    )
     check(
         expressions, rows, (map(int, line.split()) for line in run_program(tmp_path / "values").splitlines())
     )
