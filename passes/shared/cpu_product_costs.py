@@ -76,6 +76,9 @@ class Limits(NamedTuple):
     """A narrower block would read the left operand too often."""
 
 
+_Depths = Sequence[tuple[Expr, Expr]]
+"""Of each sum, its length and that of the index which a vector could run along."""
+
 _FEW_ROWS, _FEW_COLUMNS = 24, 4
 """The second is for a product whose large operand would have to be packed, if it were the right one."""
 _LONG_DEPTH = 48
@@ -122,20 +125,20 @@ class Costs(NamedTuple):
     def _asks(self, *conditions: Expr) -> bool:
         return self.context.assume(Fact.TILING, *conditions)
 
-    def has_few_rows(self, form: Form, rows: Expr, columns: Expr, stretches: Sequence[Expr]) -> bool:
-        """`stretches` are those of the depth that a vector could run along."""
-        return self._suits(form, stretches, at_most(rows, self._side(_FEW_ROWS)), at_most(rows, columns))
+    def has_few_rows(self, form: Form, rows: Expr, columns: Expr, depths: _Depths) -> bool:
+        return self._suits(form, depths, at_most(rows, self._side(_FEW_ROWS)), at_most(rows, columns))
 
-    def has_few_columns(self, form: Form, rows: Expr, columns: Expr, stretches: Sequence[Expr]) -> bool:
+    def has_few_columns(self, form: Form, rows: Expr, columns: Expr, depths: _Depths) -> bool:
         """Whether they should change places with the rows, for that form. Else they take the lanes."""
         most_of_a_panel = 3 * self.registers(Form.PACKED, 0).columns // 4
         most = {Form.PACKED: _FEW_COLUMNS, Form.ALONG: most_of_a_panel, Form.ACROSS: _FEW_ROWS}[form]
         is_few = at_most(columns, min(most, self._side(_FEW_ROWS)))
-        return self._suits(form, stretches, is_few, at_most(columns, rows))
+        return self._suits(form, depths, is_few, at_most(columns, rows))
 
-    def _suits(self, form: Form, stretches: Sequence[Expr], *conditions: Expr) -> bool:
-        are_long = [at_most(self._side(_LONG_DEPTH), each) for each in stretches if form is Form.ALONG]
-        return self._asks(*conditions, *are_long)
+    def _suits(self, form: Form, depths: _Depths, *conditions: Expr) -> bool:
+        for length, stretch in depths if form is Form.ALONG else ():
+            conditions += at_most(self._side(_LONG_DEPTH), length), at_most(_LONG_INDEX, stretch)
+        return self._asks(*conditions)
 
     def registers(self, form: Form, rows: Expr) -> Registers:
         """Totals take up to three quarters of the registers, and leave the rest for the operands."""

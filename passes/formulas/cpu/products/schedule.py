@@ -98,12 +98,12 @@ def _with_columns_last(costs: Costs, work: Contraction) -> Contraction:
 def _with_form(costs: Costs, work: Contraction) -> tuple[Contraction, Form]:
     """If one side is short, it becomes the rows."""
     rows, columns, turned = work.rows.extent, work.columns.extent, work.transposed()
-    stretches = [Line.of(depth).inner.extent for depth in work.loops]
+    depths = [(depth.extent, depth.inner[-1].extent) for depth in work.loops]
     for form in _forms_in_place(work):
-        if costs.has_few_rows(form, rows, columns, stretches):
+        if costs.has_few_rows(form, rows, columns, depths):
             return work, form
     for form in (*_forms_in_place(turned), Form.PACKED):
-        if costs.has_few_columns(form, rows, columns, stretches):
+        if costs.has_few_columns(form, rows, columns, depths):
             return turned, form
     return work, Form.PACKED
 
