@@ -140,6 +140,14 @@ def for_short_registers(problem: Problem) -> Choices:
     yield 1, Tiling(128, 128, 128, 8, 3)
 
 
+def for_two_totals(problem: Problem) -> Choices:
+    """For fp8 with a true f32 total. Wider tiles would spill, with the tensor cores' own total beside it."""
+    if problem.is_alone:
+        yield from _for_few(problem, _THIN_SWAPPED, problem.rows)
+    yield problem.fit_at_once(SMALL), problem.split_at_launch(SMALL, 4096)
+    yield 1, Tiling(128, 128, 256, 8, 3)
+
+
 def for_a_package(problem: Problem, is_even: Expr, *, is_busy: bool, is_roomy: bool) -> Choices:
     """Of those for ready operands, the ones that save most. The first is the one that a package guards best."""
     # A large product whose rows do not start on sectors does better in the variant that copies them.

@@ -144,6 +144,8 @@ def _choices(draft: Draft, work: Contraction, unit: Unit, feeding: Feeding, is_r
         return product_tilings.for_short_registers(problem)
     if not is_ready:
         return product_tilings.through_registers(problem, forms[0])
+    if any(each.left.term.dtype.is_fp8 and each.product.precision is Precision.IEEE for each in work.sums):
+        return product_tilings.for_two_totals(problem)
     if is_ragged:
         return product_tilings.for_ragged_results(problem, is_roomy=is_roomy)
     choices = product_tilings.for_ready_operands if is_simple else product_tilings.for_few_variants
