@@ -201,11 +201,18 @@ class PackedPanels:
             sides = [places.point(matrix.side, b.add(b.add(first, offset), n)) for n in range(vector)]
             start = _moved(b, panel, offset)
 
+            def rows(at: Place) -> list[Value]:
+                return [matrix.at(places, side, at) for side in sides]
+
             def some(at: Place) -> None:
-                for n, value in enumerate(transposed(b, [matrix.at(places, side, at) for side in sides])):
+                # The edge shares the shuffles, which are much of a step's code.
+                assert at.room
+                is_whole = b.apply(Opcode.GE, at.room, vector)
+                loaded = b.if_(is_whole, partial(rows, at._replace(live={})), partial(rows, at))
+                for n, value in enumerate(transposed(b, loaded)):
                     store(b, self._slot(start, at, n * self.pitch), value)
 
-            places.visit(matrix.depth, self._depth, vector, some)
+            places.visit(matrix.depth, self._depth, vector, some, has_tail=False)
 
         places.each(Range(places.size(0), places.size(self.size // vector)), square)
 

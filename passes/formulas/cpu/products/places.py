@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from .....ir import expr
@@ -45,6 +46,8 @@ class Place(NamedTuple):
     positions: Mapping[Index, Value]
     live: Mapping[Index, Value]
     """Has the inner index, if some lanes may be outside the box."""
+    room: Value | None = None
+    """In a sweep, how many points lie between it and the end that masks it."""
 
 
 class Range(NamedTuple):
@@ -54,6 +57,7 @@ class Range(NamedTuple):
     end: Value
 
 
+_Body = Callable[..., Sequence[Value]]
 _Lanes = tuple[dict[Index, Value], dict[Index, Value]]
 
 
@@ -126,16 +130,12 @@ class Places:
         self.each(numbers, lambda number: body(self.part(whole, number, known)), brief=brief)
 
     def each(self, whole: Range, body: Callable[[Value], object], *, brief: bool = True) -> None:
-        def trip(number: Value) -> list[Value]:
-            body(number)
-            return []
-
-        self.b.for_(whole.start, whole.end, [], trip, brief=brief or None)
+        self.b.for_(whole.start, whole.end, [], partial(_giving_nothing, body), brief=brief or None)
 
     def either(
         self, condition: Value, then: Callable[[], object], otherwise: Callable[[], object] = tuple
     ) -> None:
-        self.b.if_(condition, lambda: (then(), [])[1], lambda: (otherwise(), [])[1])
+        self.b.if_(condition, partial(_giving_nothing, then), partial(_giving_nothing, otherwise))
 
     def point(self, line: Line, number: Value, *, is_inside: bool = False) -> Place:
         """Padding, and all past the end, repeats a point of the box."""
@@ -174,50 +174,57 @@ class Places:
         whole: Range,
         width: int,
         carried: Sequence[Value],
-        body: Callable[..., Sequence[Value]],
+        body: _Body,
+        *,
+        has_tail: bool = True,
     ) -> Sequence[Value]:
-        """Visits each point once, `width` at a time. `body(place, *carried)` gives the next carried values."""
+        """Visits each point once, `width` at a time. `body(place, *carried)` gives the next carried values.
+
+        With a tail, the body is built twice, and only the last vector of a stretch has a mask.
+        """
         b = self.b
-        if not line.outer:
-            return self._sweep_stretch(line.inner, {}, self.size(0), whole, width, carried, body)
+
+        def along(
+            outer: Mapping[Index, Value], base: Value, own: Range, inits: Sequence[Value]
+        ) -> Sequence[Value]:
+            def visit(start: Value, *so_far: Value, end: Value | None = None) -> Sequence[Value]:
+                at, live = (
+                    self._vector(line.inner, start, width, end) if width > 1 else ({line.inner: start}, {})
+                )
+                room = None if end is None else b.sub(end, start)
+                return body(Place(b.add(base, start), {**outer, **at}, live, room), *so_far)
+
+            def trip(number: Value, *so_far: Value) -> Sequence[Value]:
+                return visit(
+                    b.add(own.start, b.mul(number, width)), *so_far, end=None if has_tail else own.end
+                )
+
+            if width == 1:
+                return b.for_(own.start, own.end, inits, visit, brief=True)
+            if not has_tail:
+                return b.for_(self.size(0), self.parts(own, width), inits, trip, brief=True)
+            count = self.divided(b.sub(own.end, own.start), width)
+            after = b.for_(self.size(0), count, inits, trip, brief=True)
+            rest = b.add(own.start, b.mul(count, width))
+            return b.if_(b.less(rest, own.end), lambda: visit(rest, *after, end=own.end), lambda: after)
 
         def stretch(number: Value, *so_far: Value) -> Sequence[Value]:
             base = b.mul(number, self.size(line.pitch))
             start = b.apply(Opcode.MAX, b.sub(whole.start, base), 0)
             end = b.apply(Opcode.MIN, b.sub(whole.end, base), self.size(line.inner.extent))
-            outer = self._outer(line, number)
-            return self._sweep_stretch(line.inner, outer, base, Range(start, end), width, so_far, body)
+            return along(self._outer(line, number), base, Range(start, end), so_far)
 
+        if not line.outer:
+            return along({}, self.size(0), whole, carried)
         first, last = (self.divided(each, line.pitch) for each in (whole.start, b.sub(whole.end, 1)))
         return b.for_(first, b.add(last, 1), carried, stretch, brief=True)
 
-    def _sweep_stretch(
-        self,
-        index: Index,
-        outer: Mapping[Index, Value],
-        base: Value,
-        own: Range,
-        width: int,
-        carried: Sequence[Value],
-        body: Callable[..., Sequence[Value]],
-    ) -> Sequence[Value]:
-        b = self.b
+    def visit(
+        self, line: Line, whole: Range, width: int, body: Callable[[Place], object], *, has_tail: bool = True
+    ) -> None:
+        self.sweep(line, whole, width, [], lambda place: _giving_nothing(body, place), has_tail=has_tail)
 
-        def visit(start: Value, *so_far: Value, is_whole: bool = True) -> Sequence[Value]:
-            end = None if is_whole else own.end
-            at, live = self._vector(index, start, width, end) if width > 1 else ({index: start}, {})
-            return body(Place(b.add(base, start), {**outer, **at}, live), *so_far)
 
-        if width == 1:
-            return b.for_(own.start, own.end, carried, visit, brief=True)
-        count = self.divided(b.sub(own.end, own.start), width)
-
-        def trip(number: Value, *so_far: Value) -> Sequence[Value]:
-            return visit(b.add(own.start, b.mul(number, width)), *so_far)
-
-        after = b.for_(self.size(0), count, carried, trip, brief=True)
-        rest = b.add(own.start, b.mul(count, width))
-        return b.if_(b.less(rest, own.end), lambda: visit(rest, *after, is_whole=False), lambda: after)
-
-    def visit(self, line: Line, whole: Range, width: int, body: Callable[[Place], object]) -> None:
-        self.sweep(line, whole, width, [], lambda place: (body(place), [])[1])
+def _giving_nothing(body: Callable[..., object], *arguments: object) -> list[Value]:
+    body(*arguments)
+    return []
