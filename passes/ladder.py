@@ -163,6 +163,9 @@ def device_ladder(plan: Planner, is_wanted: Callable[[Variant], bool]) -> list[J
         is_scheduled = any("schedule_formulas" in each.variant.plan.passes for each in wanted)
         return wanted[: most if is_scheduled else most // 2]
 
+    # Each step of each rung takes seconds to compile if it multiplies, and each has classes of its own.
+    if len((first := attempt(by_rows)).steps) > 1 and first.facts(Fact.TILING):
+        return [by_rows]
     if not (regular := classes(by_rows, _MOST_ON_A_DEVICE)):
         return []
     layouts = [by_rows]

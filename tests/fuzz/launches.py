@@ -31,7 +31,9 @@ def _with_buffers_that_meet(kernel, rng):
     if not pairs:
         raise Invalid("no two buffers have one dtype")
     fixed, moved = rng.choice(pairs)
-    shift = max(0, rng.choice([0, 1, 4, fixed.size - 4, fixed.size - 1, fixed.size - 1, fixed.size]))
+    shift = min(
+        max(0, rng.choice([0, 1, 4, fixed.size - 4, fixed.size - 1, fixed.size - 1, fixed.size])), fixed.size
+    )
     values, start = moved.pool.initial[moved.start : moved.start + moved.size], fixed.start + shift
     initial = fixed.pool.initial + [77] * (start + moved.size + CANARIES - len(fixed.pool.initial))
     initial[fixed.start + fixed.size : start + moved.size] = values[fixed.size - shift :]
