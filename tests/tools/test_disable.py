@@ -100,5 +100,5 @@ def test_teenygrad_s_call_honours_the_attribute():
         succeed(*words(text, "-Ctarget-cpu=sm_90"))
         return "cp.async.bulk.tensor" in Path("k_1f.o.tmp.77").read_text()
 
-    assert uses_tma("")
-    assert not uses_tma('#[cfg_attr(teenyc, launch(disable = ["choose_tma"]))]')
+    assert uses_tma("#[launch(disable = [schedule_formulas])]")
+    assert not uses_tma('#[cfg_attr(teenyc, launch(disable = ["schedule_formulas", "choose_tma"]))]')
