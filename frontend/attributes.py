@@ -128,7 +128,7 @@ def _grid_size(cx: Context, node: syntax.Node, names: list[str], scope: Scope, d
     match node:
         case syntax.Path(name=name) if name in names:
             return expr.arg(name)
-        case syntax.Path() | syntax.Literal():
+        case syntax.Path() | syntax.Literal() | syntax.Field():
             if (
                 isinstance(node, syntax.Path)
                 and node.name

@@ -163,7 +163,7 @@ class Context:
         self.late_checks: list[Callable[[], None]] = []
         """Run once every open type is known."""
         self.constants: dict[Item, ConstArgument] = {}
-        self.names_assigned: dict[Node, list[str]] = {}
+        self.places_assigned: dict[Node, list[tuple[str, ...]]] = {}
         """Within each block that has been searched, so that nested loops do not each search the innermost."""
         self.calls: tuple[tuple[Item, Span], ...] = ()
         self.reads: frozenset[str] = frozenset()

@@ -18,9 +18,11 @@ from ..ir.opcodes import Opcode
 from ..ir.types import BOOL, Type
 from .context import AlreadyReported, Context, Diverged, Guarded, Scope, Target, Variable, lowers
 from .typecheck import require_same_form, require_same_type
-from .values import UNIT, Object, leaves, with_leaves
+from .values import UNIT, Group, Object, Record, leaves, with_leaves
 
 Action = Callable[[], Object]
+Assigned = dict[Variable, set[tuple[str, ...]]]
+"""For each variable, the paths of the fields that may be written. The empty path is all of it."""
 _LONGEST_NESTED_CHAIN = 8
 
 
@@ -248,7 +250,7 @@ def first_that_holds(cx: Context, cases: Sequence[Case], otherwise: Action, span
 
 def build_loop(
     cx: Context,
-    assigned: Sequence[Variable],
+    assigned: Assigned,
     iteration: Callable[[Value | None], Object],
     bounds: tuple[Value, Value] | None = None,
     condition: Callable[[], Value] | None = None,
@@ -260,7 +262,13 @@ def build_loop(
     b = cx.b
     inits = {v: leaves(v.value, b) for v in assigned if v.value is not None}
     counter = [Value(bounds[0].type)] if bounds else []
-    args = {v: [Value(init.type, name=v.name) for init in values] for v, values in inits.items()}
+    args = {
+        v: [
+            Value(init.type, name=v.name) if changes else init
+            for init, changes in zip(values, _may_change(cx, v.value, assigned[v]), strict=True)
+        ]
+        for v, values in inits.items()
+    }
 
     def enter(values: dict[Variable, list[Value]]) -> None:
         for variable, own in values.items():
@@ -279,7 +287,8 @@ def build_loop(
         # A type that was decided inside the body may differ from the guess. All is lowered again then.
         for variable, own in args.items():
             finals[variable] = [
-                b.cast(new, arg.dtype) for new, arg in zip(finals[variable], own, strict=True)
+                arg if arg is init else b.cast(new, arg.dtype)
+                for new, arg, init in zip(finals[variable], own, inits[variable], strict=True)
             ]
     # These have their first value inside the loop, so only now is their type known.
     for variable in [variable for variable in finals if variable not in inits]:
@@ -328,6 +337,18 @@ def build_loop(
         )
         cx.write(variable, with_leaves(template, (after[arg] for arg in own), b), origin)
     cx.jumps = {target: after[flag] for target, flag in zip(body.jumps, flags, strict=True)}
+
+
+def _may_change(cx: Context, value: Object | None, paths: set[tuple[str, ...]]) -> list[bool]:
+    """For each leaf. A field that a loop leaves alone is the same value inside it, so a constant stays one."""
+    if paths and () not in paths and isinstance(value, Group):
+        names = value.fields if isinstance(value, Record) else map(str, range(len(value.elements)))
+        return [
+            changes
+            for name, element in zip(names, value.elements, strict=True)
+            for changes in _may_change(cx, element, {path[1:] for path in paths if path[0] == name})
+        ]
+    return [] if value is None else [bool(paths)] * len(leaves(value, cx.b))
 
 
 def _substitute(block: Block, replacements: dict[Value, Value]) -> None:

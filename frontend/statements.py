@@ -13,7 +13,7 @@ from ..ir.nodes import Value
 from . import patterns, syntax
 from .context import AlreadyReported, Context, Exit, Scope, Variable, lowers
 from .expressions import position_in
-from .flow import Case, first_that_holds, jump, new_target, run_to, unless_jumped
+from .flow import Assigned, Case, first_that_holds, jump, new_target, run_to, unless_jumped
 from .names import enter_block, resolve_type, variable_named
 from .operators import apply_binary
 from .source_types import Ty
@@ -31,26 +31,39 @@ def value_span(node: syntax.Node) -> Span:
     return node.span
 
 
-def assigned_variables(cx: Context, nodes: Sequence[syntax.Node], scope: Scope) -> list[Variable]:
+def assigned_variables(cx: Context, nodes: Sequence[syntax.Node], scope: Scope) -> Assigned:
     """The variables of the scope that the nodes may write."""
-    names = [name for node in nodes for name in _names_assigned(cx, node)]
-    variables = filter(None, (variable_named(scope, name) for name in dict.fromkeys(reversed(names))))
-    return [variable for variable in variables if variable.is_mutable or variable in cx.unset]
+    found: Assigned = {}
+    for name, *fields in reversed([place for node in nodes for place in _places_assigned(cx, node)]):
+        if (variable := variable_named(scope, name)) and (variable.is_mutable or variable in cx.unset):
+            found.setdefault(variable, set()).add(tuple(fields))
+    return found
 
 
-def _names_assigned(cx: Context, root: syntax.Node) -> list[str]:
-    if root not in cx.names_assigned:
-        names, pending = [], [root]
+def _places_assigned(cx: Context, root: syntax.Node) -> list[tuple[str, ...]]:
+    """Each is a variable's name, and then those of its fields, as in `state.rows.next`."""
+    if root not in cx.places_assigned:
+        places, pending = [], [root]
         while pending:
             node = pending.pop()
             if isinstance(node, syntax.Block) and node is not root:
-                names += _names_assigned(cx, node)
+                places += _places_assigned(cx, node)
                 continue
             if isinstance(node, syntax.Assign):
-                names += [inner.name for inner in node.target.walk() if isinstance(inner, syntax.Path)]
+                places += _places_in(node.target)
             pending += node.children()
-        cx.names_assigned[root] = names
-    return cx.names_assigned[root]
+        cx.places_assigned[root] = list(dict.fromkeys(reversed(places)))[::-1]
+    return cx.places_assigned[root]
+
+
+def _places_in(target: syntax.Node) -> list[tuple[str, ...]]:
+    fields: tuple[str, ...] = ()
+    while isinstance(target, syntax.Field | syntax.Index):
+        fields = (target.name.name, *fields) if isinstance(target, syntax.Field) else ()
+        target = target.base
+    if isinstance(target, syntax.Path):
+        return [(target.name, *fields)]
+    return [(inner.name,) for inner in target.walk() if isinstance(inner, syntax.Path)]
 
 
 @lowers(syntax.Block)

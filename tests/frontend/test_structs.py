@@ -68,6 +68,12 @@ CASES = {
     ),
     "for": ("let mut p = P { x: 0, y: 1 }; for _ in 0..x + 2 { p = P { x: p.y, y: p.x + p.y }; } p.y", [1, 2, 8]),
     "while": ("let mut p = P { x, y: 0 }; while p.x < p.y + 2 { p.x += 3; p.y += 1; } p.y", [2, 1, 0]),
+    "fields that start equal": ("let mut p = both(x); for _ in 0..3 { p.a += p.b; } p.a - p.b", [-6, 0, 9]),
+    "an element's field": ("let mut t = Two([ORIGIN], 1); for _ in 0..x { t.0[0].y += 1; } t.0[0].y", [200, 200, 203]),
+    "inferred from a field left alone": (
+        "let mut t = Two(0_i64, 1 << 33); for i in 0..x { if i > 0 { t.0 += t.1; } } (t.0 >> 32) as i32",
+        [0, 0, 4],
+    ),
     "break": ("let mut n = x; let p = loop { n += 2; if n > 3 { break P { x: n, y: x }; } }; p.x - p.y", [6, 4, 2]),
     "return in a field": ("P { x: if x > 0 { return 50; } else { x }, y: 1 }.x", [-2, 0, 50]),
     "given later": ("let p: P; if x > 0 { p = ORIGIN; } else { p = P { x, y: 0 }; } p.x", [-2, 0, 100]),
@@ -167,6 +173,26 @@ def test_tensors_and_pointers_in_structs_of_a_module_file(launch, tmp_path, dtyp
     x, y = np.random.default_rng(0).integers(1, 9, (4, 5)).astype(dtype), np.zeros(5, dtype)
     launch(teenyc.load(write(tmp_path / "k.rs", COLUMNS)).columns, 1, x, y, 4, 5)
     assert_array_equal(y, x[[0, 2, 3]].sum(0) - x[[0, 2, 3]].max(0))
+
+
+def test_a_field_that_a_loop_leaves_alone_stays_a_constant(launch):
+    module = teenyc.loads("""
+        struct Strip { block: i32, start: i32 }
+        struct Walk { strip: Strip, done: (i32, i32) }
+        const FIRST: Strip = Strip { block: 4, start: 0 };
+        #[kernel] #[launch(grid = [FIRST.block / 4])] fn k<T: Triton>(y: T::Pointer<i32>, n: i32) {
+            let mut walk = Walk { strip: FIRST, done: (0, 0) };
+            while walk.strip.start < n {
+                if walk.done.0 != 1 { walk.done.1 += 5; }
+                T::store(y + walk.strip.start + T::arange(0, walk.strip.block), walk.done.1);
+                walk.strip.start += walk.strip.block;
+                walk.done.0 += 1;
+            }
+        }
+    """)
+    y = np.zeros(12, np.int32)
+    launch(module.k, 1, y, 12)
+    assert y.tolist() == [5] * 8 + [10] * 4
 
 
 def test_a_descriptor_may_be_a_field(launch):

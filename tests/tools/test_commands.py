@@ -52,9 +52,9 @@ def test_check_says_which_consts_it_lacked():
 
 def test_check_refuses_an_op_that_no_gpu_has_and_the_cpu_still_runs_it():
     assert succeed("check", write("k.rs", ATOMIC), "-D", "D=i32,f64").err == ""
-    status, _, err = teenyc("check", "k.rs", "-D", "D=i8,f16")
+    status, _, err = teenyc("check", "k.rs", "-D", "D=i8,u8")
     assert status == 1
-    assert re.findall(r"E0504.* for (\w+)\n --> (.*)", err) == [("i8", "k.rs:3:5"), ("f16", "k.rs:3:5")]
+    assert re.findall(r"E0504.* for (\w+)\n --> (.*)", err) == [("i8", "k.rs:3:5"), ("u8", "k.rs:3:5")]
     y = np.zeros(1, np.int8)
     package.load("k.rs").count[1](y)
     assert y.tolist() == [1]
