@@ -1,12 +1,14 @@
 """The MLP of `teenyc.nn` on the CPU, beside torch's, in f32 and through autograd. Both allocate their results."""
 
+from benchmarks.cpu import peers  # isort: skip
+
 import argparse
 from functools import partial
 
 import torch
 from torch.nn.functional import gelu, linear
 
-from benchmarks.cpu import peers, timing
+from benchmarks.cpu import timing
 from teenyc.nn import functional
 
 DIM, TOKENS = 768, (1, 128, 1024)
@@ -33,10 +35,10 @@ def main():
     parser.add_argument("--rounds", type=int, default=7)
     timing.add_threads_option(parser)
     args = parser.parse_args()
-    peers.use_best_kernels(args.threads)
     timing.use_threads(args.threads)
     torch.manual_seed(0)
     print(timing.machine())
+    peers.show_kernels()
     print("| Work | Tokens | teenyc.nn, µs | torch, µs | Speed-up |\n|---|---|---|---|---|")
     for tokens in args.tokens:
         dim, width = args.dim, 4 * args.dim

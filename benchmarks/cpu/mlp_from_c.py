@@ -1,5 +1,7 @@
 """The C MLP of `examples/c_mlp` on its own pthreads, beside the same work in torch. Neither allocates a result."""
 
+from benchmarks.cpu import peers  # isort: skip
+
 import argparse
 import ctypes
 import functools
@@ -12,7 +14,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.cpu import peers, timing
+from benchmarks.cpu import timing
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "c_mlp"
 DIM, TOKENS = 768, (1, 128, 1024)
@@ -107,7 +109,7 @@ def main():
     parser.add_argument("--tokens", type=int, nargs="+", default=TOKENS)
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
-    peers.use_best_kernels(threads := args.threads)
+    threads = args.threads
     timing.use_threads(threads)
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as folder:
@@ -117,6 +119,7 @@ def main():
     cpu = Cpu(workspace.data_ptr(), size, parallel_for, library.pool_start(threads), threads)
     library.mlp_use(ctypes.byref(cpu))
     print(f"{timing.machine()}; {library.mlp_cpu_target().decode()}, {size / 2**20:.1f} MiB of workspace")
+    peers.show_kernels()
     print("| Work | Tokens | From C, µs | torch, µs | Speed-up |\n|---|---|---|---|---|")
     for name, case, subject in (
         ("forward", forward, library.mlp_token_parallel),

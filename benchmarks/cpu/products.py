@@ -3,8 +3,10 @@
 `linear_forward` has teenygrad's constants and a bias, which NumPy is spared. The other rows are teenyc.nn's `matmul`.
 """
 
+from benchmarks.cpu import peers  # isort: skip
+
 import argparse
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +14,7 @@ import torch
 
 import teenyc
 from benchmarks.command_line import only_matcher
-from benchmarks.cpu import peers, timing
-from teenyc.nn import kernels
+from benchmarks.cpu import timing
 
 UPSTREAM = {"USE_BIAS": True, "BLOCK_M": 32, "BLOCK_N": 64, "BLOCK_K": 32, "GROUP_M": 8}
 LINEAR = [
@@ -57,6 +58,12 @@ def linear_forward(kernel, m, n, k):
     return launches, y, torch.addmm(b.double(), x.double(), w.double().T), DTYPES["f32"][1]
 
 
+@cache
+def _layers_kernels():
+    """Importing `teenyc.nn` itself would take seconds."""
+    return teenyc.load(Path(__file__).parents[2] / "nn" / "kernels" / "products.rs")
+
+
 def matmul(m, n, k, orders, dtype):
     """For more than one row of 16-bit floats, the peer widens them first: with AVX2, torch's own way is slower."""
     element, tolerance = DTYPES[dtype]
@@ -66,7 +73,7 @@ def matmul(m, n, k, orders, dtype):
     )
     c = torch.empty(m, n, dtype=element)
     arguments = a, b, m, n, k, *a.stride(), *b.stride(), None, c
-    launches = {"teenyc": partial(kernels.products.matmul, *arguments, BIAS=False, IEEE=dtype == "f32")}
+    launches = {"teenyc": partial(_layers_kernels().matmul, *arguments, BIAS=False, IEEE=dtype == "f32")}
     if dtype == "f32":
         launches["MKL"] = partial(torch.mm, a, b, out=c)
         launches["OpenBLAS"] = partial(np.matmul, a.numpy(), b.numpy(), out=c.numpy())
@@ -89,7 +96,6 @@ def main():
     is_wanted = only_matcher(parser, args.only)
     if args.kernels and not (args.kernels / "linear.rs").is_file():
         parser.error(f"{args.kernels} has no linear.rs")
-    peers.use_best_kernels(args.threads)
     timing.use_threads(args.threads)
     torch.manual_seed(0)
     cases = {f"matmul {m}x{n}x{k} {' '.join(rest)}": (matmul, m, n, k, *rest) for m, n, k, *rest in OTHERS}
