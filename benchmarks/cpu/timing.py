@@ -43,8 +43,9 @@ def interleaved(launches, rounds=_ROUNDS):
     """The microseconds that each named launch takes: the median of its turns, of a few milliseconds or one launch."""
     repeats = {}
     for name, launch in launches.items():
-        launch()
-        repeats[name] = max(1, min(2000, round(_TURN_SECONDS / _seconds(launch, 1))))
+        # A kernel's first launch compiles it, and its second prepares a quicker way in.
+        once = min(_seconds(launch, 1) for _ in range(3))
+        repeats[name] = max(1, min(2000, round(_TURN_SECONDS / once)))
     times = {name: [] for name in launches}
     for _ in range(rounds):
         for name, launch in launches.items():

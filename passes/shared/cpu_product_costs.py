@@ -150,6 +150,10 @@ class Costs(NamedTuple):
         count = min(totals // height, 4)
         return Registers(height, count if form is Form.ALONG else count // 2 * 2 * vector, vector)
 
+    def copies(self, form: Form) -> int:
+        """Of the innermost loop's body. With 16 registers its counting shows, on a core that runs two threads."""
+        return 2 if form is Form.PACKED and self.processor.registers <= 16 else 1
+
     def limits(self, form: Form, registers: Registers, packs_left: bool, products: int) -> Limits:
         side, (height, panel, vector) = self._side, registers
         if form is not Form.PACKED:

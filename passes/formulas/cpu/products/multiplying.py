@@ -196,7 +196,8 @@ class Multiplying:
                 for y in held
             ]
 
+        copies = layout.costs.copies(layout.form)
         zeros = [b.const(0, Type(dtype, (layout.width,))) for _ in itertools.product(lefts, rights)]
-        sums = self.places.sweep(line, depth, layout.width if is_along else 1, zeros, multiply)
+        sums = self.places.sweep(line, depth, layout.width if is_along else 1, zeros, multiply, copies=copies)
         sums = [b.cast(each, pair.product.dtype) for each in sums]
         return [b.reduce(each, Combine.ADD, 0) if is_along else each for each in sums]

@@ -177,10 +177,12 @@ class Places:
         body: _Body,
         *,
         has_tail: bool = True,
+        copies: int = 1,
     ) -> Sequence[Value]:
         """Visits each point once, `width` at a time. `body(place, *carried)` gives the next carried values.
 
-        With a tail, the body is built twice, and only the last vector of a stretch has a mask.
+        With a tail, the body is built twice, and only the last vector of a stretch has a mask. A loop over single
+        points takes `copies` of them in a trip.
         """
         b = self.b
 
@@ -199,6 +201,15 @@ class Places:
                     b.add(own.start, b.mul(number, width)), *so_far, end=None if has_tail else own.end
                 )
 
+            def several(number: Value, *so_far: Value) -> Sequence[Value]:
+                for copy in range(copies):
+                    so_far = (*visit(b.add(b.add(own.start, b.mul(number, copies)), copy), *so_far),)
+                return so_far
+
+            if width == 1 and copies > 1:
+                count = self.divided(b.sub(own.end, own.start), copies)
+                after = b.for_(self.size(0), count, inits, several, brief=True)
+                return b.for_(b.add(own.start, b.mul(count, copies)), own.end, after, visit, brief=True)
             if width == 1:
                 return b.for_(own.start, own.end, inits, visit, brief=True)
             if not has_tail:
