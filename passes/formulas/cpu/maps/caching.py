@@ -23,6 +23,7 @@ from .scopes import NativeScope
 def streaming(context: Context, formulas: Sequence[Formula], write: Write, *, is_in_order: bool) -> Expr:
     """Whether its stores should go past the cache. Each launch decides, so that it takes no variant."""
     box = next(each.box for each in formulas if write in each.writes)
+    is_alone = sum(len(each.writes) for each in formulas if each.box == box) == 1
     strides, size = strides_of(write.offset), write.pointer.dtype.bytes
     row = next((index for index in box if stride(write.offset, index) == 1), None)
     if (
@@ -32,7 +33,8 @@ def streaming(context: Context, formulas: Sequence[Formula], write: Write, *, is
         or any(each.name == write.pointer.name for each in context.scratch)
     ):
         return 0
-    if is_in_order:
+    # Outputs that take turns each leave a line part-written, unless their vectors are whole lines.
+    if is_in_order and is_alone:
         fills_lines = costs.rows_share_few_lines(row.extent, size)
     else:
         starts = [strides.start, *(step for index, step in strides.steps.items() if index != row)]
