@@ -172,7 +172,7 @@ def _unknown(
     imported: Sequence[str],
 ) -> CompileError:
     name, place = segment.name, "::".join(earlier.name for earlier in before)
-    if name in ("i128", "u128", "char", "Vec", "String", "Box"):
+    if name in ("i128", "u128", "char", "Vec", "String", "Box", "Default"):
         return error(Code.UNSUPPORTED, f"`{name}` is not supported in kernels", segment.span)
     if name in MARKERS and what == "type":
         help = "a marker goes round a kernel's own `T::Pointer<..>` or `Tile<..>` parameter, and nowhere else"
