@@ -16,6 +16,7 @@ from tests.tools.command import ROOT, SCALE, run_program, write
 
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--quiet"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
+INSTALLING = [*OFFLINE, "--ignore-installed", "--no-compile"]
 
 LAUNCH = """
 import importlib.util, sys
@@ -56,7 +57,16 @@ def check_compile(programs, folder):
     origin = run_program(programs / "python", "-c", "import teenyc; print(teenyc.__file__)", cwd=folder)
     assert Path(origin).is_relative_to(programs.parent)
     run_program(
-        programs / "teenyc", "compile", source, "-D", "BLOCK=256", "--arch", "sm_90", "--c-api", cwd=folder
+        programs / "teenyc",
+        "compile",
+        source,
+        "-D",
+        "BLOCK=256",
+        "--arch",
+        "sm_90",
+        "--c-api",
+        "--rust-api",
+        cwd=folder,
     )
     assert (folder / "build" / "ops" / "scale.sm_90.1.cubin").read_bytes().startswith(b"\x7fELF")
 
@@ -64,9 +74,7 @@ def check_compile(programs, folder):
 def test_a_wheel_compiles_and_launches_with_no_dependencies(checkout, tmp_path):
     run_program(*PIP, "wheel", *OFFLINE, checkout, "--wheel-dir", tmp_path)
     programs, dependencies = environment_with_dependencies(tmp_path / "venv")
-    run_program(
-        programs / "python", *PIP[1:], "install", *OFFLINE, "--ignore-installed", *tmp_path.glob("*.whl")
-    )
+    run_program(programs / "python", *PIP[1:], "install", *INSTALLING, *tmp_path.glob("*.whl"))
     check_compile(programs, tmp_path)
     run_program(programs / "teenyc", "report", "ops.rs", "-D", "BLOCK=32", "-O0", cwd=tmp_path)
 
@@ -82,7 +90,5 @@ def test_an_install_from_a_git_url_compiles(checkout, tmp_path):
     for words in (["init"], ["add", "."], ["commit", "-m", "Test"]):
         run_program(*git, *words)
     programs, _ = environment_with_dependencies(tmp_path / "venv")
-    run_program(
-        programs / "python", *PIP[1:], "install", *OFFLINE, "--ignore-installed", f"git+{checkout.as_uri()}"
-    )
+    run_program(programs / "python", *PIP[1:], "install", *INSTALLING, f"git+{checkout.as_uri()}")
     check_compile(programs, tmp_path)

@@ -34,7 +34,8 @@ fn r#match<T: Triton>(y: T::Pointer<i32>, n: i32) {
     T::store_tensor_descriptor(tiles, &[0], T::arange(0, 4));
 }
 """
-AWKWARD += f"#[kernel]\nfn every_dtype<T: Triton>({', '.join(f'{name}_at: T::Pointer<{name}>' for name in DTYPES)}) {{}}"
+POINTERS = ", ".join(f"{name}_at: T::Pointer<{name}>" for name in DTYPES)
+AWKWARD += f"#[kernel]\nfn every_dtype<T: Triton>({POINTERS}) {{}}"
 CALLER = """
 use kernels::{Built, DeviceSlice, Element, Error, F16, Stream, instances};
 
