@@ -12,7 +12,7 @@ from ...ir.opcodes import Opcode
 from .arithmetic.ops import number
 from .frame import Buffer, Frame, memory_type
 from .lane_accesses import by_lanes, in_groups, may_go_in_groups
-from .llvm import I1, I32, I64, POINTER, VOID, Builder, Register, constants, vector_of
+from .llvm import I1, I32, I64, POINTER, VOID, Builder, Register, constants, lanes_of, vector_of
 from .places import Place, lane_offsets
 from .ramps import Chunk, Ramp, is_uniform, known_number, spread
 from .tiles import Reader, Tile, Tiles, from_memory, to_memory
@@ -86,12 +86,23 @@ def load(tiles: Tiles, op: Op) -> list[Tile]:
     return tiles.make(op.results, chunk)
 
 
+def _untested_lanes(frame: Frame, op: Op, pointers: Chunk, mask: Chunk) -> list[Register]:
+    """The addresses of a gather or a scatter that has no mask, and is known to be inside. Else none."""
+    b, element, (buffer, *others) = (
+        frame.b,
+        memory_type(op.operands[0].dtype),
+        frame.buffers_of(op.operands[0]),
+    )
+    if not op.attrs.get("inside") or not known_number(mask) or others or isinstance(pointers, Ramp):
+        return []
+    each = (b.shuffle(pointers, [lane]) for lane in range(lanes_of(pointers)))
+    return [b.at(buffer.address, element, b.sub(pointer, buffer.lowest)) for pointer in each]
+
+
 def _load(frame: Frame, op: Op, pointers: Chunk, mask: Chunk, fill: Register, lanes: int) -> Register:
     b, element = frame.b, memory_type(op.result.dtype)
-    buffers, is_inside = frame.buffers_of(op.operands[0]), op.attrs.get("inside")
-    if is_inside and known_number(mask) and len(buffers) == 1 and not isinstance(pointers, Ramp):
-        distinct = [b.shuffle(pointers, [lane]) for lane in range(1 if is_uniform(pointers) else lanes)]
-        addresses = [b.at(buffers[0].address, element, b.sub(each, buffers[0].lowest)) for each in distinct]
+    is_inside = op.attrs.get("inside")
+    if addresses := _untested_lanes(frame, op, pointers, mask):
         return spread(b, b.joined([b.load(address, typ=element, align=1) for address in addresses]), lanes)
     window = _window(frame, op, pointers, lanes)
 
@@ -138,6 +149,10 @@ def store(tiles: Tiles, op: Op) -> list[Tile]:
 
 def _store(frame: Frame, op: Op, pointers: Chunk, values: Register, mask: Chunk, lanes: int) -> None:
     b, element = frame.b, memory_type(op.operands[0].dtype)
+    if not is_uniform(pointers) and (addresses := _untested_lanes(frame, op, pointers, mask)):
+        for lane, address in enumerate(addresses):
+            b.store(b.shuffle(values, [lane]), address, align=1)
+        return
     window = _window(frame, op, pointers, lanes)
 
     def slowly() -> None:

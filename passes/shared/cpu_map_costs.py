@@ -13,6 +13,8 @@ PROGRAM_WORK = 2**15
 """The elements that a program takes, or their addends: 5 to 20 µs."""
 STREAMS = 8
 """How many rows to read side by side. A processor fetches ahead in only a few places at once."""
+SHORTEST_SCATTERED_ROW = 4
+"""Shorter rows share a vector even if their lanes must then be stored, or their windows loaded, one by one."""
 ADDENDS_IN_A_BLOCK = 32
 LINE_BYTES = 64
 STREAMED_BYTES = 2**24
@@ -36,11 +38,6 @@ def is_short_row(length: Expr, ops: Collection[Opcode], *, is_written: bool) -> 
 def has_few_columns(columns: Expr) -> Expr:
     """Then lanes across them would be mostly masked, and are better off gathered down each."""
     return expr.apply("<", columns, 8)
-
-
-def is_short_for_map(length: Expr, lanes: int, *, has_windows: bool) -> Expr:
-    """Whether several rows should share a vector. Every tap of a window would then be a gather."""
-    return expr.apply("<", length, 4 if has_windows else lanes)
 
 
 def share_of_program(*works: Expr) -> Expr:

@@ -23,7 +23,7 @@ from .sweeps import sums_in
 
 def prepared(context: Context, formulas: Sequence[Formula]) -> list[Formula]:
     joined = Rewriting(change=partial(_with_its_tail, context)).formulas(formulas)
-    made = Rewriting(change=_widened).formulas(with_plain_digits(context, joined))
+    made = Rewriting(change=partial(_widened, context)).formulas(with_plain_digits(context, joined))
     for formula in made:
         if any(not indices_of(write.offset).issuperset(formula.box) for write in formula.writes):
             raise Declined("a write does not move with all of its indices")
@@ -56,8 +56,11 @@ def _with_its_tail(context: Context, term: Term) -> Term:
     return Rewriting({index: Polynomial.of(whole)}).term(head)
 
 
-def _widened(term: Term) -> Term:
-    if not (isinstance(term, Reduce) and term.kind is Combine.ADD and term.dtype.is_half):
+def _widened(context: Context, term: Term) -> Term:
+    """A CPU would also convert a maximum of 16-bit floats to f32 and back, at each step."""
+    if not (
+        isinstance(term, Reduce) and term.dtype.is_half and (term.kind is Combine.ADD or context.processor)
+    ):
         return term
     wide = Reduce(DType.F32, term.kind, term.over, Apply(DType.F32, Opcode.CAST, (term.body,)))
     return Apply(term.dtype, Opcode.CAST, (wide,))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 from .....ir import expr
 from .....ir.formulas import Formula, Index, Load, walk
@@ -17,7 +18,7 @@ from ..views import Views
 from .loops import Ending, ending_of, may_repeat
 from .merging import merged
 from .sweeps import Sweep
-from .transposes import transposed
+from .transposes import crossed_along, transposed
 
 
 def schedule_points(draft: Draft, formula: Formula, views: Views) -> Draft:
@@ -28,8 +29,12 @@ def schedule_points(draft: Draft, formula: Formula, views: Views) -> Draft:
         return Sweep((), None, {}).step(draft, [formula], views)
     has_windows = any(isinstance(term, Window) for term in formula.terms)
     (formula,), order = merged(context, [formula], order, order)
-    if not has_windows and (tiled := transposed(draft, formula, order, views)):
-        return tiled
+    if not has_windows and (down := crossed_along(formula, order)):
+        if tiled := transposed(draft, formula, order, down, views):
+            return tiled
+        # Rows too short for that are better scattered than gathered with a quotient for each lane.
+        if context.assume(Fact.INCIDENTAL, expr.at_most(processor_of(context).lanes, down.extent)):
+            order = [*(index for index in order if index != down), down]
     (formula,), (*rows, across) = with_full_vectors(context, [formula], order, has_windows=has_windows)
     if not rows and not has_windows:
         context.remark(span, "one flat range")
@@ -47,13 +52,19 @@ def with_full_vectors(
     context: Context, formulas: Sequence[Formula], order: Sequence[Index], *, has_windows: bool
 ) -> tuple[list[Formula], list[Index]]:
     """Rows that are too short for a vector become one range. What is not dense in it is gathered."""
-    lanes, count = processor_of(context).lanes, 1
-    while count < len(order) and context.assume(
-        Fact.INCIDENTAL, costs.is_short_for_map(volume(order[-count:]), lanes, has_windows=has_windows)
-    ):
-        count += 1
-    if count > 1:
-        formulas = made_dense(context, formulas, order[-count:]) or formulas
+
+    def count_of_short(length: int) -> int:
+        counts = range(1, len(order))
+        is_short = (
+            context.assume(Fact.INCIDENTAL, expr.apply("<", volume(order[-n:]), length)) for n in counts
+        )
+        return 1 + len(list(takewhile(bool, is_short)))
+
+    count = count_of_short(costs.SHORTEST_SCATTERED_ROW if has_windows else processor_of(context).lanes)
+    if count > 1 and (dense := made_dense(context, formulas, order[-count:])):
+        formulas = dense
+    elif count > 1:
+        count = count_of_short(costs.SHORTEST_SCATTERED_ROW)
     formulas, flat = flattened(formulas, order[-count:])
     return formulas, [*order[:-count], flat]
 

@@ -21,6 +21,7 @@ from ..views import Views
 from .loops import Cut, Ending, are_apart, cut, ending_of, may_repeat
 from .merging import merged
 from .nests import Nest
+from .points import with_full_vectors
 from .stashing import Stash, stash_for
 from .sweeps import Sweep
 
@@ -118,7 +119,13 @@ class _Sums:
 
     def _rows(self, kept: Sequence[Index], lanes: Index) -> Scheduled:
         context = self.context
-        lasts = [lanes, *([i for i in order if i not in self.kept][-1] for order in self.orders[1:])]
+        lasts = [lanes]
+        for place, order in enumerate(self.orders[1:], 1):
+            own = [index for index in order if index not in self.kept]
+            self.formulas, self.orders[place] = with_full_vectors(
+                context, self.formulas, own, has_windows=False
+            )
+            lasts.append(self.orders[place][-1])
         nests = tuple(self._nest(*pair) for pair in zip(self.orders, lasts, strict=True))
         endings = {last: ending_of(context, last, self.formulas) for last in lasts}
         sweep, (*planes, row) = Sweep(tuple(kept), None, endings, nests), nests[0]

@@ -13,6 +13,7 @@ from .....ir.nodes import Value
 from .....ir.opcodes import Opcode
 from ....shared import cpu_map_costs as costs
 from ....shared.context import Draft
+from ...maps.layouts import accesses_of, stride
 from ...maps.scopes import Window, digits
 from ...maps.sweeps import first_of, sums_in
 from ...reindexing import require_range, volume
@@ -71,14 +72,25 @@ class _Sweeping(NativeStep):
         work = expr.add(*(expr.mul(*map(self._length, indices)) for indices in loops)) if loops else 1
         self.stretch, self.share = None, costs.share_of_program(work)
         if sweep.across:
-            length = expr.mul(costs.share_of_program(self.lanes, work), self.lanes)
+            length = expr.mul(
+                costs.share_of_program(self.lanes, work, self._woven_rows(sweep.across)), self.lanes
+            )
             self.stretch = cut(sweep.across, costs.COLUMN_BLOCK if sweep.group else length)
-            self.share = costs.share_of_program(work, expr.apply("max", sweep.across.extent, self.lanes))
+            longest = expr.apply("min", sweep.across.extent, length)
+            self.share = costs.share_of_program(work, expr.apply("max", longest, self.lanes))
         self.blocks = expr.cdiv(volume(self.rows), self.share) if self.rows else 1
         require_range(
             context, programs := expr.mul(self.blocks, self.stretch.piece.extent if self.stretch else 1)
         )
         super().__init__(draft, [programs], views)
+
+    def _woven_rows(self, across: Index) -> Expr:
+        """How many rows lie in the same cache lines, and so should be in one program."""
+        offsets = [each.offset for each in accesses_of(self.formulas)]
+        for row in self.rows[-1:]:
+            if any(stride(each, row) == 1 and stride(each, across) not in (0, 1) for each in offsets):
+                return expr.apply("min", row.extent, self.lanes)
+        return 1
 
     def _length(self, index: Index) -> Expr:
         by = self.sweep.cuts.get(index)

@@ -26,14 +26,23 @@ from .loops import Ending, Vectors, cut, range_of, terms_of
 from .scopes import NativeScope
 
 
-def transposed(draft: Draft, formula: Formula, order: Sequence[Index], views: Views) -> Draft | None:
+def _crossing(formula: Formula, order: Sequence[Index]) -> list[Load]:
+    loads = (each for each in heaviest([formula], order) if isinstance(each, Load))
+    return [each for each in loads if stride(each.offset, order[-1]) not in (0, 1, -1)]
+
+
+def crossed_along(formula: Formula, order: Sequence[Index]) -> Index | None:
+    """The index along which an operand runs, if it takes long steps along the last of `order`."""
+    return next(
+        (index for each in _crossing(formula, order) for index in order[:-1] if streams(each, index)), None
+    )
+
+
+def transposed(
+    draft: Draft, formula: Formula, order: Sequence[Index], down: Index, views: Views
+) -> Draft | None:
     context, (*outer, across) = draft.context, order
-    loads = [each for each in heaviest([formula], order) if isinstance(each, Load)]
-    crossing = [each for each in loads if stride(each.offset, across) not in (0, 1, -1)]
-    down = next((index for each in crossing for index in outer if streams(each, index)), None)
-    if down is None:
-        return None
-    turned = [each for each in crossing if streams(each, down)][: costs.MOST_TURNED]
+    turned = [each for each in _crossing(formula, order) if streams(each, down)][: costs.MOST_TURNED]
     side = max(costs.square_side(processor_of(context), each.dtype.bytes) for each in turned)
     if not context.assume(
         Fact.PROFIT, expr.at_most(side, down.extent), expr.at_most(processor_of(context).lanes, across.extent)
