@@ -131,7 +131,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("kernels", type=Path, help="the folder of teenygrad's reference kernels")
     parser.add_argument("--teenygrad", type=Path, help="a checkout, for its softmax, layer norm and GELU")
-    parser.add_argument("--only", default="", help="a regular expression for the kernels' names")
+    parser.add_argument(
+        "--only", default="", help="a regular expression for the work, such as softmax or bias_add"
+    )
     parser.add_argument(
         "--unseen", action="store_true", help="odd shapes, which the schedules were not tuned on"
     )

@@ -15,7 +15,10 @@ STREAMS = 8
 """How many rows to read side by side. A processor fetches ahead in only a few places at once."""
 SHORTEST_SCATTERED_ROW = 4
 """Shorter rows share a vector even if their lanes must then be stored, or their windows loaded, one by one."""
+FEWEST_COLUMNS = 8
+"""Lanes across fewer would be mostly masked, and are better off gathered down each."""
 ADDENDS_IN_A_BLOCK = 32
+"""Of a column. One running total over all its rows would lose digits."""
 LINE_BYTES = 64
 STREAMED_BYTES = 2**24
 COLUMN_BLOCK = 2048
@@ -30,14 +33,9 @@ _MOST_PARTS = 2**20
 """Of all the sums of a formula together."""
 
 
-def is_short_row(length: Expr, ops: Collection[Opcode], *, is_written: bool) -> Expr:
-    """Then a vector of rows, though gathered, is quicker than a row at a time, whose costly ops wait on one another."""
-    return expr.apply("<", length, 16 if COSTLY.isdisjoint(ops) else 24 if is_written else 56)
-
-
-def has_few_columns(columns: Expr) -> Expr:
-    """Then lanes across them would be mostly masked, and are better off gathered down each."""
-    return expr.apply("<", columns, 8)
+def shortest_row(ops: Collection[Opcode], *, is_written: bool) -> int:
+    """Under it a vector of rows, though gathered, is quicker than a row at a time, whose ops wait on one another."""
+    return 16 if COSTLY.isdisjoint(ops) else 24 if is_written else 56
 
 
 def share_of_program(*works: Expr) -> Expr:

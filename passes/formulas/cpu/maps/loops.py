@@ -53,6 +53,13 @@ def may_repeat(context: Context, formulas: Sequence[Formula]) -> bool:
     return is_stored and context.assume(Fact.APART, are_apart(context, writes, formulas))
 
 
+def is_short(context: Context, length: Expr, limit: int, *, is_common: bool) -> bool:
+    """Whether it is under the limit. A package has a variant for that only if it is common, after the one for long."""
+    if is_common and context.assume(Fact.PROFIT, expr.at_most(limit, length)):
+        return False
+    return context.assume(Fact.PROFIT if is_common else Fact.INCIDENTAL, expr.apply("<", length, limit))
+
+
 def ending_of(context: Context, index: Index, formulas: Sequence[Formula]) -> Ending:
     lanes = processor_of(context).lanes
     if context.assume(Fact.INCIDENTAL, expr.at_most(index.extent, lanes)):

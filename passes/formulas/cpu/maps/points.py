@@ -1,4 +1,4 @@
-"""Schedules a formula whose points are independent: by rows, as a flat range, or in tiles if it transposes."""
+"""Schedules a formula whose points are independent: by rows, as a flat range, or in blocks if it transposes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ...maps.scopes import Window
 from ...reindexing import flattened, require_range, volume
 from ..steps import processor_of
 from ..views import Views
-from .loops import Ending, ending_of, may_repeat
+from .loops import Ending, ending_of, is_short, may_repeat
 from .merging import merged
 from .sweeps import Sweep
 from .transposes import crossed_along, transposed
@@ -53,12 +53,13 @@ def with_full_vectors(
 ) -> tuple[list[Formula], list[Index]]:
     """Rows that are too short for a vector become one range. What is not dense in it is gathered."""
 
-    def count_of_short(length: int) -> int:
-        counts = range(1, len(order))
-        is_short = (
-            context.assume(Fact.INCIDENTAL, expr.apply("<", volume(order[-n:]), length)) for n in counts
+    def count_of_short(limit: int) -> int:
+        is_common = limit > costs.SHORTEST_SCATTERED_ROW
+        lengths = (volume(order[-count:]) for count in range(1, len(order)))
+        shorts = (
+            is_short(context, each, limit, is_common=is_common and not n) for n, each in enumerate(lengths)
         )
-        return 1 + len(list(takewhile(bool, is_short)))
+        return 1 + len(list(takewhile(bool, shorts)))
 
     count = count_of_short(costs.SHORTEST_SCATTERED_ROW if has_windows else processor_of(context).lanes)
     if count > 1 and (dense := made_dense(context, formulas, order[-count:])):

@@ -18,7 +18,7 @@ from ...maps.parts import Parts, in_parts
 from ...maps.sweeps import first_of, sums_in
 from ...reindexing import flattened, require_range, volume
 from ..views import Views
-from .loops import Cut, Ending, are_apart, cut, ending_of, may_repeat
+from .loops import Cut, Ending, are_apart, cut, ending_of, is_short, may_repeat
 from .merging import merged
 from .nests import Nest
 from .points import with_full_vectors
@@ -93,10 +93,12 @@ class _Sums:
 
     def _is_short(self, index: Index) -> bool:
         ops = [term.code for each in self.formulas for term in each.terms if isinstance(term, Apply)]
-        is_short = costs.is_short_row(index.extent, ops, is_written=bool(self.maps))
-        return self.context.assume(
-            Fact.INCIDENTAL, costs.has_few_columns(index.extent) if index in self.kept else is_short
+        limit = (
+            costs.FEWEST_COLUMNS
+            if index in self.kept
+            else costs.shortest_row(ops, is_written=bool(self.maps))
         )
+        return is_short(self.context, index.extent, limit, is_common=index == self.orders[0][-1])
 
     def _nest(self, order: Sequence[Index], last: Index | None) -> Nest:
         """All its indices as one loop, but for one with lanes."""
