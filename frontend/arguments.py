@@ -53,7 +53,8 @@ def fit_arguments(cx: Context, callee: Helper, arguments: Sequence[Argument], sp
             scope.generics[generic.name] = Ty("?" + generic.name)
             generics.bind(generic.name, given, span)
 
-    declared = [resolve_type(cx, parameter.type, scope) for parameter in header.parameters if parameter.type]
+    written = [parameter.type for parameter in header.parameters if parameter.type]
+    declared = [resolve_type(cx, each if is_struct else syntax.unborrowed(each), scope) for each in written]
     for (value, at), type_ in zip(arguments, declared, strict=True):
         generics.learn(value, type_, at)
     for generic in header.generics:
@@ -73,7 +74,7 @@ def fit_arguments(cx: Context, callee: Helper, arguments: Sequence[Argument], sp
 def _consts_shown(name: str, written: syntax.Node | None, value: Object) -> Iterator[ConstArgument]:
     """What a value says of a const generic in its written type: an array's length, or a struct's argument."""
     inner: list[tuple[syntax.Node, Object]] = []
-    match written, value:
+    match written and syntax.unborrowed(written), value:
         case syntax.Path(segments=[*_, last]), Record(generics=generics):
             for node, own in zip(last.arguments, generics.values(), strict=False):
                 if isinstance(own, Ty):

@@ -1,8 +1,9 @@
-"""Calls: of helper functions, which are inlined, and of ops and methods."""
+"""Calls: of helpers and structs' methods, which are inlined, and of ops and built-in methods."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,22 +16,31 @@ from ..ir.rules import DOT_ACCUMULATORS
 from . import syntax
 from .arguments import Argument, fit_arguments, require_new
 from .builtin import Builtin, Parameter
-from .context import Context, Scope, lowers
-from .expressions import group, value_of
+from .context import Context, Scope, Variable, lowers
+from .expressions import group, member_value, value_of
 from .flow import new_target, run_to, unless_jumped
-from .generics import Generics
-from .names import require_count, resolve, resolve_type, variable_named, with_generics
+from .generics import Generics, without_open_types
+from .names import (
+    member_of,
+    members_named,
+    require_count,
+    resolve,
+    resolve_type,
+    variable_named,
+    with_generics,
+)
 from .ops import METHODS, OPS
 from .ops.table import Call
 from .parser import body_of, header_of
 from .patterns import destructure, names_in
+from .places import Place, is_borrowed, place_of
 from .prelude import Wrapper
 from .source_types import ANY, Ty
-from .statements import value_span
-from .structs import call_record_method, construct
+from .statements import store, value_span
+from .structs import construct
 from .structure_methods import STRUCTURE_METHODS, call_structure_method
 from .typecheck import conform, constant_of_value, mismatch
-from .values import NONE, Group, Helper, Intrinsic, Loose, Object, Record, Variant, View, type_of
+from .values import NONE, Closure, Group, Helper, Intrinsic, Loose, Object, Record, Variant, View, type_of
 
 
 @lowers(syntax.Call)
@@ -42,6 +52,8 @@ def _call(cx: Context, node: syntax.Call, scope: Scope) -> Object:
         callee = meaning if isinstance(meaning, Wrapper) else value_of(cx, meaning, path, scope)
     else:
         callee = cx.evaluate(path, scope)
+    if isinstance(callee, Helper) and callee.definition.item.keyword == "fn":
+        return _call_as_written(cx, callee, node, [], scope)
     arguments = [(cx.evaluate(argument, scope), argument.span) for argument in node.arguments]
     if isinstance(callee, Wrapper):
         require_count(callee.value, "argument", 1, len(arguments), node.span)
@@ -49,18 +61,28 @@ def _call(cx: Context, node: syntax.Call, scope: Scope) -> Object:
             return group("Option", [arguments[0][0]], node.span)
         pointer: Object = conform(cx, arguments[0][0], Ty("Pointer", (ANY,)), arguments[0][1])
         return pointer
-    if not isinstance(callee, Helper | Intrinsic):
+    if not isinstance(callee, Helper | Intrinsic | Closure):
         raise error(Code.TYPE_MISMATCH, f"expected a function, found `{type_of(callee)}`", path.span)
     return unless_jumped(cx, partial(_call_function, cx, callee, arguments, node.span, name_span), node.span)
 
 
 def _call_function(
-    cx: Context, callee: Helper | Intrinsic, arguments: Sequence[Argument], span: Span, name_span: Span
+    cx: Context,
+    callee: Helper | Intrinsic | Closure,
+    arguments: Sequence[Argument],
+    span: Span,
+    name_span: Span,
 ) -> Object:
+    if isinstance(callee, Closure):
+        result: Object = callee.run(callee, arguments, span)
+        return result
     if isinstance(callee, Helper) and callee.definition.item.keyword == "struct":
         return construct(cx, callee, arguments, span)
     if isinstance(callee, Helper):
-        return _call_helper(cx, callee, arguments, span)
+        for parameter in header_of(callee.definition.item).parameters:
+            if isinstance(parameter.type, syntax.Borrow):
+                raise _not_borrowed(parameter, span, help="")
+        return _call_helper(cx, callee, arguments, span)[0]
     _check_argument_count(callee.builtin, len(arguments), 0, name_span)
     return _call_builtin(cx, callee, arguments, span)
 
@@ -68,9 +90,9 @@ def _call_function(
 @lowers(syntax.MethodCall)
 def _method_call(cx: Context, node: syntax.MethodCall, scope: Scope) -> Object:
     receiver, name = cx.evaluate(node.receiver, scope), node.method.name
-    arguments = [(receiver, node.receiver.span), *((cx.evaluate(a, scope), a.span) for a in node.arguments)]
     if isinstance(receiver, Record):
-        return call_record_method(receiver, node)
+        return _call_member(cx, receiver, node, scope)
+    arguments = [(receiver, node.receiver.span), *((cx.evaluate(a, scope), a.span) for a in node.arguments)]
     if name in STRUCTURE_METHODS:
         return call_structure_method(cx, node, arguments)
     if name not in METHODS:
@@ -86,17 +108,107 @@ def unknown_method(method: syntax.Segment, receiver: str = "") -> CompileError:
     return error(Code.UNKNOWN_OP, f"no method named `{name}`{receiver}", method.span, help=help)
 
 
-def _call_helper(cx: Context, helper: Helper, arguments: Sequence[Argument], span: Span) -> Object:
+def _call_member(cx: Context, receiver: Record, node: syntax.MethodCall, scope: Scope) -> Object:
+    name, struct = node.method, receiver.struct
+    if not members_named(name.name, struct):
+        # Only a derived `clone`, since that of a trait's `impl` could do anything.
+        if name.name == "clone" and struct.item.derives("Clone"):
+            require_count("clone", "argument", 0, len(node.arguments), name.span)
+            return receiver
+        if name.name == "clone" or name.name in receiver.fields:
+            help = (
+                "derive `Clone` for it"
+                if name.name == "clone"
+                else f"`{name.name}` is a field, so leave out the parentheses"
+            )
+            message = f"no method named `{name.name}` for `{type_of(receiver)}`"
+            raise error(Code.UNKNOWN_OP, message, name.span, help=help)
+    member = member_of(cx, without_open_types(type_of(receiver)), name, scope, "method")
+    parameters = (
+        header_of(member.definition.item).parameters if member.definition.item.keyword == "fn" else []
+    )
+    if not parameters or [each.name for each in names_in(parameters[0].pattern, scope)] != ["self"]:
+        help = f"write `{struct.item.name}::{name.name}`"
+        raise error(
+            Code.UNKNOWN_OP, f"`{name.name}` takes no `self`, so it is no method", name.span, help=help
+        )
+    require_count(name.name, "argument", len(parameters) - 1, len(node.arguments), name.span)
+    # The receiver gives the generics of the `impl`, open ones too.
+    method = member_value(cx, replace(member, generics=(ANY,) * len(member.generics)), name, scope)
+    assert isinstance(method, Helper)
+    return _call_as_written(cx, method, node, [(receiver, node.receiver.span)], scope)
+
+
+def _call_as_written(
+    cx: Context, helper: Helper, node: syntax.Call | syntax.MethodCall, receiver: list[Argument], scope: Scope
+) -> Object:
+    """A `&mut` argument is copied in, and its last value is stored back. Nothing else can see it meanwhile."""
+    arguments = [
+        *receiver,
+        *((cx.evaluate(syntax.unborrowed(each), scope), each.span) for each in node.arguments),
+    ]
+    written = [node.receiver, *node.arguments] if isinstance(node, syntax.MethodCall) else node.arguments
+    lent: dict[int, tuple[syntax.Node, Place]] = {}
+    for at, (parameter, given) in enumerate(
+        zip(header_of(helper.definition.item).parameters, written, strict=False)
+    ):
+        if not isinstance(parameter.type, syntax.Borrow):
+            continue
+        if not (at < len(receiver) or isinstance(given, syntax.Borrow) or is_borrowed(given, scope)):
+            raise _not_borrowed(parameter, given.span, help="write `&mut` before it")
+        if place := place_of(syntax.unborrowed(given), scope):
+            for other, taken in lent.values():
+                if place[: len(taken)] == taken[: len(place)]:
+                    message, label = (
+                        f"`{place[0]}` is borrowed twice in one call",
+                        Label(other.span, "first here"),
+                    )
+                    raise error(Code.IMMUTABLE, message, given.span, secondary=[label])
+            lent[at] = syntax.unborrowed(given), place
+
+    def call() -> Object:
+        for at, (target, _) in lent.items():  # A later argument may have changed it.
+            arguments[at] = cx.evaluate(target, scope), target.span
+        result, finals = _call_helper(cx, helper, arguments, node.span)
+        for at, (target, _) in lent.items():
+            store(cx, target, finals.get(at, arguments[at][0]), node.span, scope)
+        return result
+
+    return unless_jumped(cx, call, node.span)
+
+
+def _not_borrowed(parameter: syntax.Let, span: Span, help: str) -> CompileError:
+    label = Label(parameter.span, "for this parameter")
+    return error(Code.TYPE_MISMATCH, "expected a mutable reference", span, secondary=[label], help=help)
+
+
+def _call_helper(
+    cx: Context, helper: Helper, arguments: Sequence[Argument], span: Span
+) -> tuple[Object, dict[int, Object]]:
+    """The result, and by position the last value of each `&mut` parameter."""
     item = helper.definition.item
     header = header_of(item)
-    generics, scope, _, values = fit_arguments(cx, helper, arguments, span)
+    generics, scope, declared, values = fit_arguments(cx, helper, arguments, span)
     result_type = resolve_type(cx, header.result, scope) if header.result else Ty("tuple")
     scope.generics.update(generics.types)
     with cx.calling(item, span):
         result = run_function(
             cx, header, body_of(item), values, result_type.substitute(generics.types), scope
         )
-    return generics.reopen(result, result_type)
+    finals = {
+        at: generics.reopen(variable.value, declared[at])
+        for at, parameter in enumerate(header.parameters)
+        if (variable := _borrowed_variable(parameter, scope)) and variable.value is not None
+    }
+    return generics.reopen(result, result_type), finals
+
+
+def _borrowed_variable(parameter: syntax.Let, scope: Scope) -> Variable | None:
+    if isinstance(parameter.type, syntax.Borrow) and isinstance(
+        parameter.pattern, syntax.Path | syntax.Binding
+    ):
+        return scope.variables.get(parameter.pattern.name)
+    return None
 
 
 def run_function(
@@ -105,6 +217,8 @@ def run_function(
     for parameter, value in zip(header.parameters, values, strict=True):
         require_new(names_in(parameter.pattern, scope), scope.variables, header)
         destructure(cx, parameter.pattern, value, scope, parameter)
+        if variable := _borrowed_variable(parameter, scope):
+            variable.is_mutable = variable.is_borrowed = True
     scope.returns = new_target(cx, "the function's result", header.span)
     scope.returns.result.declared = result
     because = Label(header.result.span, "expected due to this") if header.result else None
@@ -190,7 +304,7 @@ def _native(call: Call, parameter: Parameter, value: Object, span: Span) -> Any:
             return tuple([_native(call, parameter, element, span) for element in value.elements])
         case Variant() if parameter.type != ANY:
             return value.name
-        case Helper() | Intrinsic() if parameter.type != ANY:
+        case Helper() | Intrinsic() | Closure() if parameter.type != ANY:
             return lambda *values: _call_function(call.cx, value, [(v, span) for v in values], span, span)
         case Loose() if parameter.is_const:
             return _native(call, parameter, value.build(call.b), span)

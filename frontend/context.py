@@ -54,6 +54,9 @@ class Variable:
     reads: frozenset[str] = frozenset()
     """The kernel's generics that its value may depend on."""
     is_poisoned: bool = False
+    is_borrowed: bool = False
+    """Whether it is a `&mut` parameter, whose last value goes back to the caller."""
+    is_captured: bool = False
 
 
 @dataclass(eq=False, slots=True)

@@ -15,12 +15,12 @@ from . import syntax
 from .context import AlreadyReported, Context, Scope, lowers
 from .limits import MAX_AGGREGATE
 from .literals import number_for
-from .names import generic_arguments, resolve, resolve_type, variable_named
+from .names import generic_arguments, misplaced_borrow, resolve, resolve_type, variable_named
 from .namespaces import Definition
-from .parser import constant_of
+from .parser import constant_of, header_of
 from .prelude import Meaning
 from .slices import sliced
-from .source_types import ConstArgument, Ty
+from .source_types import ANY, ConstArgument, Ty
 from .structs import field_position, struct_as_value
 from .typecheck import conform, constant_of_value, require_same_type
 from .values import Group, Helper, Intrinsic, Loose, Object, Steps, Variant, type_of, within_limit
@@ -82,6 +82,8 @@ def value_of(cx: Context, meaning: Meaning, node: syntax.Path, scope: Scope) -> 
         )
     if isinstance(meaning, Definition):
         return _constant_item(cx, meaning, node.span)
+    if isinstance(meaning, Helper):
+        return member_value(cx, meaning, last, scope)
     if isinstance(meaning, ConstArgument):
         return cx.b.const(meaning.value, Type(meaning.dtype))
     if isinstance(meaning, Variant | Group | Intrinsic):
@@ -95,22 +97,47 @@ def value_of(cx: Context, meaning: Meaning, node: syntax.Path, scope: Scope) -> 
     raise error(Code.UNSUPPORTED, f"`{last.name}` must be called where it is named", node.span)
 
 
-def _constant_item(cx: Context, definition: Definition, span: Span) -> Object:
+def member_value(cx: Context, member: Helper, name: syntax.Segment, scope: Scope) -> Object:
+    definition = member.definition
+    if definition.item.keyword == "fn":
+        generics = generic_arguments(cx, definition, name, scope, inferred=True, of_impl=member.generics)
+        return Helper(definition, tuple(generics))
+    assert definition.item.owner
+    declared = header_of(definition.item.owner).generics
+    if ANY in member.generics:
+        message = f"cannot infer the generic arguments of the struct that `{name.name}` belongs to"
+        raise error(Code.MISSING_CONST, message, name.span, help="write them after its name: `::<..>`")
+    return _constant_item(
+        cx,
+        definition,
+        name.span,
+        {each.name: given for each, given in zip(declared, member.generics, strict=True)},
+    )
+
+
+def _constant_item(
+    cx: Context, definition: Definition, span: Span, generics: dict[str, Ty | ConstArgument] | None = None
+) -> Object:
     item = definition.item
     if known := cx.constants.get(item):
         return cx.b.const(known.value, Type(known.dtype))
     with cx.calling(item, span):
-        node, scope = constant_of(item), Scope(definition.namespace)
+        node, scope = constant_of(item), Scope(definition.namespace, generics)
         assert node.type and node.value
         type_ = resolve_type(cx, node.type, scope)
         value: Object = conform(cx, cx.evaluate(node.value, scope), type_, node.value.span)
-        if isinstance(value, Value) and not value.shape and value.constant is not None:
+        if isinstance(value, Value) and not value.shape and value.constant is not None and not generics:
             cx.constants[item] = ConstArgument(value.constant, value.dtype)
     return value
 
 
 def group(kind: str, elements: list[Object], span: Span) -> Group:
     return within_limit(Group(kind, tuple(elements)), span)
+
+
+@lowers(syntax.Borrow)
+def _borrow(cx: Context, node: syntax.Borrow, scope: Scope) -> Object:
+    raise misplaced_borrow(node.span)
 
 
 @lowers(syntax.Tuple)

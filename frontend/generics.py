@@ -34,7 +34,7 @@ class Generics:
         name = declared.name[1:]
         if declared.name.startswith("?"):
             if not isinstance(value, Loose):
-                self.bind(name, _without_open_types(type_of(value)), span)
+                self.bind(name, without_open_types(type_of(value)), span)
             elif value.type.root.is_decided or value.shape:
                 self.bind(name, type_of(self._cx.built(value)), span)
             else:
@@ -137,8 +137,8 @@ class Generics:
         return self._open.get(element.name[1:]) if element.name.startswith("?") else None
 
 
-def _without_open_types(type_: Ty) -> Ty:
+def without_open_types(type_: Ty) -> Ty:
     """With `_` for each `{integer}` and `{float}`, so that the numbers inside a group stay open."""
     if type_.name.startswith("{"):
         return ANY
-    return type_._replace(arguments=tuple(map(_without_open_types, type_.arguments)))
+    return type_._replace(arguments=tuple(map(without_open_types, type_.arguments)))

@@ -16,7 +16,8 @@ from ..ir.rewrite import remove_dead_code
 from ..ir.signature import Bindings, Signature
 from ..ir.types import Type, pointer_to
 from ..ir.verify import verify
-from . import loops as loops  # Importing it registers its rules.
+from . import closures as closures  # Importing these registers their rules.
+from . import loops as loops
 from .calls import run_function
 from .context import Abandoned, AlreadyReported, Context, Diverged, Scope
 from .half_sums import widen_half_sums

@@ -49,6 +49,8 @@ class Item:
     """False if a `#[cfg]` leaves it out."""
     visibility: tuple[str, ...]
     """The path of the module within which it can be named: `crate` for `pub`, and `self` if it is private."""
+    owner: Item | None = None
+    """The `impl` block that it is in."""
     parsed: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -205,6 +207,19 @@ def scan_items(file: TokenFile, extent: range) -> Iterator[Item]:
         if item.is_enabled and item.extent:
             yield item
         index = item.extent.stop
+
+
+def members_of_impl(impl: Item) -> Iterator[Item]:
+    """The functions and consts of an `impl` block."""
+    if impl.body is not None:
+        inside = impl.file.inside(impl.body)
+        index = inside.start
+        while index < inside.stop:
+            item = scan_item(impl.file, index, inside.stop)
+            if item.is_enabled and item.extent and item.keyword in ("fn", "const") and item.name:
+                item.owner = impl
+                yield item
+            index = item.extent.stop
 
 
 class Use(NamedTuple):

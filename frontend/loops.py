@@ -16,8 +16,9 @@ from . import syntax
 from .context import Context, Exit, Scope, Target, lowers
 from .flow import Case, build_loop, first_that_holds, jump, land, new_target, run_to, unless_jumped
 from .patterns import destructure
+from .places import assigned_variables
 from .source_types import Ty
-from .statements import assigned_variables, value_span
+from .statements import value_span
 from .typecheck import condition_of, conform
 from .values import UNIT, Group, Loose, Object, Steps, leaves, type_of
 
@@ -112,7 +113,8 @@ def _loop(cx: Context, node: syntax.Loop, scope: Scope) -> Object:
     def condition() -> Value:
         return condition_of(cx, cx.evaluate(head, scope), head.span)
 
-    if not any(isinstance(inner, syntax.Assign | syntax.Jump) for inner in head.walk()):
+    has_effects = any(isinstance(inner, syntax.Assign | syntax.Jump) for inner in head.walk())
+    if not has_effects and not assigned_variables(cx, [head], scope):
         build_loop(cx, assigned, body, condition=condition)
         return _finish(cx, after)
 

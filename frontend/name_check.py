@@ -20,7 +20,15 @@ from .calls import unknown_method
 from .context import Abandoned, AlreadyReported, Context, Diverged, Exit, Scope
 from .flow import new_target
 from .items import where_bounds
-from .names import enter_block, is_generic, names_in_scope, resolve, resolve_type, variable_named
+from .names import (
+    enter_block,
+    is_generic,
+    members_named,
+    names_in_scope,
+    resolve,
+    resolve_type,
+    variable_named,
+)
 from .namespaces import Definition, Space
 from .ops import METHODS
 from .parser import body_of, constant_of, header_of
@@ -58,12 +66,16 @@ def name_warnings(kernel: Definition) -> list[Diagnostic]:
 class _Walk:
     def __init__(self, cx: Context) -> None:
         self.cx = cx
+        self._methods: dict[str, None] = {}
+        """The names that have been called on some value, whose type is not known here."""
 
     def all_that_is_reached(self) -> None:
-        done = 0
-        while pending := [partial(self._item, each) for each in list(self.cx.reached)[done:]]:
+        done, reached = 0, self.cx.reached
+        while pending := [partial(self._item, each) for each in list(reached)[done:]]:
             done += len(pending)
             self._run(pending)
+            for struct in [each for each in reached if each.item.keyword == "struct"]:
+                reached.update({each: None for name in self._methods for each in members_named(name, struct)})
 
     def _run(self, steps: Sequence[Step]) -> None:
         stack = list(reversed(steps))
@@ -81,6 +93,8 @@ class _Walk:
             self.cx.warnings.update(dict.fromkeys(unknown_attributes(item, definition.namespace)))
         if item.keyword in ("const", "static"):
             constant = constant_of(item)
+            for generic in header_of(item.owner).generics if item.owner else ():
+                scope.generics[generic.name] = _stand_in(self.cx, generic, scope)
             return [*self._types(scope, constant.type), *self._values(scope, constant.value)]
         if item.keyword not in ("fn", "type", "struct"):
             return []
@@ -104,7 +118,7 @@ class _Walk:
         return [partial(self._type, node, scope) for node in nodes if node]
 
     def _type(self, node: syntax.Node, scope: Scope) -> list[Step]:
-        resolve_type(self.cx, node, scope)
+        resolve_type(self.cx, syntax.unborrowed(node), scope)
         lengths = [inner.length for inner in node.walk() if isinstance(inner, syntax.Repeat)]
         return self._values(scope, *lengths)
 
@@ -142,6 +156,9 @@ class _Walk:
             case syntax.Let():
                 pattern = partial(self._pattern, node.pattern, scope)
                 return [*self._types(scope, node.type), *self._values(scope, node.value), pattern]
+            case syntax.Closure():
+                inner = scope.child()
+                return [*self._types(scope, node.result), *self._values(inner, *node.parameters, node.body)]
             case syntax.Block():
                 inner = self._labelled(node, scope)
                 enter_block(inner, node.items)
@@ -174,7 +191,9 @@ class _Walk:
         return scope.child(Exit(node.label, new_target(self.cx, "", node.span), None, False))
 
     def _method(self, method: syntax.Segment, scope: Scope) -> list[Step]:
-        if method.name not in METHODS and method.name not in STRUCTURE_METHODS:
+        if method.name in scope.namespace.root.members:
+            self._methods[method.name] = None
+        elif method.name not in METHODS and method.name not in STRUCTURE_METHODS:
             raise unknown_method(method)
         return self._arguments(method.arguments, scope)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
@@ -10,21 +11,20 @@ from ..ir.codes import Code
 from ..ir.diagnostics import Label, Span, did_you_mean, warning
 from ..ir.errors import CompileError, error
 from . import lookup, syntax
-from .context import Context, Scope, Variable
+from .context import AlreadyReported, Context, Scope, Variable
 from .items import Item
 from .kernel_macros import MARKERS
 from .namespaces import Binding, Definition, External, Namespace, Space
 from .parser import header_of
 from .prelude import PRELUDE, TRITON_MEMBERS, Meaning, builtin_at, members_of
 from .source_types import ANY, TRITON, ConstArgument, Ty, as_type
-from .typecheck import conform, constant_of_value
-from .values import Intrinsic
+from .typecheck import conform, constant_of_value, passes_for
+from .values import Helper, Intrinsic
 
 _TYPE_ARITY = {"Tensor": 1, "Pointer": 1, "Option": 1}
 _SHARED_MEMORY = frozenset(
     {"SharedMem", "shared_alloc", "shared_store_index", "shared_load_index", "shared_trans", "shared_barrier"}
 )
-NO_IMPLS = "`impl` blocks are not read, so write a plain `fn` that takes the struct"
 
 
 def enter_block(scope: Scope, items: list[Item]) -> None:
@@ -70,6 +70,9 @@ def resolve(cx: Context, path: syntax.Path, scope: Scope, what: str = "value") -
     else:
         meaning, rest = _leading(cx, path.segments, scope, what)
     for segment in rest:
+        if isinstance(meaning, Ty) and meaning.struct:
+            meaning = member_of(cx, meaning, segment, scope)
+            continue
         members = members_of(meaning, of_generic) if isinstance(meaning, Ty) else {}
         if segment.name in _SHARED_MEMORY and "Tensor" in members:
             message = f"shared memory is not supported, so `T::{segment.name}` cannot be used"
@@ -79,14 +82,89 @@ def resolve(cx: Context, path: syntax.Path, scope: Scope, what: str = "value") -
             owner = "T" if meaning == TRITON else meaning if isinstance(meaning, Ty) else first.name
             noun = "op" if meaning == TRITON and what != "type" else "item"
             message = f"no {noun} named `{segment.name}` in `{owner}`"
-            help = (
-                NO_IMPLS
-                if isinstance(meaning, Ty) and meaning.struct
-                else did_you_mean(segment.name, members)
-            )
-            raise error(Code.UNKNOWN_OP, message, segment.span, help=help)
+            raise error(Code.UNKNOWN_OP, message, segment.span, help=did_you_mean(segment.name, members))
         meaning = _applied(cx, members[segment.name], segment, scope, what)
     return meaning
+
+
+def members_named(name: str, struct: Definition) -> list[Definition]:
+    """From every `impl` block of the struct."""
+    return [each for each in struct.namespace.root.members.get(name, ()) if _struct_of(each) == struct]
+
+
+def _struct_of(member: Definition) -> Definition | None:
+    """None for the `impl` of a host's type, which may be past what teenyc reads."""
+    assert member.item.owner
+    with contextlib.suppress(CompileError, AlreadyReported):
+        written = header_of(member.item.owner).result
+        if isinstance(written, syntax.Path):
+            bare = syntax.named(written.span, *(segment.name for segment in written.segments))
+            found = resolve(Context({}, frozenset(), {}), bare, Scope(member.namespace), "struct")
+            return found.struct if isinstance(found, Ty) else None
+    return None
+
+
+def member_of(cx: Context, owner: Ty, name: syntax.Segment, scope: Scope, noun: str = "item") -> Helper:
+    """The function or const of a struct, with what the type says of the generics of its `impl`."""
+    assert owner.struct
+    named = members_named(name.name, owner.struct)
+    fitting = [
+        Helper(each, given) for each in named if (given := _impl_generics(cx, each, owner)) is not None
+    ]
+    if len(fitting) > 1:
+        labels = [Label(each.definition.item.name_token.span, "it could be this") for each in fitting]
+        message = f"`{owner}` has more than one `{name.name}`"
+        raise error(Code.DUPLICATE_NAME, message, name.span, secondary=labels)
+    if not fitting:
+        labels = [
+            Label(each.item.name_token.span, "this one is for other generic arguments") for each in named
+        ]
+        known = [each for each in owner.struct.namespace.root.members if members_named(each, owner.struct)]
+        help = "" if named else did_you_mean(name.name, known) or "the `impl` of a trait is not read"
+        message = f"no {noun} named `{name.name}` for `{owner}`"
+        raise error(Code.UNKNOWN_OP, message, name.span, secondary=labels, help=help)
+    member = fitting[0].definition
+    cx.reached[member] = None
+    warn_if_private(
+        cx, f"`{owner.struct.item.name}::{name.name}`", member, member.item.visibility, name.span, scope
+    )
+    return fitting[0]
+
+
+def _impl_generics(cx: Context, member: Definition, owner: Ty) -> tuple[Ty | ConstArgument, ...] | None:
+    """With `_` for each that the type leaves open. None if the `impl` is for other arguments."""
+    assert member.item.owner
+    header = header_of(member.item.owner)
+    assert header.result
+    given: dict[str, Ty | ConstArgument] = {
+        each.name: TRITON if "Triton" in each.traits else ANY for each in header.generics
+    }
+    pending = [(header.result, owner)]
+    for written, type_ in pending:
+        if isinstance(written, syntax.Path) and given.get(written.name) == ANY:
+            given[written.name] = type_.constant or type_
+        elif isinstance(written, syntax.Path):
+            pending += zip(written.segments[-1].arguments, type_.arguments, strict=False)
+    fits = passes_for(owner, resolve_type(cx, header.result, Scope(member.namespace, given)))
+    return tuple(given.values()) if fits else None
+
+
+def warn_if_private(
+    cx: Context,
+    subject: str,
+    definition: Definition,
+    visibility: tuple[str, ...],
+    use: Span,
+    scope: Scope,
+    declared: Span | None = None,
+) -> None:
+    reach = definition.namespace.reach(visibility)
+    if reach.parent and not scope.namespace.is_within(reach):
+        message = f"{subject} is private, so rustc would not let it be used here"
+        labels = [Label(declared or definition.item.name_token.span, "it is declared here")]
+        cx.warnings[warning(Code.RUST_REFUSES, message, use, secondary=labels, help="mark it as `pub`")] = (
+            None
+        )
 
 
 def _leading(
@@ -250,15 +328,22 @@ def require_count(callee: str, noun: str, expected: int, found: int, span: Span,
 
 
 def generic_arguments(
-    cx: Context, definition: Definition, segment: syntax.Segment, scope: Scope, *, inferred: bool
+    cx: Context,
+    definition: Definition,
+    segment: syntax.Segment,
+    scope: Scope,
+    *,
+    inferred: bool,
+    of_impl: Sequence[Ty | ConstArgument] = (),
 ) -> list[Ty | ConstArgument]:
     """With the defaults of those that are left out. Where they can be `inferred`, writing none gives `_` for each."""
-    generics, written = header_of(definition.item).generics, segment.arguments
+    every, written = header_of(definition.item).generics, segment.arguments
+    generics = every[len(of_impl) :]
     if inferred and not written:
-        return [ANY] * len(generics)
+        return [*of_impl, *[ANY] * len(generics)]
     if len(written) > len(generics) or not all(generic.default for generic in generics[len(written) :]):
         require_count(segment.name, "generic argument", len(generics), len(written), segment.span)
-    own = Scope(definition.namespace)
+    own = Scope(definition.namespace, {each.name: given for each, given in zip(every, of_impl, strict=False)})
     for index, generic in enumerate(generics):
         if generic.name in own.generics:
             raise error(
@@ -299,12 +384,19 @@ def _aliased(cx: Context, alias: Definition, segment: syntax.Segment, scope: Sco
         return resolve_type(cx, header.result, inner)
 
 
+def misplaced_borrow(span: Span) -> CompileError:
+    message = "a mutable reference can only be a parameter of a helper or a method, and an argument for one"
+    return error(Code.UNSUPPORTED, message, span, help="use the variable itself")
+
+
 def resolve_type(cx: Context, node: syntax.Node, scope: Scope) -> Ty:
     cx.count(node.span)
     if isinstance(node, syntax.Tuple):
         return Ty("tuple", tuple([resolve_type(cx, element, scope) for element in node.elements]))
     if isinstance(node, syntax.Repeat):
         return Ty("array", (resolve_type(cx, node.element, scope),))
+    if isinstance(node, syntax.Borrow):
+        raise misplaced_borrow(node.span)
     if isinstance(node, syntax.RawPointer):
         return Ty("Pointer", (resolve_type(cx, node.pointee, scope),))
     meaning = resolve(cx, node, scope, "type") if isinstance(node, syntax.Path) else None

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..ir.codes import Code
 from ..ir.diagnostics import Diagnostic, Span
-from .items import Item, Use, scan_items, uses_of
+from .items import Item, Use, members_of_impl, scan_items, uses_of
 from .limits import MAX_NESTING, too_deep
 
 
@@ -71,6 +71,8 @@ class Namespace:
         """What has been looked up here."""
         self.destructors: dict[str, Span] = {}
         """Of the root: the name of each type that has an `impl Drop`."""
+        self.members: dict[str, list[Definition]] = {}
+        """Of the root: by name, the functions and consts of every `impl` block that is for no trait."""
         self._blocks: dict[Item, Namespace] = {}
 
     def add(self, item: Item, module: Namespace | None = None) -> None:
@@ -84,6 +86,10 @@ class Namespace:
             tokens = item.file.tokens
             if (at := item.find("for")) and tokens[at - 1].text == "Drop":
                 self.root.destructors[tokens[at + 1].name] = tokens[at - 1].span
+            for member in (
+                () if at and at < (item.find("where") or item.extent.stop) else members_of_impl(item)
+            ):
+                self.root.members.setdefault(member.name, []).append(Definition(member, self))
         elif item.name:
             binding = Binding(module or Definition(item, self), reach, item.name_token.span)
             for space in _spaces_of(item):

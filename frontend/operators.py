@@ -14,6 +14,7 @@ from .expressions import literal
 from .flow import branch, unless_jumped
 from .names import resolve_type
 from .ops.memory import offset_pointers
+from .places import is_borrowed
 from .typecheck import common_shape, condition_of, conform, require_same_type
 from .values import Group, Loose, Object, Variant, type_of
 
@@ -120,7 +121,9 @@ def _unary(cx: Context, node: syntax.Unary, scope: Scope) -> Object:
     if node.operator == "-" and isinstance(inner, syntax.Literal) and not isinstance(inner.value, str | bool):
         return literal(cx, syntax.Literal(node.span, -inner.value, inner.suffix, inner.digits), node)
     operand = cx.evaluate(inner, scope)
-    if node.operator == "*" and (isinstance(operand, Group) or "Pointer" not in str(type_of(operand))):
+    if node.operator == "*" and (
+        isinstance(operand, Group) or is_borrowed(inner, scope) or "Pointer" not in str(type_of(operand))
+    ):
         return operand  # References are transparent.
     number = _as_number(operand)
     if number and node.operator == "-":

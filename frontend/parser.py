@@ -8,6 +8,7 @@ import pathlib
 import sys
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import lark
@@ -23,7 +24,7 @@ from .lexer import CLOSERS, Token, TokenFile, join
 from .limits import MAX_NESTING, too_deep
 from .tree_builder import NestedItem, TreeBuilder
 
-_STARTS = ["header", "block", "constant", "alias", "struct_header", "type", "expression"]
+_STARTS = ["header", "block", "constant", "alias", "struct_header", "impl_header", "type", "expression"]
 _building = threading.Lock()
 
 
@@ -113,6 +114,9 @@ def parse(file: TokenFile, extent: range, start: str, *, raw_pointers: bool = Fa
         if token.kind == "{" and not _takes(state, token.type) and _takes(state, "FIELDS"):
             token = Token("FIELDS", token.text, token.start, file)
             token.type = token.kind
+        if start == "header" and token.text == "self" and file.tokens[index + 1].kind != "::":
+            token = Token("SELF", token.text, token.start, file)
+            token.type = token.kind
         try:
             tree = state.feed_token(token, token is end)  # type: ignore[arg-type]
         except lark.UnexpectedToken as unexpected:
@@ -139,7 +143,6 @@ _UNSUPPORTED_TOKENS = {
     "async": "`async` is",
     "await": "`async` is",
     "dyn": "trait objects are",
-    "move": "closures are",
     "ref": "`ref` patterns are",
     "DISABLED": "a `#[cfg]` in this position is",
     "EMPTIED": "a `#![cfg]` in this position is",
@@ -160,8 +163,6 @@ def _unsupported(file: TokenFile, index: int, token: Token, expected: set[str]) 
         feature, span = "macros are", join(before.span, span)
         if "assert" in before.text or "print" in before.text:
             help = "use `T::static_assert`, `T::device_assert` or `T::device_print`"
-    elif token.kind in ("|", "||") and "if" in expected and before.kind in ("(", ",", "=", "{", "return"):
-        feature, help = "closures are", "write a `fn`, and pass it by name"
     elif token.kind == "*" and after.kind in ("mut", "const"):
         feature, help = "raw pointers are", "use `T::Pointer<..>`"
     elif token.kind == "let" and before.kind in ("while", "&&"):
@@ -211,22 +212,39 @@ def _unexpected(file: TokenFile, index: int, expected: set[str]) -> CompileError
 
 def _parsed(item: Item, extent: range, start: str) -> Any:
     if start not in item.parsed:
-        item.parsed[start] = parse(item.file, extent, start)
+        tree = parse(item.file, extent, start)
+        _spell_out_self(tree, item)
+        item.parsed[start] = tree
     return item.parsed[start]
 
 
+def _spell_out_self(tree: syntax.Node, item: Item) -> None:
+    """Puts the type of the item's `impl` in place of each `Self`."""
+    type_ = item.owner and header_of(item.owner).result
+    if isinstance(type_, syntax.Path):
+        for node in list(tree.walk()):
+            if isinstance(node, syntax.Path) and (first := node.segments[0]).name == "Self" and not node.base:
+                node.segments[:1] = [replace(segment, span=first.span) for segment in type_.segments]
+
+
 def header_of(item: Item) -> syntax.Header:
-    """The header of a function, a struct or a type alias."""
+    """The header of a function, a struct, a type alias or an `impl`. A method's generics start with its `impl`'s."""
     if item.keyword == "type":
         alias: syntax.Header = _parsed(item, item.extent, "alias")
         return alias
     if "header" not in item.parsed:
         end = item.find("where") or item.body or item.extent.stop
+        start = "impl_header" if item.keyword == "impl" else "header"
         parsed: syntax.Header = (
             _struct_header(item, end)
             if item.keyword == "struct"
-            else parse(item.file, range(item.extent.start, end), "header", raw_pointers=item.is_entry_point)
+            else parse(item.file, range(item.extent.start, end), start, raw_pointers=item.is_entry_point)
         )
+        if item.owner:
+            _spell_out_self(parsed, item)
+            parsed.generics[:0] = [
+                replace(each, bounds=list(each.bounds)) for each in header_of(item.owner).generics
+            ]
         bounds = list(where_bounds(item))
         for generic in parsed.generics:
             generic.bounds += [
@@ -271,6 +289,7 @@ def body_of(function: Item) -> syntax.Block:
             raise error(Code.SYNTAX, f"function `{function.name}` has no body", function.name_token.span)
         extent = range(start, function.extent.stop)
         written = parse(function.file, extent, "block", raw_pointers=function.is_entry_point)
+        _spell_out_self(written, function)
         function.parsed["block"] = (
             with_tiles(header_of(function), written) if function.kernel_attribute else written
         )

@@ -16,7 +16,7 @@ from .literals import SCALAR_TYPES
 from .namespaces import Definition, Namespace
 from .ops import METHODS, OPS, STATIC_METHODS
 from .source_types import TRITON, ConstArgument, Ty, scalar_type
-from .values import ENUMS, NONE, Group, Intrinsic, Variant
+from .values import ENUMS, NONE, Group, Helper, Intrinsic, Variant
 
 
 class Wrapper(Enum):
@@ -27,7 +27,7 @@ class Wrapper(Enum):
     """It makes an entry point's raw pointer a kernel's, which here is the same thing."""
 
 
-Meaning = Definition | Ty | ConstArgument | Variant | Group | Intrinsic | Wrapper
+Meaning = Definition | Ty | ConstArgument | Variant | Group | Helper | Intrinsic | Wrapper
 
 _MATH_CONSTANTS = {
     "PI": math.pi,

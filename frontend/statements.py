@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,9 +12,10 @@ from ..ir.nodes import Value
 from . import patterns, syntax
 from .context import AlreadyReported, Context, Exit, Scope, Variable, lowers
 from .expressions import position_in
-from .flow import Assigned, Case, first_that_holds, jump, new_target, run_to, unless_jumped
+from .flow import Case, first_that_holds, jump, new_target, run_to, unless_jumped
 from .names import enter_block, resolve_type, variable_named
 from .operators import apply_binary
+from .places import assigned_variables, is_borrowed, refuse_second_name
 from .source_types import Ty
 from .structs import parts_of_pattern
 from .typecheck import condition_of, conform, mismatch, require_same_type
@@ -29,41 +29,6 @@ def value_span(node: syntax.Node) -> Span:
     while isinstance(node, syntax.Block) and node.tail:
         node = node.tail
     return node.span
-
-
-def assigned_variables(cx: Context, nodes: Sequence[syntax.Node], scope: Scope) -> Assigned:
-    """The variables of the scope that the nodes may write."""
-    found: Assigned = {}
-    for name, *fields in reversed([place for node in nodes for place in _places_assigned(cx, node)]):
-        if (variable := variable_named(scope, name)) and (variable.is_mutable or variable in cx.unset):
-            found.setdefault(variable, set()).add(tuple(fields))
-    return found
-
-
-def _places_assigned(cx: Context, root: syntax.Node) -> list[tuple[str, ...]]:
-    """Each is a variable's name, and then those of its fields, as in `state.rows.next`."""
-    if root not in cx.places_assigned:
-        places, pending = [], [root]
-        while pending:
-            node = pending.pop()
-            if isinstance(node, syntax.Block) and node is not root:
-                places += _places_assigned(cx, node)
-                continue
-            if isinstance(node, syntax.Assign):
-                places += _places_in(node.target)
-            pending += node.children()
-        cx.places_assigned[root] = list(dict.fromkeys(reversed(places)))[::-1]
-    return cx.places_assigned[root]
-
-
-def _places_in(target: syntax.Node) -> list[tuple[str, ...]]:
-    fields: tuple[str, ...] = ()
-    while isinstance(target, syntax.Field | syntax.Index):
-        fields = (target.name.name, *fields) if isinstance(target, syntax.Field) else ()
-        target = target.base
-    if isinstance(target, syntax.Path):
-        return [(target.name, *fields)]
-    return [(inner.name,) for inner in target.walk() if isinstance(inner, syntax.Path)]
 
 
 @lowers(syntax.Block)
@@ -128,6 +93,7 @@ def _let(cx: Context, node: syntax.Let, scope: Scope) -> Object:
     if node.value is None:
         _declare_unset(cx, node.pattern, declared, scope)
         return UNIT
+    refuse_second_name(node.pattern, node.value, scope)
     value = cx.evaluate(node.value, scope)
     if declared and node.type:
         value = conform(
@@ -166,32 +132,34 @@ def _assign(cx: Context, node: syntax.Assign, scope: Scope) -> Object:
             if node.operator
             else value
         )
-        _store(cx, node.target, new, node.span if node.operator else value_span(node.value), scope)
+        store(cx, node.target, new, node.span if node.operator else value_span(node.value), scope)
         return UNIT
 
     return unless_jumped(cx, assign, node.span)
 
 
-def _store(cx: Context, place: syntax.Node, value: Object, origin: Span, scope: Scope) -> None:
+def store(cx: Context, place: syntax.Node, value: Object, origin: Span, scope: Scope) -> None:
     if isinstance(place, syntax.Tuple | syntax.Array):
         kind = "tuple" if isinstance(place, syntax.Tuple) else "array"
         if not isinstance(value, Group) or (value.kind, len(value.elements)) != (kind, len(place.elements)):
             raise mismatch(Ty(kind, (Ty("_"),) * len(place.elements)), value, origin)
         for part, element in zip(place.elements, value.elements, strict=True):
-            _store(cx, part, element, origin, scope)
+            store(cx, part, element, origin, scope)
     elif (
         isinstance(place, syntax.Struct | syntax.Call)
         and (parts := parts_of_pattern(cx, place, value, scope)) is not None
     ):
         for part, element in parts:
-            _store(cx, part, element, origin, scope)
+            store(cx, part, element, origin, scope)
     elif isinstance(place, syntax.Index | syntax.Field):
         base, index = position_in(cx, cx.evaluate(place.base, scope), place, scope)
         if isinstance(base, Record):
             value = conform(cx, value, base.field_types()[index], origin)
         require_same_type(cx, base.elements[index], None, value, origin)
         elements = (*base.elements[:index], value, *base.elements[index + 1 :])
-        _store(cx, place.base, within_limit(replace(base, elements=elements), origin), origin, scope)
+        store(cx, place.base, within_limit(replace(base, elements=elements), origin), origin, scope)
+    elif isinstance(place, syntax.Unary) and place.operator == "*" and is_borrowed(place.operand, scope):
+        store(cx, place.operand, value, origin, scope)
     elif isinstance(place, syntax.Path) and (variable := variable_named(scope, place.name)):
         _store_variable(cx, variable, place.span, value, origin)
     elif not (isinstance(place, syntax.Path) and place.name == "_"):
@@ -204,6 +172,9 @@ def _store(cx: Context, place: syntax.Node, value: Object, origin: Span, scope: 
 def _store_variable(cx: Context, variable: Variable, span: Span, value: Object, origin: Span) -> None:
     if variable.is_poisoned:
         return
+    if variable.is_captured:
+        message = f"a closure cannot change `{variable.name}`, which it captured by value"
+        raise error(Code.IMMUTABLE, message, span, help="return the new value, and assign it outside")
     if not variable.is_mutable and variable not in cx.unset:
         raise error(
             Code.IMMUTABLE,
@@ -212,7 +183,7 @@ def _store_variable(cx: Context, variable: Variable, span: Span, value: Object, 
             else f"cannot assign twice to immutable variable `{variable.name}`",
             span,
             secondary=[Label(variable.span, "declared here")],
-            help=f"declare it as `mut {variable.name}`",
+            help=f"declare it as `{'&' * (variable.name == 'self')}mut {variable.name}`",
         )
     if variable.declared:
         value = conform(cx, value, variable.declared, origin)

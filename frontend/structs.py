@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from functools import partial
 
 from ..ir.codes import Code
-from ..ir.diagnostics import Label, Span, did_you_mean, warning
+from ..ir.diagnostics import Label, Span, did_you_mean
 from ..ir.errors import error
 from . import syntax
 from .arguments import Argument, fit_arguments
 from .context import Context, Scope, lowers
 from .flow import unless_jumped
-from .names import NO_IMPLS, require_count, resolve
+from .names import members_named, require_count, resolve, warn_if_private
 from .namespaces import Definition
 from .ops import METHODS
 from .parser import header_of
@@ -42,6 +42,8 @@ def declared_position(cx: Context, struct: Definition, name: syntax.Segment, sco
     names = [field.name for field in fields]
     if name.name not in names:
         listed = f"its fields are {', '.join(f'`{each}`' for each in names)}" if names else ""
+        if members_named(name.name, struct):
+            listed = f"to call the method, write `{name.name}(..)`"
         message = f"struct `{struct.item.name}` has no field named `{name.name}`"
         raise error(Code.BAD_FIELD, message, name.span, help=did_you_mean(name.name, names) or listed)
     _check_privacy(cx, struct, fields[names.index(name.name)], name.span, scope)
@@ -51,15 +53,8 @@ def declared_position(cx: Context, struct: Definition, name: syntax.Segment, sco
 def _check_privacy(
     cx: Context, struct: Definition, field: syntax.FieldDeclaration, span: Span, scope: Scope
 ) -> None:
-    reach = struct.namespace.reach(field.visibility)
-    if reach.parent and not scope.namespace.is_within(reach):
-        message = (
-            f"field `{field.name}` of `{struct.item.name}` is private, so rustc would not let it be used here"
-        )
-        labels = [Label(field.span, "it is declared here")]
-        cx.warnings[warning(Code.RUST_REFUSES, message, span, secondary=labels, help="mark it as `pub`")] = (
-            None
-        )
+    subject = f"field `{field.name}` of `{struct.item.name}`"
+    warn_if_private(cx, subject, struct, field.visibility, span, scope, field.span)
 
 
 def field_position(cx: Context, base: Object, name: syntax.Segment, scope: Scope) -> tuple[Group, int]:
@@ -177,16 +172,3 @@ def parts_of_pattern(
         require_count(struct.item.name, "field", len(_fields_of(struct)), len(parts), node.span)
     record: Record = conform(cx, value, type_, node.span)
     return list(zip(parts, record.elements, strict=True))
-
-
-def call_record_method(receiver: Record, node: syntax.MethodCall) -> Object:
-    """Only a derived `clone`, since one that is written out could do anything."""
-    name = node.method.name
-    if name == "clone" and receiver.struct.item.derives("Clone"):
-        require_count(name, "argument", 0, len(node.arguments), node.method.span)
-        return receiver
-    help = f"`{name}` is a field, so leave out the parentheses" if name in receiver.fields else NO_IMPLS
-    if name == "clone":
-        help = "derive `Clone` for it"
-    message = f"no method named `{name}` for `{type_of(receiver)}`"
-    raise error(Code.UNKNOWN_OP, message, node.method.span, help=help)

@@ -78,6 +78,13 @@ class RawPointer(Node):
 
 
 @dataclass(eq=False, repr=False)
+class Borrow(Node):
+    """`&mut target`, as a type or as an argument."""
+
+    target: Node
+
+
+@dataclass(eq=False, repr=False)
 class Unary(Node):
     operator: str
     operand: Node
@@ -160,6 +167,13 @@ class Let(Node):
     pattern: Node
     type: Node | None
     value: Node | None
+
+
+@dataclass(eq=False, repr=False)
+class Closure(Node):
+    parameters: list[Let]
+    result: Node | None
+    body: Node
 
 
 @dataclass(eq=False, repr=False)
@@ -262,7 +276,7 @@ class Generic(Node):
 
 @dataclass(eq=False, repr=False)
 class Header(Node):
-    """A function without its body; a struct, whose parameters are its fields; or an alias, of its `result`."""
+    """A function without its body; a struct, whose parameters are its fields; an alias or `impl` of its `result`."""
 
     name: str
     generics: list[Generic]
@@ -272,6 +286,10 @@ class Header(Node):
 
 def named(span: Span, *names: str) -> Path:
     return Path(span, [Segment(span, name) for name in names])
+
+
+def unborrowed(node: Node) -> Node:
+    return node.target if isinstance(node, Borrow) else node
 
 
 def is_rest(pattern: Node) -> bool:

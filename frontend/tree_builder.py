@@ -50,6 +50,10 @@ def _is(child: Any, kind: str) -> bool:
     return isinstance(child, Token) and child.kind == kind
 
 
+def _has(children: Children, kind: str) -> bool:
+    return any(_is(child, kind) for child in children)
+
+
 def _after(children: Children, kind: str) -> Any:
     """The child that follows the token of that kind, if there is one."""
     return next((after for before, after in pairwise(children) if _is(before, kind)), None)
@@ -97,6 +101,26 @@ class TreeBuilder:
     def parameter(self, children: Children) -> Node:
         return syntax.Let(_span(children), children[0], children[2], None)
 
+    def receiver(self, children: Children) -> Node:
+        span = next(child.span for child in children if _is(child, "SELF"))
+        type_, is_mutable = _after(children, ":") or named(span, "Self"), _has(children, "mut")
+        if is_mutable and _is(children[0], "&"):
+            return syntax.Let(
+                _span(children), named(span, "self"), syntax.Borrow(_span(children), type_), None
+            )
+        pattern = syntax.Binding(span, "self", None) if is_mutable else named(span, "self")
+        return syntax.Let(_span(children), pattern, type_, None)
+
+    def impl_header(self, children: Children) -> Node:
+        return syntax.Header(children[0].span, "impl", children[1], [], children[2])
+
+    def closure(self, children: Children) -> Node:
+        parameters = [child for child in children if isinstance(child, syntax.Let)]
+        return syntax.Closure(_span(children), parameters, _after(children, "->"), children[-1])
+
+    def closure_parameter(self, children: Children) -> Node:
+        return syntax.Let(_span(children), children[0], _after(children, ":"), None)
+
     def parenthesized(self, children: Children) -> Node:
         elements: list[Node] = _nodes(children)
         return elements[0] if elements and len(children) == 3 else syntax.Tuple(_span(children), elements)
@@ -108,14 +132,7 @@ class TreeBuilder:
 
     def reference(self, children: Children) -> Any:
         """Every value is `Copy`, so a shared reference is the value itself."""
-        if any(_is(child, "mut") for child in children):
-            raise error(
-                Code.UNSUPPORTED,
-                "mutable references are not supported",
-                _span(children),
-                help="pass the value, and return the new one",
-            )
-        return children[-1]
+        return syntax.Borrow(_span(children), children[-1]) if _has(children, "mut") else children[-1]
 
     def function_type(self, children: Children) -> Node:
         return named(_span(children), "fn")
@@ -160,7 +177,7 @@ class TreeBuilder:
 
     def range(self, children: Children) -> Node:
         start, end = (child if isinstance(child, Node) else None for child in (children[0], children[-1]))
-        return syntax.Range(_span(children), start, end, any(_is(child, "..=") for child in children))
+        return syntax.Range(_span(children), start, end, _has(children, "..="))
 
     def block(self, children: Children) -> Node:
         children = [child for child in children if not _is_disabled(child)]

@@ -17,6 +17,7 @@ from .context import Context
 from .inference import OpenType
 from .source_types import ANY, Ty, scalar_type
 from .values import (
+    Closure,
     Group,
     Helper,
     Intrinsic,
@@ -97,7 +98,7 @@ def _conformed(cx: Context, value: Object, expected: Ty, left_open: Collection[O
         return value.build(cx.b) if fits else None
     if isinstance(value, Record):
         return _conformed_record(cx, value, expected, left_open)
-    if isinstance(value, Group):
+    if isinstance(value, Group) and not isinstance(value, Closure):
         types = expected.arguments * (1 if value.kind == "tuple" else len(value.elements))
         if value.kind != expected.name or len(types) != len(value.elements):
             return None
@@ -116,7 +117,7 @@ def _conformed_record(
         return None
     generics = dict(value.generics)
     for (name, own), wanted in zip(value.generics.items(), expected.arguments, strict=True):
-        if isinstance(own, Ty) and not _passes_for(own, wanted):
+        if isinstance(own, Ty) and not passes_for(own, wanted):
             return None
         if wanted != ANY and (isinstance(own, OpenType) or own == ANY):
             generics[name] = wanted
@@ -127,7 +128,7 @@ def _conformed_record(
     return None if any(element is None for element in elements) else replace(value, elements=tuple(elements))
 
 
-def _passes_for(found: Ty, expected: Ty) -> bool:
+def passes_for(found: Ty, expected: Ty) -> bool:
     """Of a struct's generic argument, which was inferred from a value that may pass for more than its type says."""
     if expected.name == "Tensor" and found.name != "Tensor":
         expected = expected.arguments[0]
@@ -136,7 +137,7 @@ def _passes_for(found: Ty, expected: Ty) -> bool:
     return ANY in (found, expected) or (
         found._replace(arguments=()) == expected._replace(arguments=())
         and len(found.arguments) == len(expected.arguments)
-        and all(map(_passes_for, found.arguments, expected.arguments))
+        and all(map(passes_for, found.arguments, expected.arguments))
     )
 
 
@@ -160,6 +161,8 @@ def unify(cx: Context, first: Object, second: Object) -> bool:
         )
     if isinstance(first, Record) and isinstance(second, Record) and not _may_be_one_type(first, second):
         return False
+    if isinstance(first, Closure) and isinstance(second, Closure) and first.node is not second.node:
+        return True
     if isinstance(first, Group) and isinstance(second, Group):
         same_kind = first.kind == second.kind and (
             first.kind != "tuple" or len(first.elements) == len(second.elements)
@@ -178,7 +181,7 @@ def unify(cx: Context, first: Object, second: Object) -> bool:
 def _may_be_one_type(first: Record, second: Record) -> bool:
     """An open generic is left to the fields that hold it."""
     return first.struct == second.struct and all(
-        isinstance(a, OpenType) or isinstance(b, OpenType) or _passes_for(a, b) or _passes_for(b, a)
+        isinstance(a, OpenType) or isinstance(b, OpenType) or passes_for(a, b) or passes_for(b, a)
         for a, b in zip(first.generics.values(), second.generics.values(), strict=True)
     )
 
@@ -201,6 +204,8 @@ def _form(value: Object) -> str:
             return f"a tensor of shape {show_shape(value.shape)}" if value.shape else "a scalar"
         case View():
             return f"a {value.noun} of {show_shape(value.block)} blocks" + " padded with NaN" * value.pad_nan
+        case Closure():
+            return f"the closure at {value.node.span.line}:{value.node.span.column}"
         case Group(kind="Option"):
             return "`Some`" if value.elements else "`None`"
         case Group():
@@ -217,11 +222,18 @@ def _form(value: Object) -> str:
     return repr(value)
 
 
+def _function_of(value: Object) -> object:
+    """A closure of a generic function differs with the generics, as a helper does."""
+    if isinstance(value, Closure):
+        return value.node, value.generics
+    return value if isinstance(value, Helper) else None
+
+
 def require_same_form(
     subject: str, first: Object, first_span: Span | None, second: Object, span: Span
 ) -> None:
     """Values that meet at run time must agree in all that is fixed while compiling."""
-    if _form(first) != _form(second) or (isinstance(first, Helper) and first != second):
+    if _form(first) != _form(second) or _function_of(first) != _function_of(second):
         is_shape = isinstance(first, Value | Loose | View)
         raise error(
             Code.SHAPE_MISMATCH if is_shape else Code.NOT_CONSTANT,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,7 +20,7 @@ from .inference import OpenType
 from .limits import MAX_AGGREGATE
 from .literals import number_for
 from .namespaces import Definition
-from .source_types import ANY, Ty, scalar_type
+from .source_types import ANY, ConstArgument, Ty, scalar_type
 
 ENUMS = {
     "Axis": ("X", "Y", "Z"),
@@ -83,6 +83,17 @@ class Record(Group):
         return [declared.substitute(known) for declared in self.fields.values()]
 
 
+@dataclass(frozen=True, eq=False, slots=True, kw_only=True)
+class Closure(Group):
+    """Its elements are the values that it captured, so control flow takes it apart like a tuple."""
+
+    node: syntax.Closure
+    captured: tuple[str, ...]
+    generics: dict[str, Ty | ConstArgument]
+    run: Callable[[Closure, Sequence[tuple[Any, Span]], Span], Any]
+    """Inlines it, given the arguments with their places, and the place of the call."""
+
+
 UNIT = Group("tuple")
 NONE = Group("Option")
 
@@ -95,7 +106,7 @@ class Variant:
 
 @dataclass(frozen=True, slots=True)
 class Helper:
-    """A function or a tuple struct that was named, with the generic arguments that were written."""
+    """A function, a tuple struct or a member of an `impl` that was named, with the generic arguments so far."""
 
     definition: Definition
     generics: tuple[Any, ...]
@@ -167,6 +178,8 @@ def type_of(value: Object) -> Ty:
         case Record():
             arguments = [own if isinstance(own, Ty) else Ty(str(own.root)) for own in value.generics.values()]
             return Ty("struct", tuple(arguments), value.struct)
+        case Closure():
+            return Ty("fn")
         case Group(kind="tuple"):
             return Ty("tuple", tuple(map(type_of, value.elements)))
         case Group():

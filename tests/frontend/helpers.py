@@ -6,6 +6,7 @@ import pytest
 import teenyc
 from teenyc.frontend.module import parse_module
 from teenyc.ir.errors import CompileError
+from tests.tools.command import run_program, write
 
 
 def lower(source, **bindings):
@@ -45,3 +46,12 @@ def map_scalars(launch, body, inputs, result="i32", argument="i32", items=""):
 
 def numpy_type(name):
     return np.dtype({"i": "int", "u": "uint", "f": "float"}[name[0]] + name[1:])
+
+
+def assert_rustc_agrees(tmp_path, items, cases, inputs):
+    """Each case is the body of a function from `x: i32` to `i32`, with its values for the inputs."""
+    functions = [f"fn f{index}(x: i32) -> i32 {{ {body} }}" for index, (body, _) in enumerate(cases.values())]
+    prints = [f'println!("{{:?}}", {inputs}.map(f{index}));' for index in range(len(cases))]
+    source = write(tmp_path / "cases.rs", "\n".join([items, *functions, "fn main() {", *prints, "}"]))
+    run_program("rustc", "--edition=2021", "-Awarnings", source, "-o", tmp_path / "cases")
+    assert run_program(tmp_path / "cases").splitlines() == [str(expected) for _, expected in cases.values()]

@@ -9,8 +9,8 @@ from numpy.testing import assert_array_equal
 import teenyc
 from teenyc.frontend.module import parse_module
 from teenyc.ir.codes import Code
-from tests.frontend.helpers import errors_of, in_kernel, map_scalars
-from tests.tools.command import run_program, write
+from tests.frontend.helpers import assert_rustc_agrees, errors_of, in_kernel, map_scalars
+from tests.tools.command import write
 
 ITEMS = """
 #[derive(Clone, Copy)] struct P { x: i32, y: i32 }
@@ -129,11 +129,7 @@ def test_values(launch, name):
 
 @pytest.mark.skipif(not shutil.which("rustc"), reason="needs rustc")
 def test_rustc_gives_the_same_values(tmp_path):
-    functions = [f"fn f{index}(x: i32) -> i32 {{ {body} }}" for index, (body, _) in enumerate(CASES.values())]
-    prints = [f'println!("{{:?}}", {INPUTS}.map(f{index}));' for index in range(len(CASES))]
-    source = write(tmp_path / "cases.rs", "\n".join([ITEMS, *functions, "fn main() {", *prints, "}"]))
-    run_program("rustc", "--edition=2021", "-Awarnings", source, "-o", tmp_path / "cases")
-    assert run_program(tmp_path / "cases").splitlines() == [str(expected) for _, expected in CASES.values()]
+    assert_rustc_agrees(tmp_path, ITEMS, CASES, INPUTS)
 
 
 STATE = """

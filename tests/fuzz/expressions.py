@@ -36,6 +36,22 @@ class ShortCircuit(Expr):
         )
 
 
+def within(form, value):
+    """The value, with more source around it that changes nothing."""
+    return Expr(form, (value,), value.dtype, value.shape, lambda _, inner: inner)
+
+
+class _ThroughClosure(Expr):
+    def __str__(self):
+        first, *rest = self.operands[0].operands
+        return f"(|given| {self.operands[0].form.format('given', *rest)})({first})"
+
+
+def through_closure(value):
+    """Its first operand becomes a closure's argument, and the closure captures what the others name."""
+    return _ThroughClosure("{}", (value,), value.dtype, value.shape, lambda _, inner: inner)
+
+
 def both(a, b):
     return ShortCircuit("({} && {})", (a, b), "bool", (), all)
 
@@ -185,7 +201,7 @@ def _optional(value, default):
 
 
 def _some(value):
-    return Expr("Some({})", (value,), value.dtype, value.shape, lambda _, inner: inner)
+    return within("Some({})", value)
 
 
 def load(view, offsets, mask=None, fill=None):

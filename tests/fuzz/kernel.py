@@ -3,11 +3,16 @@
 import itertools
 from contextlib import contextmanager, suppress
 
-from tests.fuzz.expressions import literal, variable
+from tests.fuzz.expressions import literal, through_closure, variable, within
 from tests.fuzz.machine import INTEGERS, Machine, Pool, View, fit, limits
 from tests.fuzz.statements import For, If, Jumped, Simple, While, block_lines, run_block
 
 CANARIES = 32
+CELL = """struct Cell<V> { value: V }
+impl<V> Cell<V> {
+    fn new(value: V) -> Self { Self { value } }
+    fn swap(&mut self, value: V) -> V { let old = self.value; self.value = value; old }
+}"""
 
 
 class Kernel:
@@ -46,7 +51,8 @@ class Kernel:
             f"{name} = {value}" for name in ("num_warps", "num_stages") if (value := getattr(self, name))
         ]
         launch = [f"#[launch({', '.join(given)})]"] * bool(given)
-        return "\n".join(["#[kernel]", *launch, header, *block_lines(self.body), "}\n"])
+        items = [CELL] * ("methods" in self.features)
+        return "\n".join([*items, "#[kernel]", *launch, header, *block_lines(self.body), "}\n"])
 
     def launch_comment(self):
         views = [
@@ -102,7 +108,14 @@ class Kernel:
 
     def let(self, stem, value, mutable=False):
         name, value = self.fresh(stem), literal(value)
-        self.add(Simple(f"let {'mut ' * mutable}{name} = ", name, value))
+        if value.operands and value.operands[0].dtype and self.extends(0.1):
+            self.features.add("closures")
+            value = through_closure(value)
+        prefix = f"let {'mut ' * mutable}{name} = "
+        if mutable and self.extends(0.3):
+            self.features.add("methods")
+            name, value = f"{name}.value", within("Cell::new({})", value)
+        self.add(Simple(prefix, name, value))
         return variable(name, value.dtype, value.shape)
 
     def assign(self, target, value, symbol=""):
@@ -113,7 +126,10 @@ class Kernel:
             total.form = "{1}"
             value = total
         assert (value.dtype, value.shape) == (target.dtype, target.shape)
-        self.add(Simple(f"{target} {symbol}= ", str(target), value))
+        prefix = f"{target} {symbol}= "
+        if str(target).endswith(".value") and not symbol:
+            prefix, value = str(target).removesuffix("value"), within("swap({})", value)
+        self.add(Simple(prefix, str(target), value))
 
     def do(self, effect):
         self.add(Simple("let _ = " if effect.form.startswith("T::atomic") else "", "_", effect))

@@ -44,9 +44,9 @@ fn uses<T: Triton>(n: i32) {
     p.x = 1; //~ E0204
     area(p); //~ E0301
     let d = p == p; //~ E0302
-    let e = p.max(p); //~ E0202
+    let e = p.min(p); //~ E0202
     let f = p.clone(); //~ E0202
-    let g = Point::new(n, n); //~ E0202
+    let g = Point::origin(); //~ E0202
     let h: Pair = Pair(1.0, 2.0); //~ E0303
     let i: Rows<4> = Rows::<8> { first: n }; //~ E0301
     count(Rows { first: n }); //~ E0305

@@ -5,11 +5,6 @@ fn factorial(n: i32) -> i32 {
 }
 
 #[kernel]
-fn closure<T: Triton>(n: i32) {
-    let double = |x| x * 2; //~ E0103
-}
-
-#[kernel]
 fn macro_call<T: Triton>(n: i32) {
     assert!(n > 0); //~ E0103
 }
