@@ -19,6 +19,8 @@ SQUARE_TILE, FLAT_TILE = (64, 64), (4, 256)
 SHORT_STRIDE = 8
 MOST_TAPS = 32
 """Of a window, that are written out with no loop."""
+MOST_NESTED_TAPS = 256
+"""Of a window and all the windows within it."""
 LONGEST_WINDOW_SIDE = 16
 WINDOW_COPIES = 16
 """How many results share each load of a window, as a convolution's filters do."""

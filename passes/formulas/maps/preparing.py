@@ -22,12 +22,26 @@ from .sweeps import sums_in
 
 
 def prepared(context: Context, formulas: Sequence[Formula]) -> list[Formula]:
+    _require_shallow_nests(formulas)
     joined = Rewriting(change=partial(_with_its_tail, context)).formulas(formulas)
     made = Rewriting(change=partial(_widened, context)).formulas(with_plain_digits(context, joined))
     for formula in made:
         if any(not indices_of(write.offset).issuperset(formula.box) for write in formula.writes):
             raise Declined("a write does not move with all of its indices")
     return made
+
+
+def _require_shallow_nests(formulas: Sequence[Formula]) -> None:
+    """A short sum is written out for each addend of the sums round it, which is exponential in the stages of a sort."""
+    copies: dict[Term, int] = {}
+    for term in walk(term for formula in formulas for term in formula.terms):
+        if isinstance(term, Reduce):
+            sides = (i.extent for i in term.over)
+            taps = math.prod(side for side in sides if isinstance(side, int) and side <= map_costs.MOST_TAPS)
+            inner = sum(copies.get(t, 0) for t in walk([term.body]) if not t.free.isdisjoint(term.over))
+            copies[term] = min(taps, map_costs.MOST_TAPS) * (1 + inner)
+            if copies[term] > map_costs.MOST_NESTED_TAPS:
+                raise Declined("its reductions lie too deep within one another")
 
 
 def _with_its_tail(context: Context, term: Term) -> Term:

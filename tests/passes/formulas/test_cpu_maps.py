@@ -208,6 +208,15 @@ def test_sums_over_different_indices_get_steps_of_their_own():
     assert_array_equal(y, x + x.sum(1, keepdims=True) * x.sum(0))
 
 
+def test_a_sort_that_is_raised_is_not_written_out_for_each_of_its_stages():
+    body = """let at = T::expand_dims(T::arange(0, 4), 1) * 8 + T::arange(0, 8);
+    let ranks = T::trans(T::sort(T::load(x + at), Some(1), false)) * T::expand_dims(T::arange(0, 8), 1).cast::<f32>();
+    T::store(y + T::arange(0, 4), T::sum(ranks, Some(0), false));"""
+    x, y = integers(4, 8), np.zeros(4, np.float32)
+    assert "too deep" in interpreted(source("x: *f32, y: *f32", body), AVX2, 1, x, y)
+    assert_array_equal(y, np.sort(x) @ np.arange(8))
+
+
 def test_a_transpose_may_be_added_in_place():
     body = """let (i, j) = (T::program_id(Axis::X), T::arange(0, 64));
     let (at, live) = (y + (i * n + j), Some(j < n));
