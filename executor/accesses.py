@@ -6,7 +6,8 @@ import numpy as np
 
 from ..ir.nodes import Op
 from .batch import Batch
-from .values import Array, Pointers
+from .faults import bad_item, forbid
+from .values import Array, Datum, Pointers
 
 
 def address(batch: Batch, op: Op, pointers: Pointers) -> Array:
@@ -15,6 +16,16 @@ def address(batch: Batch, op: Op, pointers: Pointers) -> Array:
 
 def private(batch: Batch, op: Op) -> Pointers:
     return batch.launch.memory.private(op)
+
+
+def item(batch: Batch, op: Op, items: Array, *place: Array) -> Datum:
+    """A list is one row. That of pointers has its members' buffers, and then a null one."""
+    index = np.array([-1])
+    if place:
+        index, length = place
+        forbid((index < 0) | (index >= length), bad_item(op, int(length[0])), index)
+    found = items[0, index]
+    return Pointers(found, np.zeros(1, np.int64)) if op.result.type.is_pointer else found
 
 
 def load(batch: Batch, op: Op, pointers: Pointers, mask: Array, fill: Array) -> Array:

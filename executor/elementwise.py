@@ -114,7 +114,9 @@ def cast(batch: Batch, op: Op, array: Array) -> Array:
     return casts.cast(array, op.operands[0].dtype, op.result.dtype, toward_zero=toward_zero)
 
 
-def bitcast(batch: Batch, op: Op, array: Array) -> Array:
+def bitcast(batch: Batch, op: Op, array: Array | Pointers) -> Datum:
+    if isinstance(array, Pointers):
+        return batch.launch.memory.cast(array, op.operands[0].dtype, op.result.dtype)
     return array.view(NUMPY_DTYPES[op.result.dtype])
 
 

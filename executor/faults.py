@@ -10,6 +10,7 @@ from ..ir.diagnostics import Span
 from ..ir.errors import KernelFault
 from ..ir.nodes import Op
 from ..ir.opcodes import ATOMICS, WRITES, Hint, Opcode
+from ..ir.types import MISALIGNED
 from .buffers import Buffer
 from .values import Array
 
@@ -32,6 +33,10 @@ def false_hint(op: Op, axis: int) -> str:
     return f"false hint: {{}} is not {kind} with its neighbours, in groups of {count}"
 
 
+def bad_item(op: Op, length: int) -> str:
+    return f"index {{}} is out of range for `{op.operands[0].name}`, whose length is {length}"
+
+
 def false_claim(op: Op) -> str:
     return "false assumption" if op.code is Opcode.ASSUME else f"assertion failed: {op.attrs['message']}"
 
@@ -41,6 +46,8 @@ def access_name(op: Op) -> str:
 
 
 def out_of_bounds(op: Op, buffer: Buffer, element: int) -> str:
+    if abs(element - MISALIGNED) < 2**32 and buffer.extent < MISALIGNED // 2:
+        return f"misaligned {access_name(op)} in `{buffer.name}`: a cast gave its pointer no whole element"
     if buffer.before + buffer.extent:
         reason = f"whose elements are {-buffer.before} to {buffer.extent - 1}"
     else:

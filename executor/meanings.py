@@ -72,6 +72,7 @@ MEANINGS: dict[Opcode, Meaning] = {
     Opcode.REDUCE: tensors.reduce,
     Opcode.FOLD: control.fold,
     Opcode.SCAN: control.scan,
+    Opcode.ITEM: accesses.item,
     Opcode.DOT: tensors.dot,
     Opcode.LOAD: accesses.load,
     Opcode.STORE: accesses.store,

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
 
+from ..ir.dtypes import DType
 from ..ir.nodes import Op
-from ..ir.types import Shape
+from ..ir.types import MISALIGNED, Shape
 from .buffers import Buffer
 from .faults import Fault, first_lane, out_of_bounds
 from .values import NUMPY_DTYPES, Array, Pointers
@@ -44,14 +45,35 @@ def _array_over(buffer: Buffer) -> Array:
 
 
 class Memory:
-    def __init__(self, buffers: Sequence[Buffer]) -> None:
+    def __init__(self, buffers: Sequence[Buffer], casts: Mapping[str, Sequence[DType]] | None = None) -> None:
+        """`casts` has, for a parameter, the dtypes that its pointers may be cast to."""
         self.buffers = list(buffers)
-        self.arrays = [_array_over(buffer) for buffer in buffers]
+        self._views = self._add_views(casts or {})
+        self.arrays = [_array_over(buffer) for buffer in self.buffers]
         self.changes = 0
         """Counts the writes that may have changed something."""
         self.watcher: Callable[[Array, Op, Access], None] | None = None
         """Hears of each access, and of the programs that make it."""
         self._private: dict[Op, int] = {}
+
+    def _add_views(self, casts: Mapping[str, Sequence[DType]]) -> dict[tuple[int, DType], int]:
+        """Each is a buffer of its own, which overlaps the others of its family."""
+        views: dict[tuple[int, DType], int] = {}
+        for number, buffer in enumerate([*self.buffers]):
+            family = {buffer.dtype: number}
+            for dtype in casts.get(buffer.param, ()):
+                if family.setdefault(dtype, len(self.buffers)) == len(self.buffers):
+                    self.buffers.append(buffer.viewed_as(dtype))
+            views |= {(each, dtype): view for each in family.values() for dtype, view in family.items()}
+        return views
+
+    def cast(self, pointers: Pointers, source: DType, target: DType) -> Pointers:
+        numbers, places = np.unique(pointers.buffer, return_inverse=True)
+        views = np.array([self._views[number, target] for number in numbers.tolist()], np.int32)
+        moved = Pointers(views[places].reshape(pointers.buffer.shape), np.zeros(1, np.int64))
+        offsets = self.addresses(pointers, source.bytes) - self.addresses(moved, 0)
+        is_lost = (offsets % target.bytes != 0) | (np.abs(pointers.element) >= MISALIGNED // 2)
+        return moved._replace(element=np.where(is_lost, MISALIGNED, offsets // target.bytes))
 
     def private(self, op: Op) -> Pointers:
         """For the one program that is running. Every bit is set, so that a float that it never stored is NaN."""
@@ -61,7 +83,7 @@ class Memory:
             self.arrays.append(np.empty(elements, NUMPY_DTYPES[dtype]))
             self.buffers.append(Buffer("private", self.arrays[-1].ctypes.data, dtype, 0, elements))
         self.arrays[self._private[op]].view(np.uint8).fill(0xFF)
-        return Pointers(np.array([self._private[op]], np.int16), np.zeros(1, np.int64))
+        return Pointers(np.array([self._private[op]], np.int32), np.zeros(1, np.int64))
 
     def accesses(
         self, programs: Array, op: Op, pointers: Pointers, mask: Array, shape: Shape

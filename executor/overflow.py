@@ -78,7 +78,7 @@ def _can_overflow(op: Op) -> bool:
 
 
 def _passes_on(op: Op) -> bool:
-    if op.code in _DESCRIPTORS or op.code is Opcode.ADDPTR:
+    if op.code in _DESCRIPTORS or (op.code in (Opcode.ADDPTR, Opcode.BITCAST) and op.result.type.is_pointer):
         return True
     if op.code not in ELEMENTWISE or op.code in _FORGETS or not op.result.type.is_int:
         return False

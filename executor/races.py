@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -94,14 +94,16 @@ def _orders(op: Op, side: str) -> bool:
     return op.attrs.get("sem", "acq_rel") in (side, "acq_rel") and op.attrs.get("scope") != "cta"
 
 
+def _reached(function: Function, buffers: Sequence[Buffer], accesses: Iterable[Op]) -> set[int]:
+    found = sources(function, (op.operands[0] for op in accesses), lambda value: not value.type.is_number)
+    names = {param.name for param in function.params if param in found}
+    return {number for number, buffer in enumerate(buffers) if buffer.param in names}
+
+
 def _polls(function: Function, buffers: Sequence[Buffer]) -> set[Op]:
     """The volatile loads, and those that go past the cache to memory that an atomic may write."""
-    ops, params = list(function.walk()), [param for param in function.params if not param.type.is_number]
-
-    def reached(accesses: Iterable[Op]) -> set[int]:
-        found = sources(function, (op.operands[0] for op in accesses), lambda value: not value.type.is_number)
-        return {number for number, param in enumerate(params) if param in found}
-
+    ops = list(function.walk())
+    reached = partial(_reached, function, buffers)
     flags = reached(op for op in ops if op.code in ATOMICS)
     watched = {number for group in _overlapping_groups(buffers) if flags & group.keys() for number in group}
     uncached = [op for op in ops if op.code is Opcode.LOAD and op.attrs.get("cache") == "cg"]
@@ -125,12 +127,10 @@ class RaceDetector:
         self.event_mask = (1 << self.event_bits) - 1
         self.stamp_type = np.int32 if self.event_bits + programs.bit_length() < 32 else np.int64
 
-        targets = (op.operands[0] for op in self.events if op.code in WRITES)
-        written = sources(function, targets, lambda value: not value.type.is_number)
-        params = [param for param in function.params if not param.type.is_number]
+        written = _reached(function, buffers, (op for op in self.events if op.code in WRITES))
         self.placements: dict[int, _Placement] = {}
         for group in _overlapping_groups(buffers):
-            if any(params[number] in written for number in group):
+            if not written.isdisjoint(group):
                 self._place(group)
 
     def _place(self, group: dict[int, range]) -> None:

@@ -8,15 +8,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ..ir.errors import KernelFault
-from ..ir.nodes import Function, Number, Op
+from ..ir.nodes import Function, Op
 from ..ir.opcodes import ATOMICS, DIVISIONS, WRITES, Combine, Opcode
 from .batch import Batch, Meaning
-from .buffers import Buffer
 from .faults import Fault, Grid
 from .meanings import MEANINGS
 from .memory import Access
 from .races import RaceDetector
-from .run import prepare, run_programs
+from .run import Argument, prepare, run_programs
 from .values import Array, Datum, Pointers, bits_of
 
 _PATIENCE = 300_000
@@ -30,7 +29,7 @@ class NoVerdict(Exception):
 class Witness:
     """One run. Its lists have an item for each pointer argument."""
 
-    def __init__(self, function: Function, grid: Grid, args: Sequence[Number | Buffer]) -> None:
+    def __init__(self, function: Function, grid: Grid, args: Sequence[Argument]) -> None:
         self._launch, self._values, self.buffers = prepare(function, grid, args)
         self._launch.meanings = dict.fromkeys(MEANINGS, self._step)
         self.memory = self._launch.memory

@@ -10,6 +10,7 @@ from ..ir.codes import Code
 from ..ir.diagnostics import did_you_mean
 from ..ir.dtypes import DType
 from ..ir.errors import error
+from ..ir.lists import length_of
 from ..ir.nodes import Value
 from ..ir.pass_names import CannotDisable, optional_pass
 from ..ir.signature import Signature
@@ -36,7 +37,7 @@ def with_attributes(cx: Context, signature: Signature, kernel: Definition) -> Si
     integers = [
         p.name
         for p in signature.params
-        if not p.is_pointer and p.dtype in SCALAR_TYPES and not SCALAR_TYPES[p.dtype].is_float
+        if not (p.is_pointer or p.is_list) and p.dtype in SCALAR_TYPES and not SCALAR_TYPES[p.dtype].is_float
     ]
 
     for name, value in _settings(kernel, "launch", ["grid", *_OPTIONS, "disable"]):
@@ -44,7 +45,8 @@ def with_attributes(cx: Context, signature: Signature, kernel: Definition) -> Si
             axes = _listed(value)
             if not 1 <= len(axes) <= 3:
                 raise error(Code.BAD_ATTRIBUTE, f"a grid has one to three axes, not {len(axes)}", value.span)
-            fields[name] = tuple(_grid_size(cx, axis, [*integers, *consts], scope, 0) for axis in axes)
+            names = [*integers, *consts, *(length_of(p.name) for p in signature.params if p.is_list)]
+            fields[name] = tuple(_grid_size(cx, axis, names, scope, 0) for axis in axes)
         elif name == "disable":
             signature = signature.disabling(map(_pass_name, _listed(value)))
         else:
@@ -150,11 +152,16 @@ def _grid_size(cx: Context, node: syntax.Node, names: list[str], scope: Scope, d
             return applied(_FUNCTIONS[last.name], a, b)
         case syntax.MethodCall(method=method, arguments=[other]) if method.name in _FUNCTIONS:
             return applied(_FUNCTIONS[method.name], node.receiver, other)
+        case syntax.MethodCall(receiver=syntax.Path(name=name), method=method, arguments=[]) if (
+            method.name == "len" and length_of(name) in names
+        ):
+            return expr.arg(length_of(name))
         case syntax.If(otherwise=syntax.Node() as otherwise):
             return applied("if", node.condition, node.then, otherwise)
         case syntax.Block(statements=[], tail=syntax.Node() as tail):
             return _grid_size(cx, tail, names, scope, depth + 1)
     help = (
-        "a grid may use integer parameters, consts, `+ - * / %`, comparisons, `if`, `cdiv`, `min` and `max`"
+        "a grid may use integer parameters, consts, a list's `len()`, `+ - * / %`, comparisons, `if`, `cdiv`, "
+        "`min` and `max`"
     )
     raise error(Code.BAD_ATTRIBUTE, "this cannot be part of a grid", node.span, help=help)

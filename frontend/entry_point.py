@@ -24,6 +24,11 @@ def read_entry_point(path: Path) -> tuple[Function, Signature]:
     _forget_repeats(crate.root)
     entry = _entry_point(crate, path)
     signature = signature_of(entry, entry.item.name)
+    for param, written in zip(signature.params, header_of(entry.item).parameters, strict=True):
+        if param.is_list:
+            message = f"`{param.name}` is a list, and teenygrad's launcher builds no table for one"
+            help = "pass each by itself, or launch the kernel through `teenyc.load` or a package"
+            raise error(Code.BAD_SIGNATURE, message, written.pattern.span, help=help)
     function, reached, _ = instantiate(entry, signature, {})
     for called in reached:
         if called.item.keyword == "fn" and called.item.attribute("launch"):

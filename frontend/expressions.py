@@ -19,11 +19,11 @@ from .names import generic_arguments, misplaced_borrow, resolve, resolve_type, v
 from .namespaces import Definition
 from .parser import constant_of, header_of
 from .prelude import Meaning
-from .slices import sliced
+from .slices import item_of, sliced
 from .source_types import ANY, ConstArgument, Ty
 from .structs import field_position, struct_as_value
 from .typecheck import conform, constant_of_value, require_same_type
-from .values import Group, Helper, Intrinsic, Loose, Object, Steps, Variant, type_of, within_limit
+from .values import Group, Helper, Intrinsic, Listed, Loose, Object, Steps, Variant, type_of, within_limit
 
 
 def _check_range(node: syntax.Literal, dtype: DType) -> None:
@@ -174,6 +174,8 @@ def position_in(
 ) -> tuple[Group, int]:
     if isinstance(node, syntax.Field):
         return field_position(cx, base, node.name, scope)
+    if isinstance(base, Listed):
+        raise error(Code.BAD_OPERAND, f"an item of `{base.items.name}` cannot be assigned to", node.span)
     if not isinstance(base, Group) or base.kind != "array":
         help = "use `T::load` on pointers, and `T::gather` on tensors" if isinstance(base, Value) else ""
         raise error(Code.BAD_OPERAND, f"`{type_of(base)}` cannot be indexed", node.span, help=help)
@@ -192,6 +194,8 @@ def _index(cx: Context, node: syntax.Index | syntax.Field, scope: Scope) -> Obje
         if isinstance(subject, Loose):
             return Loose(subject.type, sliced(cx, subject.build(cx.b), node, scope))
         return sliced(cx, subject, node, scope)
+    if isinstance(subject, Listed) and isinstance(node, syntax.Index):
+        return item_of(cx, subject, node, scope)
     base, index = position_in(cx, subject, node, scope)
     element: Object = base.elements[index]
     return element

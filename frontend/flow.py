@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import NamedTuple, NoReturn
 
+from ..ir.analysis.structure import addresses_memory
 from ..ir.diagnostics import Span
 from ..ir.nodes import Block, Value
 from ..ir.opcodes import Opcode
@@ -64,8 +65,10 @@ def placeholder(cx: Context, type_: Type) -> Value:
     """A value that nothing will read."""
     if not type_.is_pointer:
         return cx.b.const(0, type_)
-    parameter = next(value for value in cx.parameters if value.type == type_.with_shape(()))
-    return cx.b.broadcast(parameter, type_.shape)
+    roots = filter(addresses_memory, cx.parameters)
+    root = min(roots, key=lambda value: (value.dtype is not type_.dtype, value.type.is_list))
+    pointer = cx.b.one(Opcode.ITEM, [root]) if root.type.is_list else root
+    return cx.b.broadcast(cx.b.bitcast(pointer, type_.dtype), type_.shape)
 
 
 def any_of(cx: Context, flags: Iterable[Value]) -> Value:

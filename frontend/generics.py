@@ -15,7 +15,7 @@ from .context import Context
 from .inference import OpenType
 from .source_types import ANY, Ty, scalar_type
 from .typecheck import BOUNDS, conform
-from .values import Group, Loose, Object, Record, View, element_type, type_of
+from .values import Group, Listed, Loose, Object, Record, View, element_type, type_of
 
 
 class Generics:
@@ -43,6 +43,8 @@ class Generics:
             wanted_ones = declared.arguments if value.struct == declared.struct else ()
             for own, wanted in zip(value.generics.values(), wanted_ones, strict=False):
                 self._learn_type(own, wanted, span)
+        elif isinstance(value, Listed) and declared.name == "array":
+            self._learn_type(value.element, declared.arguments[0], span)
         elif isinstance(value, Group) and value.kind == declared.name:
             types = declared.arguments * (1 if value.kind == "tuple" else len(value.elements))
             for element, type_ in zip(value.elements, types, strict=False):

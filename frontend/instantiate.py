@@ -11,10 +11,11 @@ from ..ir.codes import Code
 from ..ir.diagnostics import Diagnostic, Span
 from ..ir.dtypes import DType
 from ..ir.errors import CompileError, error
+from ..ir.lists import length_of
 from ..ir.nodes import Function, Value
 from ..ir.rewrite import remove_dead_code
 from ..ir.signature import Bindings, Signature
-from ..ir.types import Type, pointer_to
+from ..ir.types import I32, Kind, Type
 from ..ir.verify import verify
 from . import closures as closures  # Importing these registers their rules.
 from . import loops as loops
@@ -26,8 +27,16 @@ from .limits import MAX_ERRORS, MAX_INFERENCE_ROUNDS, too_deep
 from .namespaces import Definition
 from .parser import body_of, header_of
 from .source_types import TRITON, ConstArgument, Ty
+from .values import Listed, Object
 
 _T = TypeVar("_T")
+_KINDS = {
+    (False, False): Kind.NUMBER,
+    (True, False): Kind.POINTER,
+    (False, True): Kind.NUMBERS,
+    (True, True): Kind.POINTERS,
+}
+"""By whether a parameter is of pointers, and whether it is a list."""
 
 
 def run_checked(
@@ -87,12 +96,17 @@ def lower_kernel(cx: Context, kernel: Definition, signature: Signature) -> Conte
         if dtype.is_fp8 and not param.is_pointer:
             message = f"the scalar parameter `{param.name}` cannot be `{dtype}`"
             raise error(Code.BAD_SIGNATURE, message, header.span, help="pass it as an `f32`")
-        cx.parameters.append(Value(pointer_to(dtype) if param.is_pointer else Type(dtype), name=param.name))
+        cx.parameters.append(Value(Type(dtype, (), _KINDS[param.is_pointer, param.is_list]), name=param.name))
+    arguments: list[Object] = [*cx.parameters]
+    for place, param in enumerate(signature.params):
+        if param.is_list:
+            cx.parameters.append(length := Value(I32, name=length_of(param.name)))
+            arguments[place] = Listed(cx.parameters[place], length)
 
     cx.b.span, cx.calls = header.span, ((kernel.item, header.span),)
     cx.reads = frozenset(param.name for param in signature.dtypes)
     with contextlib.suppress(Diverged):
-        run_function(cx, header, body, cx.parameters, Ty("tuple"), scope)
+        run_function(cx, header, body, arguments, Ty("tuple"), scope)
     return cx
 
 

@@ -20,7 +20,7 @@ from .places import assigned_variables
 from .source_types import Ty
 from .statements import value_span
 from .typecheck import condition_of, conform
-from .values import UNIT, Group, Loose, Object, Steps, leaves, type_of
+from .values import UNIT, Group, Listed, Loose, Object, Steps, leaves, type_of
 
 Counting = tuple[tuple[Value, Value], Callable[[Value], Value]]
 """The bounds of a loop of step 1, and how its index gives the source's loop variable."""
@@ -136,6 +136,14 @@ def _for(cx: Context, node: syntax.Loop, source: Object, after: Target, scope: S
             return UNIT
 
         return run_to(cx, after, unrolled, node.span)
+    if isinstance(source, Listed):
+
+        def each_item(index: Value | None) -> Object:
+            assert index
+            return _iteration(cx, node, source.at(cx.b, index), after, scope)
+
+        build_loop(cx, assigned_variables(cx, [node.body], scope), each_item, (cx.b.const(0), source.length))
+        return _finish(cx, after)
     if not isinstance(source, Steps):
         message = f"a `for` loop needs a range or an array, not `{type_of(source)}`"
         raise error(Code.TYPE_MISMATCH, message, node.head.span)

@@ -15,7 +15,7 @@ def marker_warnings(header: syntax.Header, function: Function) -> list[Diagnosti
     """At most one for each parameter."""
     read_only = {
         param: written.marker
-        for param, written in zip(function.params, header.parameters, strict=True)
+        for param, written in zip(function.params, header.parameters, strict=False)
         if isinstance(written, syntax.MarkedPointer) and MARKERS[written.marker.name] == "In"
     }
     if not read_only:

@@ -46,14 +46,19 @@ def read_signature(cx: Context, kernel: Definition, name: str) -> Signature:
     for index, parameter in enumerate(header.parameters):
         assert parameter.type
         type_ = resolve_type(cx, parameter.type, scope)
-        element = type_.arguments[0] if type_.name == "Pointer" else type_
+        has_length = isinstance(parameter.type, syntax.Repeat) and parameter.type.length is not None
+        is_list = type_.name == "array" and not has_length
+        item = type_.arguments[0] if is_list else type_
+        element = item.arguments[0] if item.name == "Pointer" else item
         if not (element.dtype or element.name.startswith("?")):
-            message = f"a kernel's parameter must be a scalar or a `T::Pointer`, not `{type_}`"
+            message = (
+                f"a kernel's parameter must be a scalar, a `T::Pointer` or a slice of either, not `{type_}`"
+            )
             help = "pass its fields one by one, and build it in the kernel" if type_.struct else ""
             if type_.struct and type_.struct.item.name == "Tile":
                 help = "in a `#[tiled_kernel]`, write `In<Tile<..>>` or `Out<Tile<..>>`"
             raise error(Code.BAD_SIGNATURE, message, parameter.type.span, help=help)
-        params.append(Param(_parameter_name(parameter, index), str(element), element is not type_))
+        params.append(Param(_parameter_name(parameter, index), str(element), element is not item, is_list))
     if header.result and resolve_type(cx, header.result, scope) != Ty("tuple"):
         help = "store the result through a pointer"
         raise error(Code.BAD_SIGNATURE, "a kernel cannot return a value", header.result.span, help=help)

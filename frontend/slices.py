@@ -1,4 +1,4 @@
-"""Indexing a tensor: `x[4..12]`, `x[(2, ..)]`, `x[(.., None)]`."""
+"""Indexing a tensor: `x[4..12]`, `x[(2, ..)]`, `x[(.., None)]`; and a list."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ..ir.nodes import Value
 from . import syntax
 from .context import Context, Scope
 from .typecheck import constant_of_value
-from .values import NONE, Object, show_shape, type_of
+from .values import NONE, Listed, Object, show_shape, type_of
 
 
 def sliced(cx: Context, tensor: Value, node: syntax.Index, scope: Scope) -> Value:
@@ -49,6 +49,15 @@ def sliced(cx: Context, tensor: Value, node: syntax.Index, scope: Scope) -> Valu
         else:
             result = b.reshape(result, result.shape[:axis] + result.shape[axis + 1 :])
     return result
+
+
+def item_of(cx: Context, items: Listed, node: syntax.Index, scope: Scope) -> Value:
+    given = "a range" if isinstance(node.index, syntax.Range) else cx.built(cx.evaluate(node.index, scope))
+    if not isinstance(given, Value) or not given.type.is_int or given.shape:
+        found = given if isinstance(node.index, syntax.Range) else f"`{type_of(given)}`"
+        raise error(Code.TYPE_MISMATCH, f"a list's index is a scalar integer, not {found}", node.index.span)
+    cx.b.span = node.span
+    return items.at(cx.b, given)
 
 
 def _bound(cx: Context, given: Object, span: Span) -> int:

@@ -18,10 +18,11 @@ from .names import require_count
 from .ops.methods import require_lossless
 from .source_types import Ty
 from .typecheck import mismatch, require_same_type
-from .values import Group, Loose, Object, Steps, leaves, type_of
+from .values import Group, Listed, Loose, Object, Steps, leaves, type_of
 
 STRUCTURE_METHODS = {
-    **dict.fromkeys(["clone", "into", "rev", "iter", "into_iter", "len", "is_some", "is_none", "unwrap"], 0),
+    **dict.fromkeys(["clone", "into", "rev", "iter", "into_iter", "len", "is_empty"], 0),
+    **dict.fromkeys(["is_some", "is_none", "unwrap"], 0),
     **dict.fromkeys(["step_by", "contains", "unwrap_or"], 1),
 }
 """Each with its number of arguments."""
@@ -34,7 +35,7 @@ def call_structure_method(
     require_count(name, "argument", STRUCTURE_METHODS[name], len(arguments) - 1, node.method.span)
     (receiver, receiver_span), (argument, span) = arguments[0], arguments[-1]
     match name, receiver:
-        case ("clone", _) | ("iter" | "into_iter", Steps() | Group(kind="array")):
+        case ("clone", _) | ("iter" | "into_iter", Steps() | Group(kind="array") | Listed()):
             return receiver
         case "into", Value() | Loose():
             return _into(cx, leaves(receiver, b)[0], node)
@@ -51,6 +52,12 @@ def call_structure_method(
             return Group("array", elements[::-1])
         case "len", Group(kind="array", elements=elements):
             return b.const(len(elements), Type(DType.U64))
+        case "len", Listed(length=length):
+            return b.cast(length, DType.U64)
+        case "is_empty", Group(kind="array", elements=elements):
+            return b.mask(not elements)
+        case "is_empty", Listed(length=length):
+            return b.apply(Opcode.EQ, length, 0)
         case "is_some" | "is_none", Group(kind="Option", elements=elements):
             return b.mask(bool(elements) == (name == "is_some"))
         case "unwrap" | "unwrap_or", Group(kind="Option", elements=elements):

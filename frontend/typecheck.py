@@ -21,6 +21,7 @@ from .values import (
     Group,
     Helper,
     Intrinsic,
+    Listed,
     Loose,
     Object,
     Record,
@@ -210,6 +211,8 @@ def _form(value: Object) -> str:
             return "`Some`" if value.elements else "`None`"
         case Group():
             return f"a list of {len(value.elements)}"
+        case Listed():
+            return f"the list `{value.items.name}`"
         case Variant():
             return f"`{value.enum}::{value.name}`"
         case Helper():

@@ -163,7 +163,23 @@ class View:
         return replace(self, handle=b.one(Opcode.DESCRIPTOR, self.parts, type_, pad_nan=self.pad_nan or None))
 
 
-Object = Value | Loose | Group | Variant | Helper | Intrinsic | Steps | View | str
+@dataclass(frozen=True, slots=True)
+class Listed:
+    """A list parameter. Unlike an array, it has its length and its items only at run time."""
+
+    items: Value
+    length: Value
+
+    @property
+    def element(self) -> Ty:
+        scalar = scalar_type(self.items.dtype)
+        return Ty("Pointer", (scalar,)) if self.items.type.kind is Kind.POINTERS else scalar
+
+    def at(self, b: Builder, index: Value) -> Value:
+        return b.one(Opcode.ITEM, [self.items, b.cast(index, DType.I64), self.length])
+
+
+Object = Value | Loose | Group | Listed | Variant | Helper | Intrinsic | Steps | View | str
 
 
 def element_type(value: Value) -> Ty:
@@ -184,6 +200,8 @@ def type_of(value: Object) -> Ty:
             return Ty("tuple", tuple(map(type_of, value.elements)))
         case Group():
             return Ty(value.kind, (type_of(value.elements[0]) if value.elements else ANY,))
+        case Listed():
+            return Ty("array", (value.element,))
         case Variant():
             return Ty(value.enum)
         case View():

@@ -178,7 +178,11 @@ class Builder:
         return self.one(Opcode.CAST, [value], Type(dtype, value.shape))
 
     def bitcast(self, value: Value, dtype: DType) -> Value:
-        return value if value.dtype is dtype else self.one(Opcode.BITCAST, [value], Type(dtype, value.shape))
+        if value.dtype is dtype:
+            return value
+        if value.type.is_pointer and value.shape and (scalar := splatted(value)) is not None:
+            return self.broadcast(self.bitcast(scalar, dtype), value.shape)
+        return self.one(Opcode.BITCAST, [value], Type(dtype, value.shape))
 
     def apply(self, code: Opcode, *operands: Operand) -> Value:
         """An elementwise op other than a cast. Operands broadcast; plain numbers take the others' dtype."""

@@ -22,8 +22,8 @@ def gpu_refusals(function: Function) -> list[Diagnostic]:
     if masked := [
         op for op in function.walk() if needs_swaps(op) and op.result.shape and not op.operands[2].constant
     ]:
-        roots = Structure(function).roots
-        refusals += [(op, _MIXED) for op in masked if len(roots(op.operands[0])) > 1]
+        anchor = Structure(function).anchor
+        refusals += [(op, _MIXED) for op in masked if anchor(op.operands[0]) is None]
     return [
         Diagnostic(Code.UNSUPPORTED_ON_TARGET, said[0], op.span, help=said[1])
         for op, said in refusals

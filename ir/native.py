@@ -7,6 +7,7 @@ changing fastest. It starts no thread, takes no memory, and calls nothing but th
 
 `arguments` has the grid's three sizes, then each parameter of the step's IR. A pointer takes three words: its
 address, and how many elements it may reach before and from there. A scalar is in the low bytes of one word.
+A list takes three: the address of its items, that of its members' extents or else 0, and its length.
 
 `worker` has the words of `Worker`, and belongs to one thread. So does `workspace`, which holds the tiles.
 
@@ -39,6 +40,8 @@ class Worker(IntEnum):
     """The op that faulted, by its place in `Function.walk()`."""
     PROGRAM = 3
     VALUE = 4
-    """An access's element, a division's dividend, a gather's index, or the number that breaks a hint."""
+    """An access's element, a division's dividend, a gather's or a list's index, or the number that breaks a hint."""
     DETAIL = 5
-    """The position of an access's buffer among the parameters, a division's divisor, or a hint's axis."""
+    """The position of an access's buffer among the parameters, a division's divisor, or a hint's axis.
+
+    For a member of a list, the position's high half has the index."""

@@ -67,6 +67,8 @@ class Op:
             return self.operands[1].constant in (None, 0, -1)
         if self.code in (Opcode.FOLD, Opcode.SCAN):
             return any(op.can_fault for op in self.regions[0].ops)
+        if self.code is Opcode.ITEM:
+            return len(self.operands) > 1
         return self.code in (Opcode.GATHER, Opcode.TMA_DESCRIPTOR)
 
     def walk(self) -> Iterator[Op]:

@@ -54,7 +54,7 @@ class Opcode(StrEnum):
     FMA = auto()
     SELECT = auto()  # condition, if true, if false
     CAST = auto()  # Rust's `as`; to bool is `!= 0`. {toward_zero?} for a narrowing of floats
-    BITCAST = auto()
+    BITCAST = auto()  # keeps the width of numbers, and the address of pointers
     ADDPTR = auto()  # pointers, i32 or i64 offsets in elements
     ADDRESS = auto()  # a pointer's byte address, as i64
 
@@ -72,6 +72,7 @@ class Opcode(StrEnum):
     REDUCE = auto()  # {kind, axis}; the axis goes away
     FOLD = auto()  # tensors {axis}; the region combines (left..., right...) scalars, in any order
     SCAN = auto()  # tensors {axis, reverse}; inclusive; the region gets (accumulated..., next...)
+    ITEM = auto()  # list, i64 index, i32 length; out of range is a fault. With only a list of pointers: null
     DOT = auto()  # a, b, accumulator {precision}; rank 2, or 3 with a batch
 
     # Each may be {inside?}: the guard shows that its unmasked lanes are within their buffer, and that their offsets

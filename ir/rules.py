@@ -132,6 +132,8 @@ def _select(op: Op) -> list[Type]:
 
 def _cast(op: Op) -> list[Type]:
     (source,), result = _operands(op, 1), _declared(op)
+    if source.is_pointer and op.code is Opcode.BITCAST:
+        return [source._replace(dtype=result.dtype)]
     require(source.is_number, "converts numbers")
     require(op.code is Opcode.CAST or source.dtype.bits == result.dtype.bits, "keeps the width")
     narrows_floats = source.dtype.is_float and result.dtype.is_float and result.dtype.bits < source.dtype.bits
@@ -295,6 +297,15 @@ def _pointer_access(op: Op) -> list[Type]:
     return [] if op.code is Opcode.STORE else [element]
 
 
+def _item(op: Op) -> list[Type]:
+    require(op.operands and op.operands[0].type.is_list, "needs a list")
+    items, *rest = _types(op.operands)
+    if items.kind is Kind.POINTERS and rest in ([], [I64, I32]):
+        return [pointer_to(items.dtype)]
+    require(rest == [I64, I32], "needs an i64 index and an i32 length")
+    return [Type(items.dtype)]
+
+
 def _private(op: Op) -> list[Type]:
     _operands(op, 0)
     require(0 < op.attrs["elements"] <= MAX_TRITON_ELEMENTS, f"has 1 to {MAX_TRITON_ELEMENTS} elements")
@@ -418,6 +429,7 @@ RULES: dict[Opcode, Rule] = {
     Opcode.HISTOGRAM: _histogram,
     Opcode.REDUCE: _reduce,
     **_each([Opcode.FOLD, Opcode.SCAN], _fold_or_scan),
+    Opcode.ITEM: _item,
     Opcode.DOT: _dot,
     **_each([Opcode.LOAD, Opcode.STORE, Opcode.ATOMIC, Opcode.ATOMIC_CAS], _pointer_access),
     Opcode.PRIVATE: _private,

@@ -20,6 +20,11 @@ class Param(NamedTuple):
     is_list: bool = False
     """Of pointers if `is_pointer`, and else of scalars. `lists.py` says what a launch knows of it."""
 
+    @property
+    def shown_type(self) -> str:
+        item = "*" * self.is_pointer + self.dtype
+        return f"[{item}]" if self.is_list else item
+
 
 class DTypeParam(NamedTuple):
     name: str

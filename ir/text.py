@@ -115,7 +115,7 @@ _TOKENS = re.compile(
             "newline": r"\n",
             "value": rf"%(?:\d+|(?:{_NAME}|{_STRING})(?:\.\d+)?)",
             "span": rf"@ ?(?:{_FILE}|{_STRING}):{_COUNT}:{_COUNT}-{_COUNT}(?::{_COUNT})?",
-            "type": r"(?:ptr|desc)<\w+>(?:\[\w*\])?|\w{1,4}\[\w*\]",
+            "type": r"(?:ptrs?|desc|list)<\w+>(?:\[\w*\])?|\w{1,4}\[\w*\]",
             "number": r"-?(?:\d{1,40}(?:\.\d+)?(?:e[+-]?\d+)?|inf|nan)\b",
             "word": rf"{_HEADER}|{_NAME}",
             "string": _STRING,
@@ -124,7 +124,7 @@ _TOKENS = re.compile(
     ),
     re.ASCII,
 )
-_TYPE = re.compile(rf"(?:(ptr|desc)<(\w+)>|(\w+))(?:\[({_COUNT}(?:x{_COUNT}){{0,31}})\])?", re.ASCII)
+_TYPE = re.compile(rf"(?:(ptrs?|desc|list)<(\w+)>|(\w+))(?:\[({_COUNT}(?:x{_COUNT}){{0,31}})\])?", re.ASCII)
 _OPCODES = {code.value: code for code in Opcode}
 _WORDS: dict[str, Any] = {
     "true": True,

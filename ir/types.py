@@ -11,12 +11,17 @@ from .dtypes import DType
 MAX_ELEMENTS = 2**16
 """Triton's compile time grows faster than the tile does: past this it runs for minutes."""
 MAX_TENSOR_RANK = 16
+MISALIGNED = 2**38
+"""On a CPU, the element that a cast sends a pointer to if it is misaligned, or is half as far out already."""
 
 
 class Kind(Enum):
     NUMBER = "number"
     POINTER = "ptr"
     DESCRIPTOR = "desc"
+    NUMBERS = "list"
+    POINTERS = "ptrs"
+    """This and `NUMBERS` are lists, which only a parameter can be."""
 
 
 Shape = tuple[int, ...]
@@ -48,6 +53,10 @@ class Type(NamedTuple):
     @property
     def is_descriptor(self) -> bool:
         return self.kind is Kind.DESCRIPTOR
+
+    @property
+    def is_list(self) -> bool:
+        return self.kind in (Kind.NUMBERS, Kind.POINTERS)
 
     @property
     def is_int(self) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from .codes import Code
 from .errors import error
 from .nodes import Block, Function, Op, Value
+from .opcodes import Opcode
 from .rules import IllTyped, check_shape, require, result_types
 
 
@@ -36,6 +37,8 @@ def _verify_block(block: Block, visible: set[Value]) -> None:
 
 def _verify_op(op: Op, visible: set[Value]) -> None:
     require(visible.issuperset(op.operands), "it uses a value that is not in scope")
+    passed = (*op.operands[op.code is Opcode.ITEM :], *(v for region in op.regions for v in region.yields))
+    require(not any(value.type.is_list for value in passed), "only `item` takes a list")
     require(all(result.op is op and result not in visible for result in op.results), "it redefines a value")
     for region in op.regions:
         _verify_block(region, visible)

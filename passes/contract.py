@@ -121,12 +121,17 @@ def _offsets_reach(indices: Indices) -> Iterator[Requirement]:
         for is_i32 in (True, False)
     )
     accessed = {op.operands[0] for op in indices.accesses}
-    narrow = {root for pointer in accessed & (by_i32 - by_others) for root in indices.roots(pointer)}
-    for name in (param.name for param in indices.function.params if param in narrow):
+    limits: dict[Value, int] = {}
+    for pointer in accessed & (by_i32 - by_others):
+        for root in indices.roots(pointer):
+            most = DType.I32.max * pointer.dtype.bytes // root.dtype.bytes  # They differ after a cast.
+            limits[root] = min(most, limits.get(root, most))
+    for root in indices.params_among(limits):
+        name, subject = root.name, "a member of " * root.type.is_list
         yield Requirement(
-            expr.at_most(expr.add(expr.before(name), expr.extent(name)), DType.I32.max),
-            f"`{name}` spans more than {DType.I32.max} elements, and the kernel's i32 offsets would overflow: "
-            "compute them in i64",
+            expr.at_most(expr.add(expr.before(name), expr.extent(name)), limits[root]),
+            f"{subject}`{name}` spans more than {limits[root]} elements, and the kernel's i32 offsets would "
+            "overflow: compute them in i64",
         )
 
 

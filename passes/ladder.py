@@ -18,6 +18,7 @@ from typing import NamedTuple, TypeGuard
 
 from ..ir import expr
 from ..ir.analysis.indices import Indices
+from ..ir.analysis.structure import addresses_memory
 from ..ir.expr import Expr, Leaves
 from ..ir.nodes import Function, descriptor_parts
 from ..ir.opcodes import Opcode
@@ -273,7 +274,7 @@ def _for_products(
             rung, most = replace(rung, false=rung.false.union(asked)), most - 1
 
     cold = _cold_addresses(indices := Indices(function))
-    hot = frozenset(expr.address(param.name) for param in function.params if param.type.is_pointer) - cold
+    hot = frozenset(expr.address(param.name) for param in filter(addresses_memory, function.params)) - cold
     irregular, last = replace(by_rows, odd=None), attempt(Rung(frozenset()))
     columns = [by_columns] if Fact.COLUMN_MAJOR in last.rung.asked.values() else []
     # A lone product's operands come first among its accesses, and often just one of them is transposed.

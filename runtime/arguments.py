@@ -7,14 +7,17 @@ import numbers
 import operator
 import struct
 from collections.abc import Callable, Collection, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
 from ..ir import expr
 from ..ir.dtypes import DTYPES, FLOAT_DTYPES
 from ..ir.errors import LaunchError
+from ..ir.lists import length_of, member_name, sharing_of, summaries
 from ..ir.plans import GRID_LIMITS, Grid
 from ..ir.signature import Bindings, Signature
 from .arrays import CPU, Array, describe_all
+from .lists import Items, checked_list, joint_bits, packed, read_members, shared_among
 from .names import python_names, respelled
 
 SOURCE_GRID = object()
@@ -55,6 +58,8 @@ class Call(NamedTuple):
     """Of every parameter, with dtype parameters resolved."""
     device: int
     stream: int | None
+    lists: Mapping[str, Items] = MappingProxyType({})
+    """Their summaries are among the arrays and the scalars."""
 
     @property
     def reaches_below(self) -> bool:
@@ -84,6 +89,7 @@ class Request(NamedTuple):
     dtypes: dict[str, str]
     device: int
     stream: int | None
+    lists: Mapping[str, Items] = MappingProxyType({})
 
     def call(self, chosen: Settings) -> Call:
         signature, grid = self.signature, self.grid
@@ -93,9 +99,8 @@ class Request(NamedTuple):
         elif callable(grid):
             passed = {name: value for name, value in self.named.items() if name not in LAUNCH_KEYWORDS}
             grid = grid(passed | const_keywords(signature, config))
-        return Call(
-            config, checked_grid(grid), self.arrays, self.scalars, self.dtypes, self.device, self.stream
-        )
+        given = self.arrays, self.scalars, self.dtypes, self.device, self.stream, self.lists
+        return Call(config, checked_grid(grid), *given)
 
     def key(self, keywords: Collection[str]) -> tuple[int, ...]:
         """The values of the parameters among them."""
@@ -208,16 +213,44 @@ def check_request(
     """`named` is from `name_arguments`."""
     spelled = spellings(signature)
     stream = stream_handle(named.get("stream"))
-    arrays = describe_all({p.name: named[spelled[p.name]] for p in signature.params if p.is_pointer}, stream)
+    plain = [param for param in signature.params if not param.is_list]
+    arrays = describe_all({p.name: named[spelled[p.name]] for p in plain if p.is_pointer}, stream)
+    given = {p: checked_list(p.name, named[spelled[p.name]]) for p in signature.params if p.is_list}
+    lists: dict[str, Items] = {}
+    for param in (param for param in given if param.is_pointer):
+        arrays[param.name], lists[param.name] = read_members(param.name, given[param], stream)
     fixed = fixed_settings(signature, {name: array.dtype for name, array in arrays.items()}, named, tuned)
     keys = _dtype_keys(signature)
     dtypes = {p.name: str(fixed[keys[p.dtype]]) if p.dtype in keys else p.dtype for p in signature.params}
     scalars = {
         param.name: checked_scalar(param.name, dtypes[param.name], named[spelled[param.name]])
-        for param in signature.params
+        for param in plain
         if not param.is_pointer
     }
-    return Request(signature, named, grid, fixed, arrays, scalars, dtypes, _common_device(arrays), stream)
+    device = _common_device(arrays)
+    if given:
+        dtypes |= {param.name: param.dtype for param in summaries(signature)}
+        shared = shared_among(arrays, lists)
+        scalars |= {sharing_of(name): name in shared for name in lists}
+        scalars |= {length_of(param.name): len(values) for param, values in given.items()}
+        for param in (param for param in given if not param.is_pointer):
+            scalars[param.name], lists[param.name] = _scalar_list(
+                param.name, dtypes[param.name], given[param]
+            )
+    return Request(signature, named, grid, fixed, arrays, scalars, dtypes, device, stream, lists)
+
+
+def _scalar_list(name: str, dtype: str, values: Sequence[Any]) -> tuple[int, Items]:
+    """Its summary, and its items."""
+    type_ = DTYPES[dtype]
+    is_ready = (
+        type_.is_int
+        and {*map(type, values)} == {int}
+        and type_.min <= min(values) <= max(values) <= type_.max
+    )
+    if not is_ready:
+        values = [checked_scalar(member_name(name, index), dtype, each) for index, each in enumerate(values)]
+    return joint_bits(values) if type_.is_int else 0, Items(tuple(values), packed(dtype, values))
 
 
 def fixed_settings(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,11 +17,13 @@ from ..executor.values import bits_of
 from ..executor.witness import NoVerdict, OrderWitness, Witness
 from ..ir.dtypes import DType
 from ..ir.errors import KernelFault
+from ..ir.lists import parameter_of
 from ..ir.nodes import Function
 from ..ir.opcodes import Opcode
 from . import cuda, streams
 from .arguments import Call
 from .arrays import CPU, Array
+from .lists import among, buffers_of
 from .regions import Region, regions_of
 
 __all__ = ["Comparison", "NoVerdict"]
@@ -55,7 +58,8 @@ class Comparison:
         if asm := next((op for op in function.walk() if op.code is Opcode.INLINE_ASM), None):
             raise NoVerdict(f"the definition cannot run the inline assembly at {asm.span}")
         self._function, self._call = function, call
-        self._regions = regions_of(call.arrays)
+        self._arrays = buffers_of(call.arrays, call.lists)
+        self._regions, written = regions_of(self._arrays), set(among(self._arrays, written))
         self._is_written = [not region.spans.keys().isdisjoint(written) for region in self._regions]
         try:
             self._before = [self._read(region) for region in self._regions]
@@ -76,7 +80,7 @@ class Comparison:
                 copy.ctypes.data,
                 region.start,
                 copy.size,
-                streams.stream_for(call.arrays, call.stream, device),
+                streams.stream_for(call, device),
             )
         return copy
 
@@ -88,13 +92,16 @@ class Comparison:
                 copies[index] = _room_for(region)
                 copies[index][:] = self._before[index]
             shift = copies[index].ctypes.data - region.start
-            addresses |= {name: call.arrays[name].address + shift for name in region.spans}
-        values: dict[str, Any] = call.scalars | {
-            name: Buffer(
-                name, addresses.get(name, array.address), DType(call.dtypes[name]), array.before, array.extent
-            )
-            for name, array in call.arrays.items()
-        }
+            addresses |= {name: self._arrays[name].address + shift for name in region.spans}
+        values: dict[str, Any] = {**call.scalars}
+        values |= {name: [] if name in call.arrays else [*items.values] for name, items in call.lists.items()}
+        for name, array in self._arrays.items():
+            param, address = parameter_of(name), addresses.get(name, array.address)
+            buffer = Buffer(name, address, DType(call.dtypes[param]), array.before, array.extent)
+            if param in call.lists:
+                values[param].append(buffer)
+            else:
+                values[param] = buffer
         return kind(
             self._function, call.grid, [values[param.name] for param in self._function.params]
         ), copies
@@ -128,14 +135,18 @@ class Comparison:
 
     def _differing(self) -> Iterator[_Suspects]:
         definition = self._definition
-        numbers = {buffer.name: number for number, buffer in enumerate(definition.buffers)}
-        for region, is_written in zip(self._regions, self._is_written, strict=True):
+        numbers: defaultdict[str, list[int]] = defaultdict(list)
+        for number, buffer in enumerate(definition.buffers):
+            numbers[buffer.argument].append(number)
+        for region, is_written, copy in zip(self._regions, self._is_written, self._expected, strict=True):
             if not is_written:
                 continue
             after, touched = self._read(region), np.zeros(region.end - region.start, np.bool_)
+            views = {n: definition.memory.arrays[n] for name in region.spans for n in numbers[name]}
             places = {
-                numbers[name]: slice(s.start - region.start, s.stop - region.start)
-                for name, s in region.spans.items()
+                number: slice(start := view.ctypes.data - copy.ctypes.data, start + view.nbytes)
+                for number, view in views.items()
+                if view.size
             }
             for number, place in places.items():
                 touched[place] |= np.repeat(
@@ -168,7 +179,9 @@ class Comparison:
 
     def _report(self, suspects: _Suspects) -> str:
         buffer, slot = self._definition.buffers[suspects.number], int(suspects.slots[0])
-        element = _element_name(buffer.name, self._call.arrays[buffer.name], slot - buffer.before)
+        element = f"element {slot - buffer.before} of `{buffer.name}`"
+        if array := self._arrays.get(buffer.name):  # Else it is a view, through a cast.
+            element = _element_name(buffer.name, array, slot - buffer.before)
         verb = "gives" if self._definition.written[suspects.number][slot] else "leaves it as"
         others = f"; {len(suspects.slots)} elements of `{buffer.name}` differ" * (len(suspects.slots) > 1)
         return f"{element} is {suspects.got[0]!s}, and the definition {verb} {suspects.expected[0]!s}{others}"

@@ -147,7 +147,8 @@ class Kernel:
         args = [*given.values()][: len(self._signature.params)] + list(extra) if extra else []
         named = name_arguments(self._signature, args, given | dict(unknown))
         grid = None if grid is SOURCE_GRID else grid
-        tensors = [*filter(is_torch_tensor, named.values())]
+        firsts = (each[0] if isinstance(each, list | tuple) and each else each for each in named.values())
+        tensors = [*filter(is_torch_tensor, firsts)]
         if tensors and (torch_private.is_traced_by_make_fx() or any(map(torch_private.is_fake, tensors))):
             from .traced import launch_traced
 
@@ -179,7 +180,7 @@ class Kernel:
         _run(launcher, call, launch)
         # A package has one variant for launches that a recording has to tell apart.
         must_see_all = path and not self._tuned_copy
-        if settings and not (unknown or must_see_all) and (choice is None or choice.recall):
+        if settings and not (unknown or must_see_all or call.lists) and (choice is None or choice.recall):
             self._entry.learn(settings, call, named, launcher, choice)
 
     def _warn_if_slow(self, launcher: Launcher, variant: Variant, call: Call, frames: int) -> expr.Expr:
@@ -212,9 +213,13 @@ class Kernel:
 
 def _run(launcher: Launcher, call: Call, launch: Launch) -> None:
     device = None if call.device == CPU else cuda.device(call.device)
-    stream = streams.stream_for(call.arrays, call.stream, device) if device else 0
-    owners = (call.arrays[name].owner for name in launcher.contract.written)
-    if tensors := [*filter(is_torch_tensor, owners)]:
+    stream = streams.stream_for(call, device) if device else 0
+    tensors: list[Any] = []
+    for name in launcher.contract.written:
+        items = call.lists.get(name)
+        owners = items.owners if items else [call.arrays[name].owner]
+        tensors += owners if items and not items.described else filter(is_torch_tensor, owners)
+    if tensors:
         torch_private.bump_versions(tensors)
     launch(stream)
     if device:

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Sequence
 
 from ..backend.host.lower import Lowering, Rung
-from ..backend.host.program import Parameter, Refuse, Statement
+from ..backend.host.program import Parameter, Refuse, Statement, Table
 from ..backend.host.python import Decider, Device, decider
 from ..backend.host.values import Value
 from ..ir import drivers, expr
@@ -18,6 +18,7 @@ from . import cuda, forks, on_gpu
 from .arguments import Call
 from .arrays import CPU
 from .code import Code
+from .lists import among
 
 Launch = Callable[[int], None]
 """Takes the stream."""
@@ -44,7 +45,8 @@ class Launcher:
         if not call.reaches_below:
             known |= dict.fromkeys(map(expr.before, call.arrays), 0)
         self._lowering = Lowering(code.signature, dict(call.config.bindings), known)
-        self._scalars = [Parameter(name, call.dtypes[name]) for name in call.scalars]
+        scalars = (Parameter(name, call.dtypes[name]) for name in call.scalars if name not in call.lists)
+        self._scalars: list[Parameter | Table] = [*scalars, *self._lowering.tables.values()]
         self._rungs: dict[int, Rung] = {}
         self._locks = forks.Locks()
         self.program = self._program([])
@@ -65,13 +67,15 @@ class Launcher:
         """Raises unless the call meets the contract. None says that the program has no variant for it."""
         for name in self.contract.written:
             if not call.arrays[name].writable:
-                raise LaunchError(f"`{name}` is read-only, and the kernel writes to it")
+                members = call.lists[name].members(name) if name in call.lists else call.arrays
+                culprit = next(each for each in among(members, [name]) if not members[each].writable)
+                raise LaunchError(f"`{culprit}` is read-only, and the kernel writes to it")
         (decide, inputs, unread, _), leaves = program or self.program, self.leaves(call)
         run = decide(*map(leaves.__getitem__, inputs))
         if isinstance(run, Refuse):
             values = expr.show_leaves(run.about, leaves)
             raise LaunchError(f"{run.message} ({values})" if values else run.message)
-        scalars = [call.scalars[each.name] for each in unread]
+        scalars = [(call.lists if isinstance(each, Table) else call.scalars)[each.name] for each in unread]
         return None if run is None else lambda stream: run(stream, *scalars)
 
     def variant_for(self, call: Call) -> Variant:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..ir import expr
 from ..ir.dtypes import DTYPES
 from ..ir.expr import Expr, Leaves
+from ..ir.lists import sharing_of
 from .arguments import Call
 from .code import Standing
 
@@ -42,6 +43,8 @@ def describe(fact: Expr, leaves: Leaves) -> str:
             found = f"`{name}` starts {leaves[address] % multiple} bytes past a multiple of {multiple}"
         case ("==", ("%", ("arg", name) as value, int(multiple)), 0):
             found = f"`{name}` is {leaves[value]}, which is no multiple of {multiple}"
+        case ("==", ("arg", name), 0) | ("or", ("==", ("arg", name), 0), *_) if name.endswith(sharing_of("")):
+            found = f"a member of `{name.removesuffix(sharing_of(''))}` overlaps another buffer"
         case ("==", ("arg", name) as value, int(wanted)):
             found = f"`{name}` is {leaves[value]}, not {wanted}"
         case ("disjoint", *_) | ("or", ("disjoint", *_), *_):

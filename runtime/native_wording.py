@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..backend.host.program import Pointer, RunStep
+from ..backend.host.program import Pointer, RunStep, Table
 from ..executor import faults
 from ..executor.buffers import Buffer
 from ..executor.statements import print_tile
@@ -16,6 +16,7 @@ from ..executor.values import NUMPY_DTYPES
 from ..ir.diagnostics import Source
 from ..ir.dtypes import DTYPES
 from ..ir.errors import KernelFault
+from ..ir.lists import member_name
 from ..ir.nodes import Op
 from ..ir.opcodes import ACCESSES, DIVISIONS, Opcode
 from ..ir.scalars import wrap
@@ -38,25 +39,35 @@ class Wording:
 
     def _message(self, op: Op, arguments: int, value: int, detail: int) -> str:
         if op.code in ACCESSES:
-            return faults.out_of_bounds(op, self._buffer(detail, arguments), value)
+            return faults.out_of_bounds(
+                op, self._buffer(detail, arguments).viewed_as(op.operands[0].dtype), value
+            )
         if op.code in DIVISIONS:
             message = faults.DIVISION_OVERFLOWS if detail else faults.DIVISION_BY_ZERO
             return message.format(wrap(value, op.result.dtype))
         match op.code:
             case Opcode.GATHER:
                 return faults.bad_index(op).format(value)
+            case Opcode.ITEM:
+                return faults.bad_item(op, detail).format(value)
             case Opcode.HINT:
                 return faults.false_hint(op, detail).format(value)
             case Opcode.WHILE:
                 return faults.ENDLESS_WAIT
         return faults.false_claim(op)
 
-    def _buffer(self, position: int, arguments: int) -> Buffer:
+    def _buffer(self, detail: int, arguments: int) -> Buffer:
+        index, position = divmod(detail, 2**32)
         pointer = self._arguments[position]
-        assert isinstance(pointer, Pointer)
-        start = 3 + sum(3 if isinstance(each, Pointer) else 1 for each in self._arguments[:position])
-        address, before, extent = _three_words(arguments + 8 * start)
-        return Buffer(pointer.name, address, DTYPES[pointer.dtype], before, extent)
+        assert isinstance(pointer, Pointer | Table)
+        start = 3 + sum(3 if isinstance(each, Pointer | Table) else 1 for each in self._arguments[:position])
+        words, dtype = _three_words(arguments + 8 * start), DTYPES[pointer.dtype]
+        if isinstance(pointer, Pointer):
+            return Buffer(pointer.name, words[0], dtype, words[1], words[2])
+        if index >= words[2]:
+            return Buffer(member_name(pointer.name, "?"), 0, dtype, 0, 0)
+        address, extent = (ctypes.c_int64.from_address(table + 8 * index).value for table in words[:2])
+        return Buffer(member_name(pointer.name, index), address, dtype, 0, extent)
 
     def print(self, arguments: int, site: int, program: int, address: int) -> None:
         op = self._ops[site]

@@ -16,14 +16,17 @@ from functools import cache, partial
 from types import MethodType
 from typing import Any, NamedTuple
 
-from ..backend.host.program import Argument, Encode, Parameter, Pointer, RunStep, TakeScratch
+from ..backend.host.program import Argument, Encode, Parameter, Pointer, RunStep, TakeScratch, Upload
 from ..backend.host.python import Run, defined, listed
+from ..backend.host.uploads import UPLOAD_WORDS, UPLOADER
 from ..ir.errors import KernelFault, LaunchError
+from ..ir.lists import WORD_BYTES
 from ..ir.plans import FAULT_RECORD, Binary, Variant
 from ..ir.targets import Target
 from . import cuda, torch_private
 from .arguments import Config
 from .arrays import Array, is_torch_tensor
+from .lists import Items
 
 _MAP_BYTES = 128
 """A tensor map's size, and its alignment."""
@@ -196,6 +199,38 @@ class Gpu:
             return encoded
 
         return tensor_map
+
+    def uploader(self, upload: Upload) -> Callable[..., None]:
+        function, most = self._device.function(UPLOADER), UPLOAD_WORDS * WORD_BYTES
+        fields = struct.Struct(f"={_GEOMETRY}{_STREAM}2Q{most}s")
+        start = struct.calcsize(f"={_GEOMETRY}{_STREAM}")
+        frames: deque[Any] = deque()
+
+        def new_frame() -> tuple[Any, ...]:
+            memory = _aligned_memory(fields.size)
+            pointers = (c_void_p * 3)(*(ctypes.addressof(memory) + start + 8 * place for place in range(3)))
+            call = partial(cuda.driver().cuLaunchKernelEx, byref(memory), function, byref(pointers), None)
+            return partial(fields.pack_into, memory, 0, 1, 1, 1, UPLOADER.threads, 1, 1, 0), self._here_only(
+                call
+            )
+
+        def write_tables(stream: int, address: int, *lists: Items) -> None:
+            tables = b"".join(
+                items.extent_table if table.is_of_extents else items.table
+                for table, items in zip(upload.tables, lists, strict=True)
+            )
+            try:
+                write, call = frame = frames.pop()
+            except IndexError:
+                write, call = frame = new_frame()
+            for offset in range(0, len(tables), most):
+                part = tables[offset : offset + most]
+                write(stream, address + offset, len(part) // WORD_BYTES, part)
+                if status := call():
+                    self._in_context(call, status, "writing a list's table")
+            frames.append(frame)
+
+        return write_tables
 
     def step(self, step: RunStep, early: Sequence[Argument], late: Sequence[Argument]) -> Callable[..., Run]:
         binary, device = step.code, self._device

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..backend.cpu.loading import Loaded
 from ..backend.cpu.pool_records import Header
-from ..backend.host.program import Argument, Encode, Parameter, Pointer, RunStep, TakeScratch
+from ..backend.host.program import Argument, Encode, Parameter, Pointer, RunStep, Table, TakeScratch, Upload
 from ..backend.host.python import Run, defined, listed
 from ..ir.errors import LaunchError
 from ..ir.plans import Binary
@@ -38,11 +38,14 @@ def prepare(x, y, z, {early}):
 """
 _PREPARE_WITH_LATE = """\
 def run(known, stream, {late}):
-    sizes, guess, x, y, z, {early} = known
+    sizes, guess, x, y, z, {early} = known{lists}
     launch(pack({header}sizes, guess, x, y, z, {arguments}))
 def prepare(x, y, z, {early}):
     return MethodType(run, ({sizes}x, y, z, {early}))
 """
+_READ_LIST = """
+    {0}_extents = {0}.extent_table
+    sizes, guess = hash((sizes, {0}.extents)), guess + sum({0}.extents) // elements_a_nanosecond"""
 
 _loaded: weakref.WeakValueDictionary[bytes, Loaded] = weakref.WeakValueDictionary()
 _free_scratch: deque[tuple[int, int, mmap.mmap]] = deque()
@@ -78,6 +81,10 @@ def _with_scratch(size: int, steps: Run, *values: Any) -> None:
 
 def _upper_half(number: float) -> bytes:
     return struct.pack("=f", number)[2:]
+
+
+def _address_of(table: bytes) -> int | None:
+    return ctypes.c_void_p.from_buffer(ctypes.c_char_p(table)).value
 
 
 class _Step:
@@ -121,6 +128,9 @@ class Native:
     def encoder(self, encode: Encode) -> NoReturn:
         raise AssertionError("a native plan has no descriptors")
 
+    def uploader(self, upload: Upload) -> NoReturn:
+        raise AssertionError("native code reads the lists themselves")
+
     def step(self, step: RunStep, early: Sequence[Argument], late: Sequence[Argument]) -> Callable[..., Run]:
         binary = step.code
         assert isinstance(binary, Binary)
@@ -135,6 +145,7 @@ class Native:
             header=f"{own.code.address}, {binary.scratch_bytes}, {binary.threads}, {self._is_torchs:d}, ",
             sizes=f"hash(({own.code.address}, x, y, z, {listed(extents + integers)})), "
             f"({' + '.join(extents) or 0}) // {_ELEMENTS_A_NANOSECOND}, ",
+            lists="".join(_READ_LIST.format(names[each]) for each in late if isinstance(each, Table)),
             arguments="".join(values for _, values in packings),
         )
         scope = {
@@ -142,6 +153,8 @@ class Native:
             "pack": struct.Struct(f"={len(Header) + 3}q{''.join(format_ for format_, _ in packings)}").pack,
             "MethodType": MethodType,
             "upper_half": _upper_half,
+            "address_of": _address_of,
+            "elements_a_nanosecond": _ELEMENTS_A_NANOSECOND,
         }
         return defined("prepare", [text], scope, "native launch")  # type: ignore[no-any-return]
 
@@ -150,5 +163,7 @@ def _packing(argument: Argument, name: str) -> tuple[str, str]:
     """Its format for `struct`, and the code of the values that fill that."""
     if isinstance(argument, Pointer):
         return "Q2q", f"{name}[0], {name}[1], {name}[2], "
+    if isinstance(argument, Table):
+        return "2Qq", f"address_of({name}.table), address_of({name}_extents), len({name}.values), "
     dtype = argument.dtype if isinstance(argument, Parameter) else "i64"
     return _FORMATS.get(dtype, "q"), f"upper_half({name}), " if dtype == "bf16" else f"{name}, "

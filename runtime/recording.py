@@ -103,7 +103,7 @@ def _table(data: dict[str, Any], name: str, type_: Any) -> dict[str, Any]:
 
 
 def params_of(signature: Signature) -> dict[str, str]:
-    return {param.name: "*" * param.is_pointer + param.dtype for param in signature.params}
+    return {param.name: param.shown_type for param in signature.params}
 
 
 def text_checksum(text: str) -> str:

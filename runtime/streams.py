@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from . import cuda
-from .arguments import Call
+from .arguments import Call, Request
 from .arrays import Array, launch_stream
+from .lists import ordered_buffers
 
 
-def stream_for(arrays: Mapping[str, Array], requested: int | None, device: cuda.Device) -> int:
+def stream_for(call: Call | Request, device: cuda.Device) -> int:
     """The stream to launch on, made to wait for whatever other streams still owe the arrays."""
-    stream = launch_stream(arrays.values(), requested, device)
+    arrays = ordered_buffers(call.arrays, call.lists)
+    stream = launch_stream(arrays.values(), call.stream, device)
     for other in _other_streams(arrays, stream, device):
         device.order_streams(other, stream)
     return stream
@@ -19,10 +21,11 @@ def stream_for(arrays: Mapping[str, Array], requested: int | None, device: cuda.
 
 def hand_back(call: Call, stream: int, device: cuda.Device) -> None:
     """After a launch on the stream, keeps the arrays' own libraries from overtaking it."""
+    arrays = ordered_buffers(call.arrays, call.lists)
     if call.stream is None:  # The caller does not know which stream to wait for.
-        for other in _other_streams(call.arrays, stream, device):
+        for other in _other_streams(arrays, stream, device):
             device.order_streams(stream, other)
-    loans = [array.owner for array in call.arrays.values() if array.is_on_loan]
+    loans = [array.owner for array in arrays.values() if array.is_on_loan]
     if loans and not device.is_capturing(stream):
         device.keep_until_done(loans, stream)
 

@@ -11,9 +11,11 @@ from typing import Any
 import torch
 
 from ..ir.errors import LaunchError, TeenycError
+from ..ir.lists import member_name, parameter_of
 from .arguments import config_of, fixed_settings, name_arguments, spellings
 from .arrays import dtype_named
 from .code import KERNELS, Traceable
+from .lists import among, checked_list
 from .torch_private import FunctionalTensor, base_of, share_storage
 
 _in_graphs: dict[str, Traceable] = {}
@@ -67,28 +69,34 @@ def _record(token: str, grids: Sequence[Any], args: Sequence[Any], keywords: Map
     named = name_arguments(kernel._signature, args, keywords)
     if named.get("stream") is not None:
         raise LaunchError("a traced launch runs on torch's current stream, and takes no `stream`")
-    params = _parameter_names(token)
+    params = dict(zip(_parameter_names(token), kernel._signature.params, strict=True))
+    # Each item of a list goes as an argument of its own.
+    lengths = {name: len(checked_list(name, named[name])) for name in params if params[name].is_list}
+    for name in lengths:
+        named |= {member_name(name, index): item for index, item in enumerate(named.pop(name))}
     tensors = {name: value for name, value in named.items() if isinstance(value, torch.Tensor)}
-    sizes = {name: named[name] for name in params if isinstance(named[name], torch.SymInt)}
+    sizes = {
+        name: value
+        for name, value in named.items()
+        if isinstance(value, torch.SymInt) and parameter_of(name) in params
+    }
     constants = {
         name: _concrete(name, value)
         for name, value in named.items()
         if name not in tensors and name not in sizes
     }
-    if lacking := [
-        name
-        for name, param in zip(params, kernel._signature.params, strict=True)
-        if not param.is_pointer and name in tensors
-    ]:
+    scalars = [name for name, param in params.items() if not param.is_pointer]
+    if lacking := among(tensors, scalars):
         raise LaunchError(f"`{lacking[0]}` takes a number, but was given a tensor")
 
     # Functionalisation keeps two views of one tensor together only if it takes both to be written.
-    bases = [base_of(tensors[name]) for name in _written(kernel, tensors, constants) if name in tensors]
-    written = {name: t for name, t in tensors.items() if any(base_of(t) is base for base in bases)}
+    bases = [base_of(tensors[name]) for name in among(tensors, _written(kernel, tensors, constants))]
+    identities = set(map(id, bases))
+    written = {name: t for name, t in tensors.items() if id(base_of(t)) in identities}
     read = {name: tensor for name, tensor in tensors.items() if name not in written}
     _check_aliases(written, tensors)
     axes = [list(grid) if isinstance(grid, tuple | list) else [grid] for grid in grids]
-    recipe = [token, constants, [*read, *written, *sizes], [len(grid) for grid in axes]]
+    recipe = [token, constants, [*read, *written, *sizes], [len(grid) for grid in axes], lengths]
     torch.ops.teenyc.launch(
         json.dumps(recipe),
         list(read.values()),
@@ -133,10 +141,11 @@ def _written(
 ) -> set[str]:
     """By any candidate that can be compiled."""
     signature, spelled = kernel._signature, spellings(kernel._signature)
+    samples = {parameter_of(name): tensor for name, tensor in tensors.items()}
     pointees = {
-        name: dtype_named(name, str(tensors[keyword].dtype))
+        name: dtype_named(name, str(samples[keyword].dtype))
         for name, keyword in spelled.items()
-        if keyword in tensors
+        if keyword in samples
     }
     fixed = fixed_settings(signature, pointees, constants, kernel._tuned)
     contracts, failures = [], []
@@ -153,12 +162,13 @@ def _written(
 @functools.lru_cache(maxsize=4096)
 def _launcher(recipe: str) -> Callable[[Sequence[Any]], None]:
     """Takes the operator's tensors, then its integers."""
-    token, constants, names, ranks = json.loads(recipe)
+    token, constants, names, ranks, lengths = json.loads(recipe)
     if token not in _in_graphs:
         raise LaunchError(f"this graph launches `{token}`, which was traced in another process")
     kernel, start, grids = _in_graphs[token], len(names), []
     for rank in ranks:
         grids.append(slice(start, start := start + rank))
+    lists = {name: [member_name(name, index) for index in range(count)] for name, count in lengths.items()}
     alternatives = [
         {name: value for name, value in consts if name not in constants}
         for consts in _const_alternatives(token)
@@ -170,7 +180,10 @@ def _launcher(recipe: str) -> Callable[[Sequence[Any]], None]:
             return values[next(matches)]
 
         grid = grid_of_candidate if len(grids) > 1 else values[grids[0]] if grids else None
-        kernel[grid](**dict(zip(names, values, strict=False)), **constants)
+        named = dict(zip(names, values, strict=False), **constants)
+        for name, items in lists.items():
+            named[name] = [*map(named.pop, items)]
+        kernel[grid](**named)
 
     # One that leaves a const open has no grid, and would match any value of it.
     by_detail = sorted(zip(alternatives, grids, strict=False), key=lambda pair: -len(pair[0]))

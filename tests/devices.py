@@ -54,6 +54,8 @@ def launch_on_gpu(kernel, grid, *args, **keywords):
     mirrors = {}
 
     def mirrored(array):
+        if not isinstance(array, np.ndarray):
+            return type(array)(map(mirrored, array)) if isinstance(array, list | tuple) else array
         owner = array
         while isinstance(getattr(owner, "base", None), np.ndarray):
             owner = owner.base
@@ -69,7 +71,7 @@ def launch_on_gpu(kernel, grid, *args, **keywords):
         return copy.view(dtype).as_strided(array.shape, strides, offset)
 
     try:
-        kernel[grid](*(mirrored(arg) if isinstance(arg, np.ndarray) else arg for arg in args), **keywords)
+        kernel[grid](*map(mirrored, args), **keywords)
     finally:
         for raw, copy in mirrors.values():
             if raw.flags.writeable:

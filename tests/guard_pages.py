@@ -44,7 +44,8 @@ def guarded(args, at_end=True, alignment=16):
     Arrays keep their strides, their overlap and their address modulo `alignment`, which may leave a few canaries
     between them and the guard.
     """
-    arrays = [arg for arg in args if isinstance(arg, np.ndarray) and arg.size]
+    items = (item for arg in args for item in (arg if isinstance(arg, list | tuple) else [arg]))
+    arrays = [item for item in items if isinstance(item, np.ndarray) and item.size]
     moves = []
     for low, high in _stretches(arrays):
         pages = fenced(high - low + alignment)
@@ -53,13 +54,17 @@ def guarded(args, at_end=True, alignment=16):
         moves.append((low, high, pages, start))
 
     def moved(array):
+        if isinstance(array, list | tuple):
+            return type(array)(map(moved, array))
+        if not (isinstance(array, np.ndarray) and array.size):
+            return array
         low, _, pages, start = next(move for move in moves if move[0] <= array.ctypes.data < move[1])
         copy = np.ndarray(array.shape, array.dtype, pages, start + array.ctypes.data - low, array.strides)
         copy.flags.writeable = array.flags.writeable
         return copy
 
     try:
-        yield [moved(arg) if any(arg is array for array in arrays) else arg for arg in args]
+        yield [moved(arg) for arg in args]
     finally:
         for low, high, pages, start in moves:
             inside = pages[start : start + high - low]

@@ -13,6 +13,7 @@ from ..ir.codes import Code
 from ..ir.diagnostics import Diagnostic
 from ..ir.dtypes import DType
 from ..ir.errors import CompileError, LaunchError, error
+from ..ir.lists import host_params
 from ..ir.options import Options
 from ..ir.plans import GRID_LIMITS
 from ..ir.signature import Signature
@@ -139,7 +140,7 @@ def _misfit(launch: Launch, file: SourceFile) -> str:
 def _leaf_ranges(signature: Signature, launch: Launch) -> Iterator[tuple[expr.Expr, range]]:
     yield expr.SM_COUNT, range(1, 2**12)
     yield from ((expr.grid(axis), range(1, limit + 1)) for axis, limit in enumerate(GRID_LIMITS))
-    for name, dtype, is_pointer, *_ in signature.params:
+    for name, dtype, is_pointer, *_ in host_params(signature):
         if is_pointer:
             yield from ((leaf(name), range(2**64)) for leaf in (expr.address, expr.extent, expr.before))
         elif not (type_ := DType(str(launch.bindings.get(dtype, dtype)))).is_float:

@@ -38,7 +38,8 @@ def _declaration(attribute: str, kernel: PackedKernel, own: str) -> str:
     anything = f"{own}typing.Any"
     parameters = [f"{own}self", "/"]
     parameters += [
-        f"{spelled[p.name]}: {anything if p.is_pointer else number(p.dtype)}" for p in signature.params
+        f"{spelled[p.name]}: {anything if p.is_pointer or p.is_list else number(p.dtype)}"
+        for p in signature.params
     ]
     parameters.append("*")
     for const in signature.consts:

@@ -18,6 +18,7 @@ from ..executor.values import NUMPY_DTYPES
 from ..ir.codes import Code
 from ..ir.dtypes import FLOAT_DTYPES, FLOAT_FORMATS, DType
 from ..ir.errors import CompileError, KernelFault, TeenycError
+from ..ir.lists import parameter_of
 from ..ir.plans import Variant
 from ..runtime.arguments import Call, Request, Settings, show_settings, without_own_tiles
 from ..runtime.arrays import CPU
@@ -136,7 +137,9 @@ def _in_agreement(
     """The largest group that gives one result. Of equal groups, the one that was listed first."""
 
     def first_difference(a: Outputs, b: Outputs) -> str | None:
-        return next((n for n in a if not _agree(a[n], b[n], DType(request.dtypes[n]), tolerance)), None)
+        return next(
+            (n for n in a if not _agree(a[n], b[n], DType(request.dtypes[parameter_of(n)]), tolerance)), None
+        )
 
     groups: list[tuple[Outputs, list[_Candidate]]] = []
     faults: list[tuple[_Candidate, KernelFault]] = []

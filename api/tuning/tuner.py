@@ -67,7 +67,7 @@ def candidates_of(
 def key_of(signature: Signature, key: Iterable[str]) -> tuple[str, ...]:
     spelled = spellings(signature)
     floats = {*FLOAT_DTYPES, *(generic.name for generic in signature.dtypes)}
-    integers = [p.name for p in signature.params if not p.is_pointer and p.dtype not in floats]
+    integers = [p.name for p in signature.params if not (p.is_pointer or p.is_list) and p.dtype not in floats]
     known = [spelled[name] for name in integers + [const.name for const in signature.consts]]
     names = [respelled(str(name), known) for name in ([key] if isinstance(key, str) else key)]
     if unknown := [name for name in names if name not in known]:

@@ -17,6 +17,7 @@ from ..runtime import cuda, on_gpu, streams
 from ..runtime.arguments import Call, Request
 from ..runtime.arrays import CPU
 from ..runtime.launcher import Launcher
+from ..runtime.lists import among, buffers_of, regrouped
 from ..runtime.regions import regions_of
 
 Run = Callable[[], None]
@@ -30,11 +31,12 @@ class Workbench(ABC):
     _stream = 0
 
     def __init__(self, request: Request, written: Collection[str]) -> None:
-        self._arrays = dict(request.arrays)
+        self._arrays = buffers_of(request.arrays, request.lists)
+        written = set(among(self._arrays, written))
         self._copies: list[tuple[int, int, int]] = []
         self._outputs: dict[str, int] = {}
         self._on_host: dict[str, np.ndarray[Any, Any]] = {}
-        for start, end, spans in regions_of(request.arrays):
+        for start, end, spans in regions_of(self._arrays):
             if spans.keys().isdisjoint(written):
                 continue
             block = self._allocate(end - start + SCRATCH_ALIGNMENT)
@@ -49,7 +51,9 @@ class Workbench(ABC):
                     )
 
     def prepare(self, call: Call, launcher: Launcher, variant: Variant) -> Run:
-        return functools.partial(launcher.alone(variant, call._replace(arrays=self._arrays)), self._stream)
+        arrays, lists = regrouped(self._arrays, call.arrays, call.lists)
+        moved = call._replace(arrays=arrays, lists=lists)
+        return functools.partial(launcher.alone(variant, moved), self._stream)
 
     def outputs_of(self, run: Run) -> dict[str, np.ndarray[Any, Any]]:
         """The next call overwrites them."""
@@ -105,7 +109,7 @@ class _OnGpu(Workbench):
     def __init__(self, request: Request, written: Collection[str], cleanup: contextlib.ExitStack) -> None:
         self._device, self._cleanup = cuda.device(request.device), cleanup
         cleanup.enter_context(self._device.current())
-        self._stream = streams.stream_for(request.arrays, request.stream, self._device)
+        self._stream = streams.stream_for(request, self._device)
         self._allocator = on_gpu.allocator_for(request.arrays)
         self._scrubbed_bytes = _SCRUBBED_CACHES * self._device.l2_bytes
         self._scrubbed = self._allocate(self._scrubbed_bytes)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
 
+from ...ir.dtypes import DType
 from ...ir.nodes import Op
 from ...ir.opcodes import Opcode
 from .arithmetic.ops import number
@@ -45,7 +46,7 @@ def _window(frame: Frame, op: Op, pointers: Chunk, lanes: int) -> _Window:
         first = b.shuffle(pointers, [0])
         run = b.add(b.splat(first, lanes), constants(I64, range(lanes)))
         ramp = Ramp(first, {None: Place.whole(lanes).steps}, (b.all(b.icmp_signed("==", pointers, run)),))
-    tests, buffers = list(ramp.conditions), frame.buffers_of(op.operands[0])
+    tests, buffers = list(ramp.conditions), frame.buffers_of(op.operands[0], ramp.base)
     low, high = ramp.reach(b)
     address = is_within = None
     for buffer in buffers:
@@ -88,14 +89,12 @@ def load(tiles: Tiles, op: Op) -> list[Tile]:
 
 def _untested_lanes(frame: Frame, op: Op, pointers: Chunk, mask: Chunk) -> list[Register]:
     """The addresses of a gather or a scatter that has no mask, and is known to be inside. Else none."""
-    b, element, (buffer, *others) = (
-        frame.b,
-        memory_type(op.operands[0].dtype),
-        frame.buffers_of(op.operands[0]),
-    )
+    b, target = frame.b, op.operands[0]
+    element, (root, *others) = memory_type(target.dtype), frame.structure.roots(target)
     if not op.attrs.get("inside") or not known_number(mask) or others or isinstance(pointers, Ramp):
         return []
-    each = (b.shuffle(pointers, [lane]) for lane in range(lanes_of(pointers)))
+    each = [b.shuffle(pointers, [lane]) for lane in range(lanes_of(pointers))]
+    buffer = frame.buffer_in(root, target.dtype, each[0])
     return [b.at(buffer.address, element, b.sub(pointer, buffer.lowest)) for pointer in each]
 
 
@@ -211,13 +210,30 @@ def private(tiles: Tiles, op: Op) -> list[Tile]:
     frame, elements = tiles.frame, op.attrs["elements"]
     room = frame.workspace.take(elements * op.result.dtype.bytes)
     frame.workspace.taken.remove(room)
-    frame.buffers[op.result] = Buffer(0, 0, frame.address_of(room), I64(0), I64(elements))
+    address, zero = frame.address_of(room), I64(0)
+    frame.buffers[op.result] = Buffer(
+        zero, zero, address, zero, I64(elements), tiles.b.ptrtoint(address, I64)
+    )
     return [I64(0)]
+
+
+def item(tiles: Tiles, op: Op) -> list[Tile]:
+    b, frame, dtype = tiles.b, tiles.frame, op.result.dtype
+    table, index = frame.tables[op.operands[0]], I64(-1)
+    if op.can_fault:
+        index = tiles[op.operands[1]]
+        frame.forbid(
+            op, b.icmp_unsigned(">=", index, table.length), (index, DType.I64), (table.length, DType.I64)
+        )
+    if op.result.type.is_pointer:
+        return [frame.member_origin(table, index)]
+    element = memory_type(dtype)
+    return [from_memory(b, b.load(b.at(table.items, element, index), typ=element), dtype)]
 
 
 def prefetch(tiles: Tiles, op: Op) -> list[Tile]:
     b, (pointer,) = tiles.b, op.operands
-    buffer = tiles.frame.buffers_of(pointer)[0]
+    buffer = tiles.frame.buffers_of(pointer, tiles[pointer])[0]
     address = b.at(buffer.address, memory_type(pointer.dtype), b.sub(tiles[pointer], buffer.lowest))
     # For a read, into every level of the cache, of data.
     b.intrinsic("prefetch", VOID, [address, I32(0), I32(3), I32(1)], [POINTER])

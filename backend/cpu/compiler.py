@@ -40,9 +40,10 @@ def _order_shows(structure: Structure) -> bool:
     """Whether the order of programs could change a result by more than a float's rounding."""
     if observers(structure.function) or structure.having(Opcode.PRINT, Opcode.ATOMIC_CAS):
         return True
-    kinds: dict[Value, str] = {}
+    kinds: dict[Value, tuple[str, str]] = {}
     return any(
-        op.attrs["kind"] == Combine.XCHG or kinds.setdefault(root, op.attrs["kind"]) != op.attrs["kind"]
+        (kind := (op.attrs["kind"], op.result.dtype))[0] == Combine.XCHG
+        or kinds.setdefault(root, kind) != kind
         for op in structure.having(Opcode.ATOMIC)
         for root in structure.roots(op.operands[0])
     )

@@ -8,9 +8,10 @@ from functools import partial
 from ...ir.dtypes import DType
 from ...ir.nodes import Block, Op, Value
 from ...ir.opcodes import Opcode
+from ...ir.types import MISALIGNED
 from .arithmetic.ops import apply, cast, number
 from .frame import Frame
-from .llvm import I64, Builder, Register, constant, element_type, lanes_of, like
+from .llvm import Builder, Register, constant, element_type, lanes_of, like
 from .ramps import Chunk, Ramp, converted, is_uniform, linear, spread
 from .tiles import Tiles
 
@@ -22,12 +23,16 @@ def elementwise(frame: Frame, op: Op, operands: Sequence[Chunk], lanes: int) -> 
     if op.code is Opcode.ADDPTR:
         offsets = _cast(b, operands[1], op.operands[1].dtype, DType.I64, lanes)
         return _apply(b, Opcode.ADD, DType.I64, [operands[0], offsets], lanes)
+    if op.code is Opcode.BITCAST and op.result.type.is_pointer and op.result.dtype.bytes == dtype.bytes:
+        return operands[0]
     if op.code not in (Opcode.SELECT, Opcode.BITCAST, Opcode.ADDRESS) and not op.can_fault:
         return _apply(b, op.code, dtype, operands, lanes)
     registers = _alike(b, operands, lanes)
     match op.code:
         case Opcode.SELECT:
             return b.select(*registers)
+        case Opcode.BITCAST if op.result.type.is_pointer:
+            return _repointed(frame, op, registers[0])
         case Opcode.BITCAST:
             return b.bitcast(registers[0], like(registers[0], element_type(op.result.dtype)))
         case Opcode.ADDRESS:
@@ -70,30 +75,47 @@ def _check_division(frame: Frame, op: Op, dividend: Register, divisor: Register)
     frame.forbid(op, bad, (dividend, dtype), (divisor, dtype))
 
 
-def from_nearest(frame: Frame, pointer: Value, pointers: Register, choices: Sequence[Register]) -> Register:
-    """For each lane, the choice that stands for the buffer which that pointer came from."""
+def from_nearest(frame: Frame, pointer: Value, pointers: Register, *fields: str) -> list[Register]:
+    """For each lane, those fields of the buffer which that pointer came from."""
     b, lanes = frame.b, lanes_of(pointers)
-    chosen = least = None
-    for buffer, choice in zip(frame.buffers_of(pointer), choices, strict=True):
-        distance = apply(b, Opcode.ABS, DType.I64, [b.sub(pointers, constant(pointers.type, buffer.origin))])
-        choice = b.splat(choice, lanes)
-        if chosen is not None:
+    if lanes > 1 and frame.has_members(pointer):
+        each = [from_nearest(frame, pointer, b.shuffle(pointers, [n]), *fields) for n in range(lanes)]
+        return [b.joined(list(column)) for column in zip(*each, strict=True)]
+    chosen: list[Register] = []
+    least = None
+    for buffer in frame.buffers_of(pointer, pointers):
+        distance = apply(b, Opcode.ABS, DType.I64, [b.sub(pointers, b.splat(buffer.origin, lanes))])
+        own = [*(b.splat(getattr(buffer, field), lanes) for field in fields), distance]
+        if least is not None:
             is_nearer = b.icmp_unsigned("<", distance, least)
-            choice, distance = b.select(is_nearer, choice, chosen), b.select(is_nearer, distance, least)
-        chosen, least = choice, distance
+            own = [b.select(is_nearer, new, old) for new, old in zip(own, [*chosen, least], strict=True)]
+        *chosen, least = own
     return chosen
+
+
+def _located(frame: Frame, pointer: Value, pointers: Register) -> tuple[Register, Register, Register]:
+    """Each lane's origin, the address of its argument, and its own address."""
+    b, size = frame.b, pointer.dtype.bytes
+    origin, zero = from_nearest(frame, pointer, pointers, "origin", "zero")
+    offsets = b.mul(b.sub(pointers, origin), constant(pointers.type, size))
+    return origin, zero, b.add(b.and_(zero, constant(pointers.type, -size)), offsets)
 
 
 def address(frame: Frame, pointer: Value, pointers: Register) -> Register:
     """In bytes, as i64."""
-    b, size = frame.b, pointer.dtype.bytes
-    starts = [
-        b.sub(b.ptrtoint(buffer.address, I64), b.mul(buffer.lowest, I64(size)))
-        for buffer in frame.buffers_of(pointer)
-    ]
-    return b.add(
-        from_nearest(frame, pointer, pointers, starts), b.mul(pointers, constant(pointers.type, size))
+    return _located(frame, pointer, pointers)[2]
+
+
+def _repointed(frame: Frame, op: Op, pointers: Register) -> Register:
+    b, size, number_of = frame.b, op.result.dtype.bytes, partial(constant, pointers.type)
+    origin, zero, addresses = _located(frame, op.operands[0], pointers)
+    element = b.sub(*(b.ashr(each, number_of(size.bit_length() - 1)) for each in (addresses, zero)))
+    distance = apply(b, Opcode.ABS, DType.I64, [b.sub(pointers, origin)])
+    is_lost = b.or_(
+        b.icmp_unsigned("!=", b.and_(addresses, number_of(size - 1)), number_of(0)),
+        b.icmp_unsigned(">=", distance, number_of(MISALIGNED // 2)),
     )
+    return b.add(origin, b.select(is_lost, number_of(MISALIGNED), element))
 
 
 def combined(

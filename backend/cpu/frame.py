@@ -19,20 +19,35 @@ from .llvm import I1, I8, I32, I64, POINTER, Builder, LlvmType, Register, elemen
 WORK_BETWEEN_POLLS = 2**22
 """In vector ops."""
 _GOLDEN = 0x9E3779B97F4A7C15
+_MEMBER_SHIFT, _MEMBER_BITS = 40, 24
+_SCATTER = _GOLDEN >> _MEMBER_SHIFT | 1
+"""A member's origin is its list's, plus its index times this in the high bits. So no stray offset finds another."""
 
 
 class Buffer(NamedTuple):
     """A pointer is an i64: the number of its element, plus its buffer's origin."""
 
-    position: int
-    """Among the parameters."""
-    origin: int
+    position: Register
+    """Among the parameters. A member's has its index in the high half."""
+    origin: Register
     """Zero, unless some pointer may come from this buffer or another. Then origins lie far apart, and tell which."""
     address: Register
     """Of the lowest element."""
     lowest: Register
     """The pointer to that element."""
     size: Register
+    zero: Register
+    """The argument's own address, as a number."""
+
+
+class Table(NamedTuple):
+    """A list parameter."""
+
+    position: int
+    origin: int
+    items: Register
+    extents: Register
+    length: Register
 
 
 class Room(NamedTuple):
@@ -92,6 +107,7 @@ class Frame:
         self._words = 0
         self.grid = [self._argument(I32) for _ in range(3)]
         self.buffers: dict[Value, Buffer] = {}
+        self.tables: dict[Value, Table] = {}
         self.params = {param: self._bind(position, param) for position, param in enumerate(function.params)}
         self.program: Register = None
         self.program_ids: Sequence[Register] = ()
@@ -116,21 +132,63 @@ class Frame:
 
     def _bind(self, position: int, param: Value) -> Register:
         b = self.b
-        if not param.type.is_pointer:
+        if param.type.is_number:
             stored = self._argument(memory_type(param.dtype))
             return b.icmp_unsigned("!=", stored, I8(0)) if param.dtype is DType.BOOL else stored
         roots = (self.structure.roots(op.operands[0]) for op in self.structure.ops if op.operands)
         is_mixed = any(len(each) > 1 and param in each for each in roots)
         origin = ((position + 1) * _GOLDEN + 2**63) % 2**64 - 2**63 if is_mixed else 0
+        if param.type.is_list:
+            self.tables[param] = Table(position, origin, *map(self._argument, (POINTER, POINTER, I64)))
+            return I64(origin)
         address, before, extent = self._argument(POINTER), self._argument(I64), self._argument(I64)
         lowest = b.at(address, memory_type(param.dtype), b.neg(before))
-        self.buffers[param] = Buffer(
-            position, origin, lowest, b.sub(I64(origin), before), b.add(before, extent)
-        )
+        reach = b.sub(I64(origin), before), b.add(before, extent)
+        self.buffers[param] = Buffer(I64(position), I64(origin), lowest, *reach, b.ptrtoint(address, I64))
         return I64(origin)
 
-    def buffers_of(self, pointer: Value) -> list[Buffer]:
-        return [self.buffers[root] for root in self.structure.roots(pointer)]
+    def has_members(self, pointer: Value) -> bool:
+        return any(root.type.is_list for root in self.structure.roots(pointer))
+
+    def buffers_of(self, pointer: Value, lane: Register) -> list[Buffer]:
+        """One for each root. Of a list, it is the member that the pointer in one lane came from."""
+        return [self.buffer_in(root, pointer.dtype, lane) for root in self.structure.roots(pointer)]
+
+    def buffer_in(self, root: Value, dtype: DType, lane: Register) -> Buffer:
+        buffer = self._member(self.tables[root], lane) if root.type.is_list else self.buffers[root]
+        return buffer if dtype.bytes == root.dtype.bytes else self._viewed(buffer, root.dtype, dtype)
+
+    def member_origin(self, table: Table, index: Register) -> Register:
+        return self.b.add(I64(table.origin), self.b.shl(self.b.mul(index, I64(_SCATTER)), I64(_MEMBER_SHIFT)))
+
+    def _member(self, table: Table, lane: Register) -> Buffer:
+        """An empty one, for a pointer that is near none."""
+        b = self.b
+        high = b.lshr(
+            b.add(b.sub(lane, I64(table.origin)), I64(2 ** (_MEMBER_SHIFT - 1))), I64(_MEMBER_SHIFT)
+        )
+        index = b.and_(b.mul(high, I64(pow(_SCATTER, -1, 2**_MEMBER_BITS))), I64(2**_MEMBER_BITS - 1))
+        exists = b.icmp_unsigned("<", index, table.length)
+
+        def word(words: Register) -> Register:
+            loaded = b.load(b.select(exists, b.at(words, I64, index), self._arguments), typ=I64)
+            loaded.set_metadata("invariant.load", b.module.add_metadata([]))
+            return b.select(exists, loaded, I64(0))
+
+        zero, origin = word(table.items), self.member_origin(table, b.select(exists, index, I64(0)))
+        position = b.or_(I64(table.position), b.shl(index, I64(32)))
+        return Buffer(position, origin, b.inttoptr(zero, POINTER), origin, word(table.extents), zero)
+
+    def _viewed(self, buffer: Buffer, own: DType, dtype: DType) -> Buffer:
+        """The whole elements of another width among its bytes. Element 0 is the one that its address lies in."""
+        b, shift, start = self.b, I64(dtype.bytes.bit_length() - 1), self.b.ptrtoint(buffer.address, I64)
+        first = b.lshr(b.add(start, I64(dtype.bytes - 1)), shift)
+        end = b.lshr(b.add(start, b.mul(buffer.size, I64(own.bytes))), shift)
+        return buffer._replace(
+            address=b.at(buffer.address, I8, b.sub(b.shl(first, shift), start)),
+            lowest=b.add(buffer.origin, b.sub(first, b.lshr(buffer.zero, shift))),
+            size=b.lanewise("usub.sat", end, first),
+        )
 
     def address_of(self, room: Room) -> Register:
         return self.b.at(self._workspace, I8, I64(room.start))

@@ -12,7 +12,7 @@ from ...ir.nodes import Op
 from ...ir.opcodes import ATOMICS, Combine, Opcode
 from .arithmetic.ops import apply
 from .elementwise import from_nearest
-from .frame import Frame, memory_type
+from .frame import Buffer, Frame, memory_type
 from .llvm import I1, I32, I64, POINTER, Builder, Register, lanes_of
 
 _GROUP = ir.IntType(128)
@@ -22,7 +22,7 @@ _INTEGER_UPDATES = {Combine.MAX: ("umax", "max"), Combine.MIN: ("umin", "min")}
 
 def by_lanes(frame: Frame, op: Op, pointers: Register, mask: Register, *values: Register) -> Register:
     """`values` are as memory holds them. Gives the first, with what each unmasked lane read in its place."""
-    b, buffers = frame.b, frame.buffers_of(op.operands[0])
+    b, dtype = frame.b, op.operands[0].dtype
     if lanes_of(pointers) == 1 and op.code not in ATOMICS and not op.attrs.get("inside"):
         with b.if_then(mask):  # It has been tested already.
             _out_of_bounds(frame, op, pointers)
@@ -32,11 +32,27 @@ def by_lanes(frame: Frame, op: Op, pointers: Register, mask: Register, *values: 
     name = ".".join([op.code, op.operands[0].dtype, op.attrs.get("kind", ""), _ordering(op)])
     params = [POINTER, I64, I64, I32, POINTER, POINTER, POINTER, POINTER]
     helper = frame.helper(name, I32, params, lambda inner: _each_lane(inner, op))
+
+    def first_among(lanes: Register) -> Register:
+        return b.load(b.at(frame.spare[0], I64, b.lanewise("cttz", lanes, I1(1))), typ=I64)
+
+    def serve(buffer: Buffer, lanes: Register) -> Register:
+        return b.call(
+            helper, [buffer.address, buffer.lowest, buffer.size, lanes, *frame.spare, frame.changes]
+        )
+
     left = b.zext(b.bits_of(mask), I32)
-    for buffer in buffers:
-        left = b.call(helper, [buffer.address, buffer.lowest, buffer.size, left, *frame.spare, frame.changes])
+    for root in frame.structure.roots(op.operands[0]):
+        if not root.type.is_list:
+            left = serve(frame.buffer_in(root, dtype, None), left)
+            continue
+        with b.loop([left, left]) as loop:  # Each turn takes the member of the first lane that waits.
+            waiting, left = loop.carried
+            loop.go_on_if(b.icmp_unsigned("!=", waiting, I32(0)))
+            rest = serve(frame.buffer_in(root, dtype, first_among(waiting)), waiting)
+            loop.next = [b.and_(rest, b.sub(waiting, I32(1))), b.xor(left, b.xor(waiting, rest))]
     with b.rarely(b.icmp_unsigned("!=", left, I32(0))):
-        _out_of_bounds(frame, op, b.load(b.at(frame.spare[0], I64, b.lanewise("cttz", left, I1(1))), typ=I64))
+        _out_of_bounds(frame, op, first_among(left))
     return b.load(frame.spare[1], typ=values[0].type, align=8)
 
 
@@ -66,9 +82,7 @@ def in_groups(frame: Frame, op: Op, address: Register, values: Register) -> Regi
 
 
 def _out_of_bounds(frame: Frame, op: Op, pointer: Register) -> None:
-    buffers = frame.buffers_of(op.operands[0])
-    origin = from_nearest(frame, op.operands[0], pointer, [I64(buffer.origin) for buffer in buffers])
-    position = from_nearest(frame, op.operands[0], pointer, [I64(buffer.position) for buffer in buffers])
+    origin, position = from_nearest(frame, op.operands[0], pointer, "origin", "position")
     frame.fault(op, frame.b.sub(pointer, origin), position)
 
 

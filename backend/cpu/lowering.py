@@ -44,6 +44,7 @@ LOWERINGS: dict[Opcode, Callable[[Tiles, Op], list[Tile]]] = {
     Opcode.REDUCE: reductions.reduce,
     Opcode.FOLD: reductions.fold,
     Opcode.SCAN: reductions.scan,
+    Opcode.ITEM: accesses.item,
     Opcode.DOT: dots.dot,
     Opcode.LOAD: accesses.load,
     Opcode.STORE: accesses.store,

@@ -20,8 +20,10 @@ from .program import (
     RunStep,
     Statement,
     TakeScratch,
+    Upload,
     needs_device,
 )
+from .uploads import UPLOADER
 from .values import Node, Value
 
 _DEVICE_FIELDS = {"sms": "sms", "arch": "arch", "driver": "driver", "shared_bytes": "sharedBytes"}
@@ -136,6 +138,11 @@ class Printer:
             launches.append(
                 f"if (function{number}) TRY(launch(c, &{image}, function{number}, grid{number}, arguments{number}));"
             )
+        for upload in (each for each in block if isinstance(each, Upload)):
+            slots = ", ".join(str(self._slots[table.name]) for table in upload.tables)
+            yield f"static const int tables[] = {{{slots}}};"
+            address = f"c->scratch + (uint64_t){self.text(upload.offset)}"
+            yield f"TRY(upload(c, &{self._images.name(UPLOADER)}, {address}, tables, {len(upload.tables)}));"
         yield from (*launches, "return TEENYC_OK;")
 
     def _encode(self, encode: Encode, name: str) -> Iterator[str]:

@@ -5,10 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
+from ...ir.lists import length_of, sharing_of, summaries
 from ...ir.packages import Instance, Package, PackedKernel
 from ..package import GENERATED
 from .c import Images
-from .c_header import GRID, RESULTS, head, instance_comment, instance_name, parameter_names, parameters
+from .c_header import (
+    GRID,
+    RESULTS,
+    ParameterNames,
+    head,
+    instance_comment,
+    instance_name,
+    parameter_names,
+    parameters,
+)
 from .c_instance import InstanceCode
 from .c_text import Names, comment, function, string
 
@@ -37,6 +47,7 @@ struct CUstream_st; /* What CUstream and cudaStream_t point to. */
 /*
  * A launch runs in the calling thread's current CUDA context, and any thread may make one.
  * Each pointer is a device address, and comes with the number of elements that it may reach.
+ * A list is an array on the host, which only the call itself reads.
  * `scratch` is device memory that nothing else uses until the launch is done. The `_scratch_size`
  * function gives its size for the same arguments. Where that is 0, it may be NULL.
  */
@@ -102,8 +113,7 @@ class _Entry:
         self.code = InstanceCode(own_name, self.signature, instance, images)
         self.grid = () if self.signature.grid else GRID
 
-    def _heads(self, names: list[tuple[str, str]]) -> tuple[str, str]:
-        """`names` has each parameter's name, and that of its length."""
+    def _heads(self, names: list[ParameterNames]) -> tuple[str, str]:
         own = parameters(self.signature, self.instance, names)
         return (
             head(
@@ -122,24 +132,41 @@ class _Entry:
         """Parameters go by their positions here, where no name of the user's can hide one of ours."""
         yield from self.code.definitions()
         params = list(enumerate(self.signature.params))
+        summed = ["0"] * len(summaries(self.signature))
         values = [
-            f"(uint64_t)(uintptr_t)p{index}"
+            "0"
+            if param.is_list
+            else f"(uint64_t)(uintptr_t)p{index}"
             if param.is_pointer
             else f"{_BITS_OF.get(self.code.dtypes[param.name], '(uint64_t)')}(p{index})"
             for index, param in params
         ]
-        lengths = [f"n{index}" if param.is_pointer else "0" for index, param in params]
+        lengths = [f"n{index}" if param.is_pointer and not param.is_list else "0" for index, param in params]
         start = [
-            f"uint64_t values[] = {{{', '.join(values) or 0}}};",
-            f"const uint64_t lengths[] = {{{', '.join(lengths) or 0}}};",
+            f"uint64_t values[] = {{{', '.join(values + summed) or 0}}};",
+            f"uint64_t lengths[] = {{{', '.join(lengths) or 0}}};",
             *_NEW_CALL,
             "call.values = values;",
             "call.lengths = lengths;",
             *(f"call.grid[{axis}] = {size};" for axis, size in enumerate(self.grid or (1, 1, 1))),
+            *(self._lists() if summed else ()),
         ]
         run = f"return {self.code.name}(&call);"
-        launch, size = self._heads([(f"p{index}", f"n{index}") for index, _ in params])
+        launch, size = self._heads(
+            [ParameterNames(f"p{index}", f"n{index}", f"k{index}") for index, _ in params]
+        )
         scratch = ["call.scratch = (uint64_t)(uintptr_t)scratch;", "call.scratchBytes = scratch_size;"]
         yield function(launch, [*start, "call.stream = stream;", *scratch, run])
         refusal = f"if (!scratch_size) return fail(TEENYC_BAD_ARGUMENT, {string('`scratch_size` is NULL')});"
         yield function(size, [*start, refusal, "call.sizeWanted = scratch_size;", run])
+
+    def _lists(self) -> Iterator[str]:
+        slots = {name: slot for slot, name in enumerate(self.code.dtypes)}
+        yield "const List lists[] = {"
+        for index, param in enumerate(self.signature.params):
+            name, lengths = param.name, f"n{index}" if param.is_pointer else "NULL"
+            alone = f"&p{index}, &n{index}, 1" if param.is_pointer else "NULL, NULL, 0"
+            items = f"p{index}, {lengths}, k{index}" if param.is_list else alone
+            summary = ", ".join(str(slots.get(each(name), 0)) for each in (length_of, sharing_of))
+            yield f"  {{{items}, {self.code.dtypes[name].bytes}, {summary}}},"
+        yield from ("};", f"TRY(readLists(&call, lists, {len(self.signature.params)}));")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ...ir.dtypes import DType
 from ...ir.packages import Instance, PackedKernel, describe_settings
@@ -25,6 +26,14 @@ RESULTS = f"""\
 #endif"""
 
 
+class ParameterNames(NamedTuple):
+    own: str
+    length: str
+    """Of a pointer, or of the array that has one for each member."""
+    items: str
+    """Of a list's number of items."""
+
+
 def instance_name(stem: str, kernel: PackedKernel, instance: Instance) -> str:
     settings = own_settings(kernel, instance).items()
     parts = (
@@ -39,28 +48,41 @@ def instance_comment(signature: Signature, instance: Instance) -> str:
     return comment(f"{title}\n\n{signature.doc}".strip())
 
 
-def parameter_names(signature: Signature, *others: str) -> list[tuple[str, str]]:
-    """Each parameter's name, and that of its length. None is one of `others`, or the grid's."""
+def parameter_names(signature: Signature, *others: str) -> list[ParameterNames]:
+    """None is one of `others`, or the grid's."""
     taken = Names(*others, *(() if signature.grid else GRID))
     own = [taken.add(_unreserved(param.name)) for param in signature.params]
     return [
-        (name, taken.add(f"{name.rstrip('_')}_length") if param.is_pointer else "")
+        ParameterNames(
+            name,
+            taken.add(f"{name.rstrip('_')}_length{'s' * param.is_list}") if param.is_pointer else "",
+            taken.add(f"{name.rstrip('_')}_count") if param.is_list else "",
+        )
         for name, param in zip(own, signature.params, strict=True)
     ]
 
 
 def parameters(
-    signature: Signature, instance: Instance, names: Sequence[tuple[str, str]], *, with_pointers: bool = True
+    signature: Signature, instance: Instance, names: Sequence[ParameterNames], *, with_pointers: bool = True
 ) -> list[str]:
     """The grid, unless the source gives it, and the arguments."""
     found = [] if signature.grid else [", ".join(f"int64_t {axis}" for axis in GRID)]
-    for param, (name, length) in zip(signature.params, names, strict=True):
+    for param, (name, length, count) in zip(signature.params, names, strict=True):
         dtype = DType(str(instance.bindings.get(param.dtype, param.dtype)))
-        if not param.is_pointer:
-            found.append(f"{dtype.c_type or f'uint16_t /* the bits of an {dtype} */'} {name}")
+        scalar = dtype.c_type or f"uint16_t /* the bits of an {dtype} */"
+        const = "const " * (param.name not in instance.contract.written)
+        pointer = f"{const}{dtype.c_type or f'void /* {dtype} */'} *"
+        if param.is_list:
+            items = (
+                f"{pointer}const *{name}, const size_t *{length}"
+                if param.is_pointer
+                else f"const {scalar} *{name}"
+            )
+            found.append(f"{items}, " * with_pointers + f"size_t {count}")
+        elif not param.is_pointer:
+            found.append(f"{scalar} {name}")
         elif with_pointers:
-            const = "const " * (param.name not in instance.contract.written)
-            found.append(f"{const}{dtype.c_type or f'void /* {dtype} */'} *{name}, size_t {length}")
+            found.append(f"{pointer}{name}, size_t {length}")
     return found
 
 

@@ -34,7 +34,10 @@ enum {
   AttributeSharedOptIn = 97,
   KernelMaxDynamicShared = 8,
   L2Promotion128Bytes = 2,
-  MostAxes = 5
+  MostAxes = 5,
+  MostItems = 65536,
+  MostSpans = 2048, /* Of more buffers than this, any may be taken to overlap. */
+  UploadWords = 508
 };
 
 __extension__ typedef __int128 Wide;
@@ -50,10 +53,19 @@ typedef struct {
   uint64_t words[16];
 } __attribute__((aligned(128))) TensorMap;
 
+/* An argument of a kernel that has lists. A plain pointer is like a list of one, with no slots. */
+typedef struct {
+  const void *items;
+  const size_t *lengths;
+  size_t count, width;
+  int countSlot, sharingSlot; /* Where its summaries go among the values, or 0. Only pointers have the second. */
+} List;
+
 typedef struct {
   int64_t grid[3];
   uint64_t *values; /* A slot for each parameter. The driver reads its low bytes. */
-  const uint64_t *lengths;
+  uint64_t *lengths;
+  const List *lists;
   int device, arch, driver, sms, sharedBytes;
   size_t *sizeWanted; /* Set when the caller asks only for the size of the scratch memory. */
   struct CUstream_st *stream;
@@ -112,6 +124,83 @@ HELPER uint64_t doubleBits(double value) {
   uint64_t bits;
   memcpy(&bits, &value, sizeof bits);
   return bits;
+}
+
+/* Lists. */
+
+typedef struct {
+  uint64_t start, end;
+  int sharingSlot;
+} Span;
+
+HELPER uint64_t member(const List *list, size_t index) {
+  uint64_t address;
+  memcpy(&address, (const char *)list->items + index * sizeof address, sizeof address);
+  return address;
+}
+
+/* A Shell sort, since `qsort` may allocate. */
+HELPER void sortSpans(Span *spans, size_t count) {
+  for (size_t gap = 1093; gap > 0; gap /= 3) {
+    for (size_t next = gap; next < count; next++) {
+      Span span = spans[next];
+      size_t at = next;
+      for (; at >= gap && spans[at - gap].start > span.start; at -= gap) spans[at] = spans[at - gap];
+      spans[at] = span;
+    }
+  }
+}
+
+HELPER void findSharing(Call *c, int listCount) {
+  Span spans[MostSpans], furthest = {0, 0, 0};
+  size_t count = 0;
+  for (const List *list = c->lists; list < c->lists + listCount; list++) {
+    for (size_t index = 0; list->lengths && index < list->count; index++) {
+      uint64_t start = member(list, index);
+      Span span = {start, start + list->lengths[index] * list->width, list->sharingSlot};
+      if (count == MostSpans) return;
+      if (span.end != start) spans[count++] = span;
+    }
+  }
+  for (int slot = 0; slot < listCount; slot++)
+    if (c->lists[slot].sharingSlot) c->values[c->lists[slot].sharingSlot] = 0;
+  sortSpans(spans, count);
+  for (const Span *span = spans; span < spans + count; span++) {
+    if (span->start < furthest.end && span->sharingSlot) c->values[span->sharingSlot] = 1;
+    if (span->start < furthest.end && furthest.sharingSlot) c->values[furthest.sharingSlot] = 1;
+    if (span->end > furthest.end) furthest = *span;
+  }
+}
+
+/* Works out what the host program knows of each list. */
+HELPER int readLists(Call *c, const List *lists, int listCount) {
+  c->lists = lists;
+  for (int slot = 0; slot < listCount; slot++) {
+    const List *list = &lists[slot];
+    if (!list->countSlot) continue;
+    if (list->count > MostItems) return fail(TEENYC_BAD_ARGUMENT, "a list has more than 65536 items");
+    if (list->count && (!list->items || (list->sharingSlot && !list->lengths)))
+      return fail(TEENYC_BAD_ARGUMENT, "a list is NULL, and its count is not 0");
+    c->values[list->countSlot] = list->count;
+    if (!list->sharingSlot) {
+      /* Guards ask only about the low bits of integers. */
+      c->values[slot] = 64;
+      for (size_t index = 0; index < list->count; index++)
+        c->values[slot] |= ((const unsigned char *)list->items)[index * list->width] % 64u;
+      continue;
+    }
+    c->values[list->sharingSlot] = 1;
+    for (size_t index = 0; index < list->count; index++) {
+      if (!member(list, index) && list->lengths[index])
+        return fail(TEENYC_BAD_ARGUMENT, "a member of a list is NULL with a length");
+      if ((member(list, index) | list->lengths[index]) >> 57)
+        return fail(TEENYC_BAD_ARGUMENT, "a member's address or length is past the address space");
+      c->values[slot] |= member(list, index);
+      if (list->lengths[index] > c->lengths[slot]) c->lengths[slot] = list->lengths[index];
+    }
+  }
+  findSharing(c, listCount);
+  return TEENYC_OK;
 }
 
 /* The device. */
@@ -185,4 +274,26 @@ HELPER int encode(TensorMap *map, const Layout *layout, uint64_t base, const uin
 HELPER int launch(const Call *c, const Image *image, void *function, const unsigned *grid, void **arguments) {
   return fromDriver(driverLaunchKernel(function, grid[0], grid[1], grid[2], (unsigned)image->threads, 1, 1,
                                        (unsigned)image->sharedBytes, c->stream, arguments, NULL));
+}
+
+/* Writes the tables of the lists in those slots, one after another, each from a whole word. */
+HELPER int upload(const Call *c, Image *image, uint64_t address, const int *slots, int slotCount) {
+  static const unsigned grid[] = {1, 1, 1};
+  uint64_t count = 0, words[UploadWords] = {0};
+  void *function = NULL, *arguments[] = {&address, &count, words};
+  TRY(load(c, image, &function));
+  for (int place = 0; place < slotCount; place++) {
+    const List *list = &c->lists[slots[place]];
+    size_t size = list->count * (list->sharingSlot ? sizeof *words : list->width);
+    for (size_t at = 0; at < size; at += sizeof *words) {
+      if (count == UploadWords) {
+        TRY(launch(c, image, function, grid, arguments));
+        address += sizeof words;
+        count = 0;
+      }
+      words[count] = 0;
+      memcpy(&words[count++], (const char *)list->items + at, size - at < sizeof *words ? size - at : sizeof *words);
+    }
+  }
+  return count ? launch(c, image, function, grid, arguments) : TEENYC_OK;
 }

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ...ir import expr
 from ...ir.dtypes import DTYPES
 from ...ir.expr import HIGHEST, LOWEST, Expr
+from ...ir.lists import MAX_ITEMS, WORD_BYTES, extents_of, host_params, length_of
 from ...ir.plans import ADDRESS_SPACE, GRID_LIMITS, SCRATCH_ALIGNMENT, Binary, Contract, Plan, Variant
 from ...ir.signature import Signature
 from .program import (
@@ -23,7 +24,9 @@ from .program import (
     RunStep,
     Statement,
     StepCode,
+    Table,
     TakeScratch,
+    Upload,
     with_computes,
 )
 from .values import Interval, Value, Values
@@ -50,15 +53,20 @@ class Lowering:
         self, signature: Signature, bindings: Mapping[str, bool | int | str], known: Mapping[Expr, int]
     ) -> None:
         self._signature = signature
-        self.dtypes = {p.name: DTYPES[str(bindings.get(p.dtype, p.dtype))] for p in signature.params}
+        self._params = host_params(signature)
+        self.dtypes = {p.name: DTYPES[str(bindings.get(p.dtype, p.dtype))] for p in self._params}
+        self.tables = {
+            p.name: Table(p.name, self.dtypes[p.name], p.is_pointer) for p in self._params if p.is_list
+        }
         ranges: dict[Expr, Interval] = dict.fromkeys(
             (expr.SM_COUNT, ARCH, DRIVER, SHARED_BYTES), (0, 2**31 - 1)
         )
         ranges |= {expr.grid(axis): (1, limit) for axis, limit in enumerate(GRID_LIMITS)}
-        for name, _, is_pointer, *_ in signature.params:
+        for name, _, is_pointer, *_ in self._params:
             for leaf in (expr.address, expr.before, expr.extent) if is_pointer else ():
                 ranges[leaf(name)] = 0, ADDRESS_SPACE
             ranges[expr.arg(name)] = self.dtypes[name].min, self.dtypes[name].max
+        ranges |= {expr.arg(length_of(name)): (0, MAX_ITEMS) for name in self.tables}
         consts = {expr.arg(const.name): int(bindings[const.name]) for const in signature.consts}
         self._values = Values(ranges | {leaf: (value, value) for leaf, value in {**consts, **known}.items()})
 
@@ -103,11 +111,12 @@ class Lowering:
     def _check_pointers(self) -> Iterator[Refuse]:
         for name in (param.name for param in self._signature.params if param.is_pointer):
             address, width = expr.address(name), self.dtypes[name].bytes
+            subject = "a member of " * (name in self.tables)
             is_set = expr.any_of(expr.apply("!=", address, 0), expr.equal(expr.extent(name), 0))
             yield from self._require(
                 self._values.holds(expr.all_of(is_set, expr.divides(width, address))),
                 Cause.BAD_ARGUMENT,
-                f"`{name}` is NULL with a length, or is not aligned to its {width}-byte elements",
+                f"{subject}`{name}` is NULL with a length, or is not aligned to its {width}-byte elements",
             )
 
     def _is_a_grid(self, grid: Sequence[Value]) -> Value:
@@ -121,6 +130,7 @@ class Lowering:
         plan, values = variant.plan, self._values
         sizes = _Sizes(values)
         named = self._arguments(plan, sizes)
+        uploads = self._pass_tables(variant, named, sizes)
         refusals: list[Refuse] = []
         encodes: list[Encode] = []
         steps: list[RunStep] = []
@@ -142,12 +152,18 @@ class Lowering:
                     arguments[-2] = Pointer("", "u8", True, sizes.reserve(size, runs), 0, 0)
             steps.append(RunStep(runs, grid, tuple(arguments), code, ir))
         refusals += self._require(sizes.are_defined(), Cause.BAD_ARGUMENT, _BAD_SIZE)
-        return [*refusals, TakeScratch(sizes.reserved, plan.fault_sites), *dict.fromkeys(encodes), *steps]
+        return [
+            *refusals,
+            TakeScratch(sizes.reserved, plan.fault_sites),
+            *dict.fromkeys(encodes),
+            *uploads,
+            *steps,
+        ]
 
     def _arguments(self, plan: Plan, sizes: _Sizes) -> dict[str, Argument]:
         """All but the descriptors, which each step has laid out in its own way."""
         named: dict[str, Argument] = {}
-        for name, _, is_pointer, *_ in self._signature.params:
+        for name, _, is_pointer, *_ in self._params:
             reach = (sizes.of(leaf(name)) for leaf in (expr.address, expr.before, expr.extent))
             dtype = self.dtypes[name]
             named[name] = Pointer(name, dtype, False, *reach) if is_pointer else Parameter(name, dtype)
@@ -156,6 +172,25 @@ class Lowering:
             offset = sizes.reserve(expr.mul(elements, DTYPES[own_dtype].bytes))
             named[name] = Pointer(name, own_dtype, True, offset, 0, sizes.of(elements))
         return named
+
+    def _pass_tables(self, variant: Variant, named: dict[str, Argument], sizes: _Sizes) -> list[Upload]:
+        """Adds them to `named`. A GPU's steps get theirs in scratch memory."""
+        every = self.tables | {
+            extents_of(name): table._replace(is_of_extents=True) for name, table in self.tables.items()
+        }
+        wanted = {
+            name: every[name] for step in variant.plan.steps for name in step.arguments if name in every
+        }
+        if not (wanted and variant.binaries) or variant.binaries[0].is_native:
+            named |= wanted
+            return []
+        start = sizes.reserved
+        end: Expr = 0
+        for name, table in wanted.items():
+            named[name] = Pointer(name, "u8", True, self._values.arithmetic("+", start, sizes.of(end)), 0, 0)
+            size = expr.mul(expr.arg(length_of(table.name)), table.item_bytes)
+            end = expr.add(end, expr.mul(expr.cdiv(size, WORD_BYTES), WORD_BYTES))
+        return [Upload(sizes.reserve(end), tuple(wanted.values()))]
 
     def _descriptors(
         self,

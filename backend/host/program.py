@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from ...ir.dtypes import DTYPES
 from ...ir.expr import Expr
+from ...ir.lists import WORD_BYTES
 from ...ir.plans import Binary, TensorMap
 from .values import Node, Value
 
@@ -38,7 +40,7 @@ class Refuse(NamedTuple):
 
 
 class Branch(NamedTuple):
-    """Its block takes scratch, encodes descriptors and runs steps, in that order. It refuses only before those."""
+    """Its block takes scratch, encodes descriptors, uploads tables and runs steps. It refuses only before those."""
 
     when: Value
     block: Sequence["Statement"]
@@ -88,7 +90,28 @@ class Encode(NamedTuple):
     """None for the executor."""
 
 
-Argument: TypeAlias = Parameter | Integer | Pointer | Encode
+class Table(NamedTuple):
+    """The items of a list parameter, as the caller gave them. Only a CPU's step takes one as it is."""
+
+    name: str
+    dtype: str
+    is_of_pointers: bool
+    is_of_extents: bool = False
+    """If so, it has each member's extent in place of its address."""
+
+    @property
+    def item_bytes(self) -> int:
+        return WORD_BYTES if self.is_of_pointers else DTYPES[self.dtype].bytes
+
+
+class Upload(NamedTuple):
+    """Writes tables to a GPU's scratch memory, one after another. `uploads.py` says how."""
+
+    offset: Value
+    tables: tuple[Table, ...]
+
+
+Argument: TypeAlias = Parameter | Integer | Pointer | Encode | Table
 StepCode: TypeAlias = "Binary | Function | str"
 """For the executor it is IR, or the text of it."""
 
@@ -102,7 +125,7 @@ class RunStep(NamedTuple):
     """What a binary was compiled from, by which a native step's faults are worded."""
 
 
-Statement: TypeAlias = Compute | Refuse | Branch | TakeScratch | Encode | RunStep
+Statement: TypeAlias = Compute | Refuse | Branch | TakeScratch | Encode | Upload | RunStep
 
 
 def values_in(statement: Statement | Argument) -> Sequence[Value]:
@@ -112,6 +135,8 @@ def values_in(statement: Statement | Argument) -> Sequence[Value]:
             return node.operands
         case Refuse(when=value) | Branch(when=value) | TakeScratch(size=value) | Integer(value=value):
             return [value]
+        case Upload(offset=offset):
+            return [offset]
         case Pointer(address=address, before=before, extent=extent):
             return [address, before, extent]
         case Encode(when=when, base=base, sizes=sizes, pitches=pitches, span=span):

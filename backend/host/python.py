@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol
 
 from ...ir import expr
 from ...ir.expr import Expr
+from ...ir.lists import host_params
 from ...ir.signature import Signature
 from ...ir.targets import Target
 from .program import (
@@ -26,7 +27,9 @@ from .program import (
     Refuse,
     RunStep,
     Statement,
+    Table,
     TakeScratch,
+    Upload,
     uses_in,
 )
 from .values import Node, Value
@@ -52,6 +55,9 @@ class Device(Protocol):
     def encoder(self, encode: Encode) -> Callable[..., Any]:
         """Takes the span, the base, the sizes and the pitches. It returns the descriptor."""
 
+    def uploader(self, upload: Upload) -> Callable[..., None]:
+        """Takes the stream, the address and each table's list."""
+
     def step(self, step: RunStep, early: Sequence[Argument], late: Sequence[Argument]) -> Callable[..., Run]:
         """Takes the grid's three sizes and the `early` values. What it returns takes the stream and the `late` ones."""
 
@@ -61,8 +67,8 @@ class Decider(NamedTuple):
     """None says that no branch took the launch."""
     inputs: tuple[Expr, ...]
     """The leaves that `decide` takes."""
-    unread: tuple[Parameter, ...]
-    """The scalars that a run takes."""
+    unread: tuple[Parameter | Table, ...]
+    """The scalars and lists that a run takes."""
     memo: dict[tuple[int, ...], Run]
     """For its callers to keep runs in, by their inputs."""
 
@@ -70,7 +76,7 @@ class Decider(NamedTuple):
 def variable(leaf: Any, signature: Signature) -> str:
     """Parameters go by their positions, so that no text of the user's gets into the code."""
     kind, name = leaf
-    return f"{kind}{name if kind == 'grid' else [param.name for param in signature.params].index(name)}"
+    return f"{kind}{name if kind == 'grid' else [param.name for param in host_params(signature)].index(name)}"
 
 
 def listed(items: Iterable[str]) -> str:
@@ -88,10 +94,10 @@ def defined(name: str, lines: Iterable[str], scope: dict[str, Any], label: str) 
 
 
 def decider(
-    program: Sequence[Statement], signature: Signature, scalars: Iterable[Parameter], device: Device
+    program: Sequence[Statement], signature: Signature, scalars: Iterable[Parameter | Table], device: Device
 ) -> Decider:
     inputs = tuple(dict.fromkeys(node.detail for node in uses_in(program) if node.head == "input"))
-    unread = tuple(each for each in scalars if expr.arg(each.name) not in inputs)
+    unread = tuple(each for each in scalars if isinstance(each, Table) or expr.arg(each.name) not in inputs)
     printer = _LaunchPrinter(signature, unread, device)
     head = f"def decide({listed(variable(leaf, signature) for leaf in inputs)}):"
     lines = [head, *indented(printer.lines(program))]
@@ -156,7 +162,7 @@ class Printer:
 
 
 class _LaunchPrinter(Printer):
-    def __init__(self, signature: Signature, unread: Sequence[Parameter], device: Device) -> None:
+    def __init__(self, signature: Signature, unread: Sequence[Parameter | Table], device: Device) -> None:
         super().__init__(signature)
         self._unread, self._device = unread, device
 
@@ -180,16 +186,22 @@ class _LaunchPrinter(Printer):
                 later.append(line)
             else:
                 yield line
+        for upload in (each for each in block if isinstance(each, Upload)):
+            values = [f"scratch + {self._keep(upload.offset)}", *map(self._argument, upload.tables)]
+            later.append(
+                f"{self._constant('upload', self._device.uploader(upload))}(stream, {listed(values)})"
+            )
         unread = listed(map(self._argument, self._unread))
+        scalars = [each for each in self._unread if isinstance(each, Parameter)]
         for number, step in enumerate(steps):
-            own = dict.fromkeys(each for each in step.arguments if each not in self._unread)
+            own = dict.fromkeys(each for each in step.arguments if each not in scalars)
             early, late = (
                 [each for each in own if not _is_late(each)],
-                [*self._unread, *filter(_is_late, own)],
+                [*scalars, *filter(_is_late, own)],
             )
             values = [*map(self.text, step.grid), *map(self._argument, early)]
             call = f"{self._constant('prepare', self._device.step(step, early, late))}({listed(values)})"
-            if step.when == 1 and take.size == 0 and len(steps) == 1:
+            if step.when == 1 and take.size == 0 and len(steps) == 1 and scalars == [*self._unread]:
                 yield f"return {call}"
                 return
             self._kept[f"{self.text(step.when)} and {call}"] = f"step{number}"
@@ -214,6 +226,8 @@ class _LaunchPrinter(Printer):
         match argument:
             case Parameter(name=name):
                 return variable(expr.arg(name), self._signature)
+            case Table(name=name):
+                return variable(("items", name), self._signature)
             case Integer(value=value):
                 return self.text(value)
             case Pointer(is_in_scratch=is_in_scratch, address=address, before=before, extent=extent):
@@ -225,7 +239,7 @@ class _LaunchPrinter(Printer):
 
 def _is_late(argument: Argument) -> bool:
     pointer = argument.base if isinstance(argument, Encode) else argument
-    return isinstance(pointer, Pointer) and pointer.is_in_scratch
+    return isinstance(pointer, Table) or (isinstance(pointer, Pointer) and pointer.is_in_scratch)
 
 
 def _apart(partners: Sequence[int], may_share: bool, starts: Sequence[int], ends: Sequence[int]) -> bool:

@@ -12,6 +12,7 @@ from ...ir.signature import Signature
 from ...ir.targets import CARDS, PORTABLE_ARCH
 from .lower import ARCH, DRIVER, SHARED_BYTES, Lowering, Rung
 from .program import Refuse, Statement
+from .uploads import UPLOADER
 from .values import Value
 
 Settings = dict[str, bool | int | str | None]
@@ -48,7 +49,8 @@ class Standalone:
         """The first whose condition holds has all the code that the device can be given."""
         for target in self._targets:
             binaries = (binary for variant in self._instance.targets[target] for binary in variant.binaries)
-            yield self._lowering.holds(self._runs(target)), list(dict.fromkeys(binaries))
+            uploader = [UPLOADER] if self._lowering.tables else []
+            yield self._lowering.holds(self._runs(target)), [*dict.fromkeys(binaries), *uploader]
 
     def no_code(self) -> list[Refuse]:
         """For a device that runs none of the targets. The last refuses always."""

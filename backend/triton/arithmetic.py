@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ...ir.dtypes import DType
 from ...ir.opcodes import COMPARISONS, Opcode
 from ...ir.scalars import fp8_bits
-from ...ir.types import Shape, Type
+from ...ir.types import Kind, Shape, Type, pointer_to
 from .bindings import GLOBAL_MEMORY, ir
 
 Handle = Any
@@ -39,6 +39,8 @@ class Arithmetic:
     def type_of(self, type_: Type) -> Any:
         builder = self.builder
         # Memory holds a bool in a byte.
+        if type_.is_list:  # It is passed as the address of its table.
+            return self.type_of(pointer_to(DType.I64 if type_.kind is Kind.POINTERS else type_.dtype))
         dtype = DType.I8 if type_.is_pointer and type_.dtype is DType.BOOL else type_.dtype
         element = getattr(builder, f"get_{_TYPE_NAMES.get(dtype, f'int{dtype.bits}')}_ty")()
         if type_.is_pointer:
@@ -82,9 +84,22 @@ class Arithmetic:
 
     def bitcast(self, value: Tile, dtype: DType) -> Tile:
         type_ = value.type._replace(dtype=dtype)
+        if type_.is_pointer:
+            return self._repointed(value, type_)
         if not dtype.is_float and not value.type.dtype.is_float:
             return Tile(value.handle, type_)
         return Tile(self.builder.create_bitcast(value.handle, self.type_of(type_)), type_)
+
+    def _repointed(self, pointers: Tile, type_: Type) -> Tile:
+        builder, target = self.builder, self.type_of(type_)
+        if not type_.shape or type_.dtype.bytes == pointers.type.dtype.bytes:
+            return Tile(builder.create_bitcast(pointers.handle, target), type_)
+        # Triton would take lanes that were consecutive elements to be so still.
+        words = Type(DType.I64, type_.shape)
+        addresses = Tile(builder.create_ptr_to_int(pointers.handle, self.type_of(words)), words)
+        return Tile(
+            builder.create_int_to_ptr(self.assembly("mov.b64 $0, $1;", "=l,l", addresses), target), type_
+        )
 
     def library(self, name: str, dtype: DType, *operands: Tile) -> Handle:
         result = self.type_of(Type(dtype, operands[0].type.shape))

@@ -257,6 +257,20 @@ class _Emitter:
         result = self.math.cast(Tile(loaded, Type(stored, op.result.shape)), op.result.dtype)
         return result if pads else self.math.select(mask, result, fill)
 
+    def item(self, op: Op, table: Tile, *place: Tile) -> Handle:
+        """An index that is out of range gives zero, or null."""
+        builder, math, result = self.builder, self.math, op.result.type
+        stored = DType.I64 if result.is_pointer else _in_memory(result.dtype)
+        item = math.constant(0, stored)
+        if place:
+            is_inside = math.apply(Opcode.LT, *(math.cast(each, DType.U64) for each in place))
+            pointer, caching = builder.create_addptr(table.handle, place[0].handle), self._caching(op, ())
+            loaded = builder.create_masked_load(pointer, is_inside.handle, item.handle, *caching, False)
+            item = Tile(loaded, item.type)
+        if result.is_pointer:
+            return builder.create_int_to_ptr(item.handle, math.type_of(result))
+        return math.cast(item, result.dtype).handle
+
     def store(self, op: Op, pointers: Tile, values: Tile, mask: Tile) -> None:
         stored, caching = (
             self.math.cast(values, _in_memory(values.type.dtype)),
@@ -396,6 +410,7 @@ EMITTERS: dict[Opcode, Callable[..., Any]] = {
     Opcode.REDUCE: _Emitter.reduce,
     Opcode.FOLD: _Emitter.fold_or_scan,
     Opcode.SCAN: _Emitter.fold_or_scan,
+    Opcode.ITEM: _Emitter.item,
     Opcode.DOT: _Emitter.dot,
     Opcode.LOAD: _Emitter.load,
     Opcode.STORE: _Emitter.store,

@@ -58,8 +58,14 @@ def add_offsets(c: Call, pointers: Value, offsets: Value) -> Value:
     return offset_pointers(c.b, pointers, offsets)
 
 
-@declare("cast<E: Dtype, Dst: Dtype>(self: Tensor<E>) -> Tensor<Dst>", "`T::cast` with no options.", METHODS)
+@declare(
+    "cast<E: Dtype, Dst: Dtype>(self: Tensor<E>) -> Tensor<Dst>",
+    "`T::cast` with no options. Pointers keep their addresses and their bounds, and point to `Dst`.",
+    METHODS,
+)
 def cast(c: Call, x: Value) -> Value:
+    if x.type.is_pointer:
+        return c.b.bitcast(x, c.dtype("Dst"))
     c.numbers(self=x)
     return c.b.cast(x, c.dtype("Dst"))
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from .. import expr
 from ..expr import Expr
+from ..lists import sharing_of
 from ..nodes import Op, Value, descriptor_offsets, descriptor_parts, loop_body
 from ..opcodes import Opcode
 from .indices import Bounds, Indices, Limit, lanes_of, varies_by_lane
@@ -38,20 +39,26 @@ def describe(indices: Indices, op: Op) -> Access:
     if target.type.is_descriptor and target.op is not None:
         base, shape, strides = descriptor_parts(target.op)
         offset, limits = indices.of(base), []
-        for axis, start in enumerate(descriptor_offsets(op)):
+        for axis, first in enumerate(descriptor_offsets(op)):
             size = target.shape[axis]
-            index = indices.of(start) + Polynomial.of(Lane(axis, size) if size > 1 else 0)
+            index = indices.of(first) + Polynomial.of(Lane(axis, size) if size > 1 else 0)
             offset += index * indices.of(strides[axis])
-            limits.append(Limit(index, indices.of(shape[axis]), start))
+            limits.append(Limit(index, indices.of(shape[axis]), first))
     else:
         base, offset, limits = target, indices.of(target), indices.limits(mask_of(op))
     roots = indices.roots(target)
-    followed = roots == (indices.base(base),) and roots[0].type.is_pointer
+    start = indices.base(base)
+    followed = roots == (start,) and start.type.is_pointer
+    if len(roots) == 1 and not start.shape and start.made_by(Opcode.ITEM, Opcode.BITCAST):
+        # A member or a cast lies anywhere in its root, so only accesses from that very pointer can be compared.
+        followed, offset = True, offset + Polynomial.of(Unknown(start))
     return Access(op, roots, offset if followed else None, lanes_of(target), tuple(limits))
 
 
 def disjoint(a: Value, b: Value) -> Expr:
-    """Two pointer parameters reach no byte in common."""
+    """Two parameters, which are pointers or lists of them, reach no byte in common."""
+    if lists := sorted(param.name for param in (a, b) if param.type.is_list):
+        return expr.any_of(*(expr.equal(expr.arg(sharing_of(name)), 0) for name in lists))
     a, b = (a, b) if a.name <= b.name else (b, a)
     return ("disjoint", *_byte_range(a.name, a.dtype.bytes), *_byte_range(b.name, b.dtype.bytes))
 

@@ -10,10 +10,15 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from ..nodes import Block, Function, Op, Value, loop_body, loop_carried
 from ..opcodes import ACCESSES, ATOMICS, CONTROL, LOOPS, MASK_SLOTS, Opcode
 from ..rewrite import carriers_of, is_volatile, slot_sources
+from ..types import Kind
 
 _Subject = TypeVar("_Subject", bound="Structure")
 _Question = ParamSpec("_Question")
 _Answer = TypeVar("_Answer")
+_KEEP_THE_BUFFER = (
+    *(Opcode.ADDPTR, Opcode.BITCAST, Opcode.BROADCAST),
+    *(Opcode.EXPAND_DIMS, Opcode.RESHAPE, Opcode.TRANSPOSE),
+)
 
 
 def remembered(
@@ -143,6 +148,15 @@ class Structure:
         """The parameters whose memory a pointer or a descriptor may address, or the result of a `private`."""
         return self._roots.get(pointer, ())
 
+    def anchor(self, pointer: Value) -> Value | None:
+        """A scalar pointer into the one buffer that all lanes address, which is in scope wherever they are."""
+        root, *others = self.roots(pointer)
+        if others or not root.type.is_list:
+            return None if others else root
+        while pointer.shape and (op := pointer.made_by(*_KEEP_THE_BUFFER)):
+            pointer = op.operands[0]
+        return None if pointer.shape else pointer
+
     @cached_property
     def _roots(self) -> dict[Value, tuple[Value, ...]]:
         roots: defaultdict[Value, list[Value]] = defaultdict(list)
@@ -218,8 +232,8 @@ class Structure:
 
 
 def addresses_memory(value: Value) -> bool:
-    """Whether it is a pointer or a descriptor."""
-    return not value.type.is_number
+    """Whether it is a pointer, a descriptor, or a list of pointers."""
+    return value.type.kind not in (Kind.NUMBER, Kind.NUMBERS)
 
 
 def asks_for_order(op: Op) -> bool:

@@ -16,7 +16,7 @@ from ...ir.opcodes import Opcode
 from ..contract import Launch, View, overreach
 from ..shared.context import Draft, DraftRewriter, replace_ops
 from ..shared.facts import Fact
-from .check_bounds import element_of
+from ..shared.pointers import element_of
 
 
 def check_descriptors(draft: Draft) -> Draft | None:

@@ -127,7 +127,7 @@ class TmaBuilding(DraftRewriter):
             for about in (True, False)
         )
         self.is_filled[op] = is_filled
-        base = b.select(is_legal, self[old_base], self.indices.roots(old_base)[0])
+        base = b.select(is_legal, self[old_base], self.placeholder(old_base))
         shape = [b.select(is_filled, size, vector) for size in self.mapped(old_shape)]
         strides = [b.select(is_legal, stride, vector) for stride in self.mapped(old_strides[:-1])]
         return b.one(Opcode.TMA_DESCRIPTOR, [base, *shape, *strides, b.const(1)], op.result.type, **op.attrs)

@@ -9,7 +9,7 @@ from ...ir.gpu_support import needs_swaps
 from ...ir.nodes import Op, Value
 from ...ir.opcodes import Combine, Opcode
 from ..shared.context import Draft, DraftRewriter, replace_ops
-from .check_bounds import element_of
+from ..shared.pointers import by_offsets
 
 
 def loop_atomics(draft: Draft) -> Draft | None:
@@ -24,9 +24,12 @@ def _looped(rewriter: DraftRewriter, op: Op) -> Sequence[Value]:
     ordering = {name: op.attrs.get(name) for name in ("sem", "scope")}
     if mask.constant is not True and mask.shape:
         # A compare-and-swap has no mask, so a masked lane goes to the element of one that is not.
-        root = rewriter.indices.roots(op.operands[0])[0]
-        elements = b.select(mask, element_of(b, pointers, root), DType.I64.min)
-        pointers = b.select(mask, pointers, b.apply(Opcode.ADDPTR, root, b.reduce_all(elements, Combine.MAX)))
+        def highest(offsets: Value) -> Value:
+            return b.reduce_all(b.select(mask, offsets, DType.I64.min), Combine.MAX)
+
+        anchor = rewriter.indices.anchor(op.operands[0])
+        start = rewriter[anchor] if anchor else rewriter.placeholder(op.operands[0])
+        pointers = b.select(mask, pointers, by_offsets(b, pointers, start, highest))
 
     def has_work(waiting: Value, seen: Value) -> Value:
         return b.cast(b.reduce_all(b.cast(waiting, DType.I32), Combine.MAX), DType.BOOL)

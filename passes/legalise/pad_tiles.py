@@ -20,7 +20,7 @@ from ...ir.opcodes import DIVISIONS, MASK_SLOTS, Combine, Opcode
 from ...ir.scalars import neutral
 from ...ir.types import BOOL, Shape, Type, is_power_of_two, padded
 from ..shared.context import Draft, DraftRewriter
-from .check_bounds import element_of
+from ..shared.pointers import by_offsets
 
 _MOST_SPLIT = 4
 """A smaller part of a tile than this is picked by a reduction, since each split may change the layout."""
@@ -198,11 +198,10 @@ class _Padding(DraftRewriter):
         """Rearranges numbers, or pointers by way of their offsets."""
         if tile.type.is_number:
             return move(tile)
-        roots = self.indices.roots(op.operands[0])
-        if len(roots) != 1:
+        if (anchor := self.indices.anchor(op.operands[0])) is None:
             message = "pointers into several buffers cannot be rearranged in a tile of this size"
             raise error(Code.UNSUPPORTED, message, op.span, help="give it sizes that are powers of two")
-        return self.b.apply(Opcode.ADDPTR, roots[0], move(element_of(self.b, tile, roots[0])))
+        return by_offsets(self.b, tile, self[anchor], move)
 
     def _taken(self, tile: Value, axis: int, indices: Value) -> Value:
         """`indices` lie along the axis. Those outside the tile give any element."""

@@ -16,7 +16,7 @@ from ...ir.opcodes import Hint, Opcode
 from ...ir.plans import ALIGNMENT
 from ..shared import cost_model
 from ..shared.context import DEFAULT_WARPS, Declined, Draft, DraftRewriter
-from ..shared.divisibility import SeenByTriton, size_of, vector_length
+from ..shared.divisibility import SeenByTriton, dividend_of, vector_length
 from ..shared.dot_operands import looped_dots
 from ..shared.facts import Fact
 from ..shared.vector_widths import VectorWidths
@@ -163,7 +163,7 @@ class _Hints(DraftRewriter):
 
     def _sizes_behind(self, values: Iterable[Value], vector: int) -> None:
         for param in self.indices.params_among(self._newly_behind(values, self.searched_for_sizes[vector])):
-            if (size := size_of(self.indices, param)) is not None:
+            if (size := dividend_of(self.indices, param)) is not None:
                 self._divides(size, vector)
 
     def _one_divides(self, sizes: list[Expr], vector: int) -> bool:
@@ -177,8 +177,12 @@ class _Hints(DraftRewriter):
         return True
 
     def _multiple_of(self, value: Value) -> int:
-        size = size_of(self.indices, value)
-        return ALIGNMENT if value in self.aligned else 1 if size is None else self.multiples.get(size, 1)
+        if value.type.is_list:
+            return 1
+        item, size = value.made_by(Opcode.ITEM), dividend_of(self.indices, value)
+        if (item.operands[0] if item else value) in self.aligned:
+            return ALIGNMENT
+        return 1 if size is None else self.multiples.get(size, 1)
 
     def _hint(self, old: Value, new: Value) -> None:
         if (multiple := self._multiple_of(old)) > 1 and new.constant is None:

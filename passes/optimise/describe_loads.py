@@ -173,7 +173,8 @@ class _Reading:
             raise Declined("it does not move through a matrix a block at a time", load)
         # Then addresses that are equal modulo 2^32 are equal.
         (root,) = access.roots
-        reaches = [*strides, expr.add(expr.extent(root.name), expr.before(root.name))]
+        parts = max(1, root.dtype.bytes // pointers.dtype.bytes)  # Of an element, after a cast.
+        reaches = [*strides, expr.mul(expr.add(expr.extent(root.name), expr.before(root.name)), parts)]
         are_short = (expr.at_most(reach, DType.I32.max) for reach in reaches)
         if root in self.draft.scratch or not self.draft.context.assume(Fact.RANGE, *are_short):
             raise Declined("its tensor is too large", load)

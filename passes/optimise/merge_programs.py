@@ -51,6 +51,8 @@ def _require_mergeable(draft: Draft, varying: set[Value]) -> None:
     for op in draft.indices.ops:
         if op.code in _OBSTACLES:
             raise Declined(_OBSTACLES[op.code], op)
+        if op.code is Opcode.ITEM and op.result in varying:
+            raise Declined("each program takes its own item of a list", op)
         if op.code in (Opcode.FOLD, Opcode.SCAN) and (op.can_fault or _captures(op, varying)):
             raise Declined("its combining function depends on the program, or can fault", op)
         if op.code is Opcode.WHILE and any(inner.code is Opcode.WHILE for inner in op.regions[0].walk()):

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from ...ir import expr
 from ...ir.analysis.dependence import describe
 from ...ir.analysis.indices import Indices, varies_by_lane
-from ...ir.analysis.polynomial import Lane, Polynomial
+from ...ir.analysis.polynomial import Lane, Polynomial, Unknown
 from ...ir.analysis.structure import conjuncts, mask_of
 from ...ir.builder import splatted
 from ...ir.dtypes import DType
@@ -44,7 +44,7 @@ class _Row(NamedTuple):
     """Those that start equally far from a boundary."""
     vector: int
     """The length of one, in the narrowest of their elements."""
-    roots: list[Value]
+    bases: list[Value]
     limit: Op | None
     """The `start + lane < bound` in all their masks."""
     may_be_in_place: bool
@@ -124,7 +124,9 @@ def _read_row(draft: Draft, first: Op, accesses: Sequence[Op]) -> _Row:
         offset = describe(indices, op).offset
         if offset is None or varies_by_lane(offset - lane) or op.operands[0] not in rebuilt:
             raise Declined("its lanes are not consecutive in memory", op)
-        return offset - lane
+        # Like a parameter, a member of a list starts its buffer.
+        base = indices.base(op.operands[0])
+        return offset.without([Unknown(base)] if base.made_by(Opcode.ITEM) else []) - lane
 
     stores = [op for op in accesses if op.code is Opcode.STORE]
     # A load that every program repeats, such as of a gain, comes from the cache and may stay as it is.
@@ -152,7 +154,8 @@ def _read_row(draft: Draft, first: Op, accesses: Sequence[Op]) -> _Row:
     aligned = (
         expr.divides(ALIGNMENT, expr.address(root.name)) for root in roots if root not in draft.scratch
     )
-    if len(roots) > 1 and not context.assume(Fact.ALIGNED, *aligned):
+    bases = list(dict.fromkeys(indices.base(op.operands[0]) for op in vectored))
+    if len(bases) > 1 and not context.assume(Fact.ALIGNED, *aligned):
         raise Declined("its buffers are not all aligned")
     loads = [op for op in accesses if op.code is Opcode.LOAD]
     reduces = any(op.code is Opcode.REDUCE for op in indices.block.get(first, draft.function.body).ops)
@@ -160,7 +163,7 @@ def _read_row(draft: Draft, first: Op, accesses: Sequence[Op]) -> _Row:
     return _Row(
         vectored,
         vector,
-        list(roots),
+        bases,
         limit,
         may_race and not context.assume(Fact.APART, share_no_buffer(draft, loads, stores)),
     )
@@ -216,8 +219,8 @@ class _Deal:
         size, vector = pointers.type.size, row.vector
         self.b, self.row, self.first_lane = b, row, partial(at_first_lane, rewriter)
         address = b.cast(b.apply(Opcode.ADDRESS, self.first_lane(pointers)), DType.I32)
-        if len(row.roots) > 1:  # Their elements may differ in size.
-            address = b.sub(address, b.cast(b.apply(Opcode.ADDRESS, rewriter[row.roots[0]]), DType.I32))
+        if len(row.bases) > 1:  # Their elements may differ in size.
+            address = b.sub(address, b.cast(b.apply(Opcode.ADDRESS, rewriter[row.bases[0]]), DType.I32))
         element = b.apply(Opcode.SHR, address, pointers.dtype.bytes.bit_length() - 1)
         self.skew = b.apply(Opcode.AND, b.sub(0, element), vector - 1)
         last = size // vector - 1

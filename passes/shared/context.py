@@ -208,7 +208,9 @@ class DraftRewriter(Rewriter):
         """Something of the value's type, to stand where nothing will read it."""
         if value.type.is_number:
             return self.b.const(0, value.type)
-        return self.b.broadcast(self[self.indices.roots(value)[0]], value.shape)
+        root = self[self.indices.roots(value)[0]]
+        pointer = self.b.one(Opcode.ITEM, [root]) if root.type.is_list else root
+        return self.b.broadcast(self.b.bitcast(pointer, value.dtype), value.shape)
 
     def hoisted(self, value: Value, loop: Op) -> Value:
         """Builds, at the current position, a value for which `is_invariant` holds."""

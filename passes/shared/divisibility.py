@@ -12,6 +12,7 @@ from ...ir.expr import Expr
 from ...ir.nodes import Value, loop_body
 from ...ir.opcodes import CONTROL, Hint, Opcode
 from ...ir.plans import ALIGNMENT
+from ...ir.types import Kind
 
 Choices = list[list[Expr]]
 """Lists of host values. One of each list has to be a multiple, so an empty list cannot be met."""
@@ -56,6 +57,14 @@ def size_of(indices: Indices, value: Value) -> Expr | None:
     return expr.arg(value.name) if known is None and indices.params_among([value]) else known
 
 
+def dividend_of(indices: Indices, value: Value) -> Expr | None:
+    """What a guard asks about, to show that a power of two divides the integer. That may be a list's summary."""
+    items = item.operands[0] if (item := value.made_by(Opcode.ITEM)) else value
+    if items.type.kind is Kind.NUMBERS:
+        return expr.arg(items.name) if items.dtype.is_int else None
+    return size_of(indices, value)
+
+
 class SeenByTriton:
     """Predicts what Triton has to be told to find that an index is a multiple. It proves nothing."""
 
@@ -91,8 +100,12 @@ class SeenByTriton:
             for user in indices.users[value]
         ):
             return []
-        if (size := size_of(indices, value)) is not None:
+        if (size := dividend_of(indices, value)) is not None:
             return [[size]]
+        if value.type.is_pointer and (cast := value.made_by(Opcode.BITCAST)):
+            return self.choices(indices.of(cast.operands[0]), depth)
+        if value.type.is_pointer and value.made_by(Opcode.ITEM):
+            return []  # It is aligned if its list is.
         if op is None or not value.type.is_int or (op.code is Opcode.FOR and value is loop_body(op).args[0]):
             return [[]]
         sources = indices.sources(value)

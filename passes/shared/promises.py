@@ -15,7 +15,7 @@ from ...ir.analysis.structure import remembered
 from ...ir.expr import Expr
 from ...ir.nodes import Op, Value, loop_body
 from ...ir.opcodes import CONTROL, Hint, Opcode
-from .divisibility import is_multiple
+from .divisibility import dividend_of, is_multiple
 
 _MOST_STEPS = 200
 """Of one search, since a value can be reached by very many paths."""
@@ -138,6 +138,10 @@ class Promises:
         if indices.host(value) is None and self._multiples.get(value, 1) % multiple == 0:
             return 1
         op = value.op or indices.owner.get(value)
+        if value.made_by(Opcode.ITEM):
+            # A member is the start of its buffer.
+            size = dividend_of(indices, value)
+            return 1 if size is None else expr.divides(multiple, size)
         is_followed = not value.type.is_pointer or indices.base(value) in indices.function.params
         if is_followed and (known := is_multiple(indices.of(value), multiple)):
             return known

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ...ir import expr
 from ...ir.analysis.dependence import describe
 from ...ir.analysis.indices import Indices
+from ...ir.analysis.polynomial import Unknown
 from ...ir.dtypes import DType
 from ...ir.expr import Expr
 from ...ir.nodes import Op, descriptor_parts
@@ -61,7 +62,9 @@ def reaches_of_tiles(indices: Indices, given: Expr) -> dict[str, Reach]:
 
 def _reach(indices: Indices, op: Op) -> Reach | None:
     access = describe(indices, op)
-    if access.offset is None:
+    if access.offset is None or any(
+        isinstance(atom, Unknown) and atom.value.type.is_pointer for atom in access.offset.atoms
+    ):
         return None
     rest = access.offset
     extent: Expr = 1

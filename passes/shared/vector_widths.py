@@ -174,6 +174,8 @@ def _elementwise(op: Op, inputs: Sequence[_Axis]) -> _Axis:
             return _ZERO
         case Opcode.SUB | Opcode.XOR if op.operands[0] is op.operands[1]:
             return _ZERO
+        case Opcode.BITCAST if op.result.shape and op.result.dtype.bytes != op.operands[0].dtype.bytes:
+            return _Axis(same=same)
         case Opcode.CAST | Opcode.BITCAST | Opcode.ADDRESS:
             return a
         case Opcode.ADD | Opcode.ADDPTR | Opcode.SUB:

@@ -141,7 +141,7 @@ def test_signature():
         Param("_2", "f64", False),
         Param("lambda", "E", False),
     )
-    assert signature.dtypes == (DTypeParam("E", ("f16", "bf16", "f32", "f64")),)
+    assert signature.dtypes == (DTypeParam("E", ("f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2")),)
     assert signature.consts == (ConstParam("BLOCK", "i32", 128), ConstParam("WIDE", "bool"))
     assert (signature.doc, signature.num_warps, signature.num_stages) == ("Adds.\n\n  Indented.", 8, None)
     assert (signature.tune, signature.tune_key) == ((("BLOCK", (64, 128)), ("num_stages", (2, 3))), ("n",))

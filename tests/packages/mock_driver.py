@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import pytest
 
+from teenyc.backend.host.uploads import UPLOADER
 from teenyc.ir.plans import Binary, Step
 from tests.tools.command import run_program
 
@@ -86,7 +87,7 @@ class Program:
         self._copies += 1
         self.library = self.functions = ctypes.CDLL(shutil.copy(self._path, f"{self._path}.{self._copies}"))
         self.watch(self.library)
-        self.launches = []
+        self.launches, self.uploaded = [], {}
         return self
 
     def watch(self, driver):
@@ -110,6 +111,10 @@ class Program:
 
     def _record(self, image, sizes, shared, stream, pointers):
         found = ctypes.cast(image, POINTER(ctypes.c_char))
+        if found[:4] == UPLOADER.image[:4] and found[: len(UPLOADER.image)] == UPLOADER.image:
+            address, count, words = (ctypes.cast(pointers[place], POINTER(c_uint64)) for place in range(3))
+            self.uploaded |= {address[0] + 8 * place: words[place] for place in range(count[0])}
+            return
         step, binary = next(
             (step, binary)
             for step, binary in self._steps

@@ -58,7 +58,7 @@ unsafe extern "C" fn {name}(stream: *mut u8, {params} scratch: u64, size: usize)
 }}
 
 #[no_mangle]
-extern "C" fn {name}_scratch_size({params} size: &mut usize) -> i32 {{
+unsafe extern "C" fn {name}_scratch_size({params} size: &mut usize) -> i32 {{
     status(generated::{kernel}_scratch_size::<{generics}>({arguments}).map(|found| *size = found))
 }}
 """
@@ -74,8 +74,20 @@ def _entry(stem, kernel, instance):
     own = {k: v for k, v in instance.bindings.items() if any(e.bindings[k] != v for e in kernel.instances)}
     params = [] if signature.grid else ["x: u32, y: u32, z: u32,"]
     arguments = [] if signature.grid else ["[x, y, z]"]
-    for index, (_, dtype, is_pointer, *_) in enumerate(signature.params):
+    for index, (_, dtype, is_pointer, is_list, *_) in enumerate(signature.params):
         type_ = _type(instance.bindings.get(dtype, dtype))
+        if is_list:
+            arrays = (
+                f"p{index}: *const u64, n{index}: *const usize" if is_pointer else f"p{index}: *const {type_}"
+            )
+            item = (
+                f"DeviceSlice::<{type_}>::new(*p{index}.add(i), *n{index}.add(i))"
+                if is_pointer
+                else f"*p{index}.add(i)"
+            )
+            params.append(f"{arrays}, k{index}: usize,")
+            arguments.append(f"&(0..k{index}).map(|i| {item}).collect::<Vec<_>>()")
+            continue
         params.append(f"p{index}: u64, n{index}: usize," if is_pointer else f"p{index}: {type_},")
         arguments.append(f"DeviceSlice::<{type_}>::new(p{index}, n{index})" if is_pointer else f"p{index}")
     return _ENTRY.format(

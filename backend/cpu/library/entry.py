@@ -12,6 +12,7 @@ from llvmlite import ir
 from ....ir import expr
 from ....ir.dtypes import DType
 from ....ir.expr import Expr
+from ....ir.lists import MAX_ITEMS, length_of, sharing_of
 from ....ir.packages import Instance
 from ....ir.plans import ADDRESS_SPACE, SCRATCH_ALIGNMENT, Binary, Contract
 from ....ir.signature import Signature
@@ -27,6 +28,7 @@ from ...host.program import (
     Refuse,
     RunStep,
     Statement,
+    Table,
     TakeScratch,
 )
 from ...host.values import Value
@@ -62,6 +64,9 @@ class Entry(NamedTuple):
         # A C caller gives a pointer's length, and nothing below it.
         zero = (expr.before,) if has_buffers else (expr.before, expr.extent, expr.address)
         known = {leaf(param.name): 0 for param in self.signature.params for leaf in zero}
+        # No native plan gains much by knowing more of a list.
+        lists = [param.name for param in self.signature.params if param.is_list]
+        known |= {expr.arg(leaf): 1 for name in lists for leaf in (name, sharing_of(name))}
         return Lowering(self.signature, self.instance.bindings, known | {expr.SM_COUNT: CPU_CORES})
 
     def rungs(self) -> Iterator[Rung]:
@@ -87,8 +92,11 @@ class _Function(ABC):
     ) -> None:
         self._entry, self._library, self._lowering = entry, library, entry.lowering(has_buffers=launches)
         types = dict.fromkeys(map(expr.grid, range(0 if entry.signature.grid else 3)), I64)
-        for name, _, is_pointer, *_ in entry.signature.params:
-            if not is_pointer:
+        for name, _, is_pointer, is_list, *_ in entry.signature.params:
+            if is_list:
+                arrays = ([("items", name)] + [("extents", name)] * is_pointer) * launches
+                types |= dict.fromkeys([*arrays, expr.arg(length_of(name))], I64)
+            elif not is_pointer:
                 types[expr.arg(name)] = _c_type(self._lowering.dtypes[name])
             elif launches:
                 types |= {expr.address(name): I64, expr.extent(name): I64}
@@ -159,12 +167,40 @@ class _Launch(_Function):
         self._workers = code.choose(cpu[Field.PARALLEL_FOR], cpu[Field.WORKERS].as_int(), 1)
         with code.when(self._workers < 1):
             code.fail(cpu, Status.BAD_ARGUMENT, "there is a `parallel_for`, but `workers` is less than 1")
+        for table in self._lowering.tables.values():
+            self._read_list(table)
         no_code = (
             f"`{entry.signature.name}` has no code for this processor, only for {', '.join(entry.targets)}: "
             "compile it with another `--arch`"
         )
         self._print_program(entry.instance.contract, [*entry.rungs()], [self._lowering.no_code(1, no_code)])
         code.unreachable()
+
+    def _table_words(self, table: Table) -> list[Word]:
+        leaves = ("items", table.name), ("extents", table.name), expr.arg(length_of(table.name))
+        return [Word(self.code, self._given.get(leaf, I64(0))) for leaf in leaves]
+
+    def _read_list(self, table: Table) -> None:
+        code, name, (items, extents, count) = self.code, table.name, self._table_words(table)
+
+        def refuse(is_bad: Word, message: str) -> None:
+            with code.when(is_bad):
+                code.fail(self._cpu, Status.BAD_ARGUMENT, message)
+
+        refuse((count < 0) | (count > MAX_ITEMS), f"`{name}` has more than {MAX_ITEMS} items")
+        is_null = items.equals(0) | (extents.equals(0) if table.is_of_pointers else 0)
+        refuse(is_null & (count > 0), f"`{name}` is NULL, and its count is not 0")
+        if table.is_of_pointers:
+            bits, largest = code.variable(0), code.variable(0)
+            with code.counting(count) as index:
+                address, extent = items[index], extents[index]
+                refuse(address.equals(0) & extent.differs(0), f"a member of `{name}` is NULL with a length")
+                refuse(
+                    (extent < 0) | (extent > ADDRESS_SPACE), f"a member of `{name}` is past the address space"
+                )
+                bits.set(bits | address)
+                largest.set(code.most(largest, extent))
+            self._given |= {expr.address(name): bits.value, expr.extent(name): largest.value}
 
     def _refuse(self, refusal: Refuse) -> None:
         self.code.fail(self._cpu, Status[refusal.cause.name], refusal.message)
@@ -205,6 +241,10 @@ class _Launch(_Function):
     def _words(self, argument: Argument, scratch: Word) -> list[Word]:
         code, word = self.code, self._word
         match argument:
+            case Table():
+                return self._table_words(argument)
+            case Parameter(name=name) if name not in (param.name for param in self._entry.signature.params):
+                return [Word(code, self._given[expr.arg(name)])]  # A list's length.
             case Parameter(name=name):
                 bits = code.bitcast(
                     self._given[expr.arg(name)], ir.IntType(8 * self._lowering.dtypes[name].bytes)

@@ -38,7 +38,10 @@ def fault_table(kernel: str, step: Structure, sources: Mapping[str, Source]) -> 
 def _cause(step: Structure, op: Op) -> str:
     if op.code in ACCESSES and not op.attrs.get("inside"):
         buffers = " or ".join(f"`{root.name}`" for root in step.roots(op.operands[0]))
-        return f"out-of-bounds {'atomic' if op.code in ATOMICS else op.code} of {buffers}"
+        is_cast = any(root.dtype.bytes < op.operands[0].dtype.bytes for root in step.roots(op.operands[0]))
+        return f"out-of-bounds {'or misaligned ' * is_cast}{'atomic' if op.code in ATOMICS else op.code} of {buffers}"
+    if op.code is Opcode.ITEM:
+        return f"an index is out of range for `{op.operands[0].name}`"
     if op.code is Opcode.ASSERT:
         return f"assertion failed: {op.attrs['message']}"
     if op.code in _CAUSES:

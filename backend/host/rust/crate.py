@@ -184,7 +184,7 @@ class _Kernel:
             return [start, *(f"    {line}" for line in body), "}"]
 
         slots = ", ".join(
-            f"plans::{'pointer' if param.is_pointer else 'scalar'}({name})"
+            f"plans::{'pointer' if param.is_pointer else 'scalar'}{'s' * param.is_list}({name})"
             for param, name in self._params.items()
         )
         given = f"{'[1; 3]' if self._kernel.signature.grid else 'grid'}, &[{slots}]"
@@ -210,7 +210,8 @@ class _Kernel:
         dtypes = next(iter(self.modules.values())).dtypes
         for param, name in self._params.items():
             type_ = self._dtypes.get(param.dtype) or _type(dtypes[param.name])
-            yield f"{name}: DeviceSlice<{type_}>" if param.is_pointer else f"{name}: {type_}"
+            item = f"DeviceSlice<{type_}>" if param.is_pointer else type_
+            yield f"{name}: &[{item}]" if param.is_list else f"{name}: {item}"
 
     def _implementations(self) -> Iterator[list[str]]:
         for instance, module in zip(self._kernel.instances, self.modules, strict=True):

@@ -248,6 +248,7 @@ impl Device {
         words[0] = match argument {
             Argument::Bits(bits) => *bits as u64,
             Argument::InScratch(offset) => scratch.wrapping_add(*offset as u64),
+            Argument::Words(_) => 0, // The driver reads them where they are.
             Argument::Descriptor(descriptor) => {
                 return self.encode(descriptor, self.value(&descriptor.base, scratch)?.0[0]);
             }
@@ -269,7 +270,11 @@ impl Device {
             ready.push((step, self.function(step.image)?, values));
         }
         for (step, function, mut values) in ready {
-            let mut table: Vec<*mut c_void> = values.iter_mut().map(|value| from_mut(value).cast()).collect();
+            let places = values.iter_mut().zip(&step.arguments).map(|(value, argument)| match argument {
+                Argument::Words(words) => words.as_ptr().cast_mut().cast(),
+                _ => from_mut(value).cast(),
+            });
+            let mut table: Vec<*mut c_void> = places.collect();
             let ([x, y, z], image) = (step.grid.map(|size| size as c_uint), step.image);
             let (threads, shared, stream) = (image.threads, image.shared_bytes, stream.as_raw());
             // SAFETY: the table has each of the function's parameters. The caller answers for the rest.

@@ -8,21 +8,80 @@ use crate::types::{DeviceSlice, Element, Error};
 
 /// No address, and no number of elements, is larger. The programs' arithmetic counts on that.
 const ADDRESS_SPACE: u64 = 1 << 57;
+const MOST_ITEMS: usize = 1 << 16;
+/// What one launch of the kernel that writes tables carries.
+const UPLOAD_WORDS: usize = 508;
 
-/// One of a kernel's arguments. The driver reads the low bytes of `bits`.
+/// One of a kernel's arguments. The driver reads the low bytes of `bits`. A list's `bits` are those of all its
+/// items, and its `len` is that of its largest member.
+#[derive(Clone, Default)]
 pub struct Slot {
     bits: u64,
     len: u64,
-    is_in_range: bool,
+    width: u64,
+    flaw: Option<&'static str>,
+    list: Option<List>,
+}
+
+#[derive(Clone)]
+struct List {
+    count: usize,
+    table: Vec<u64>,
+    members: Option<Vec<Slot>>,
 }
 
 pub fn pointer<T>(slice: DeviceSlice<T>) -> Slot {
     let (bits, len) = (slice.address(), slice.len() as u64);
-    Slot { bits, len, is_in_range: bits.max(len) <= ADDRESS_SPACE }
+    let flaw =
+        (bits.max(len) > ADDRESS_SPACE).then_some("a slice's address or length is past the address space");
+    Slot { bits, len, width: std::mem::size_of::<T>() as u64, flaw, list: None }
 }
 
 pub fn scalar(value: impl Element) -> Slot {
-    Slot { bits: value.bits(), len: 0, is_in_range: true }
+    Slot { bits: value.bits(), ..Slot::default() }
+}
+
+pub fn pointers<T: Copy>(slices: &[DeviceSlice<T>]) -> Slot {
+    let members: Vec<Slot> = slices.iter().copied().map(pointer).collect();
+    let table: Vec<u64> = members.iter().map(|member| member.bits).collect();
+    let is_null = members.iter().any(|member| member.bits == 0 && member.len != 0);
+    let flaw = members.iter().find_map(|member| member.flaw);
+    Slot {
+        bits: table.iter().fold(0, |bits, address| bits | address),
+        len: members.iter().map(|member| member.len).max().unwrap_or(0),
+        width: 0,
+        flaw: flaw.or(is_null.then_some("a member of a list is NULL with a length")),
+        list: Some(List { count: slices.len(), table, members: Some(members) }),
+    }
+}
+
+pub fn scalars<T: Element>(values: &[T]) -> Slot {
+    let width = 8 * std::mem::size_of::<T>();
+    let pack = |word: u64, value: &T| word.rotate_left(width as u32) | value.bits() & u64::MAX >> (64 - width);
+    let table = values.chunks(64 / width).map(|word| word.iter().rev().fold(0, pack)).collect();
+    let bits = values.iter().fold(0, |bits, value| bits | value.bits());
+    Slot { bits, list: Some(List { count: values.len(), table, members: None }), ..Slot::default() }
+}
+
+/// The slots, then each list's length, and then for each of pointers whether a member overlaps any buffer.
+fn with_summaries(slots: &[Slot]) -> Vec<Slot> {
+    let members = |slot: usize| slots[slot].list.as_ref().and_then(|list| list.members.as_deref());
+    let mut spans = Vec::new();
+    for slot in 0..slots.len() {
+        let buffers = members(slot).unwrap_or(&slots[slot..=slot]).iter().filter(|each| each.len != 0);
+        spans.extend(buffers.map(|each| (each.bits, each.bits + each.len * each.width, slot)));
+    }
+    spans.sort_unstable();
+    let (mut is_shared, mut furthest) = (vec![false; slots.len()], (0, 0));
+    for (start, end, slot) in spans {
+        if start < furthest.0 {
+            (is_shared[slot], is_shared[furthest.1]) = (true, true);
+        }
+        furthest = furthest.max((end, slot));
+    }
+    let lengths = slots.iter().flat_map(|slot| &slot.list).map(|list| scalar(list.count as u64));
+    let sharing = (0..slots.len()).filter(|&slot| members(slot).is_some()).map(|slot| scalar(is_shared[slot]));
+    slots.iter().cloned().chain(lengths).chain(sharing).collect()
 }
 
 pub struct Call<'a> {
@@ -42,6 +101,25 @@ impl Call<'_> {
     pub fn extent(&self, slot: usize) -> i128 {
         self.slots[slot].len.into()
     }
+
+    /// The steps, after those that write the tables of some slots to the scratch memory, from `offset` on.
+    pub fn after_uploads(
+        &self,
+        image: &'static Image,
+        offset: i128,
+        slots: &[usize],
+        steps: Vec<Step>,
+    ) -> Vec<Step> {
+        let lists = slots.iter().flat_map(|&slot| &self.slots[slot].list);
+        let words: Vec<u64> = lists.flat_map(|list| &list.table).copied().collect();
+        let uploads = words.chunks(UPLOAD_WORDS).zip((offset..).step_by(8 * UPLOAD_WORDS)).map(|(part, at)| {
+            let (count, mut whole) = (Argument::Bits(part.len() as i128), part.to_vec());
+            whole.resize(UPLOAD_WORDS, 0);
+            let arguments = vec![Argument::InScratch(at), count, Argument::Words(whole)];
+            Step { runs: true, image, grid: [1; 3], arguments }
+        });
+        uploads.chain(steps).collect()
+    }
 }
 
 /// A step's argument.
@@ -51,6 +129,8 @@ pub enum Argument {
     /// An offset in the scratch memory.
     InScratch(i128),
     Descriptor(Box<Descriptor>),
+    /// An array that is passed by value.
+    Words(Vec<u64>),
 }
 
 /// For TMA. Axes go innermost first, as the driver lists them.
@@ -94,10 +174,15 @@ pub struct Program {
 
 impl Program {
     pub(crate) fn plan(&self, grid: [u32; 3], slots: &[Slot]) -> Result<Plan, Error> {
-        if !slots.iter().all(|slot| slot.is_in_range) {
-            return Err(Error::BadArgument("a slice's address or length is past the address space"));
+        if let Some(flaw) = slots.iter().find_map(|slot| slot.flaw) {
+            return Err(Error::BadArgument(flaw));
         }
-        (self.decide)(Call { grid: grid.map(i128::from), slots })
+        let grid = grid.map(i128::from);
+        match slots.iter().flat_map(|slot| &slot.list).map(|list| list.count).max() {
+            None => (self.decide)(Call { grid, slots }),
+            Some(0..=MOST_ITEMS) => (self.decide)(Call { grid, slots: &with_summaries(slots) }),
+            Some(_) => Err(Error::BadArgument("a list has more than 65536 items")),
+        }
     }
 
     pub(crate) fn scratch_size(&self, grid: [u32; 3], slots: &[Slot]) -> Result<usize, Error> {

@@ -20,9 +20,11 @@ from ..program import (
     RunStep,
     Statement,
     TakeScratch,
+    Upload,
     needs_device,
 )
 from ..standalone import Standalone
+from ..uploads import UPLOADER
 from .text import block, camel_case, comment, literal, string
 from .values import ValuePrinter
 
@@ -104,6 +106,10 @@ class InstanceModule:
             yield from (f"        {self._argument(argument)}," for argument in step.arguments)
             yield "    ] },"
         yield from ["];"] * bool(steps)
+        for upload in (each for each in statements if isinstance(each, Upload)):
+            slots = [self._values.slots[table.name] for table in upload.tables]
+            where = f"&{self._images[UPLOADER]}, {self._values.integer(upload.offset)}"
+            yield f"let steps = call.after_uploads({where}, &{slots}, steps);"
         device = "Some(device)" if steps else "None"
         yield f"return Ok(Plan {{ scratch_bytes: {self._values.integer(take.size)}, steps, device: {device} }});"
 
@@ -115,6 +121,7 @@ class InstanceModule:
                 return f"Argument::InScratch({self._values.integer(offset)})"
             case Pointer(address=value) | Integer(value=value):
                 return f"Argument::Bits({self._values.integer(value)})"
+        assert isinstance(argument, Encode)
         return f"Argument::Descriptor(Box::new({self._descriptor(argument)}))"
 
     def _descriptor(self, encode: Encode) -> str:

@@ -69,6 +69,9 @@ def _writes_of(draft: Draft) -> list[Op]:
         raise Declined("it is too long")
     if programs_communicate(draft):
         raise Declined("programs synchronise with one another")
+    for op in draft.indices.having(Opcode.ITEM, Opcode.BITCAST):
+        if not op.operands[0].type.is_number:
+            raise Declined("it indexes a list" if op.code is Opcode.ITEM else "it casts a pointer", op)
     for op in effects:
         if op.code not in _WRITES or op.attrs.get("kind") == Combine.XCHG:
             raise Declined(f"it uses `{op.attrs.get('kind', op.code)}`", op)

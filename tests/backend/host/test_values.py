@@ -122,7 +122,7 @@ def test_c(tmp_path):
     table = ", ".join("{" + ", ".join(f"{value % 2**64}u" for value in row) + "}" for row in rows)
     program = f"""#include <stdint.h>
         #include <stdio.h>
-        enum {{ TEENYC_OK, TEENYC_BAD_SCRATCH, TEENYC_DOES_NOT_FIT, TEENYC_SCRATCH_ALIGNMENT }};
+        enum {{ TEENYC_OK, TEENYC_BAD_ARGUMENT, TEENYC_BAD_SCRATCH, TEENYC_DOES_NOT_FIT, TEENYC_SCRATCH_ALIGNMENT }};
         struct CUstream_st;
         #include "{Path(c.__file__).with_name("c_support.c")}"
         #define EACH_ROW for (int i = 0; i < {len(rows)} && (c->values = rows[i]); i++)
