@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,8 +18,9 @@ except ModuleNotFoundError as missing:
     ) from missing
 
 from .ir.errors import LaunchError, TeenycError
-from .pytorch.derivative import Derivative
-from .pytorch.operators import Operator
+from .pytorch.derivative import Derivative, has_lists
+from .pytorch.list_derivative import ListDerivative
+from .pytorch.operators import Operator, tensors_in
 from .pytorch.watchers import is_captured, is_ordinary, is_transformed, needs_dispatcher, profiled
 from .runtime.torch_private import any_requires_grad, direct_apply, dual_level, is_profiled
 
@@ -31,6 +33,9 @@ class Op:
     `forward` has type annotations, and returns new tensors: the `outputs`, then the `intermediates`.
     `backward` names what it needs: `grad_NAME` for an output, any of forward's parameters and results, and
     `needs_grad`. It returns a gradient for each of forward's tensor parameters.
+
+    A parameter may be a `list[Tensor]`, whose gradient is a list, and so may the one result. An Op that writes to
+    the parameters that `mutates` names has no backward, and may return None.
     """
 
     def __init__(
@@ -41,21 +46,32 @@ class Op:
         *,
         outputs: Sequence[str] = ("output",),
         intermediates: Sequence[str] = (),
+        mutates: Sequence[str] = (),
     ) -> None:
         if name.count("::") != 1:
             raise ValueError(f"an Op's name has the form `namespace::name`, not {name!r}")
+        self._signature = signature = inspect.signature(forward, eval_str=True)
+        if unknown := [each for each in mutates if each not in signature.parameters]:
+            raise ValueError(f"`{name}` mutates `{unknown[0]}`, which is no parameter of its forward")
+        if mutates and backward:
+            raise ValueError(f"`{name}` mutates its arguments, so it cannot have a backward")
+        outputs = () if mutates and signature.return_annotation is None else outputs
         self._name, self._forward, self._outputs = name, forward, len(outputs)
-        self._signature = inspect.signature(forward, eval_str=True)
-        self._arity = len(self._signature.parameters)
-        self._returns_tuple = self._signature.return_annotation is not torch.Tensor
-        self._derivative = derivative = Derivative(name, self._signature, backward, outputs, intermediates)
+        self._mutates = bool(mutates)
+        self._needs_operator = bool(mutates) or has_lists(signature)
+        self._arity = -1 if self._needs_operator else len(signature.parameters)
+        """The number of arguments in a call that may take the short way."""
+        self._returns_tuple = typing.get_origin(signature.return_annotation) is tuple
+        kind = ListDerivative if has_lists(signature) else Derivative
+        self._derivative = derivative = kind(name, signature, backward, outputs, intermediates)
         self._function = _function_of(name, forward, derivative)
         self._apply = direct_apply(self._function)
 
-        operator = Operator(name, self._signature, forward, forward, derivative.lasting)
-        operator.definition.register_autograd(
-            derivative.through_operator, setup_context=derivative.save_in_operator
-        )
+        operator = Operator(name, self._signature, forward, forward, derivative.lasting, mutates)
+        if not mutates:
+            operator.definition.register_autograd(
+                derivative.through_operator, setup_context=derivative.save_in_operator
+            )
         self.operator = operator.overload
         """What torch's modes and tracers see. It returns the intermediates too."""
         self.__doc__ = forward.__doc__
@@ -75,6 +91,8 @@ class Op:
         return results[0] if self._outputs == 1 else tuple(results[: self._outputs])
 
     def _in_general(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        if self._needs_operator:
+            return self._with_lists_or_writes(args, keywords)
         if torch.compiler.is_compiling():
             return self._traced(*args, **keywords)
         if keywords or len(args) != self._arity:
@@ -95,6 +113,21 @@ class Op:
                 message = f"`{self._name}` does not work under the transforms of `torch.func`"
                 raise RuntimeError(message) from failure
             raise
+
+    def _with_lists_or_writes(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        given = [*args, *keywords.values()]
+        is_recorded = torch.is_grad_enabled() and any(each.requires_grad for each in tensors_in(given))
+        if is_recorded and self._mutates:
+            raise RuntimeError(
+                f"`{self._name}` mutates its arguments, and has no backward: call it under `no_grad`"
+            )
+        if not torch.compiler.is_compiling():
+            if not is_recorded and is_ordinary(tensors_in(given)):
+                return self._forward(*args, **keywords)
+            unpack: Callable[..., Any] = forward_ad.unpack_dual
+            if dual_level() >= 0 and any(unpack(each).tangent is not None for each in tensors_in(given)):
+                raise RuntimeError(f"`{self._name}` has no forward-mode derivative")
+        return self._traced(*args, **keywords)
 
     def _traced(self, /, *args: Any, **keywords: Any) -> Any:
         if self._derivative.is_replaced:

@@ -14,12 +14,18 @@ import torch
 
 from ..runtime.torch_private import is_profiled
 from .gradient_layouts import Layout, is_traced_and_plain, packed, unpacked
-from .operators import Operator
+from .operators import Operator, tensors_in
 from .watchers import is_ordinary, needs_dispatcher, profiled
 
 _NEEDS_GRAD = "needs_grad"
-_TENSOR_TYPES = (torch.Tensor, torch.Tensor | None)
+_LIST_TYPES = (list[torch.Tensor], typing.List[torch.Tensor])  # noqa: UP006 (callers may write either)
+_TENSOR_TYPES = (torch.Tensor, torch.Tensor | None, *_LIST_TYPES)
 Gradients = tuple[torch.Tensor | None, ...]
+
+
+def has_lists(signature: inspect.Signature) -> bool:
+    kinds = (signature.return_annotation, *(param.annotation for param in signature.parameters.values()))
+    return any(kind in _LIST_TYPES for kind in kinds)
 
 
 class Derivative:
@@ -37,8 +43,9 @@ class Derivative:
         self._name = name
         self._grads = [f"grad_{output}" for output in outputs]
         inputs = [(param.name, param.annotation) for param in signature.parameters.values()]
-        values = inputs + [(result, torch.Tensor) for result in (*outputs, *intermediates)]
-        types = dict(values) | dict.fromkeys(self._grads, torch.Tensor) | {_NEEDS_GRAD: list[bool]}
+        given = list[torch.Tensor] if signature.return_annotation in _LIST_TYPES else torch.Tensor
+        values = inputs + [(result, given) for result in (*outputs, *intermediates)]
+        types = dict(values) | dict.fromkeys(self._grads, given) | {_NEEDS_GRAD: list[bool]}
         if len(types) != len(values) + len(outputs) + 1:
             raise ValueError(
                 f"`{name}`: parameters, outputs, their gradients and intermediates need distinct names"
@@ -50,6 +57,9 @@ class Derivative:
             )
 
         self._inputs = {index: each for index, (each, kind) in enumerate(inputs) if kind in _TENSOR_TYPES}
+        # What holds several gradients. Where the one tensor parameter is a list, a list is its gradient.
+        is_one_list = [inputs[index][1] in _LIST_TYPES for index in self._inputs] == [True]
+        self._several = (tuple,) if is_one_list else (tuple, list)
         self._backward = backward and _by_position(backward, self._wanted)
         self._arity, self._outputs = len(inputs), len(outputs)
         self._has_one_result = len(values) == len(inputs) + 1
@@ -72,7 +82,7 @@ class Derivative:
     def _define_operator(self, types: Mapping[str, Any]) -> Any:
         def run(*args: Any) -> list[torch.Tensor]:
             found = self._gradients(args[: len(self._wanted)], args[names.index(_NEEDS_GRAD)])
-            grads = [grad for grad in found if grad is not None]
+            grads = tensors_in(found)
             if layouts := args[len(names) :]:
                 return [
                     layout.imposed_on(grad) for layout, grad in zip(unpacked(*layouts), grads, strict=True)
@@ -104,7 +114,7 @@ class Derivative:
 
     def through_operator(self, ctx: Any, *grads: torch.Tensor | None) -> Gradients:
         def gradients(values: Sequence[Any], needed: Sequence[bool]) -> list[torch.Tensor | None]:
-            arguments = values if _NEEDS_GRAD in self._wanted else (*values, needed)
+            arguments = self._with_needs(values, needed)
             layouts = packed([*itertools.compress(ctx.layouts, needed)]) if hasattr(ctx, "layouts") else ()
             computed = iter(self._operator(*arguments, *layouts))
             return [next(computed) if is_needed else None for is_needed in needed]
@@ -114,6 +124,10 @@ class Derivative:
         padded = (*needs, *[False] * (self._arity - len(needs)))
         found = self._differentiate(ctx, grads, padded, self._gradients if self.is_replaced else gradients)
         return found[: len(needs)]
+
+    def _with_needs(self, values: Sequence[Any], needed: Sequence[bool]) -> Sequence[Any]:
+        """The arguments of the backward's operator."""
+        return values if _NEEDS_GRAD in self._wanted else (*values, needed)
 
     def _profiled(self, values: Sequence[Any], needed: Sequence[bool]) -> Any:
         return profiled(f"{self._name}_backward", values, functools.partial(self._gradients, values, needed))
@@ -150,7 +164,7 @@ class Derivative:
         if grads[0] is None and all(grad is None for grad in grads[: self._outputs]):
             return (None,) * self._arity
         needed = [*self._pick_inputs(needs)]
-        filled = grads if self._outputs == 1 else self._with_zeros(grads, ctx.forms)
+        filled = grads if self._outputs == 1 else self._with_zeros(grads, ctx)
         settings = ctx.settings if self._pick_settings else ()
         values = self._pick_wanted((needed, *ctx.saved_tensors, *settings, *filled))
         if torch.is_grad_enabled():
@@ -160,18 +174,18 @@ class Derivative:
             found = gradients(values, needed)
         return self._spread((None, *found))
 
-    def _with_zeros(self, grads: Gradients, forms: Sequence[Any]) -> Gradients:
+    def _with_zeros(self, grads: Gradients, ctx: Any) -> Gradients:
         """For the outputs that were not used, if `backward` names their gradients."""
         return tuple(
-            _zeros(*form) if grad is None and name in self._wanted else grad
-            for name, grad, form in zip(self._grads, grads, forms)  # noqa: B905
+            _zeros(*ctx.forms[place]) if grad is None and name in self._wanted else grad
+            for place, (name, grad) in enumerate(zip(self._grads, grads))  # noqa: B905
         )
 
     def _gradients(self, values: Sequence[Any], needed: Sequence[bool]) -> list[torch.Tensor | None]:
         """One for each tensor parameter, and None exactly where none is needed."""
         assert self._backward
         returned = self._backward(*values)
-        grads = [*returned] if isinstance(returned, (tuple, list)) else [returned]
+        grads = [*returned] if isinstance(returned, self._several) else [returned]
         if len(grads) != len(needed):
             raise RuntimeError(
                 f"the backward of `{self._name}` returned {len(grads)} gradients, "
@@ -231,8 +245,12 @@ def _check_forward(name: str, signature: inspect.Signature, outputs: int, result
         raise ValueError(f"the forward of `{name}` may have only plain parameters, with no `*` or `/`")
     for param in signature.parameters.values():
         if param.annotation not in _TENSOR_TYPES and "Tensor" in str(param.annotation):
-            raise ValueError(f"`{param.name}` of `{name}` is a list of tensors: pass each by itself")
+            raise ValueError(
+                f"`{param.name}` of `{name}` holds tensors, and must be annotated `list[Tensor]`"
+            )
     returned = signature.return_annotation
+    if (returned is None and not results) or (returned in _LIST_TYPES and outputs == results == 1):
+        return
     kinds = typing.get_args(returned) if typing.get_origin(returned) is tuple else (returned,)
     if not outputs or kinds != (torch.Tensor,) * results or (results == 1 and returned is not torch.Tensor):
         raise ValueError(

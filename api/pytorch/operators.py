@@ -24,6 +24,7 @@ class Operator:
         function: Callable[..., Any],
         on_fakes: Callable[..., Any],
         lasting: object = None,
+        mutates: Sequence[str] = (),
     ) -> None:
         def run(*args: Any) -> Any:
             return _unaliased(function(*args), args)
@@ -35,7 +36,7 @@ class Operator:
             return results
 
         run.__signature__ = signature  # type: ignore[attr-defined]
-        self.definition = torch.library.custom_op(name, run, mutates_args=())
+        self.definition = torch.library.custom_op(name, run, mutates_args=mutates)
         self.definition.register_fake(lay_out)
         namespace, _, local_name = name.partition("::")
         self.overload = getattr(getattr(torch.ops, namespace), local_name).default
@@ -57,6 +58,12 @@ class Operator:
         }
 
 
+def tensors_in(values: Sequence[Any]) -> list[Tensor]:
+    """Those in lists too."""
+    groups = (value if isinstance(value, (list, tuple)) else (value,) for value in values)
+    return [each for group in groups for each in group if isinstance(each, Tensor)]
+
+
 def _described(values: Any) -> str:
     def layout(tensor: Tensor) -> str:
         placing = (
@@ -69,7 +76,7 @@ def _described(values: Any) -> str:
 
 def _on_shapes(function: Callable[..., Any], args: Sequence[Any]) -> Any:
     """A launch refuses meta tensors, and does nothing on fake ones."""
-    tensors = [arg for arg in args if isinstance(arg, Tensor)]
+    tensors = tensors_in(args)
     if not tensors or any(isinstance(tensor, FakeTensor) for tensor in tensors):
         return function(*args)
     mode = FakeTensorMode(allow_non_fake_inputs=True)
@@ -85,11 +92,13 @@ def _on_shapes(function: Callable[..., Any], args: Sequence[Any]) -> Any:
 
 def _unaliased(results: Any, args: Sequence[Any]) -> Any:
     """An operator's results may share memory with neither its arguments nor each other."""
-    seen = [arg for arg in args if isinstance(arg, Tensor)]
+    if results is None:
+        return None
+    seen = tensors_in(args)
 
     def own(result: Tensor) -> Tensor:
         is_shared = any(share_storage(result, other) for other in seen)
         seen.append(result.clone() if is_shared else result)
         return seen[-1]
 
-    return own(results) if isinstance(results, Tensor) else (*map(own, results),)
+    return own(results) if isinstance(results, Tensor) else type(results)(map(own, results))
