@@ -13,14 +13,16 @@ import sys
 import torch
 
 from benchmarks.command_line import only_matcher
-from benchmarks.examples import attention, fp8, rope, scans
+from benchmarks.examples import adamw, attention, fp8, grouped_gemm, rope, scans
 from benchmarks.examples.comparison import BANDWIDTH
 from benchmarks.llm.running import check
 from benchmarks.timing import copy_bandwidth, interleaved, markdown_table
 
 CASES = {
+    **adamw.CASES,
     **attention.CASES,
     **fp8.CASES,
+    **grouped_gemm.CASES,
     **rope.CASES,
     **scans.CASES,
 }

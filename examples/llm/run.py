@@ -3,6 +3,7 @@
 python examples/llm/run.py
 """
 
+import itertools
 import sys
 from pathlib import Path
 
@@ -18,6 +19,35 @@ BF16_TOLERANCE = 2e-2
 
 def random(*shape):
     return torch.randn(shape, device=DEVICE, dtype=torch.bfloat16)
+
+
+def adamw(sizes=(5000, 1, 777, 2048), block=1024):
+    weights, grads = ([random(size).float() for size in sizes] for _ in range(2))
+    means, squares = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
+    copies = [weight.double() for weight in weights]
+    for copy, grad in zip(copies, grads, strict=True):
+        copy.grad = grad.double()
+    optimiser, kernel = torch.optim.AdamW(copies, lr=0.1), teenyc.load(FOLDER / "adamw.rs").adamw
+    *firsts, blocks = itertools.accumulate((-(-size // block) for size in sizes), initial=0)
+    for step in (1, 2, 3):
+        kernel(
+            weights,
+            grads,
+            means,
+            squares,
+            sizes,
+            firsts,
+            blocks,
+            step,
+            0.1,
+            0.9,
+            0.999,
+            1e-8,
+            0.01,
+            BLOCK=block,
+        )
+        optimiser.step()
+    return torch.cat(weights), torch.cat(copies)
 
 
 def attention(heads=3, n=300, head=80):
@@ -37,6 +67,14 @@ def fp8_gemm(m=200, n=136, k=304):
     x_scales, w_scales = random(m).float(), random(n).float()
     teenyc.load(FOLDER / "fp8_gemm.rs").fp8_gemm(x, w, x_scales, w_scales, y, m, n, k)
     return y, x.double() @ w.double().T * x_scales[:, None] * w_scales
+
+
+def grouped_gemm(m=(200, 7, 0), n=(136, 264, 64), k=(304, 64, 8)):
+    a, b, c = ([*map(random, rows, columns)] for rows, columns in ((m, k), (k, n), (m, n)))
+    tiles = max(-(-rows // 128) * -(-columns // 256) for rows, columns in zip(m, n, strict=True))
+    teenyc.load(FOLDER / "grouped_gemm.rs").grouped_gemm(a, b, c, m, n, k, tiles)
+    products = [x.double() @ y.double() for x, y in zip(a, b, strict=True)]
+    return (torch.cat([each.flatten() for each in results]) for results in (c, products))
 
 
 def rms_norm(rows=50, columns=1000):
@@ -74,7 +112,7 @@ def welford(rows=5, columns=1500):
 
 def main():
     torch.manual_seed(0)
-    for example in (attention, gemm, fp8_gemm, rms_norm, rope, selective_scan, welford):
+    for example in (adamw, attention, gemm, fp8_gemm, grouped_gemm, rms_norm, rope, selective_scan, welford):
         actual, expected = example()
         error = ((actual - expected).abs().max() / expected.abs().max()).item()
         if not error <= BF16_TOLERANCE:
