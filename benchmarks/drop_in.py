@@ -1,6 +1,6 @@
 """Times the reference kernels as teenygrad gets and launches them, beside their Python Triton twins.
 
-python -m benchmarks.drop_in FOLDER [--only NAME]
+python -m benchmarks.drop_in FOLDER [--only REGEX]
 """
 
 import argparse
@@ -16,6 +16,7 @@ import triton
 import teenyc
 from benchmarks import twins, workloads
 from benchmarks.ahead import launch_of
+from benchmarks.command_line import only_matcher
 from benchmarks.foreign_launch import ForeignKernel
 from benchmarks.profiles import ARCH
 from benchmarks.timing import interleaved, markdown_table
@@ -57,11 +58,16 @@ def _build(folder, make):
 
 
 def kernels_for(folder, makers):
-    """Each instance is compiled once, on every core, before this process uses CUDA."""
+    """Each instance is compiled once, on every core. It must come before the process first uses CUDA."""
     keys = [_instance(folder, make)[0] for make in makers]
     distinct = dict(zip(keys, makers, strict=True))
     with multiprocessing.get_context("fork").Pool(len(distinct)) as workers:
-        parts = dict(zip(distinct, workers.map(partial(_build, folder), distinct.values()), strict=True))
+        building = workers.map_async(partial(_build, folder), distinct.values())
+        twins.allow_device_descriptors()
+        for work in (make() for make in makers):  # Triton compiles the twins meanwhile.
+            if work.has_twin:
+                work.launcher(getattr(twins, work.kernel), {})()
+        parts = dict(zip(distinct, building.get(), strict=True))
     return [ForeignKernel(*parts[key]) for key in keys]
 
 
@@ -75,37 +81,35 @@ def measure(work, kernel):
     return times["teenyc"], times.get("twin")
 
 
+def _name(make):
+    work = placed(make, "meta")
+    return f"{work.kernel} {work.shape}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument(
         "folder", type=Path, help="holds linear.rs, flatten.rs, channel_bias_add.rs and muon.rs"
     )
-    parser.add_argument("--only", default="", help="only the kernels whose names hold this")
+    parser.add_argument("--only", default="", help="a regular expression for rows such as `muon_update 2^26`")
     arguments = parser.parse_args()
-    if not (makers := [make for make in WORKLOADS if arguments.only in placed(make, "meta").kernel]):
-        parser.error(f"no kernel's name holds `{arguments.only}`")
+    is_wanted = only_matcher(parser, arguments.only)
+    if not (makers := [make for make in WORKLOADS if is_wanted(_name(make))]):
+        parser.error("--only matches nothing")
     kernels = kernels_for(arguments.folder, makers)
-    twins.allow_device_descriptors()
-    table, streaming, misses = [], [], []
+    print(f"{torch.cuda.get_device_name()}, Triton {triton.__version__}. Times in µs.\n")
+    print(markdown_table(["Work", "Grid", "Triton", "teenyc", "Speed-up"], []))
+    streaming, misses = [], []
     for make, kernel in zip(makers, kernels, strict=True):
         work = make()
         (ours, twin), name = measure(work, kernel), f"`{work.kernel}` {work.shape}"
-        programs = work.grid(**work.upstream)
-        table.append(
-            [
-                name,
-                "x".join(map(str, programs)),
-                f"{twin:.1f}" if twin else "refused",
-                f"{ours:.1f}",
-                f"{twin / ours:.2f}x" if twin else "",
-            ]
-        )
+        grid = "x".join(map(str, work.grid(**work.upstream)))
+        theirs, ratio = (f"{twin:.1f}", f"{twin / ours:.2f}x") if twin else ("refused", "")
+        print(f"| {name} | {grid} | {theirs} | {ours:.1f} | {ratio} |", flush=True)
         if twin and work.traffic > L2_BYTES and make in workloads.WORKLOADS:
             streaming.append(twin / ours)
             misses += [name] * (twin / ours < LEAST_RATIO)
         misses += [name] * (name == _BAR_OF_PRODUCTS and twin / ours < LEAST_OF_A_PRODUCT)
-    print(f"{torch.cuda.get_device_name()}, Triton {triton.__version__}. Times in µs.\n")
-    print(markdown_table(["Work", "Grid", "Triton", "teenyc", "Speed-up"], table))
     if streaming:
         mean = statistics.geometric_mean(streaming)
         print(
