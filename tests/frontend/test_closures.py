@@ -24,7 +24,9 @@ CASES = {
     "no parameters": ("once(|| x * 2) + once(move || 1)", [-3, 1, 7]),
     "a copy": ("let mut n = x; let f = move || n; n += 10; f() * 100 + n", [-192, 10, 313]),
     "shadowed later": ("let n = x; let f = || n; let n = 7; f() + n", [5, 7, 10]),
-    "patterns and types": ("let f = |(a, b): (i32, i32), mut c: i32, _| -> i32 { c += a; c * b }; f((x, 2), 1, 0)", [-2, 2, 8]),
+    "patterns and types": (
+        "let f = |(a, b): (i32, i32), mut c: i32, _| -> i32 { c += a; c * b }; f((x, 2), 1, 0)", [-2, 2, 8]
+    ),
     "its own return": ("let f = |y| { if y < 0 { return 9; } y }; f(x) + 1", [10, 1, 4]),
     "its own loop": ("let f = |n| { let mut t = 0; for i in 0..9 { if i > n { break; } t += i; } t }; f(x)", [0, 0, 6]),
     "an operator after the bar": ("let f = |y: i32| y | 1 | x; f(8)", [-1, 9, 11]),
@@ -37,11 +39,17 @@ CASES = {
     "from a helper": ("adder(x)(1)", [-3, 1, 7]),
     "with the helper's generics": ("scaled::<2>(x) + scaled::<3>(1)", [1, 9, 21]),
     "in a field": ("let h = Holder { f: |y: i32| y - x, n: 5 }; (h.f)(h.n)", [7, 5, 2]),
-    "out of a branch": ("let f = if x != 0 { let n = 12 / x; move |y: i32| y + n } else { return 50 }; f(1)", [-5, 50, 5]),
+    "out of a branch": (
+        "let f = if x != 0 { let n = 12 / x; move |y: i32| y + n } else { return 50 }; f(1)", [-5, 50, 5]
+    ),
     "one of its kind from each branch": ("let f = if x > 0 { adder(x) } else { adder(5) }; f(0)", [10, 10, 6]),
     "made in a loop": ("let mut t = 1; for i in 0..x { let f = move |y: i32| y * 2 + i; t = f(t); } t", [1, 1, 12]),
-    "a literal typed by another call": ("let f = |y| y << 33 >> 32; let a = f(1); (a + f(x as i64)) as i32", [-2, 2, 8]),
-    "a captured literal typed by the body": ("let big = 1 << 40; let f = |y: i64| (y + big) >> 39; f(0) as i32 + x", [0, 2, 5]),
+    "a literal typed by another call": (
+        "let f = |y| y << 33 >> 32; let a = f(1); (a + f(x as i64)) as i32", [-2, 2, 8]
+    ),
+    "a captured literal typed by the body": (
+        "let big = 1 << 40; let f = |y: i64| (y + big) >> 39; f(0) as i32 + x", [0, 2, 5]
+    ),
     "as a statement and an arm": ("let f = match 0 { _ => |y: i32| -y }; { let _ = || 1; } f(x)", [2, 0, -3]),
 }  # fmt: skip
 

@@ -70,9 +70,13 @@ CASES = {
     "all of self": ("let mut c = Count::new(5); for _ in 0..x { c.reset(); } c.next()", [5, 5, 11]),
     "its own field as an argument": ("let mut c = Count::START.with(x); c.add(c.n); c.n", [-2, 0, 6]),
     "a temporary": ("Count::new(x).next() + Count::START.next() + Count::START.n", [19, 21, 24]),
-    "a field's, of the same name": ("let mut b = Both::of(x); for _ in 0..2 { b.next(); } b.first() + b.1.n", [-6, 2, 14]),
+    "a field's, of the same name": (
+        "let mut b = Both::of(x); for _ in 0..2 { b.next(); } b.first() + b.1.n", [-6, 2, 14]
+    ),
     "an element's": ("let mut cs = [Count::START; 2]; for _ in 0..x { cs[1].next(); } cs[1].n - cs[0].n", [0, 0, 3]),
-    "by its path": ("let mut c = Count::new(x); Count::next(&mut c); Count::get(&c) + apply(Count::with, 5).n", [3, 5, 8]),
+    "by its path": (
+        "let mut c = Count::new(x); Count::next(&mut c); Count::get(&c) + apply(Count::with, 5).n", [3, 5, 8]
+    ),
     "its own generics": ("Count::START.with(x).scaled::<3>()", [-6, 0, 9]),
     "self in a closure": ("Count::START.with(x).through()", [-1, 1, 4]),
     "ahead of a derived one": ("Count::new(x).clone().n", [10, 10, 10]),
