@@ -261,4 +261,8 @@ class _Counting(DraftRewriter):
             return without_counters(self.inline(op.regions[1], with_counters(carried, index)))
 
         results = b.for_(start, end, without_counters(firsts), iteration)
-        return with_counters(results, b.apply(Opcode.MAX, start, end))
+        finals = with_counters(results, b.apply(Opcode.MAX, start, end))
+        if plain and not plain.rises:
+            # As a difference, it would get the loose bounds of two unrelated values.
+            finals[plain.counter.slot] = b.apply(Opcode.MIN, start, end)
+        return finals

@@ -159,3 +159,17 @@ def test_programs_that_wait_for_one_another_all_stay():
         T::store(y + p, 1.0);  T::atomic_add(turn.add_offsets(0), 2);
     }"""
     assert not drop_in(source("turn: *i32, y: *f32", body), True).rungs.reshaped
+
+
+def test_a_window_that_a_loop_clips_from_above_is_known_to_be_whole():
+    """`taps` is the lesser of 2 and the rows that are left, which is 2 for every program of this launch."""
+    body = """let pair = T::program_id(Axis::X); let i = T::arange(0, 4);
+    let mut taps = rows - 2 * pair;
+    while taps > 2 { taps -= 1; }
+    for tap in 0..taps * 2 { T::atomic_add(y + pair * 16 + tap * 4 + i, T::load(x + pair * 4 + i)); }"""
+    kernel = drop_in(source("x: *f32, y: *f32, rows: i32", body), eager=True)
+    for rows in (10, 9):
+        x, y = integers(5, 1, 4), np.zeros((5, 4, 4), np.float32)
+        passes = kernel.launch((5,), x, y, rows)
+        assert_array_equal(y, x * (np.arange(20) < 2 * rows).reshape(5, 4, 1))
+        assert ("schedule_formulas" in passes) == (rows == 10)
