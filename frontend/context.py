@@ -162,6 +162,8 @@ class Context:
         self.warnings: dict[Diagnostic, None] = {}
         self.reached: dict[Definition, None] = {}
         """The items that paths have named."""
+        self.guessed: set[Span] = set()
+        """The statements that were mended after a syntax error. Their other errors may come of the mending."""
         self.printed: list[str] = []
         self.late_checks: list[Callable[[], None]] = []
         """Run once every open type is known."""
@@ -258,6 +260,9 @@ class Context:
         for diagnostic in failure.diagnostics:
             group = diagnostic.code.number[:3] if diagnostic.code else ""
             if group == "E04" and self.reads & self.stand_ins:
+                continue
+            places = [diagnostic.span, *(span for _, span in self.calls[1:])]
+            if any(place and guessed.holds(place) for guessed in self.guessed for place in places):
                 continue
             said = set(re.findall(r"\w+", f"{diagnostic.message} {diagnostic.label}"))
             shown = [

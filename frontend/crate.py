@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from ..ir.codes import Code
@@ -43,7 +44,15 @@ def read_source(path: Path, name: str) -> Source:
 class Crate:
     """A main file and its modules. All are read at once, so that a cache key can cover them."""
 
-    def __init__(self, source: Source, path: Path | None) -> None:
+    def __init__(
+        self,
+        source: Source,
+        path: Path | None,
+        recovers: bool = False,
+        unsaved: Mapping[str, str] | None = None,
+    ) -> None:
+        """`unsaved` has the text that an editor holds for some files, by their real paths."""
+        self._recovers, self._unsaved = recovers, unsaved or {}
         self.sources = [source]
         self.files: list[TokenFile] = []
         self.probed: list[Path] = []
@@ -69,7 +78,7 @@ class Crate:
 
     def _add_file(self, namespace: Namespace, source: Source, folders: list[Path]) -> bool:
         """False if a `#![cfg]` leaves the file out."""
-        self.files.append(file := TokenFile(source, self._tokens_left))
+        self.files.append(file := TokenFile(source, self._tokens_left, recovers=self._recovers))
         self._tokens_left -= len(file.tokens)
         if is_enabled := read_attributes(file, 0, inner=True).is_enabled:
             self._add_items(namespace, file, range(len(file.tokens) - 1), folders)
@@ -78,6 +87,8 @@ class Crate:
     def _add_items(self, namespace: Namespace, file: TokenFile, extent: range, folders: list[Path]) -> None:
         for item in scan_items(file, extent):
             self.definitions.append(Definition(item, namespace))
+            if item.keyword == "use" and (last := file.tokens[item.extent.stop - 1]).kind != ";":
+                self.warnings.append(warning(Code.RUST_REFUSES, "expected `;` after this `use`", last.span))
             if item.keyword != "mod" or not item.name:
                 namespace.add(item)
                 continue
@@ -101,7 +112,10 @@ class Crate:
             raise error(Code.UNSUPPORTED, "`#[path]` is not supported", attribute.span)
         candidates = [folder / file for folder in folders for file in (f"{name}.rs", f"{name}/mod.rs")]
         self.probed += candidates
-        path = next(filter(os.path.isfile, candidates), None)
+        path = next(
+            (each for each in candidates if os.path.isfile(each) or os.path.realpath(each) in self._unsaved),
+            None,
+        )
         if path is None:
             help = (
                 f"create `{candidates[0]}`"
@@ -118,7 +132,9 @@ class Crate:
             raise error(Code.LIMIT, f"there are more module files than the limit of {MAX_FILES}", span)
         if (real := os.path.realpath(path)) not in self._by_path:
             self._by_path[real] = module
-            self.sources.append(source := read_source(path, os.path.relpath(path, self._folder)))
+            shown, unsaved = os.path.relpath(path, self._folder), self._unsaved.get(real)
+            source = read_source(path, shown) if unsaved is None else make_source(unsaved, shown, str(path))
+            self.sources.append(source)
             if not self._add_file(
                 module, source, [path.parent / path.stem] * (path.stem != "mod") + [path.parent]
             ):

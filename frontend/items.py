@@ -187,9 +187,15 @@ def scan_item(file: TokenFile, start: int, stop: int) -> Item:
             if keyword in ITEM_STARTS:
                 is_enabled &= read_attributes(file, last + 1, inner=True).is_enabled
             break
-        if kind == ";":
+        if kind == ";" or (keyword in _END_AT_SEMICOLON and _starts_next_item(tokens[last], tokens[end])):
             break
     return Item(file, range(index, end), attributes, doc, is_enabled, visibility)
+
+
+def _starts_next_item(before: Token, token: Token) -> bool:
+    """Whether an item whose `;` is missing ends between the two. In `: fn()` and `*const u8` it goes on."""
+    may_end = before.kind in ("NAME", "NUMBER", "STRING", "true", "false", "{", "(", "[", ">", "*")
+    return may_end and token.kind in ITEM_STARTS and token.span.line > before.span.line
 
 
 def scan_items(file: TokenFile, extent: range) -> Iterator[Item]:
@@ -198,13 +204,11 @@ def scan_items(file: TokenFile, extent: range) -> Iterator[Item]:
         item = scan_item(file, index, extent.stop)
         marker = item.kernel_attribute
         if marker and item.is_enabled and not (item.keyword == "fn" and item.name):
-            raise error(
-                Code.BAD_ATTRIBUTE,
-                f"`#[{marker.name}]` must be followed by a function",
-                marker.span,
-                label="expected `fn` and a name after this",
+            message = f"`#[{marker.name}]` must be followed by a function"
+            file.report(
+                error(Code.BAD_ATTRIBUTE, message, marker.span, label="expected `fn` and a name after this")
             )
-        if item.is_enabled and item.extent:
+        elif item.is_enabled and item.extent:
             yield item
         index = item.extent.stop
 

@@ -7,15 +7,15 @@ from bisect import bisect_right
 from itertools import accumulate
 
 from ..ir.codes import Code
-from ..ir.diagnostics import Label, Source, Span
-from ..ir.errors import error
-from .limits import MAX_TOKENS, too_many_tokens
+from ..ir.diagnostics import Diagnostic, Label, Source, Span
+from ..ir.errors import CompileError, error
+from .brackets import CLOSERS, OPENERS, STRAY, Mend, next_mend
+from .limits import MAX_ERRORS, MAX_TOKENS, too_many_tokens
 
 KEYWORDS = frozenset(
     """as async await break const continue dyn else enum extern false fn for if impl in let loop match mod
     move mut pub ref return static struct trait true type unsafe use where while""".split()  # noqa: SIM905
 )
-CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 # Each `>` is a token of its own, since `>>` may close two generic lists. Its kind tells what follows it.
 RIGHT_ANGLES = frozenset({">", "SHR_ASSIGN_START", "SHR_START", "GE_START"})
@@ -64,17 +64,31 @@ def join(first: Span, last: Span) -> Span:
 
 
 class TokenFile:
-    def __init__(self, source: Source, most_tokens: int = MAX_TOKENS) -> None:
-        self.source = source
+    def __init__(self, source: Source, most_tokens: int = MAX_TOKENS, *, recovers: bool = False) -> None:
+        """If it `recovers`, an unclosed string or bracket is mended and noted in `errors`, and not raised."""
+        self.source, self.recovers = source, recovers
+        self.errors: list[Diagnostic] = []
+        self.guesses: set[Token] = set()
+        """The tokens that mending added or changed, and whose statements may now say something else."""
         self.tokens: list[Token] = []
         self.docs: dict[int, list[str]] = {}
         """The lines of doc comments, by the index of the token that follows them."""
         self.closer: dict[int, int] = {}
         """The index of each opening bracket's partner."""
         self._line_starts = [0, *accumulate(len(line) + 1 for line in source.text.split("\n"))]
+        self._is_cut_short = False
         self._split(most_tokens)
-        self._pair_brackets()
+        self._mend_brackets()
+        self.errors.sort(key=lambda each: each.span.start if each.span else (0, 0))
+        if self.errors and not recovers:
+            raise CompileError(*self.errors)
         self.tokens.append(Token("END", "", len(source.text.rstrip()), self))
+
+    def report(self, failure: CompileError) -> None:
+        """For an error that the rest of the file can be read in spite of."""
+        if not self.recovers:
+            raise failure
+        self.errors += failure.diagnostics
 
     def span(self, start: int, end: int) -> Span:
         starts = self._line_starts
@@ -127,12 +141,34 @@ class TokenFile:
                 closing = '"' + "#" * word.count("#")
                 end = text.find(closing, position) if kind == "raw_string" else -1
                 if end < 0:
-                    raise error(Code.UNCLOSED, "unterminated string", self.span(start, position))
+                    position = self._end_open_string(start, position)
+                    continue
                 kind, position = "STRING", end + len(closing)
                 word = text[start:position]
             self.tokens.append(Token(kind, word, start, self))
             if len(self.tokens) > most_tokens:
                 raise too_many_tokens(self.tokens[-1].span)
+
+    def _end_open_string(self, start: int, end: int) -> int:
+        """Ends a string with its line, and returns where that is.
+
+        A string that lacks its closing quote runs on to the next string. So if an earlier one spans lines, and
+        does not say so with a backslash, it is taken to be at fault.
+        """
+        for index, token in enumerate(self.tokens):
+            first_line, newline, _ = token.text.partition("\n")
+            if newline and first_line[0] == '"' and not first_line.endswith("\\"):
+                start, end = token.start, token.start + 1
+                del self.tokens[index:]
+                self.docs = {at: lines for at, lines in self.docs.items() if at <= index}
+                break
+        self.errors.append(Diagnostic(Code.UNCLOSED, "unterminated string", self.span(start, end)))
+        if len(self.errors) >= MAX_ERRORS:
+            raise CompileError(*self.errors)
+        word = self.source.text[start:].partition("\n")[0]
+        self.tokens.append(Token("STRING", word, start, self))
+        self.guesses.add(self.tokens[-1])
+        return start + len(word)
 
     def _add_doc(self, lines: list[str]) -> None:
         self.docs.setdefault(len(self.tokens), []).extend(line.removeprefix(" ").rstrip() for line in lines)
@@ -143,28 +179,54 @@ class TokenFile:
             depth += 1 if edge[0] == "/*" else -1
             if not depth:
                 return edge.end()
-        raise error(Code.UNCLOSED, "unterminated block comment", self.span(start, start + 2))
+        self.errors.append(
+            Diagnostic(Code.UNCLOSED, "unterminated block comment", self.span(start, start + 2))
+        )
+        self._is_cut_short = True
+        return len(self.source.text)
 
-    def _pair_brackets(self) -> None:
+    def _pair_brackets(self) -> bool:
+        """Fills `closer`. False if some bracket has no partner."""
         opened: list[int] = []
+        self.closer.clear()
         for index, token in enumerate(self.tokens):
             if token.kind in CLOSERS:
                 opened.append(index)
-            elif token.kind in (")", "]", "}"):
-                if not opened:
-                    raise error(Code.UNCLOSED, f"unexpected closing delimiter `{token.text}`", token.span)
-                opener = self.tokens[opened[-1]]
-                if CLOSERS[opener.kind] != token.kind:
-                    raise error(
-                        Code.UNCLOSED,
-                        f"mismatched closing delimiter `{token.text}`",
-                        token.span,
-                        secondary=[Label(opener.span, "this is still open")],
-                    )
+            elif token.kind in OPENERS:
+                if not opened or self.tokens[opened[-1]].kind != OPENERS[token.kind]:
+                    return False
                 self.closer[opened.pop()] = index
-        if opened:
-            opener = self.tokens[opened[-1]]
-            raise error(Code.UNCLOSED, f"unclosed delimiter `{opener.text}`", opener.span)
+        return not opened
+
+    def _mend_brackets(self) -> None:
+        for _ in range(MAX_ERRORS):
+            if self._pair_brackets():
+                return
+            self._mend(next_mend(self.tokens, self.source.text))
+        raise CompileError(*self.errors)
+
+    def _mend(self, mend: Mend) -> None:
+        token = partner = self.tokens[mend.partner]
+        labels = []
+        if mend.kind == STRAY:
+            partner.kind = STRAY
+        else:
+            before = self.tokens[mend.place - 1]
+            self.tokens.insert(
+                mend.place, token := Token(mend.kind, "", before.start + len(before.text), self)
+            )
+            self.docs = {at + (at >= mend.place): lines for at, lines in self.docs.items()}
+            labels = [Label(token.span, f"a `{mend.kind}` seems to be missing here")]
+        if mend.kind not in "{}" or token.span.line == partner.span.line:
+            self.guesses.add(token)
+        # An unclosed string takes the brackets of its line with it, and a comment those of the rest of the file.
+        if not self._is_cut_short and all(
+            each.span and each.span.line != partner.span.line for each in self.errors
+        ):
+            problem = "unclosed delimiter" if mend.kind in OPENERS else "unexpected closing delimiter"
+            self.errors.append(
+                Diagnostic(Code.UNCLOSED, f"{problem} `{partner.text}`", partner.span, "", tuple(labels))
+            )
 
 
 def angle_change(kind: str) -> int:

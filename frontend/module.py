@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import product
@@ -30,13 +31,21 @@ _MOST_FLAGS_COMBINED = 3
 
 
 class Module:
-    def __init__(self, source: Source, path: Path | None = None) -> None:
-        crate = Crate(source, path)
+    def __init__(
+        self,
+        source: Source,
+        path: Path | None = None,
+        *,
+        recovers: bool = False,
+        unsaved: Mapping[str, str] | None = None,
+    ) -> None:
+        """One that `recovers` reads on after a syntax error, to find the other errors too. Report its `file_errors`."""
+        crate = Crate(source, path, recovers, unsaved)
         self.source = source
         self.sources = crate.sources
         self.probed = crate.probed
         self.root = crate.root
-        self._crate = crate
+        self.crate = crate
         self._definitions: dict[str, Definition] = {}
         self._signatures: dict[str, Signature] = {}
         self._warnings: dict[str, list[Diagnostic]] = {}
@@ -52,10 +61,15 @@ class Module:
             self._definitions[name] = kernel
         self.kernels = list(self._definitions)
 
+    @property
+    def file_errors(self) -> list[Diagnostic]:
+        """The unclosed brackets and the like that were mended to read the files."""
+        return [each for file in self.crate.files for each in file.errors]
+
     @cached_property
     def file_warnings(self) -> list[Diagnostic]:
         """What is amiss in the file and its module files, whichever kernel is compiled."""
-        found = unique([*self._crate.warnings, *attribute_warnings(self._crate)], most=None)
+        found = unique([*self.crate.warnings, *attribute_warnings(self.crate)], most=None)
         return [replace(each, kernel=each.kernel or self._kernel_at(each.span)) for each in found]
 
     def _kernel_at(self, span: Span | None) -> str:
@@ -66,14 +80,14 @@ class Module:
     @property
     def kernels_elsewhere(self) -> Counter[Source]:
         """How many each module file has. They are compiled from that file, and not from this one."""
-        sources = (item.file.source for item, _ in self._crate.definitions if item.kernel_attribute)
+        sources = (item.file.source for item, _ in self.crate.definitions if item.kernel_attribute)
         return Counter(source for source in sources if source is not self.source)
 
     def kernel_warnings(self, name: str) -> list[Diagnostic]:
         """What is amiss in the code that the kernel reaches. Ask once an instance has been lowered with no error."""
         if name not in self._warnings:
             said = {each.span for each in self.file_warnings}
-            found = unique(name_warnings(self._definition(name)))
+            found = unique(name_warnings(self.definition(name)))
             self._warnings[name] = [replace(each, kernel=name) for each in found if each.span not in said]
         return self._warnings[name]
 
@@ -81,7 +95,7 @@ class Module:
         """Those of its kernel, and those that hang on what this instance does."""
         name = function.name
         typed = [replace(each, kernel=name) for each in list(self._met_while_lowering.get(name, ()))]
-        marked = marker_warnings(header_of(self._definition(name).item), function)
+        marked = marker_warnings(header_of(self.definition(name).item), function)
         return unique([*self.kernel_warnings(name), *typed, *marked])
 
     def require_kernels(self) -> None:
@@ -89,16 +103,14 @@ class Module:
             raise error(Code.NO_KERNEL, f"`{self.source.path}` is empty")
         if not self.kernels:
             help = (
-                "mark a function with `#[kernel]`"
-                if self._crate.is_enabled
-                else "its `#![cfg]` does not hold"
+                "mark a function with `#[kernel]`" if self.crate.is_enabled else "its `#![cfg]` does not hold"
             )
             if files := [f"`{source.path}`" for source in self.kernels_elsewhere]:
                 help = f"a module file's kernels are compiled from that file: name {files[0]}, or its folder"
             failure = Diagnostic(Code.NO_KERNEL, f"`{self.source.path}` has no kernel", help=help)
             raise CompileError(failure, *self.file_warnings)
 
-    def _definition(self, name: str) -> Definition:
+    def definition(self, name: str) -> Definition:
         if name not in self._definitions:
             message = f"`{self.source.path}` has no kernel named `{name}`"
             raise error(Code.UNKNOWN_KERNEL, message, help=did_you_mean(name, self.kernels))
@@ -107,12 +119,12 @@ class Module:
 
     def signature(self, name: str) -> Signature:
         if name not in self._signatures:
-            self._signatures[name] = signature_of(self._definition(name), name)
+            self._signatures[name] = signature_of(self.definition(name), name)
         return self._signatures[name]
 
     def instantiate(self, name: str, bindings: Bindings) -> Function:
         """The verified IR of one instance. Safe to call from several threads."""
-        kernel, signature = self._definition(name), self.signature(name)
+        kernel, signature = self.definition(name), self.signature(name)
         given = with_defaults(kernel, signature, bindings)
         if missing := [const.name for const in signature.consts if const.name not in given]:
             raise error(
@@ -127,7 +139,7 @@ class Module:
 
     def check(self, name: str, bindings: Bindings) -> list[str]:
         """Raises the errors that do not hang on a missing const, and returns the names of those consts."""
-        kernel, signature = self._definition(name), self.signature(name)
+        kernel, signature = self.definition(name), self.signature(name)
         given = with_defaults(kernel, signature, bindings)
         missing = [const for const in signature.consts if const.name not in given]
         if not missing:
@@ -151,7 +163,7 @@ class Module:
         return names
 
     def show_ast(self, name: str) -> str:
-        item = self._definition(name).item
+        item = self.definition(name).item
         return syntax.show(header_of(item)) + syntax.show(body_of(item))
 
 
@@ -187,8 +199,8 @@ def with_defaults(kernel: Definition, signature: Signature, bindings: Bindings) 
     return result
 
 
-def read_module(path: Path) -> Module:
-    return Module(read_source(path, path.name), path)
+def read_module(path: Path, *, recovers: bool = False) -> Module:
+    return Module(read_source(path, path.name), path, recovers=recovers)
 
 
 def parse_module(text: str, name: str = "<string>") -> Module:

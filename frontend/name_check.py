@@ -151,6 +151,8 @@ class _Walk:
             case syntax.MethodCall():
                 method = partial(self._method, node.method, scope)
                 return [*self._values(scope, node.receiver), method, *self._values(scope, *node.arguments)]
+            case syntax.Mended():
+                self.cx.evaluate(node, scope)
             case syntax.Cast():
                 return [*self._values(scope, node.operand), *self._types(scope, node.type)]
             case syntax.Let():

@@ -12,16 +12,18 @@ from dataclasses import replace
 from typing import Any
 
 import lark
-from lark.parsers.lalr_analysis import Shift
 
 from ..ir.codes import Code
 from ..ir.errors import CompileError, error
 from ..ir.folders import cache_folder
 from . import syntax
+from .automaton import Automaton
+from .brackets import CLOSERS
 from .items import ITEM_STARTS, Item, read_attributes, read_visibility, scan_item, where_bounds
 from .kernel_macros import with_plain_pointers, with_tiles
-from .lexer import CLOSERS, Token, TokenFile, join
+from .lexer import Token, TokenFile, join
 from .limits import MAX_NESTING, too_deep
+from .recovery import Placed, Recovered, recover
 from .tree_builder import NestedItem, TreeBuilder
 
 _STARTS = ["header", "block", "constant", "alias", "struct_header", "impl_header", "type", "expression"]
@@ -45,7 +47,7 @@ def _parser() -> tuple[lark.Lark, dict[str, str]]:
         maybe_placeholders=False,
         cache=str(cache),
     )
-    return parser, {terminal.pattern.value: terminal.name for terminal in parser.terminals}
+    return parser, {"END": "$END", **{terminal.pattern.value: terminal.name for terminal in parser.terminals}}
 
 
 def _grammar_tokens(file: TokenFile, extent: range, raw_pointers: bool) -> Iterator[tuple[int, Token]]:
@@ -68,8 +70,7 @@ def _grammar_tokens(file: TokenFile, extent: range, raw_pointers: bool) -> Itera
                 continue
         follows_range = tokens[index - 1].kind == ".." and tokens[index - 2].kind not in (",", "{")
         if follows_range and token.kind == "{" and tokens[file.after(first)].kind not in "{)":
-            message = "ranges without an end are not supported in kernels"
-            raise error(Code.UNSUPPORTED, message, tokens[index - 1].span, help="use `loop` and a counter")
+            yield index, Token("ENDLESS", "..", tokens[index - 1].start, file)
         if not is_enabled:
             yield index, Token("DISABLED", "#", tokens[index].start, file)
         if first >= extent.stop:
@@ -102,23 +103,38 @@ def _grammar_tokens(file: TokenFile, extent: range, raw_pointers: bool) -> Itera
             index = file.closer[first]
 
 
-def parse(file: TokenFile, extent: range, start: str, *, raw_pointers: bool = False) -> Any:
+def parse(file: TokenFile, extent: range, start: str) -> Any:
+    return _parse_tokens(file, start, _tokens_to_parse(file, extent, start, raw_pointers=False))
+
+
+def _tokens_to_parse(file: TokenFile, extent: range, start: str, raw_pointers: bool) -> list[Placed]:
+    placed = [
+        (index, Token("SELF", token.text, token.start, file))
+        if start == "header" and token.text == "self" and file.tokens[index + 1].kind != "::"
+        else (index, token)
+        for index, token in _grammar_tokens(file, extent, raw_pointers)
+    ]
+    return [*placed, (extent.stop, Token("END", "", file.tokens[extent.stop].start, file))]
+
+
+def _begin(start: str) -> tuple[Any, dict[str, str]]:
     with _building:
         parser, terminal_names = _parser()
-    state = parser.parse_interactive("", start).parser_state
-    end = Token("END", "", file.tokens[extent.stop].start, file)
+    return parser.parse_interactive("", start).parser_state, terminal_names
+
+
+def _parse_tokens(file: TokenFile, start: str, tokens: list[Placed]) -> Any:
+    state, terminal_names = _begin(start)
     tree = None
-    for index, token in (*_grammar_tokens(file, extent, raw_pointers), (extent.stop, end)):
-        token.type = "$END" if token is end else terminal_names.get(token.kind, token.kind)
-        # As in Rust, the `{` after the head of an `if`, a loop or a `match` opens its block.
-        if token.kind == "{" and not _takes(state, token.type) and _takes(state, "FIELDS"):
+    for index, token in tokens:
+        if (
+            token.kind == "{"
+            and Automaton(state.parse_conf, terminal_names, state.state_stack).opens_fields()
+        ):
             token = Token("FIELDS", token.text, token.start, file)
-            token.type = token.kind
-        if start == "header" and token.text == "self" and file.tokens[index + 1].kind != "::":
-            token = Token("SELF", token.text, token.start, file)
-            token.type = token.kind
+        token.type = terminal_names.get(token.kind, token.kind)
         try:
-            tree = state.feed_token(token, token is end)  # type: ignore[arg-type]
+            tree = state.feed_token(token, token.kind == "END")
         except lark.UnexpectedToken as unexpected:
             kinds = {name: kind for kind, name in terminal_names.items()}
             expected = {kinds.get(name, name) for name in unexpected.expected}
@@ -126,16 +142,28 @@ def parse(file: TokenFile, extent: range, start: str, *, raw_pointers: bool = Fa
     return tree
 
 
-def _takes(state: Any, terminal: str) -> bool:
-    """Whether the parser could go on with that terminal. lark's own `accepts` copies the tree for every one."""
-    table, stack = state.parse_conf.states, list(state.state_stack)
-    while terminal in table[stack[-1]]:
-        action, rule = table[stack[-1]][terminal]
-        if action is Shift:
-            return True
-        del stack[len(stack) - len(rule.expansion) :]
-        stack.append(table[stack[-1]][rule.origin.name][1])
-    return False
+def _parse_function_part(function: Item, extent: range, start: str) -> Any:
+    """Parses its header or its body. If the file recovers from errors, they are kept for `body_of`."""
+    file = function.file
+    tokens = _tokens_to_parse(file, extent, start, function.is_entry_point)
+    if not file.recovers:
+        return _parse_tokens(file, start, tokens)
+    state, terminal_names = _begin(start)
+    automaton = Automaton(state.parse_conf, terminal_names, state.state_stack)
+    recovered = recover(tokens, functools.partial(_parse_tokens, file, start), automaton)
+    function.parsed.setdefault("recovered", []).append(recovered)
+    return recovered.tree
+
+
+def _with_syntax_errors(function: Item, body: syntax.Block) -> syntax.Block:
+    """Starts a mended body with a statement that reports what was wrong with it, or with the header."""
+    header_of(function)
+    parts: list[Recovered] = function.parsed.get("recovered", [])
+    if errors := [each for part in parts for each in part.errors]:
+        body.statements.insert(
+            0, syntax.Mended(body.span, errors, [each for part in parts for each in part.guessed])
+        )
+    return body
 
 
 _UNSUPPORTED_TOKENS = {
@@ -155,6 +183,8 @@ def _unsupported(file: TokenFile, index: int, token: Token, expected: set[str]) 
     span, help = token.span, ""
     if token.kind in _UNSUPPORTED_TOKENS:
         feature = _UNSUPPORTED_TOKENS[token.kind]
+    elif token.kind == "ENDLESS":
+        feature, help = "ranges without an end are", "use `loop` and a counter"
     elif (
         token.kind == "!"
         and before.kind == "NAME"
@@ -238,7 +268,9 @@ def header_of(item: Item) -> syntax.Header:
         parsed: syntax.Header = (
             _struct_header(item, end)
             if item.keyword == "struct"
-            else parse(item.file, range(item.extent.start, end), start, raw_pointers=item.is_entry_point)
+            else _parse_function_part(item, range(item.extent.start, end), start)
+            if item.keyword == "fn"
+            else parse(item.file, range(item.extent.start, end), start)
         )
         if item.owner:
             _spell_out_self(parsed, item)
@@ -288,7 +320,7 @@ def body_of(function: Item) -> syntax.Block:
         if start is None:
             raise error(Code.SYNTAX, f"function `{function.name}` has no body", function.name_token.span)
         extent = range(start, function.extent.stop)
-        written = parse(function.file, extent, "block", raw_pointers=function.is_entry_point)
+        written = _with_syntax_errors(function, _parse_function_part(function, extent, "block"))
         _spell_out_self(written, function)
         function.parsed["block"] = (
             with_tiles(header_of(function), written) if function.kernel_attribute else written

@@ -47,6 +47,13 @@ def _disabled(cx: Context, node: syntax.Disabled, scope: Scope) -> Object:
     raise error(Code.UNSUPPORTED, "a `#![cfg]` cannot remove this block", node.span, help=help)
 
 
+@lowers(syntax.Mended)
+def _mended(cx: Context, node: syntax.Mended, scope: Scope) -> Object:
+    cx.errors += [each for each in node.errors if each not in cx.errors]
+    cx.guessed.update(node.guessed)
+    return UNIT
+
+
 def _statements(cx: Context, node: syntax.Block, start: int, scope: Scope) -> Object:
     reads, has_failed = cx.reads, False
     for index in range(start, len(node.statements) + 1):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ..ir.diagnostics import Span
+from ..ir.diagnostics import Diagnostic, Span
 from ..ir.dtypes import DType
 from .items import Item
 
@@ -210,6 +210,14 @@ class Block(Node):
 @dataclass(eq=False, repr=False)
 class Disabled(Node):
     """A block or a `match` whose `#![cfg]` does not hold."""
+
+
+@dataclass(eq=False, repr=False)
+class Mended(Node):
+    """The first statement of a function that had syntax errors. recovery.py says how it was parsed all the same."""
+
+    errors: list[Diagnostic]
+    guessed: list[Span]
 
 
 @dataclass(eq=False, repr=False)

@@ -56,6 +56,24 @@ class Span(NamedTuple):
     def __str__(self) -> str:
         return f"{self.source.path}:{self.line}:{self.column}"
 
+    @property
+    def start(self) -> tuple[int, int]:
+        return self.line, self.column
+
+    @property
+    def end(self) -> tuple[int, int]:
+        return self.end_line, self.end_column
+
+    def holds(self, other: Span) -> bool:
+        """Whether the other one starts within this one, or right at its end."""
+        return other.source == self.source and self.start <= other.start <= self.end
+
+    @property
+    def text(self) -> str:
+        lines = self.source.text.split("\n", self.end_line)[self.line - 1 : self.end_line] or [""]
+        lines[-1] = lines[-1][: self.end_column - 1]
+        return "\n".join(lines)[self.column - 1 :]
+
 
 class Label(NamedTuple):
     span: Span

@@ -20,7 +20,7 @@ _STAND_IN_SIZE = 32
 
 
 def run(args: argparse.Namespace, console: Console) -> None:
-    files, defines = select(args.paths, args.kernels, args.defines, console)
+    files, defines = select(args.paths, args.kernels, args.defines, console, recovers=True)
     kernels = [(file, name) for file in files for name in file.kernels]
     left: dict[str, None] = {}
     for done, (file, name) in enumerate(kernels):
@@ -29,25 +29,26 @@ def run(args: argparse.Namespace, console: Console) -> None:
             instances = instances_of(file.module.signature(name), defines)
             for bindings in instances:
                 with console.reporting(name):
-                    left |= dict.fromkeys(_check(file.module, name, bindings, console))
+                    found, missing = check_instance(file.module, name, bindings)
+                    console.report(*found, kernel=name)
+                    left |= dict.fromkeys(missing)
         except Exception as failure:
             console.report(*diagnostics_of(failure), kernel=name)
     if left:
         message = f"the shapes and values that depend on {some_of(list(left))} are not checked"
         console.report(Diagnostic(None, message, help="give the consts with `-D`", level="note"))
     if kernels:
-        found = f"{counted(console.errors, 'error')}, {counted(console.warnings, 'warning')}"
-        console.say(f"checked {counted(len(kernels), 'kernel')} in {counted(len(files), 'file')}: {found}")
+        total = f"{counted(console.errors, 'error')}, {counted(console.warnings, 'warning')}"
+        console.say(f"checked {counted(len(kernels), 'kernel')} in {counted(len(files), 'file')}: {total}")
 
 
-def _check(module: Module, name: str, bindings: Bindings, console: Console) -> list[str]:
-    """Returns the consts that had no value."""
+def check_instance(module: Module, name: str, bindings: Bindings) -> tuple[list[Diagnostic], list[str]]:
+    """What is wrong with a kernel that does compile to IR, and the consts that had no value. Raises CompileError."""
     missing = [const for const in module.signature(name).consts if const.name not in bindings]
     if not missing:
-        _examine(module, module.instantiate(name, bindings), console)
-        return []
+        return _examine(module, module.instantiate(name, bindings)), []
     module.check(name, bindings)
-    console.report(*module.kernel_warnings(name))
+    found = list(module.kernel_warnings(name))
     for flag in (True, False) if any(const.dtype == "bool" for const in missing) else (True,):
         stand_ins = {const.name: flag if const.dtype == "bool" else _STAND_IN_SIZE for const in missing}
         try:
@@ -55,10 +56,9 @@ def _check(module: Module, name: str, bindings: Bindings, console: Console) -> l
                 function = module.instantiate(name, bindings | stand_ins)
         except CompileError:
             continue
-        _examine(module, function, console)
-    return [const.name for const in missing]
+        found += _examine(module, function)
+    return found, [const.name for const in missing]
 
 
-def _examine(module: Module, function: Function, console: Console) -> None:
-    found = (*module.instance_warnings(function), *gpu_refusals(function), *race_warnings(function))
-    console.report(*found, kernel=function.name)
+def _examine(module: Module, function: Function) -> list[Diagnostic]:
+    return [*module.instance_warnings(function), *gpu_refusals(function), *race_warnings(function)]

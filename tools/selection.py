@@ -70,11 +70,16 @@ class Selection(NamedTuple):
 
 
 def select(
-    paths: Sequence[Path], kernels: Sequence[str], defines: Sequence[tuple[str, str]], console: Console
+    paths: Sequence[Path],
+    kernels: Sequence[str],
+    defines: Sequence[tuple[str, str]],
+    console: Console,
+    *,
+    recovers: bool = False,
 ) -> Selection:
-    """Reports the files that cannot be read, and leaves them out."""
+    """Reports the files that cannot be read, and leaves them out. `recovers` is as for `Module`."""
     parsed = [Define.parse(*define) for define in defines]
-    modules = _read_modules(paths, console)
+    modules = _read_modules(paths, console, recovers)
     if not console.errors:  # Else the name may be in what could not be read.
         _check_kernel_names(kernels, list(modules.values()))
         _check_define_names(parsed, list(modules.values()), console)
@@ -88,15 +93,15 @@ def select(
     return Selection([file for file in files if file.kernels], parsed)
 
 
-def _read_modules(paths: Sequence[Path], console: Console) -> dict[Path, Module]:
+def _read_modules(paths: Sequence[Path], console: Console, recovers: bool) -> dict[Path, Module]:
     modules: dict[str, tuple[Path, Module]] = {}
     for given in paths:
         is_folder, errors, found = os.path.isdir(given), console.errors, False
         for path in _rust_files(given, console) if is_folder else [given]:
             with console.reporting():
-                module = read_module(path)
-                console.report(*module.file_warnings)
-                if module.kernels or not is_folder:
+                module = read_module(path, recovers=recovers)
+                console.report(*module.file_errors, *module.file_warnings)
+                if module.kernels or not (is_folder or module.file_errors):
                     module.require_kernels()
                     modules.setdefault(os.path.realpath(path), (path, module))
                     found = True

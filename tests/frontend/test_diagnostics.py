@@ -26,16 +26,16 @@ def diagnostics_of(path):
     defines = re.findall(r"^// -D (\w+)=(\w+)", path.read_text(), re.MULTILINE)
     bindings = {name: int(value) if value.isdigit() else value for name, value in defines}
     try:
-        module = read_module(path)
+        module = read_module(path, recovers=True)
     except CompileError as failure:
         return list(failure.diagnostics)
-    found = []
+    found = module.file_errors
     for name in module.kernels:
         try:
             module.check(name, bindings)
         except CompileError as failure:
             found += failure.diagnostics
-    return found
+    return list(dict.fromkeys(found))
 
 
 @pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
