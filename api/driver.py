@@ -107,6 +107,7 @@ class Job:
     """Asks for native code for that CPU, in place of cubins for `arch`."""
     with_sass: bool = False
     """Whether a trace ends with it."""
+    max_registers: int | None = None
 
     @functools.cached_property
     def _rungs(self) -> dict[int, tuple[Judge, Compiled]]:
@@ -287,7 +288,6 @@ class Job:
         index: int,
         stages: int,
         ptx_version: int | None = None,
-        max_registers: int | None = None,
     ) -> tuple[Compiled, Binary]:
         from .backend.triton.compiler import compile_function
 
@@ -301,7 +301,7 @@ class Job:
         binary = compile_function(
             functions[index], self.arch, compiled.variant.plan.steps[index].num_warps, stages,
             without_tensor_cores=without_tensor_cores, as_ptx=self.as_ptx, ptx_version=ptx_version,
-            max_registers=max_registers, listener=texts.__setitem__ if self.traced else None,
+            max_registers=self.max_registers, listener=texts.__setitem__ if self.traced else None,
             with_sass=self.with_sass, on_detour=detours.append,
         )  # fmt: skip
         trace = (*compiled.trace, *(Trace(phase, index, text) for phase, text in texts.items()))
@@ -334,9 +334,18 @@ class Job:
 class ForeignLadder:
     """One function for a host that checks no facts, and launches the source's own signature and grid with 4 warps."""
 
-    def __init__(self, function: Function, arch: int, options: Options, traced: bool = False) -> None:
+    def __init__(
+        self,
+        function: Function,
+        arch: int,
+        options: Options,
+        traced: bool = False,
+        max_registers: int | None = None,
+    ) -> None:
         options = options._replace(disabled=options.disabled | NEED_A_HOST)
-        self._job = Job(function, options, arch, DEFAULT_WARPS, traced=traced, has_host=False)
+        self._job = Job(
+            function, options, arch, DEFAULT_WARPS, traced=traced, has_host=False, max_registers=max_registers
+        )
         self._indices = self._job.canonical.indices
 
     def plan(self) -> Compiled:
@@ -415,9 +424,10 @@ class ForeignLadder:
         return first._replace(variant=Variant(plan, (), (whole,)), trace=trace)
 
     def _assembled(self, planned: Compiled, ptx_version: int | None, registers: int | None) -> Compiled:
-        job, (step,) = replace(self._job, as_ptx=True), planned.variant.plan.steps
+        job = replace(self._job, as_ptx=True, max_registers=self._job.max_registers or registers)
+        (step,) = planned.variant.plan.steps
         compiled, functions = job.for_triton(planned, planned.variant.functions)
-        compiled, binary = job._assemble_step(compiled, functions, 0, step.num_stages, ptx_version, registers)
+        compiled, binary = job._assemble_step(compiled, functions, 0, step.num_stages, ptx_version)
         return compiled._replace(variant=compiled.variant._replace(binaries=(binary,)))
 
 
@@ -431,5 +441,6 @@ def compile_for_foreign_host(
     ptx_version: int | None,
     options: Options = Options(),  # noqa: B008 (it is frozen)
     traced: bool = False,
+    max_registers: int | None = None,
 ) -> Compiled:
-    return ForeignLadder(function, arch, options, traced).compile(ptx_version)
+    return ForeignLadder(function, arch, options, traced, max_registers).compile(ptx_version)

@@ -189,6 +189,7 @@ class SourceKernel:
             config.num_warps,
             config.num_stages,
             as_ptx=target != card,
+            max_registers=self.signature.max_registers,
             processor=PROCESSORS[arch] if isinstance(arch, str) else None,
         )
 

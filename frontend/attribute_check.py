@@ -12,8 +12,17 @@ from dataclasses import replace
 
 from ..ir.codes import Code
 from ..ir.diagnostics import Diagnostic, Span, did_you_mean, warning
+from ..ir.loop_attributes import LOOP_ATTRIBUTES
 from .crate import Crate
-from .items import ITEM_STARTS, KERNEL_ATTRIBUTES, Attribute, Item, read_attributes, scan_item
+from .items import (
+    ITEM_STARTS,
+    KERNEL_ATTRIBUTES,
+    Attribute,
+    Item,
+    loop_attributes,
+    read_attributes,
+    scan_item,
+)
 from .lexer import TokenFile
 from .literals import SCALAR_TYPES
 from .namespaces import Namespace
@@ -31,7 +40,7 @@ _RUST = frozenset(
 )
 _RUST_TOOLS = ("clippy", "diagnostic", "miri", "rust_analyzer", "rustfmt")
 _KERNEL_KEYS = ("backward", "dtypes")
-_LAUNCH_KEYS = ("grid", "num_warps", "num_stages", "disable")
+_LAUNCH_KEYS = ("grid", "num_warps", "num_stages", "max_registers", "disable")
 _CFG_NAMES = ("teenyc", "feature", "true")
 _CFG_OPERATORS = ("not", "all", "any")
 
@@ -104,8 +113,19 @@ def _seems_to_make_a_kernel(attribute: Attribute, function: Item, namespace: Nam
 def unknown_attributes(item: Item, namespace: Namespace) -> Iterator[Diagnostic]:
     """Of an item that a kernel reaches: those on it, and those inside it."""
     inside = [attribute for attribute, _, is_enabled in _attributes_in(item.file, item.extent) if is_enabled]
+    on_loops = {
+        attribute.span
+        for index in item.extent
+        if item.file.tokens[index].kind == "#"
+        for attribute in loop_attributes(item.file, read_attributes(item.file, index))
+    }
     for attribute in (*item.attributes, *inside):
-        if attribute.owner and attribute.owner not in _RUST_TOOLS:
+        if attribute.span in on_loops:
+            continue
+        if attribute.name in LOOP_ATTRIBUTES and attribute.owner in ("", "teenyc"):
+            message = f"`#[{attribute.name}]` does nothing here"
+            yield _ignored(message, attribute.span, "it belongs just before a `for`, `while` or `loop`")
+        elif attribute.owner and attribute.owner not in _RUST_TOOLS:
             if meant := near_miss(attribute.owner, _RUST_TOOLS):
                 yield _ignored(
                     f"unknown tool `{attribute.owner}`", attribute.span, f"did you mean `{meant}`?"
@@ -147,7 +167,7 @@ def _unknown(attribute: Attribute) -> Diagnostic:
     help = (
         f"did you mean `{meant}`?"
         if (meant := _meant(name))
-        else did_you_mean(name, [*_OURS, *sorted(_RUST)])
+        else did_you_mean(name, [*_OURS, *LOOP_ATTRIBUTES, *sorted(_RUST)])
     )
     if name in _LAUNCH_KEYS:
         help = f"write `#[launch({name} = ..)]`"

@@ -16,7 +16,7 @@ from ..ir.pass_names import CannotDisable, optional_pass
 from ..ir.signature import Signature
 from . import syntax
 from .context import Context, Scope
-from .limits import MAX_NESTING, too_deep
+from .limits import MAX_NESTING, MAX_STAGES, too_deep
 from .literals import SCALAR_TYPES
 from .lookup import visible
 from .names import const_argument
@@ -25,7 +25,12 @@ from .parser import parse
 from .source_types import Ty
 from .typecheck import constant_of_value
 
-_OPTIONS = {"num_warps": (1, 2, 4, 8, 16, 32), "num_stages": tuple(range(1, 17))}
+_OPTIONS = ("num_warps", "num_stages")
+_ALLOWED: dict[str, tuple[Collection[int], str]] = {
+    "num_warps": ((1, 2, 4, 8, 16, 32), "a power of two from 1 to 32"),
+    "num_stages": (range(1, MAX_STAGES + 1), f"from 1 to {MAX_STAGES}"),
+    "max_registers": (range(24, 256), "from 24 to 255"),
+}
 _FUNCTIONS = {"cdiv": "cdiv", "div_ceil": "cdiv", "min": "min", "max": "max"}
 _OPERATORS = {"&&": "and", "||": "or", **{o: o for o in ("+", "-", "*", "/", "%", "==", "!=", "<", "<=")}}
 _MIRRORED = {">": "<", ">=": "<="}
@@ -40,7 +45,7 @@ def with_attributes(cx: Context, signature: Signature, kernel: Definition) -> Si
         if not (p.is_pointer or p.is_list) and p.dtype in SCALAR_TYPES and not SCALAR_TYPES[p.dtype].is_float
     ]
 
-    for name, value in _settings(kernel, "launch", ["grid", *_OPTIONS, "disable"]):
+    for name, value in _settings(kernel, "launch", ["grid", *_ALLOWED, "disable"]):
         if name == "grid":
             axes = _listed(value)
             if not 1 <= len(axes) <= 3:
@@ -114,9 +119,8 @@ def _name_in(node: syntax.Node, known: Collection[str], noun: str) -> str:
 
 def _setting(cx: Context, name: str, dtype: str, node: syntax.Node, scope: Scope) -> Any:
     value = const_argument(cx, node, Ty(dtype), scope).value
-    if name in _OPTIONS and value not in _OPTIONS[name]:
-        allowed = "a power of two from 1 to 32" if name == "num_warps" else "from 1 to 16"
-        raise error(Code.BAD_ATTRIBUTE, f"`{name}` must be {allowed}, not {value}", node.span)
+    if name in _ALLOWED and value not in _ALLOWED[name][0]:
+        raise error(Code.BAD_ATTRIBUTE, f"`{name}` must be {_ALLOWED[name][1]}, not {value}", node.span)
     return value
 
 

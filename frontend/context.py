@@ -165,6 +165,8 @@ class Context:
         self.guessed: set[Span] = set()
         """The statements that were mended after a syntax error. Their other errors may come of the mending."""
         self.printed: list[str] = []
+        self.unrolled_values: list[tuple[Value, Value]] = []
+        """What each 16-bit variable was before an unrolled loop, and after it."""
         self.late_checks: list[Callable[[], None]] = []
         """Run once every open type is known."""
         self.constants: dict[Item, ConstArgument] = {}

@@ -32,7 +32,10 @@ def read_entry_point(path: Path) -> tuple[Function, Signature]:
     function, reached, _ = instantiate(entry, signature, {})
     for called in reached:
         if called.item.keyword == "fn" and called.item.attribute("launch"):
-            signature = signature.disabling(signature_of(called, called.item.name).disable)
+            own = signature_of(called, called.item.name)
+            # The kernels of a fused chain share their threads, so the largest limit holds.
+            most = max(signature.max_registers or 0, own.max_registers or 0) or None
+            signature = signature.disabling(own.disable)._replace(max_registers=most)
     return function, signature
 
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from ..ir.analysis.structure import addresses_memory
 from ..ir.diagnostics import Span
@@ -257,6 +257,7 @@ def build_loop(
     iteration: Callable[[Value | None], Object],
     bounds: tuple[Value, Value] | None = None,
     condition: Callable[[], Value] | None = None,
+    **attrs: Any,
 ) -> None:
     """Emits a loop over `bounds`, or while `condition` holds, or until a jump leaves it.
 
@@ -314,7 +315,7 @@ def build_loop(
     operands = [init for init, _, _ in slots]
 
     if bounds and is_counted:
-        results = b.emit(Opcode.FOR, [*bounds, *operands], regions=[body.block])
+        results = b.emit(Opcode.FOR, [*bounds, *operands], regions=[body.block], **attrs)
     else:
         head = Block([Value(arg.type, name=arg.name) for arg in body.block.args])
         seen = unchanged | dict(zip(body.block.args, head.args, strict=True))
@@ -331,7 +332,7 @@ def build_loop(
 
         goes_on = build_region(cx, head, test).value
         head.yields = [goes_on if isinstance(goes_on, Value) else b.mask(False)]
-        results = b.emit(Opcode.WHILE, operands, regions=[head, body.block])
+        results = b.emit(Opcode.WHILE, operands, regions=[head, body.block], **attrs)
 
     after = unchanged | dict(zip((arg for _, arg, _ in slots), results, strict=True))
     for variable, own in args.items():

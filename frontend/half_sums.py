@@ -35,7 +35,7 @@ def _sources(op: Op, links: _Links) -> list[Value]:
             source = op.operands[0]
             enters = source.dtype.is_half and op.result.dtype is DType.F32
             leaves = source.made_by(Opcode.DOT) and op.result.dtype is links[source][0].dtype
-            return linked if enters or leaves else []
+            return linked if enters or leaves or source.type == op.result.type else []
     return []
 
 
@@ -75,13 +75,32 @@ def _sums(function: Function) -> set[Value]:
                 continue
             links: _Links = {carried: (carried, [])}
             _trace(loop_body(loop), carried, links)
-            pending = [final] if final in links else []
-            found.update([result] * len(pending))
-            while pending:
-                if (value := pending.pop()) not in found:
-                    found.add(value)
-                    pending += links[value][1]
+            if final in links:
+                found.add(result)
+                _add_way(final, links, found)
     return found
+
+
+def _unrolled_sums(function: Function, unrolled: Sequence[tuple[Value, Value]]) -> set[Value]:
+    """The same from what a variable was before an unrolled loop to what it is after."""
+    blocks = [function.body, *(region for op in function.walk() for region in op.regions)]
+    homes = {op: block for block in blocks for op in block.ops}
+    found: set[Value] = set()
+    for first, last in unrolled:
+        if first.op in homes:
+            links: _Links = {first: (first, [])}
+            _trace(homes[first.op], first, links)
+            if last in links:
+                _add_way(last, links, found)
+    return found
+
+
+def _add_way(last: Value, links: _Links, found: set[Value]) -> None:
+    pending = [last]
+    while pending:
+        if (value := pending.pop()) not in found:
+            found.add(value)
+            pending += links[value][1]
 
 
 class _Widener(Rewriter):
@@ -148,6 +167,6 @@ class _Widener(Rewriter):
         return received(op.results, self.b.emit(op.code, operands, regions=regions, **op.attrs))
 
 
-def widen_half_sums(function: Function) -> Function:
-    sums = _sums(function)
-    return _Widener(sums).run(function) if sums else function
+def widen_half_sums(function: Function, unrolled: Sequence[tuple[Value, Value]]) -> Function:
+    sums = _sums(function) | (_unrolled_sums(function, unrolled) if unrolled else set())
+    return _Widener(sums).run(function) if sums or unrolled else function

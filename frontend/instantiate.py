@@ -124,7 +124,7 @@ def instantiate(kernel: Definition, signature: Signature, bindings: Bindings) ->
     for message in cx.printed:
         print(message, file=sys.stderr)
     function = Function(signature.name, cx.b.block, span)
+    function = widen_half_sums(function, cx.unrolled_values)
     remove_dead_code(function)
-    function = widen_half_sums(function)
     verify(function)
     return Lowered(function, list(cx.reached), list(cx.warnings))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ..ir.codes import Code
 from ..ir.diagnostics import Span
 from ..ir.errors import error
+from ..ir.loop_attributes import LOOP_ATTRIBUTES
 from .lexer import Token, TokenFile, angle_change
 from .limits import MAX_NESTING, too_deep
 
@@ -151,6 +152,16 @@ def read_attributes(file: TokenFile, index: int, *, inner: bool = False) -> Attr
         elif parts and _holds(file, parts[0]):
             pending += parts[1:]
     return Attributes(attributes, is_enabled, index)
+
+
+def loop_attributes(file: TokenFile, attributes: Attributes) -> list[Attribute]:
+    """Those among them that teenyc reads, if they stand before a loop."""
+    keyword = attributes.end + 2 * (file.tokens[attributes.end].kind == "LABEL")
+    if keyword >= len(file.tokens) or file.tokens[keyword].kind not in ("for", "while", "loop"):
+        return []
+    return [
+        each for each in attributes.found if each.name in LOOP_ATTRIBUTES and each.owner in ("", "teenyc")
+    ]
 
 
 def read_visibility(file: TokenFile, index: int) -> tuple[tuple[str, ...], int]:

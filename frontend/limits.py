@@ -17,6 +17,9 @@ MAX_EXPRESSIONS = 100_000
 MAX_OPS = 20_000
 MAX_AGGREGATE = 1024
 """Values in one tuple or array, nested ones included."""
+MAX_UNROLLED = 1024
+"""Copies of a loop's body."""
+MAX_STAGES = 16
 MAX_RANK = 8
 MAX_INFERENCE_ROUNDS = 8
 MAX_IMPORT_ROUNDS = 16

@@ -2,19 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from ..ir.builder import Builder
 from ..ir.codes import Code
+from ..ir.diagnostics import Span
 from ..ir.dtypes import DType
 from ..ir.errors import error
-from ..ir.nodes import Value
+from ..ir.nodes import Block, Value
 from ..ir.opcodes import Opcode
 from ..ir.types import I64
 from . import syntax
 from .context import Context, Exit, Scope, Target, lowers
-from .flow import Case, build_loop, first_that_holds, jump, land, new_target, run_to, unless_jumped
+from .flow import (
+    Assigned,
+    Case,
+    build_loop,
+    build_region,
+    first_that_holds,
+    jump,
+    land,
+    new_target,
+    run_to,
+    unless_jumped,
+)
+from .loop_attributes import Asked, asked_of, check_turns, noting_half_sums, stays_a_loop
 from .patterns import destructure
 from .places import assigned_variables
 from .source_types import Ty
@@ -98,16 +112,19 @@ def _finish(cx: Context, after: Target) -> Object:
 @lowers(syntax.Loop)
 def _loop(cx: Context, node: syntax.Loop, scope: Scope) -> Object:
     after = new_target(cx, "the loop's value", node.span)
+    attrs, unrolled_by = asked = asked_of(cx, node, scope)
     if node.pattern and node.head:
         source = cx.evaluate(node.head, scope)
-        return unless_jumped(cx, lambda: _for(cx, node, source, after, scope), node.span)
+        return unless_jumped(cx, lambda: _for(cx, node, source, asked, after, scope), node.span)
     assigned = assigned_variables(cx, list(node.children()), scope)
 
     def body(_: Value | None = None) -> Object:
         return _iteration(cx, node, None, after, scope)
 
     if (head := node.head) is None:
-        build_loop(cx, assigned, body)
+        if unrolled_by:
+            stays_a_loop(cx, unrolled_by, "a `loop` has no bounds")
+        build_loop(cx, assigned, body, **attrs)
         return land(cx, after)
 
     def condition() -> Value:
@@ -115,48 +132,91 @@ def _loop(cx: Context, node: syntax.Loop, scope: Scope) -> Object:
 
     has_effects = any(isinstance(inner, syntax.Assign | syntax.Jump) for inner in head.walk())
     if not has_effects and not assigned_variables(cx, [head], scope):
-        build_loop(cx, assigned, body, condition=condition)
+        if unrolled_by:
+            return _unrolled_while(cx, assigned, body, condition, after, unrolled_by)
+        build_loop(cx, assigned, body, condition=condition, **attrs)
         return _finish(cx, after)
+    if unrolled_by:
+        stays_a_loop(cx, unrolled_by, "the loop's condition has effects")
 
     def test_then_body(_: Value | None) -> Object:
         leave = partial(jump, cx, after, UNIT, head.span)
         return first_that_holds(cx, [Case(condition, body, head.span)], leave, head.span)
 
-    build_loop(cx, assigned, test_then_body)
+    build_loop(cx, assigned, test_then_body, **attrs)
     return land(cx, after)
 
 
-def _for(cx: Context, node: syntax.Loop, source: Object, after: Target, scope: Scope) -> Object:
+def _unrolled_while(
+    cx: Context,
+    assigned: Assigned,
+    body: Callable[..., Object],
+    condition: Callable[[], Value],
+    after: Target,
+    span: Span,
+) -> Object:
+    """A copy of the body for as long as the condition is a constant, and then the loop if it has not ended."""
+
+    def rest() -> Object:
+        stays_a_loop(cx, span, "the loop's condition is not known while compiling")
+        build_loop(cx, assigned, body, condition=condition)
+        return UNIT
+
+    def turns() -> Object:
+        for turn in itertools.count(1):
+            goes_on = build_region(cx, Block(), condition).value
+            if not isinstance(goes_on, Value) or goes_on.constant is None:
+                return unless_jumped(cx, rest, span)
+            if not goes_on.constant:
+                break
+            check_turns(turn, span)
+            unless_jumped(cx, body, span)
+        return UNIT
+
+    with noting_half_sums(cx, assigned):
+        return run_to(cx, after, turns, span)
+
+
+def _unrolled(cx: Context, node: syntax.Loop, items: Iterable[Object], after: Target, scope: Scope) -> Object:
+    def turns() -> Object:
+        for item in items:
+            unless_jumped(cx, partial(_iteration, cx, node, item, after, scope), node.span)
+        return UNIT
+
+    return run_to(cx, after, turns, node.span)
+
+
+def _for(cx: Context, node: syntax.Loop, source: Object, asked: Asked, after: Target, scope: Scope) -> Object:
     assert node.head
     if isinstance(source, Group) and source.kind == "array":
-
-        def unrolled() -> Object:
-            for element in source.elements:
-                unless_jumped(cx, partial(_iteration, cx, node, element, after, scope), node.span)
-            return UNIT
-
-        return run_to(cx, after, unrolled, node.span)
+        return _unrolled(cx, node, source.elements, after, scope)
     if isinstance(source, Listed):
-
-        def each_item(index: Value | None) -> Object:
-            assert index
-            return _iteration(cx, node, source.at(cx.b, index), after, scope)
-
-        build_loop(cx, assigned_variables(cx, [node.body], scope), each_item, (cx.b.const(0), source.length))
-        return _finish(cx, after)
-    if not isinstance(source, Steps):
+        bounds = cx.b.const(0), source.length
+    elif isinstance(source, Steps):
+        start, end, *_ = leaves(source, cx.b)
+        bounds, variable_at = _counting(cx.b, start, end, source)
+    else:
         message = f"a `for` loop needs a range or an array, not `{type_of(source)}`"
         raise error(Code.TYPE_MISMATCH, message, node.head.span)
 
-    start, end, *_ = leaves(source, cx.b)
-    bounds, variable_at = _counting(cx.b, start, end, source)
-
-    def body(index: Value | None) -> Object:
+    def item_at(index: Value | None) -> Object:
         assert index
+        if isinstance(source, Listed):
+            return source.at(cx.b, index)
         item = variable_at(index)
         if isinstance(source.start, Loose) and not source.start.type.root.is_decided:
-            return _iteration(cx, node, Loose(source.start.type, item), after, scope)
-        return _iteration(cx, node, item, after, scope)
+            return Loose(source.start.type, item)
+        return item
 
-    build_loop(cx, assigned_variables(cx, [node.body], scope), body, bounds)
+    assigned, (low, high) = assigned_variables(cx, [node.body], scope), (each.constant for each in bounds)
+    if asked.unrolled_by and low is not None and high is not None:
+        check_turns(int(high - low), asked.unrolled_by)
+        items = (item_at(cx.b.const(index, bounds[0].type)) for index in range(int(low), int(high)))
+        with noting_half_sums(cx, assigned):
+            return _unrolled(cx, node, items, after, scope)
+    if asked.unrolled_by:
+        stays_a_loop(cx, asked.unrolled_by, "the loop's bounds are not known while compiling")
+    build_loop(
+        cx, assigned, lambda index: _iteration(cx, node, item_at(index), after, scope), bounds, **asked.attrs
+    )
     return _finish(cx, after)

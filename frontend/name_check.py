@@ -173,7 +173,8 @@ class _Walk:
                 inner = self._labelled(node, scope)
                 head = self._values(scope if node.pattern else inner, node.head)
                 patterns: list[Step] = [partial(self._pattern, node.pattern, inner)] if node.pattern else []
-                return [*head, *patterns, *self._values(inner, node.body)]
+                counts = self._values(scope, *(count for each in node.attributes for count in each.arguments))
+                return [*counts, *head, *patterns, *self._values(inner, node.body)]
             case syntax.Match():
                 arms = [partial(self._arm, arm, arm is node.arms[-1], scope.child()) for arm in node.arms]
                 return [*self._values(scope, node.subject), *arms]

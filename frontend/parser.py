@@ -19,12 +19,21 @@ from ..ir.folders import cache_folder
 from . import syntax
 from .automaton import Automaton
 from .brackets import CLOSERS
-from .items import ITEM_STARTS, Item, read_attributes, read_visibility, scan_item, where_bounds
+from .items import (
+    ITEM_STARTS,
+    Attribute,
+    Item,
+    loop_attributes,
+    read_attributes,
+    read_visibility,
+    scan_item,
+    where_bounds,
+)
 from .kernel_macros import with_plain_pointers, with_tiles
 from .lexer import Token, TokenFile, join
 from .limits import MAX_NESTING, too_deep
 from .recovery import Placed, Recovered, recover
-from .tree_builder import NestedItem, TreeBuilder
+from .tree_builder import LoopStart, NestedItem, TreeBuilder
 
 _STARTS = ["header", "block", "constant", "alias", "struct_header", "impl_header", "type", "expression"]
 _building = threading.Lock()
@@ -55,10 +64,12 @@ def _grammar_tokens(file: TokenFile, extent: range, raw_pointers: bool) -> Itera
     tokens, index = file.tokens, extent.start
     opened: list[int] = []
     while index < extent.stop:
-        _, is_enabled, first = (
-            read_attributes(file, index) if tokens[index].kind == "#" else ((), True, index)
-        )
+        attributes = read_attributes(file, index) if tokens[index].kind == "#" else None
+        _, is_enabled, first = attributes or ((), True, index)
         token = tokens[first]
+        if attributes and is_enabled and (on_loop := loop_attributes(file, attributes)):
+            token = LoopStart(token.kind, token.text, token.start, file)
+            token.attributes = [_with_arguments(file, each) for each in on_loop]
         in_block = opened and tokens[opened[-1]].kind == "{"
         starts_statement = in_block and tokens[index - 1].kind in ("{", "}", ";")
         if starts_statement and tokens[first + (token.kind == "unsafe")].kind in ITEM_STARTS:
@@ -101,6 +112,11 @@ def _grammar_tokens(file: TokenFile, extent: range, raw_pointers: bool) -> Itera
         ):
             yield index, Token("EMPTIED", "#", tokens[index].start, file)
             index = file.closer[first]
+
+
+def _with_arguments(file: TokenFile, attribute: Attribute) -> syntax.Segment:
+    arguments = [parse(file, part, "expression") for part in file.split_at_commas(attribute.arguments)]
+    return syntax.Segment(attribute.span, attribute.name, arguments)
 
 
 def parse(file: TokenFile, extent: range, start: str) -> Any:

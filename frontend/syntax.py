@@ -248,6 +248,7 @@ class Loop(Node):
     pattern: Node | None
     head: Node | None
     body: Node
+    attributes: list[Segment] = field(default_factory=list)
 
 
 @dataclass(eq=False, repr=False)

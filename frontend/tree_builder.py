@@ -38,6 +38,13 @@ class NestedItem(Token):
     item: Item
 
 
+class LoopStart(Token):
+    """The first token of a loop that has attributes."""
+
+    __slots__ = ("attributes",)
+    attributes: list[Segment]
+
+
 def _span(children: Children) -> Span:
     return join(children[0].span, children[-1].span)
 
@@ -199,7 +206,10 @@ class TreeBuilder:
 
     def loop(self, children: Children) -> Node:
         head = _after(children, "in") or _after(children, "while")
-        return syntax.Loop(_span(children), _label(children), _after(children, "for"), head, children[-1])
+        attributes = children[0].attributes if isinstance(children[0], LoopStart) else []
+        return syntax.Loop(
+            _span(children), _label(children), _after(children, "for"), head, children[-1], attributes
+        )
 
     def match(self, children: Children) -> Node:
         subject, *arms = _nodes(children)

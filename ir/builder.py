@@ -262,11 +262,15 @@ class Builder:
         return self.emit(Opcode.FOR, [start, end, *inits], regions=[region], **attrs)
 
     def while_(
-        self, inits: Sequence[Value], condition: Callable[..., Value], body: Callable[..., Sequence[Value]]
+        self,
+        inits: Sequence[Value],
+        condition: Callable[..., Value],
+        body: Callable[..., Sequence[Value]],
+        **attrs: Any,
     ) -> list[Value]:
         types = [init.type for init in inits]
         regions = [self.region(types, lambda *carried: [condition(*carried)]), self.region(types, body)]
-        return self.emit(Opcode.WHILE, inits, regions=regions)
+        return self.emit(Opcode.WHILE, inits, regions=regions, **attrs)
 
     def region(self, args: Sequence[Type], body: Callable[..., Sequence[Value]]) -> Block:
         with self.inside(Block([Value(type_) for type_ in args])) as block:

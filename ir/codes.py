@@ -24,7 +24,7 @@ class Code(Enum):
     NO_KERNEL = "E0105", "A file is empty, or has no `#[kernel]` function."
     BAD_ATTRIBUTE = (
         "E0106",
-        "A `#[kernel]`, `#[tiled_kernel]`, `#[launch]` or `#[tune]` attribute is malformed.",
+        "An attribute of a kernel or of a loop is malformed.",
     )
     BAD_SIGNATURE = (
         "E0107",

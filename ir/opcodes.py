@@ -104,7 +104,8 @@ class Opcode(StrEnum):
 
     IF = auto()  # condition {alone?}; two regions
     # The step is 1, and the region gets (index, carried...). Native code does not stop within a `brief` loop.
-    FOR = auto()  # start, end, initial... {stages?, independent?, stagger?, brief?}
+    # Either loop may have {unroll?, stages?, warp_specialize?}.
+    FOR = auto()  # start, end, initial... {independent?, stagger?, brief?}
     WHILE = auto()  # initial...; both regions get the carried values, and the first yields the condition
 
 

@@ -452,6 +452,7 @@ _REGION_COUNTS = {Opcode.FOLD: 1, Opcode.SCAN: 1, Opcode.FOR: 1, Opcode.IF: 2, O
 _INSIDE = {"inside?": bool}
 _CACHING = {**_INSIDE, "cache?": opcodes.CACHE_MODIFIERS, "evict?": opcodes.EVICTION_POLICIES}
 _ORDERING = {**_INSIDE, "sem?": opcodes.MEMORY_ORDERS, "scope?": opcodes.MEMORY_SCOPES}
+_LOOPING = {"unroll?": range(1, 2**31), "stages?": range(2**31), "warp_specialize?": bool}
 _ATTRIBUTES: dict[Opcode, dict[str, Any]] = {
     Opcode.CONST: {"value": bool | int | float},
     Opcode.PROGRAM_ID: {"axis": int},
@@ -481,7 +482,8 @@ _ATTRIBUTES: dict[Opcode, dict[str, Any]] = {
     Opcode.ASSERT: {"message": str},
     Opcode.PRINT: {"prefix": str, "hex": bool, "sizes?": tuple},
     Opcode.IF: {"alone?": bool},
-    Opcode.FOR: {"stages?": int, "independent?": bool, "stagger?": bool, "brief?": bool},
+    Opcode.FOR: {**_LOOPING, "independent?": bool, "stagger?": bool, "brief?": bool},
+    Opcode.WHILE: _LOOPING,
     Opcode.INLINE_ASM: {"asm": str, "constraints": str, "pure": bool, "pack": int, "more?": str},
 }
 
@@ -492,6 +494,8 @@ def _check_attributes(op: Op) -> None:
         allowed: Any = described.get(name, described.get(name + "?"))
         if allowed is None:
             raise IllTyped(f"has no attribute `{name}`")
+        if isinstance(allowed, range):
+            allowed = int if isinstance(value, int) and value in allowed else ()
         if not (value in allowed if isinstance(allowed, tuple) else isinstance(value, allowed)):
             raise IllTyped(f"`{name}` cannot be {value!r}")
     for name in described:

@@ -57,6 +57,8 @@ class Signature(NamedTuple):
     tune_key: tuple[str, ...] = ()
     disable: tuple[str, ...] = ()
     """Passes, sorted: those of `#[launch(..)]`, and for a loaded or built kernel those of the options too."""
+    max_registers: int | None = None
+    """For each thread of a GPU, from `#[launch(..)]`."""
 
     def disabling(self, passes: Iterable[str]) -> "Signature":
         return self._replace(disable=tuple(sorted({*self.disable, *passes})))

@@ -11,6 +11,7 @@ from ..ir.analysis.intervals import Intervals
 from ..ir.diagnostics import Diagnostic
 from ..ir.errors import CompileError
 from ..ir.expr import Expr
+from ..ir.loop_attributes import asked_of
 from ..ir.nodes import Block, Function
 from ..ir.opcodes import Opcode
 from ..ir.options import Options
@@ -36,6 +37,8 @@ from .legalise.order_memory import order_memory
 from .legalise.pad_dots import pad_dots
 from .legalise.pad_tiles import pad_tiles
 from .legalise.settle_polls import settle_polls
+from .legalise.specialize_warps import specialize_warps
+from .legalise.unroll_loops import unroll_loops
 from .optimise.align_accesses import align_accesses
 from .optimise.carry_offsets import carry_offsets
 from .optimise.combine_atomics import combine_atomics
@@ -116,6 +119,7 @@ LEGALISE: list[Pass] = [
     loop_atomics,
     order_memory,  # While a descriptor still shows its shape.
     lower_descriptors,
+    specialize_warps,
 ]
 # Programs are merged only once they hold their barriers, since no analysis can tell afterwards that the
 # merged axis is independent.
@@ -140,6 +144,7 @@ FINISH: list[Pass] = [
     align_accesses,
     unsigned_division,
     flatten_loops,  # Last, since it hides the loop indices.
+    unroll_loops,
 ]
 OPTIMISE_FINISHED: list[Pass] = [
     order_programs,  # No analysis can follow a program's number after it.
@@ -221,6 +226,8 @@ RETILE = frozenset(
     }
 )
 """They improve on the author's tiles and grid, and so leave a schedule's alone."""
+REWORK_PRODUCTS = frozenset({merge_programs, persist, split_stores, peel_edges, skip_masks})
+"""They would leave a kernel whose warps Triton cannot specialize."""
 
 CHECK_PASSES = "TEENYC_CHECK_PASSES"
 """With this in the environment, as in the tests, the IR is verified after each pass and not only after the last."""
@@ -241,7 +248,7 @@ def passes_for(options: Options, processor: Processor | None = None) -> list[Pas
     last = OPTIMISE_FINISHED if options.optimize else []
     if processor:
         early, late = (NATIVE_OPTIMISE, NATIVE_OPTIMISE_LEGAL) if options.optimize else ([pad_tiles], [])
-        chosen = [*PREPARE, unit_strides, *early, *NATIVE_LEGALISE, *late]
+        chosen = [*PREPARE, unit_strides, *early, *NATIVE_LEGALISE, *late, unroll_loops]
     elif options.sanitize:
         chosen = [
             *PREPARE,
@@ -250,6 +257,7 @@ def passes_for(options: Options, processor: Processor | None = None) -> list[Pas
             loop_atomics,
             order_memory,
             lower_descriptors,
+            specialize_warps,
             check_bounds,
             *FINISH,
         ]
@@ -292,7 +300,10 @@ def _run_in_turn(
         context.current_pass = each.__name__
         following: list[Draft] = []
         for old in drafts:
-            new = None if old.is_scheduled and each in RETILE else each(old)
+            is_spared = (old.is_scheduled and each in RETILE) or (
+                old.is_specialized and each in REWORK_PRODUCTS
+            )
+            new = None if is_spared else each(old)
             if new is not None and each.__name__ not in fired:
                 fired.append(each.__name__)
             made = [old] if new is None else [new] if isinstance(new, Draft) else new
@@ -351,6 +362,7 @@ def plan_function(
         context.facts.take_for_granted(demands_of_strict(function, context.arch)[1])
     draft = Draft(function, context, num_warps=num_warps, num_stages=num_stages)
     drafts, fired = run_passes(draft, passes_for(context.options, context.processor), observer)
+    context.remarks += _lost_attributes(function, drafts)
     if context.has_host:
         drafts = [
             replace(draft, function=_as_step(draft, index, len(drafts))) for index, draft in enumerate(drafts)
@@ -381,6 +393,20 @@ def plan_function(
         context.facts.refused,
         tuple(dict.fromkeys(context.remarks)),
     )
+
+
+def _lost_attributes(function: Function, drafts: Sequence[Draft]) -> list[Diagnostic]:
+    """A remark for each loop of the source that had some, and that no step has any more."""
+    asked = [(op.span, each) for op in function.walk() for each in asked_of(op).items()]
+    left = [op for draft in drafts for op in draft.function.walk() if op.code is Opcode.FOR] if asked else []
+    is_scheduled = any(draft.is_scheduled for draft in drafts)
+    return [
+        Diagnostic(
+            None, f"`#[{name}]` does nothing, since its loop is gone or is not counted", span, level="remark"
+        )
+        for span, (name, value) in asked
+        if not any(op.attrs.get(name) == value or (op.span == span and not is_scheduled) for op in left)
+    ]
 
 
 def _as_step(draft: Draft, index: int, count: int) -> Function:

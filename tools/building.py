@@ -244,6 +244,7 @@ def _compile_share(
         traced=settings.traced or dumps is not None,
         with_sass=settings.with_sass or dumps is not None,
         processor=processor,
+        max_registers=request.file.module.signature(request.kernel).max_registers,
     )
     contract, variants = job.contract(), {}
     judges = job.ladder(short=target == PTX, launches=_leaves_for(request.launches, target, arch))

@@ -35,7 +35,9 @@ def run(args: argparse.Namespace, console: Console) -> None:
     options = kernel_options(Options(), signature, function.span)
 
     def compile_entry() -> object:
-        compiled = compile_for_foreign_host(function, arch, ptx_version, options, traced=True)
+        compiled = compile_for_foreign_host(
+            function, arch, ptx_version, options, traced=True, max_registers=signature.max_registers
+        )
         return compiled.variant.binaries[0], compiled.trace, compiled.warnings
 
     [(_, [outcome])] = run_groups([(None, [Task(compile_entry, f"`{function.name}`", function.span)])], 1)

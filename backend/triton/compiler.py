@@ -16,7 +16,9 @@ from ...ir.gpu_support import gpu_refusals
 from ...ir.nodes import Function
 from ...ir.opcodes import ACCESSES, ELEMENTWISE, Opcode, Precision
 from ...ir.plans import Binary, TensorMap
+from ...ir.targets import has_warp_group_products
 from ...ir.verify import verify
+from ...ir.warp_specialization import obstacle, specialized_loops
 from . import ptxas, server, workarounds
 from .messages import Lowered, Request, Unsound
 from .pass_list import Settings, Way
@@ -34,6 +36,7 @@ _COMPLAINT = re.compile(
     r"^\S.*(?:\berror:|Assertion).*|^(?:LLVM ERROR|Fatal Python error|UNREACHABLE).*", re.MULTILINE
 )
 _CPP_CONTEXT = re.compile(r".*/([\w.]+:\d+): .*: (?=Assertion)")
+_REGISTERS_OF_A_PROGRAM = 65536
 _MOST_NOTES, _WIDEST_NOTE = 4, 300
 
 
@@ -74,8 +77,19 @@ def compile_function(
     disabled = frozenset(workarounds.DISABLED)
     ways = [Way.USUAL] if "detours" in disabled else _ways_for(function)
     setbacks: list[_Failure | Unsound] = []
+    if max_registers is not None:
+        max_registers = min(max_registers, _REGISTERS_OF_A_PROGRAM // (32 * num_warps))
+    usual = Settings(arch, num_warps, num_stages, ptx_version, max_registers)
+    if loops := specialized_loops(function):
+        try:
+            request = Request(function, _specializing(function, usual), disabled, bool(listener))
+            return _attempt(request, as_ptx, seconds, listener, with_sass)
+        except (_Failure, Unsound) as setback:
+            reason = f"{setback.tool} failed on that" if isinstance(setback, _Failure) else setback
+            message = f"`{function.name}` is compiled without specialized warps, since {reason}"
+            on_detour(Diagnostic(None, message, loops[0].span, level="remark"))
     for way in ways:
-        settings = Settings(arch, num_warps, num_stages, ptx_version, max_registers, way)
+        settings = usual._replace(way=way)
         given = without_tensor_cores() if way is Way.WITHOUT_TENSOR_CORES else function
         try:
             request = Request(given, settings, disabled, bool(listener))
@@ -91,12 +105,24 @@ def compile_function(
     raise CompileError(_refusal(function, arch, setbacks[0]))
 
 
+def _specializing(function: Function, usual: Settings) -> Settings:
+    """Raises Unsound if the warps cannot be specialized."""
+    stages = [op.attrs["stages"] for op in function.walk() if "stages" in op.attrs] or [usual.num_stages]
+    if usual.max_registers is not None:
+        raise Unsound("they set their own numbers of registers, which `max_registers` forbids")
+    if reason := obstacle(function, usual.arch) or "the loop has one stage" * (stages[-1] == 1):
+        raise Unsound(reason)
+    # On Hopper these are the warps that load, and Triton adds two groups that multiply.
+    warps = 4 if has_warp_group_products(usual.arch) else max(4, min(usual.num_warps, 8))
+    return usual._replace(num_warps=warps, num_stages=stages[-1], way=Way.WITH_SPECIALIZED_WARPS)
+
+
 def _ways_for(function: Function) -> list[Way]:
     codes = {op.code for op in function.walk()}
     pointless = set() if Opcode.FOR in codes else {Way.WITHOUT_PIPELINING}
     if Opcode.DOT not in codes:
         pointless |= {Way.WITHOUT_ASYNCHRONOUS_PRODUCTS, Way.WITHOUT_TENSOR_CORES}
-    return [way for way in Way if way not in pointless]
+    return [way for way in Way if way >= Way.USUAL and way not in pointless]
 
 
 def _time_limit(instructions: int) -> float:

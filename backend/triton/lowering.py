@@ -56,7 +56,8 @@ class _Lowering:
 
     def run(self) -> Lowered:
         toolchain, metadata = self.toolchain, self.toolchain.metadata
-        module = build_module(self.function, toolchain.context, self.settings.arch)
+        specializes = self.settings.way is Way.WITH_SPECIALIZED_WARPS
+        module = build_module(self.function, toolchain.context, self.settings.arch, specializes)
         if not module.verify():
             raise RuntimeError("the TTIR does not verify")
         if {Opcode.DESCRIPTOR_LOAD, Opcode.RESHAPE} <= self.codes:
@@ -65,6 +66,8 @@ class _Lowering:
         toolchain.run(module, pass_list.chosen(pass_list.TTIR, VERSION, self.settings, self.faults))
         self._show("ttir", module.str)
         module = self._checked(self._laid_out(module))
+        if specializes and "ttg.warp_specialize(" not in module.str():
+            raise Unsound("Triton finds no way to divide the work")
         self._show("ttgir", module.str)
         metadata["tensordesc_meta"] = module.get_tensordesc_metadata()
         llvm = toolchain.phases["llir"](module, metadata)

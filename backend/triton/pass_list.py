@@ -15,6 +15,8 @@ from .workarounds import VERSIONS
 class Way(IntEnum):
     """How much of Triton a compile trusts. Each way leaves out all that the one before it does."""
 
+    WITH_SPECIALIZED_WARPS = -1
+    """Only for a kernel that asks for it."""
     USUAL = 0
     WITHOUT_PIPELINING = 1
     WITHOUT_ASYNCHRONOUS_PRODUCTS = 2
@@ -52,7 +54,6 @@ class TritonPass(NamedTuple):
 _AMPERE_AND_HOPPER, _BLACKWELL = range(80, 100), range(100, 1000)
 _NOT_WRITTEN = "teenyc writes nothing that it looks for"
 _ONE_CTA = "a program is one thread block"
-_NOT_SPECIALISED = "teenyc asks for no warp specialisation"
 
 
 def _stages(settings: Settings) -> tuple[Any, ...]:
@@ -128,15 +129,15 @@ TTGIR = (
     TritonPass("triton_licm"),
     _CANONICALISE._replace(archs=_AMPERE_AND_HOPPER),
     _SELECTS._replace(archs=_AMPERE_AND_HOPPER),
-    TritonPass("hopper_warpspec", _stages_and_no_dumps, archs=_AMPERE_AND_HOPPER, left_out=_NOT_SPECIALISED),
+    TritonPass("hopper_warpspec", _stages_and_no_dumps, archs=_AMPERE_AND_HOPPER, dropped_by=Way.USUAL),
     TritonPass("optimize_accumulator_init", archs=_BLACKWELL, dropped_by=Way.WITHOUT_PIPELINING),
     TritonPass("hoist_tmem_alloc", lambda settings: (False,), archs=_BLACKWELL),
     TritonPass("promote_lhs_to_tmem", archs=_BLACKWELL),
     TritonPass("assign_latencies", _stages, archs=range(80, 1000), dropped_by=Way.WITHOUT_PIPELINING),
     TritonPass("schedule_loops", archs=range(80, 1000), dropped_by=Way.WITHOUT_PIPELINING),
-    TritonPass("warp_specialize", _stages, archs=_BLACKWELL, left_out=_NOT_SPECIALISED),
+    TritonPass("warp_specialize", _stages, archs=_BLACKWELL, dropped_by=Way.USUAL),
     TritonPass("pipeline", _stages_and_no_dumps, archs=range(80, 1000), dropped_by=Way.WITHOUT_PIPELINING),
-    TritonPass("optimize_partition_warps", archs=_BLACKWELL, left_out=_NOT_SPECIALISED),
+    TritonPass("optimize_partition_warps", archs=_BLACKWELL, dropped_by=Way.USUAL),
     _SELECTS._replace(archs=_BLACKWELL),
     TritonPass("hoist_tmem_alloc", lambda settings: (True,), archs=_BLACKWELL),
     TritonPass("remove_tmem_tokens", archs=_BLACKWELL),

@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from ...ir.analysis.structure import contains
 from ...ir.builder import splatted
 from ...ir.dtypes import DType
 from ...ir.nodes import Block, Function, Op, Value
 from ...ir.opcodes import MASK_SLOTS, Combine, Hint, Opcode, Precision
+from ...ir.targets import has_warp_group_products
 from ...ir.types import I32, I64, Type
 from . import atomics, stagger
 from .arithmetic import FLOAT_RULES, INTEGER_RULES, Arithmetic, Handle, Tile
@@ -31,12 +33,13 @@ def symbol_of(function: Function) -> str:
     return re.sub(r"\W|^(?=\d)|^_$", "__", function.name, flags=re.ASCII)
 
 
-def build_module(function: Function, context: Any, arch: int) -> Any:
-    return _Emitter(context, function, arch).module
+def build_module(function: Function, context: Any, arch: int, specializes: bool = False) -> Any:
+    return _Emitter(context, function, arch, specializes).module
 
 
 class _Emitter:
-    def __init__(self, context: Any, function: Function, arch: int) -> None:
+    def __init__(self, context: Any, function: Function, arch: int, specializes: bool) -> None:
+        self.specializes, self.halves_blocks = specializes, specializes and has_warp_group_products(arch)
         builder = self.builder = ir.builder(context)
         self.context, self.math, self.function = context, Arithmetic(builder, arch), function
         self.handles: dict[Value, Handle] = {}
@@ -170,7 +173,14 @@ class _Emitter:
             made.set_attr("tt.num_stages", self.builder.get_int32_attr(op.attrs["stages"]))
         if op.attrs.get("stagger"):
             made.set_attr(stagger.ATTRIBUTE, self.builder.get_unit_attr())
+        if op.attrs.get("warp_specialize") and self.specializes:
+            made.set_attr("tt.warp_specialize", self.builder.get_unit_attr())
         self._fill(op.regions[0], made.get_body(0))
+        # The pipeliner cannot mask a statement, in the turns that it runs past the end.
+        if op.attrs.get("unroll") == 1 and op.attrs.get("stages", 1) == 1 and not contains(op, [Opcode.DOT]):
+            with self._inside(made.get_body(0)):
+                self.builder.set_insertion_point_to_start(made.get_body(0))
+                self._statement('.pragma "nounroll";')
         return self._results(made, op)
 
     def while_(self, op: Op, *inits: Tile) -> list[Handle]:
@@ -294,14 +304,22 @@ class _Emitter:
 
     def descriptor_load(self, op: Op, descriptor: Tile, *offsets: Tile) -> Handle:
         caching = cache_arguments(self.builder, None, None)
-        return self.builder.create_descriptor_load(descriptor.handle, [x.handle for x in offsets], *caching)
+        return self.builder.create_descriptor_load(descriptor.handle, self._own_copies(offsets), *caching)
 
     def descriptor_store(self, op: Op, descriptor: Tile, values: Tile, *offsets: Tile) -> None:
         if op.attrs.get("ordered"):
             # Triton waits only until the last store has read its source. The barrier that it puts before
             # this one then makes every thread's wait count.
             self._statement("cp.async.bulk.wait_group 0;")
-        self.builder.create_descriptor_store(descriptor.handle, values.handle, [x.handle for x in offsets])
+        self.builder.create_descriptor_store(descriptor.handle, values.handle, self._own_copies(offsets))
+
+    def _own_copies(self, offsets: Sequence[Tile]) -> list[Handle]:
+        """To halve a block between two warp groups, Triton moves its offset, for every other user of that value too."""
+        if not self.halves_blocks:
+            return [each.handle for each in offsets]
+        return [
+            self.math.assembly(f"mov.b32 $0, $1; // {next(self._parts)}", "=r,r", each) for each in offsets
+        ]
 
     def barrier(self, op: Op) -> None:
         if op.attrs.get("copies"):

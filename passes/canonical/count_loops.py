@@ -260,7 +260,7 @@ class _Counting(DraftRewriter):
         def iteration(index: Value, *carried: Value) -> list[Value]:
             return without_counters(self.inline(op.regions[1], with_counters(carried, index)))
 
-        results = b.for_(start, end, without_counters(firsts), iteration)
+        results = b.for_(start, end, without_counters(firsts), iteration, **op.attrs)
         finals = with_counters(results, b.apply(Opcode.MAX, start, end))
         if plain and not plain.rises:
             # As a difference, it would get the loose bounds of two unrelated values.

@@ -100,4 +100,4 @@ class _Lifting(DraftRewriter):
             del following[slot]
             return following
 
-        return with_flag(b.while_(inits, condition, iteration))
+        return with_flag(b.while_(inits, condition, iteration, **op.attrs))

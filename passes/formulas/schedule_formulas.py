@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from ...ir.formula_text import print_formulas
 from ...ir.formulas import Formula
+from ...ir.loop_attributes import asked_of
 from ..shared import cost_model
-from ..shared.context import Draft
+from ..shared.context import Declined, Draft
 from .cpu.schedule import native_steps
 from .maps.schedule import schedule_maps
 from .products.schedule import schedule_product
@@ -18,6 +19,9 @@ from .regrouping import holds_product, with_products, without_reductions, withou
 def schedule_formulas(draft: Draft) -> list[Draft] | None:
     context, span = draft.context, draft.function.span
     with draft.attempt(span):
+        # They tune a loop for a GPU. A CPU gains far more by a schedule of its own.
+        if not context.processor and (loop := next(filter(asked_of, draft.function.walk()), None)):
+            raise Declined("this loop has attributes, so the kernel keeps its own loops", loop)
         formulas = raise_kernel(draft)
         context.remark(span, f"it computes\n{print_formulas(formulas)}")
         with draft.attempt(span):

@@ -19,6 +19,7 @@ from functools import cached_property
 from ...ir import expr
 from ...ir.analysis.structure import contains
 from ...ir.dtypes import DType
+from ...ir.loop_attributes import asked_of
 from ...ir.nodes import Op, Value
 from ...ir.opcodes import LOOPS, Opcode
 from ...ir.types import I32, Type
@@ -75,6 +76,10 @@ def _rectangular_inner(draft: Draft, outer: Op, mode: str) -> Op:
         raise Declined("the nest is not two counted i32 loops")
     if mode == "auto" and not _gains_by_fusing(outer, inner):
         raise Declined("only a nest around a pipelined `dot` gains by it")
+    if mode == "auto" and draft.is_specialized:
+        raise Declined("its warps are specialized")
+    if mode == "auto" and any(loop.attrs.get("unroll", 1) > 1 for loop in (outer, inner)):
+        raise Declined("one of its loops is to be unrolled")
     descriptors = (op.result for op in outer.walk() if op.code is Opcode.TMA_DESCRIPTOR)
     if mode == "auto" and not all(indices.is_invariant(each, outer) for each in descriptors):
         raise Declined("each step would have to build a descriptor, which would stop the pipeline")
@@ -226,6 +231,7 @@ class _Fusion(_Flattener):
         ]
         state = [b.sub(start, 1), first, *carried, *map(self.placeholder, made), *running]
         total = b.mul(b.sub(stop, start), b.sub(end, first))
-        return b.for_(
-            b.const(0), total, state, step, stages=inner.attrs.get("stages", outer.attrs.get("stages"))
-        )[2 : 2 + sizes[0]]
+        attrs = asked_of(outer) | asked_of(inner)
+        if contains(outer, [Opcode.BARRIER]):  # A pipeline would move loads past it.
+            attrs["stages"] = 1
+        return b.for_(b.const(0), total, state, step, **attrs)[2 : 2 + sizes[0]]

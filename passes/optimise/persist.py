@@ -25,6 +25,8 @@ def persist(draft: Draft) -> Draft | None:
     with draft.attempt(loop.span):
         if len(indices.having(*LOOPS)) > 1 or loop in indices.parent or len(dots) > 1:
             raise Declined("the kernel is more than one loop around one `dot`")
+        if loop.attrs.get("unroll", 1) > 1:
+            raise Declined("its loop is to be unrolled")
         if programs_communicate(draft) or indices.having(Opcode.BARRIER):
             raise Declined("its accesses have to stay in order")
         if context.options.flatten_loops == "never" or any(

@@ -12,6 +12,7 @@ from ...ir import expr
 from ...ir.nodes import Op, Value
 from ...ir.opcodes import LOOPS, Opcode
 from ...ir.plans import HostDescriptor
+from ...ir.targets import has_warp_group_products
 from ..legalise.choose_tma import view_rules
 from ..shared.context import Draft, DraftRewriter
 from ..shared.facts import Fact
@@ -53,6 +54,8 @@ class _Placing(DraftRewriter):
     def _on_host(self, op: Op) -> Value | None:
         context, (base, *sizes) = self.context, op.operands
         known = tuple(value for size in sizes if (value := self.indices.host(size)) is not None)
+        if self.draft.is_specialized and has_warp_group_products(context.arch):
+            return None  # Triton halves the blocks, and cannot do that to a parameter.
         if not context.has_host or base not in self.draft.function.params or len(known) < len(sizes):
             return None
         # The driver refuses a null address, which a branch that is never taken may hold.

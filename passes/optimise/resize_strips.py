@@ -16,6 +16,7 @@ from ...ir.analysis.structure import conjuncts, mask_of
 from ...ir.builder import Builder
 from ...ir.dtypes import DType
 from ...ir.expr import Expr
+from ...ir.loop_attributes import asked_of
 from ...ir.nodes import Op, Value, loop_carried
 from ...ir.opcodes import ACCESSES, DIVISIONS, ELEMENTWISE, MASK_SLOTS, Combine, Opcode
 from ...ir.rewrite import Rewriter
@@ -51,6 +52,8 @@ def resize_strips(draft: Draft) -> Draft | None:
     chosen, is_read_again = {}, cost_model.reads_rows_again(draft)
     for loop in draft.indices.having(Opcode.FOR):
         with draft.attempt(loop.span):
+            if asked_of(loop):
+                raise Declined("its attributes are for turns of the size that is written")
             strip = _recognise(draft, loop)
             width = _choose_width(draft, strip, is_read_again)
             if not draft.context.assume(Fact.APART, _positions_are_apart(draft, loop)):

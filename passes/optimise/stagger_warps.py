@@ -26,6 +26,8 @@ def stagger_warps(draft: Draft) -> Draft | None:
             context.decline(loop.span, f"that takes {_TWO_GROUPS} warps")
         elif contains(loop, (*LOOPS, *WRITES, Opcode.BARRIER, Opcode.INLINE_ASM)):
             context.decline(loop.span, "the loop does more than load and compute")
+        elif "unroll" in loop.attrs:
+            context.decline(loop.span, "the loop is unrolled")
         elif not contains(loop, [Opcode.DESCRIPTOR_LOAD]):
             context.decline(loop.span, "its tiles do not come by TMA")
         else:

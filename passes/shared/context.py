@@ -99,6 +99,8 @@ class Draft:
     num_stages: int | None = None
     is_scheduled: bool = False
     """Whether a formula's schedule made it, and so chose its tiles and its grid."""
+    is_specialized: bool = False
+    """Whether Triton is to split its warps into those that load and those that multiply."""
     has_plain_rows: bool = False
     """Whether a schedule's blocks are single rows, whose edges it leaves to `peel_edges`."""
     aligned_from: int | None = 0

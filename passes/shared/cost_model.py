@@ -179,7 +179,10 @@ def rows_sharing_the_cache(total_bytes: Expr, rows: Expr) -> Expr:
 
 def spare_shared_bytes(draft: Draft) -> int:
     """What is left beside a matmul's pipeline and the blocks that it loads outside its loop."""
-    pipeline = max(map(stage_bytes, looped_dots(draft)), default=0) * (draft.num_stages or DEFAULT_STAGES)
+    stages, parent = draft.num_stages or DEFAULT_STAGES, draft.indices.parent
+    pipeline = max(
+        (stage_bytes(dot) * parent[dot].attrs.get("stages", stages) for dot in looped_dots(draft)), default=0
+    )
     pipelined = {op for dot in looped_dots(draft) for op in draft.indices.parent[dot].walk()}
     blocks = [op.result for op in draft.indices.having(Opcode.DESCRIPTOR_LOAD) if op not in pipelined]
     loads = [block.type.size * block.dtype.bytes for block in blocks]

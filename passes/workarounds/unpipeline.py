@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...ir.analysis.structure import Structure, contains
+from ...ir.analysis.structure import Structure, asks_for_order, contains
 from ...ir.nodes import Op, Value, loop_body
 from ...ir.opcodes import Opcode
 from ...ir.rewrite import Rewriter
@@ -18,7 +18,9 @@ def unpipeline(draft: Draft) -> Draft | None:
     loops = {
         loop
         for loop in structure.having(Opcode.FOR)
-        if _cannot_be_masked(loop) or (is_blackwell and _chains_dots(structure, loop))
+        if _cannot_be_masked(loop)
+        or _has_ordered_loads(loop)
+        or (is_blackwell and _chains_dots(structure, loop))
     }
     return mended(
         draft, loops, _Unpipelining(loops), "this loop is not pipelined, since Triton cannot do that safely"
@@ -43,6 +45,11 @@ def _cannot_be_masked(loop: Op) -> bool:
     return contains(loop, (Opcode.TMA_DESCRIPTOR, Opcode.ASSERT, Opcode.PRINT)) and not contains(
         loop, (Opcode.FOR,)
     )
+
+
+def _has_ordered_loads(loop: Op) -> bool:
+    """In a loop that is given stages, Triton starts every load early, even one that has to wait for its turn."""
+    return loop.attrs.get("stages", 1) > 1 and any(map(asks_for_order, loop.walk()))
 
 
 class _Unpipelining(Rewriter):

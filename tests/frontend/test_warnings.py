@@ -44,7 +44,7 @@ def warnings_of(source):
         (f"#[tiled_kernel(backwards = B)] {KERNEL}", "backwards", "`backward`"),
         (in_kernel("", "#[cgf(test)] mod tests {}"), "cgf", "`cfg`"),
         (in_kernel("", "#![alow(unused)]"), "alow", "`allow`"),
-        (in_kernel("#[unroll] for i in 0..n {}"), "unroll", ""),
+        (in_kernel("#[vectorize] for i in 0..n {}"), "vectorize", ""),
         (in_kernel("match n { #[cfgg(test)] 0 => {} _ => {} }"), "cfgg", "`cfg`"),
         (in_kernel("f(1);", "fn f(#[alow(unused)] a: i32) {}"), "alow", "`allow`"),
         (in_kernel("f();", "#[inlin] fn f() {}"), "inlin", "`inline`"),

@@ -3,6 +3,7 @@
 import random
 
 from tests.fuzz import formulas, kept_tiles, matmuls, nests, strips
+from tests.fuzz.attributes import add_attributes
 from tests.fuzz.kernel import Kernel
 from tests.fuzz.machine import INTEGERS, Invalid
 from tests.fuzz.tiles import chains, dots, loops, rounding
@@ -58,6 +59,8 @@ def generate(seed):
     """The kernel, and the machine that has run it."""
     write = _writer(seed)
     kernel, machine = _on_tiles(write, seed) if write in _DTYPES else _for_passes(write, seed)
+    if kernel.is_extended:
+        add_attributes(kernel, random.Random(f"attributes {seed}"))
     kernel.features.update([f"family: {_name(write)}", f"warps: {kernel.num_warps or 'not given'}"])
     if kernel.num_stages:
         kernel.features.add(f"stages: {kernel.num_stages}")

@@ -20,6 +20,7 @@ class Kernel:
         self.rng, self.is_extended = rng, is_extended
         """Whether it may use the forms that only teenyc has, such as slices."""
         self.grid, self.num_warps, self.num_stages = (1, 1, 1), None, None
+        self.max_registers = None
         self.compares_bits = False
         """Whether the sign of a zero counts."""
         self.views, self.scalars, self.body = [], {}, []
@@ -48,7 +49,9 @@ class Kernel:
         params += [f"{name}: i32" for name in self.scalars]
         header = f"pub fn generated<T: Triton>({', '.join(params)}) {{"
         given = [
-            f"{name} = {value}" for name in ("num_warps", "num_stages") if (value := getattr(self, name))
+            f"{name} = {value}"
+            for name in ("num_warps", "num_stages", "max_registers")
+            if (value := getattr(self, name))
         ]
         launch = [f"#[launch({', '.join(given)})]"] * bool(given)
         items = [CELL] * ("methods" in self.features)

@@ -66,6 +66,7 @@ class If:
 @dataclass(eq=False, kw_only=True)
 class Loop:
     label: str = ""
+    attributes: tuple = ()
     blocks: tuple = field(default_factory=lambda: ([],))
 
     def header(self):
@@ -75,7 +76,8 @@ class Loop:
         return itertools.count()
 
     def lines(self):
-        return [f"{self.label and self.label + ': '}{self.header()} {{", *block_lines(self.blocks[0]), "}"]
+        head = f"{self.label and self.label + ': '}{self.header()} {{"
+        return [*(f"#[{each}]" for each in self.attributes), head, *block_lines(self.blocks[0]), "}"]
 
     def run(self, machine):
         depth = machine.depth
