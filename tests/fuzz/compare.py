@@ -37,6 +37,7 @@ from tests.fuzz.faults import generate_faulty
 from tests.fuzz.generate import family_of, generate
 from tests.fuzz.launches import relaunched
 from tests.fuzz.machine import Invalid
+from tests.fuzz.passing import Pointer
 from tests.fuzz.statements import If, walk
 from tests.guard_pages import guarded
 from tests.passes.drop_in import dealing_small_launches, run_as_drop_in, watching_rungs
@@ -96,8 +97,14 @@ def options_for(setting, seed, fired):
 
 def _arguments(kernel):
     pools = {pool: np.array(pool.initial, DTYPES[pool.dtype]) for pool in kernel.pools}
-    arrays = [pools[view.pool][view.start : view.start + view.size] for view in kernel.views]
-    return pools, [*arrays, *kernel.scalars.values()]
+
+    def argument(value):
+        if isinstance(value, Pointer):
+            view = value.view
+            return pools[view.pool][view.start : view.start + view.size].view(DTYPES[value.dtype])
+        return [*map(argument, value)] if isinstance(value, list) else value
+
+    return pools, argument(kernel.passing.values)
 
 
 def _passes(loaded):
@@ -366,7 +373,7 @@ def failed(seed, kernel, setting, problem):
 def kernel_for(seed, way):
     """With what the reference makes of it."""
     if isinstance(way, DropIn):
-        kernel, machine = generate(seed)
+        kernel, machine = generate(seed, has_lists=False)  # teenygrad's launcher passes none.
         return kernel, relaunched(kernel, machine, seed)
     return generate_faulty(seed) if isinstance(way, NativeFault) else generate(seed)
 

@@ -55,13 +55,16 @@ def family_of(seed):
     return _name(_writer(seed))
 
 
-def generate(seed):
+def generate(seed, has_lists=True):
     """The kernel, and the machine that has run it."""
     write = _writer(seed)
     kernel, machine = _on_tiles(write, seed) if write in _DTYPES else _for_passes(write, seed)
     if kernel.is_extended:
         add_attributes(kernel, random.Random(f"attributes {seed}"))
     kernel.features.update([f"family: {_name(write)}", f"warps: {kernel.num_warps or 'not given'}"])
+    if kernel.extends(0.6):
+        kernel.passing_seed, kernel.has_lists = f"passing {seed}", has_lists
+        kernel.features.update(kernel.passing.features)
     if kernel.num_stages:
         kernel.features.add(f"stages: {kernel.num_stages}")
     return kernel, machine

@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 
 from tests.fuzz.expressions import literal, through_closure, variable, within
 from tests.fuzz.machine import INTEGERS, Machine, Pool, View, fit, limits
+from tests.fuzz.passing import Passing
 from tests.fuzz.statements import For, If, Jumped, Simple, While, block_lines, run_block
 
 CANARIES = 32
@@ -23,6 +24,7 @@ class Kernel:
         self.max_registers = None
         self.compares_bits = False
         """Whether the sign of a zero counts."""
+        self.passing_seed, self.has_lists = None, True
         self.views, self.scalars, self.body = [], {}, []
         self.features, self.twists = set(), 0
         self._block, self._numbers = self.body, itertools.count()
@@ -30,6 +32,11 @@ class Kernel:
     @property
     def pools(self):
         return list(dict.fromkeys(view.pool for view in self.views))
+
+    @property
+    def passing(self):
+        """Worked out afresh, since a spoilt or changed launch has other views and scalars."""
+        return Passing(self.views, self.scalars, self.passing_seed, self.has_lists)
 
     def extends(self, probability):
         """A chance that only an extended kernel takes. The others draw no number, so they stay as they are."""
@@ -45,24 +52,24 @@ class Kernel:
         )
 
     def source(self):
-        params = [f"{view.name}: T::Pointer<{view.dtype}>" for view in self.views]
-        params += [f"{name}: i32" for name in self.scalars]
-        header = f"pub fn generated<T: Triton>({', '.join(params)}) {{"
+        passing = self.passing
+        header = f"pub fn generated<T: Triton>({', '.join(passing.parameters)}) {{"
         given = [
             f"{name} = {value}"
             for name in ("num_warps", "num_stages", "max_registers")
             if (value := getattr(self, name))
         ]
+        bindings = [f"    {line}" for line in passing.lines]
         launch = [f"#[launch({', '.join(given)})]"] * bool(given)
         items = [CELL] * ("methods" in self.features)
-        return "\n".join([*items, "#[kernel]", *launch, header, *block_lines(self.body), "}\n"])
+        return "\n".join([*items, "#[kernel]", *launch, header, *bindings, *block_lines(self.body), "}\n"])
 
     def launch_comment(self):
         views = [
             f"// {view.name} = pool {self.pools.index(view.pool)}[{view.start}..{view.start + view.size}]\n"
             for view in self.views
         ]
-        return f"// grid {self.grid}, {self.scalars}\n" + "".join(views)
+        return f"// grid {self.grid}, {self.scalars}\n// arguments {self.passing.values}\n" + "".join(views)
 
     def evaluate(self):
         """The machine after the launch. Raises Invalid."""

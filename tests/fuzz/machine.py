@@ -1,5 +1,6 @@
 """The reference's memory. It also rejects a kernel whose results would not be fully defined."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,10 @@ class Faults(Invalid):
 def limits(dtype):
     bits = int(dtype[1:])
     return (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if dtype[0] == "i" else (0, 2**bits - 1)
+
+
+def bytes_of(dtype):
+    return 1 if dtype == "bool" else int(re.search(r"\d+", dtype)[0]) // 8
 
 
 def fit(value, dtype):

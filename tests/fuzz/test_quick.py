@@ -1,4 +1,5 @@
 import ast
+import functools
 from pathlib import Path
 from unittest import mock
 
@@ -6,7 +7,7 @@ import pytest
 
 from tests.devices import launch_natively, launch_on_cpu
 from tests.fuzz.compare import SETTINGS, DropIn, Launch, Native, NativeFault, check
-from tests.fuzz.generate import generate
+from tests.fuzz.generate import FIRST_EXTENDED, generate
 from tests.spreading import SPREADS
 
 PASS_SEEDS = range(0, 3 * 44, 3)
@@ -56,6 +57,24 @@ def test_the_quick_run_has_every_shape_of_nest():
         *("inner loop under an if", "inner bound from an outer index", "inner bound from a load"),
         *("break in a nest", "continue in a nest", "labelled break in a nest", "return in a nest"),
     }
+
+
+@functools.cache
+def seeds_with_lists_or_casts():
+    """For each way of passing an argument, the first kernel that has it."""
+    found = {}
+    for seed in range(FIRST_EXTENDED, FIRST_EXTENDED + 90):
+        for feature in generate(seed)[0].features:
+            if feature.startswith(("list", "pointer cast")):
+                found.setdefault(feature, seed)
+    assert len(found) == 11
+    return sorted(set(found.values()))
+
+
+def test_kernels_with_lists_and_pointer_casts_agree(launch):
+    for seed in seeds_with_lists_or_casts():
+        failure = check(seed, Native() if launch is launch_natively else Launch(launch), ["eager"]).failure
+        assert not failure, failure
 
 
 def test_a_seed_gives_the_same_kernel_each_time():

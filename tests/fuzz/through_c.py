@@ -23,6 +23,7 @@ from teenyc.tools.main import main as teenyc_command
 from tests.edges import DTYPES, FLOATS
 from tests.fuzz import compare
 from tests.fuzz.generate import generate
+from tests.fuzz.passing import Pointer
 from tests.fuzz.summary import Summary
 from tests.fuzz.workers import run_all
 
@@ -80,14 +81,27 @@ def _pools(kernel, machine):
 
 
 def _case(seed, kernel):
-    pointers = [
-        f"(void *)(pools[{kernel.pools.index(view.pool)}] + {view.start * DTYPES[view.dtype].itemsize}), {view.size}"
-        for view in kernel.views
-    ]
-    arguments, sizes = (
-        ", ".join(map(str, [first, *kernel.grid, *own, *kernel.scalars.values()]))
-        for first, own in (("cpu", pointers), ("workers", []))
-    )
+    def address(pointer):
+        if pointer is None:
+            return "NULL"
+        view = pointer.view
+        return f"(void *)(pools[{kernel.pools.index(view.pool)}] + {view.start * DTYPES[view.dtype].itemsize})"
+
+    def array(type_, items):
+        return f"(const void *)({type_}[]){{{', '.join(map(str, items))}}}"
+
+    arguments, sizes = ["cpu", *kernel.grid], ["workers", *kernel.grid]
+    for value in kernel.passing.values:
+        if isinstance(value, Pointer):
+            arguments += [address(value), value.size]
+            continue
+        if isinstance(value, list) and any(isinstance(item, Pointer) for item in value):
+            arguments += [array("void *", map(address, value)), array("size_t", (p.size if p else 0 for p in value))]
+        elif isinstance(value, list):
+            arguments.append(array("int32_t", value))
+        for own in (arguments, sizes):
+            own.append(len(value) if isinstance(value, list) else value)
+    arguments, sizes = (", ".join(map(str, own)) for own in (arguments, sizes))
     return f'#include "seed_{seed}_cpu.h"\nCASE({seed}, ({arguments}), ({sizes}))\n'
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tests.fuzz.machine import INTEGERS, Faults, Invalid, limits
+from tests.fuzz.machine import bytes_of
 from tests.fuzz.tiles import values as v
 from tests.fuzz.tiles.numbers import FLOATS, bits, exact, storage
 from tests.fuzz.tiles.program import Line
@@ -97,6 +98,11 @@ class _Placement:
         """The text of the first is pointers, and its value is their offsets."""
         offsets, mask = self._offsets_and_mask()
         pointers = replace(offsets, text=f"{view.name} + {offsets}")
+        if self.k.extends(0.15):
+            self.k.features.add("pointer cast: of each lane")
+            in_bytes = f"{view.name}.cast::<u8>() + ({offsets}).cast::<i64>() * {bytes_of(view.dtype)}"
+            by_way_of = f"({pointers}).cast::<{self.k.rng.choice(['u8', view.dtype])}>()"
+            pointers = replace(offsets, text=f"({self.k.rng.choice([in_bytes, by_way_of])}).cast::<{view.dtype}>()")
         if self.way == "advancing pointers":
             pointers = self.k.hoist("pointers", pointers, mutable=True)
         return pointers, mask
