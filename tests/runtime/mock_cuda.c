@@ -15,7 +15,8 @@ typedef struct {
     unsigned attribute_count;
 } Config;
 
-/* A hand-made image has a letter for each parameter: `v` for 8 bytes, `m` for a tensor map. */
+/* A hand-made image has a letter for each parameter: `v` for 8 bytes, `m` for a tensor map.
+ * The kernel that writes tables has `w`, for as many words as the parameter before it says. */
 typedef struct {
     char parameters[64], name[64];
     int allowed_shared;
@@ -68,6 +69,7 @@ int cuModuleLoadData(Function **module, const char *image) {
     if (ptx && mock_rejects_ptx) return BAD_PTX;
     *module = calloc(1, sizeof **module);
     memcpy((*module)->parameters, image, strspn(image, "vm"));
+    if (strstr(image, ".entry teenyc_upload(")) strcpy((*module)->parameters, "vvw");
     (*module)->allowed_shared = 48 * 1024;
     return 0;
 }
@@ -83,6 +85,10 @@ int cuFuncSetAttribute(Function *function, int attribute, int value) {
     return attribute != 8;
 }
 
+static void log_words(const uint64_t *words, uint64_t count) {
+    for (uint64_t i = 0; i < count; i++) fprintf(out, "%s%" PRIu64, i ? ", " : "", words[i]);
+}
+
 int cuLaunchKernelEx(const Config *c, const Function *function, uint64_t **parameters) {
     NEEDS_CONTEXT;
     if (mock_launch_status) return mock_launch_status;
@@ -95,6 +101,7 @@ int cuLaunchKernelEx(const Config *c, const Function *function, uint64_t **param
         const uint64_t *p = parameters[i];
         fputs(i ? ", " : "", out);
         if (function->parameters[i] == 'v') fprintf(out, "%" PRIu64, *p);
+        else if (function->parameters[i] == 'w') log_words(p, *parameters[i - 1]);
         else fprintf(out, "[%" PRIu64 ", %" PRIu64 ", %" PRIu64 ", %" PRIu64 ", %" PRIu64 "]", p[0], p[2], p[3], p[4], p[5]);
     }
     (void)LOG("]]\n");

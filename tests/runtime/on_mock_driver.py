@@ -81,6 +81,26 @@ def test_steps_share_scratch_and_get_their_own_grids_and_descriptors(request, li
         )
 
 
+@pytest.mark.parametrize("library", ["torch", "other"])
+def test_a_launch_writes_its_tables_first_and_waits_for_nothing(request, set_in_driver, library):
+    params = Param("xs", "f32", True, True), Param("small", "i16", False, True), Param("ns", "i64", False, True)
+    plan = variant(("use", ("xs", "small", "ns", "xs.len", "small.len"), USER_GRID))
+    kernel = Kernel(Ladder(plan, signature=Signature("kernel", params)))
+    tensors = request.getfixturevalue("torch") if library == "torch" else None
+    set_in_driver("mock_capturing", 1)  # It then refuses to wait.
+    for count, parts in ((2, [5]), (2, [5]), (505, [508]), (1100, [508, 508, 87])):
+        xs = [tensors.zeros(4) if tensors else OnDevice(4) for _ in range(count)]
+        kernel[1](xs, [1, 2, 3, 4, -1], [-count], stream=5)
+        (_, block, size, _), *uploads, use, freed = events()
+        words = [*(x.data_ptr() if tensors else x.address for x in xs), 0x0004000300020001, 0xFFFF, 2**64 - count]
+        assert uploads == [
+            Launched("teenyc_upload", [1, 1, 1], 512, 5, 100, [block + 8 * at, part, *words[at : at + part]])
+            for at, part in zip(range(0, len(words), 508), parts, strict=True)
+        ]
+        assert use.arguments[:5] == [block, block + 8 * count, block + 8 * count + 16, count, 5]
+        assert size >= 8 * len(words) and freed[:2] == ("free", block)
+
+
 def test_threads_without_a_context_share_a_launch(torch):
     kernel, tensors = Kernel(Ladder(simple())), [torch.zeros(64) for _ in range(4)]
 
