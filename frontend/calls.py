@@ -40,7 +40,7 @@ from .statements import store, value_span
 from .structs import construct
 from .structure_methods import STRUCTURE_METHODS, call_structure_method
 from .typecheck import conform, constant_of_value, mismatch
-from .values import NONE, Closure, Group, Helper, Intrinsic, Loose, Object, Record, Variant, View, type_of
+from .values import NONE, Closure, Group, Helper, Intrinsic, Listed, Loose, Object, Record, Variant, View, type_of
 
 
 @lowers(syntax.Call)
@@ -310,6 +310,10 @@ def _native(call: Call, parameter: Parameter, value: Object, span: Span) -> Any:
             return _native(call, parameter, value.build(call.b), span)
         case Value() if parameter.is_const:
             return constant_of_value(value, f"`{parameter.name}`", span)
+        case Listed() if parameter.type != ANY:
+            message = f"`{parameter.name}` needs a length that is known while compiling"
+            help = f"take the items one by one, as in `&[{value.items.name}[0], {value.items.name}[1]]`"
+            raise error(Code.NOT_CONSTANT, message, span, help=help)
         case View() if not _takes_view(parameter, value):
             raise mismatch(parameter.type, value, span)
     return value

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..ir import expr
 from ..ir.dtypes import DTYPES
 from ..ir.expr import Expr, Leaves
-from ..ir.lists import sharing_of
+from ..ir.lists import length_of, sharing_of
 from .arguments import Call
 from .code import Standing
 
@@ -39,6 +39,10 @@ def _unit_strides(guard: Expr) -> set[Expr]:
 def describe(fact: Expr, leaves: Leaves) -> str:
     """What is so instead, and the fact."""
     match fact:
+        case ("==", ("%", ("address" | "arg" as kind, name), int(multiple)), 0) if (
+            expr.arg(length_of(name)) in leaves
+        ):
+            found = f"an item of `{name}` {'starts at' if kind == 'address' else 'is'} no multiple of {multiple}"
         case ("==", ("%", ("address", name) as address, int(multiple)), 0):
             found = f"`{name}` starts {leaves[address] % multiple} bytes past a multiple of {multiple}"
         case ("==", ("%", ("arg", name) as value, int(multiple)), 0):

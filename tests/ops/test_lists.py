@@ -165,6 +165,20 @@ def test_guards_ask_about_every_member():
     assert not granted(ramps([8, 8]), [8, 7])[1]
 
 
+def test_an_explanation_blames_an_item_and_not_the_summary():
+    axpy = teenyc.load(SOURCE, cpu="reference").axpy
+    text = teenyc.explain(axpy, ramps([8, 8]), ramps([8, 8]), [8, 7], [1.0, 1.0], 1)
+    assert "an item of `sizes` is no multiple of 4" in text
+    text = teenyc.explain(axpy, [aligned(8), aligned(8, skew=1)], ramps([8, 8]), [8, 8], [1.0, 1.0], 1)
+    assert "an item of `xs` starts at no multiple of 16" in text
+
+
+@pytest.mark.parametrize(("parameter", "value"), [("&[f8e4m3]", [1.0]), ("&[f8e4m3]", []), ("f8e4m3", 1.0)])
+def test_fp8_scalars_are_refused(parameter, value):
+    with pytest.raises(LaunchError, match="`x` is f8e4m3, which a kernel takes through pointers only"):
+        kernel_of(f"x: {parameter}", "")[1](value)
+
+
 def read_only(array):
     array.flags.writeable = False
     return array
@@ -201,6 +215,7 @@ def test_a_bad_list_is_refused(kernels, changed, message):
             "let zs = if c { xs } else { ys };",
             "must be known while compiling",
         ),
+        ("xs: &[i32]", "T::zeros::<f32>(xs);", "`shape` needs a length that is known while compiling"),
         ("xs: [i32; 4]", "", "or a slice of either"),
         ("xs: &[&[i32]]", "", "or a slice of either"),
     ],

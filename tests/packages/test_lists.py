@@ -1,6 +1,7 @@
 """A package whose kernel takes lists, from Python, C and Rust."""
 
 import ctypes
+import json
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from tests.ops.test_lists import SOURCE, ramps
 from tests.packages.mock_driver import STRICT, compiler
 from tests.packages.opening import import_package
 from tests.packages.rust_programs import program_in
+from tests.runtime.samples import run_python
 from tests.tools.command import run_program, succeed, write
 
 SCRATCH = 2**30
@@ -56,6 +58,15 @@ def test_from_python(folder, launch):
     xs, ys = ramps([8, 5]), ramps([8, 5])
     launch(import_package(folder).axpy, None, xs, ys, [8, 5], [1.0, 2.0], 1)
     np.testing.assert_array_equal(np.concatenate(ys), np.concatenate([2 * xs[0], 3 * xs[1]]))
+
+
+def test_a_recorded_launch_with_lists_is_built(tmp_path):
+    script = "import sys, numpy as np, teenyc; x, y = np.ones((2, 1, 7), 'f4'); "
+    script += "teenyc.load(sys.argv[1]).axpy([*x], [*y], [7], [2.0], 1)"
+    run_python(script, SOURCE, TEENYC_RECORD=tmp_path / "launches.jsonl")
+    succeed("compile", SOURCE, "-k", "axpy", "--launches", tmp_path / "launches.jsonl", "--arch", "cpu", "-o", tmp_path)
+    (instance,) = json.loads((tmp_path / "lists/manifest.json").read_text())["kernels"][0]["instances"]
+    assert any(variant.get("recorded") for ladder in instance["targets"].values() for variant in ladder)
 
 
 def test_from_c_on_the_cpu(folder, tmp_path):
