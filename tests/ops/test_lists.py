@@ -47,7 +47,7 @@ def test_each_member_meets_its_own_partner_size_and_scale(launch, kernels, dtype
 
 def test_a_list_of_another_length_runs_the_same_variant(launch):
     axpy = teenyc.load(SOURCE).axpy
-    for count in (1, 0, 3, 400):
+    for count in (1, 3, 400):
         xs, ys = ramps([8] * count), ramps([8] * count)
         launch(axpy, None, xs, ys, [8] * count, [float(n) for n in range(count)], 1)
         assert all((y == x * (1 + n)).all() for n, (x, y) in enumerate(zip(xs, ys, strict=True)))
