@@ -40,7 +40,20 @@ from .statements import store, value_span
 from .structs import construct
 from .structure_methods import STRUCTURE_METHODS, call_structure_method
 from .typecheck import conform, constant_of_value, mismatch
-from .values import NONE, Closure, Group, Helper, Intrinsic, Listed, Loose, Object, Record, Variant, View, type_of
+from .values import (
+    NONE,
+    Closure,
+    Group,
+    Helper,
+    Intrinsic,
+    Listed,
+    Loose,
+    Object,
+    Record,
+    Variant,
+    View,
+    type_of,
+)
 
 
 @lowers(syntax.Call)

@@ -224,7 +224,9 @@ def check_request(
     dtypes = {p.name: str(fixed[keys[p.dtype]]) if p.dtype in keys else p.dtype for p in signature.params}
     for param in signature.params:
         if not param.is_pointer and DTYPES[dtypes[param.name]].is_fp8:
-            raise LaunchError(f"`{param.name}` is {dtypes[param.name]}, which a kernel takes through pointers only")
+            raise LaunchError(
+                f"`{param.name}` is {dtypes[param.name]}, which a kernel takes through pointers only"
+            )
     scalars = {
         param.name: checked_scalar(param.name, dtypes[param.name], named[spelled[param.name]])
         for param in plain

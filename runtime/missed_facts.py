@@ -42,7 +42,9 @@ def describe(fact: Expr, leaves: Leaves) -> str:
         case ("==", ("%", ("address" | "arg" as kind, name), int(multiple)), 0) if (
             expr.arg(length_of(name)) in leaves
         ):
-            found = f"an item of `{name}` {'starts at' if kind == 'address' else 'is'} no multiple of {multiple}"
+            found = (
+                f"an item of `{name}` {'starts at' if kind == 'address' else 'is'} no multiple of {multiple}"
+            )
         case ("==", ("%", ("address", name) as address, int(multiple)), 0):
             found = f"`{name}` starts {leaves[address] % multiple} bytes past a multiple of {multiple}"
         case ("==", ("%", ("arg", name) as value, int(multiple)), 0):

@@ -70,7 +70,9 @@ def on_gpu(names, patience):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", default="", help="a regular expression for the cases' names")
-    parser.add_argument("--patience", type=float, default=60, help="seconds after which a case counts as hung")
+    parser.add_argument(
+        "--patience", type=float, default=60, help="seconds after which a case counts as hung"
+    )
     args = parser.parse_args()
     if not (names := list(filter(only_matcher(parser, args.only), CASES))):
         parser.error(f"no case matches `{args.only}`")

@@ -9,6 +9,7 @@ from ...ir.analysis.indices import Indices
 from ...ir.analysis.polynomial import Host, Monomial, Polynomial, Unknown, factors
 from ...ir.dtypes import DType
 from ...ir.expr import Expr
+from ...ir.lists import extents_of
 from ...ir.nodes import Value, loop_body
 from ...ir.opcodes import CONTROL, Hint, Opcode
 from ...ir.plans import ALIGNMENT
@@ -61,7 +62,8 @@ def dividend_of(indices: Indices, value: Value) -> Expr | None:
     """What a guard asks about, to show that a power of two divides the integer. That may be a list's summary."""
     items = item.operands[0] if (item := value.made_by(Opcode.ITEM)) else value
     if items.type.kind is Kind.NUMBERS:
-        return expr.arg(items.name) if items.dtype.is_int else None
+        has_summary = items.dtype.is_int and not items.name.endswith(extents_of(""))
+        return expr.arg(items.name) if has_summary else None
     return size_of(indices, value)
 
 

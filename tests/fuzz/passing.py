@@ -50,7 +50,9 @@ class Passing:
         if items:
             self.features.add("list: of integers")
             self._add("numbers", "&[i32]", [*items.values()])
-            self.lines += [f"let {n} = numbers[{self._index('numbers', i, len(items))}];" for i, n in enumerate(items)]
+            self.lines += [
+                f"let {n} = numbers[{self._index('numbers', i, len(items))}];" for i, n in enumerate(items)
+            ]
         for name, value in (scalars | self._indices).items():
             if name not in items:
                 self._add(name, "i32", value)
@@ -76,7 +78,9 @@ class Passing:
         if pointer.dtype != view.dtype:
             text += f".cast::<{view.dtype}>()"
             change = bytes_of(view.dtype) - bytes_of(pointer.dtype)
-            self.features.add(f"pointer cast: {'wider' if change > 0 else 'narrower' if change else 'one width'}")
+            self.features.add(
+                f"pointer cast: {'wider' if change > 0 else 'narrower' if change else 'one width'}"
+            )
         if text != view.name:
             self.lines.append(f"let {view.name} = {text};")
 

@@ -85,7 +85,9 @@ def _case(seed, kernel):
         if pointer is None:
             return "NULL"
         view = pointer.view
-        return f"(void *)(pools[{kernel.pools.index(view.pool)}] + {view.start * DTYPES[view.dtype].itemsize})"
+        return (
+            f"(void *)(pools[{kernel.pools.index(view.pool)}] + {view.start * DTYPES[view.dtype].itemsize})"
+        )
 
     def array(type_, items):
         return f"(const void *)({type_}[]){{{', '.join(map(str, items))}}}"
@@ -96,7 +98,10 @@ def _case(seed, kernel):
             arguments += [address(value), value.size]
             continue
         if isinstance(value, list) and any(isinstance(item, Pointer) for item in value):
-            arguments += [array("void *", map(address, value)), array("size_t", (p.size if p else 0 for p in value))]
+            arguments += [
+                array("void *", map(address, value)),
+                array("size_t", (p.size if p else 0 for p in value)),
+            ]
         elif isinstance(value, list):
             arguments.append(array("int32_t", value))
         for own in (arguments, sizes):

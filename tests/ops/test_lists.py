@@ -8,8 +8,10 @@ import pytest
 
 import teenyc
 from teenyc import CompileError, KernelFault, LaunchError
+from teenyc.driver import Job, Options
 from teenyc.ir import expr
 from tests.devices import launch_on_gpu
+from tests.passes.harness import function_of
 
 SOURCE = Path(__file__).with_name("lists.rs")
 CHECKED = [{"cpu": "reference"}, {"cpu": "native"}, {"sanitize": True}]
@@ -130,6 +132,14 @@ def test_the_gpu_sanitizer_knows_the_members():
     launch_on_gpu(moving, 1, *arguments, 0)
     with pytest.raises(KernelFault, match="element 32 of"):
         launch_on_gpu(moving, 1, *arguments, 1)
+
+
+def test_a_sanitized_plan_asks_nothing_of_the_members_extents():
+    body = "T::store((xs[0] + 4 * T::arange(0, 512)).cast::<u32>(), 1);"
+    text = f"#[kernel] fn k<T: Triton>(xs: &[T::Pointer<u8>]) {{ {body} }}"
+    plan = Job(function_of(text), Options(sanitize=True)).plan(lambda kind, condition: True).variant.plan
+    assert "xs.extents" in plan.steps[0].arguments
+    assert "extents" not in expr.show(expr.all_of(*plan.guard))
 
 
 def test_the_sanitizer_finds_a_race_between_members_that_overlap():

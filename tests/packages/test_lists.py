@@ -64,7 +64,18 @@ def test_a_recorded_launch_with_lists_is_built(tmp_path):
     script = "import sys, numpy as np, teenyc; x, y = np.ones((2, 1, 7), 'f4'); "
     script += "teenyc.load(sys.argv[1]).axpy([*x], [*y], [7], [2.0], 1)"
     run_python(script, SOURCE, TEENYC_RECORD=tmp_path / "launches.jsonl")
-    succeed("compile", SOURCE, "-k", "axpy", "--launches", tmp_path / "launches.jsonl", "--arch", "cpu", "-o", tmp_path)
+    succeed(
+        "compile",
+        SOURCE,
+        "-k",
+        "axpy",
+        "--launches",
+        tmp_path / "launches.jsonl",
+        "--arch",
+        "cpu",
+        "-o",
+        tmp_path,
+    )
     (instance,) = json.loads((tmp_path / "lists/manifest.json").read_text())["kernels"][0]["instances"]
     assert any(variant.get("recorded") for ladder in instance["targets"].values() for variant in ladder)
 

@@ -83,7 +83,11 @@ def test_steps_share_scratch_and_get_their_own_grids_and_descriptors(request, li
 
 @pytest.mark.parametrize("library", ["torch", "other"])
 def test_a_launch_writes_its_tables_first_and_waits_for_nothing(request, set_in_driver, library):
-    params = Param("xs", "f32", True, True), Param("small", "i16", False, True), Param("ns", "i64", False, True)
+    params = (
+        Param("xs", "f32", True, True),
+        Param("small", "i16", False, True),
+        Param("ns", "i64", False, True),
+    )
     plan = variant(("use", ("xs", "small", "ns", "xs.len", "small.len"), USER_GRID))
     kernel = Kernel(Ladder(plan, signature=Signature("kernel", params)))
     tensors = request.getfixturevalue("torch") if library == "torch" else None
@@ -92,7 +96,12 @@ def test_a_launch_writes_its_tables_first_and_waits_for_nothing(request, set_in_
         xs = [tensors.zeros(4) if tensors else OnDevice(4) for _ in range(count)]
         kernel[1](xs, [1, 2, 3, 4, -1], [-count], stream=5)
         (_, block, size, _), *uploads, use, freed = events()
-        words = [*(x.data_ptr() if tensors else x.address for x in xs), 0x0004000300020001, 0xFFFF, 2**64 - count]
+        words = [
+            *(x.data_ptr() if tensors else x.address for x in xs),
+            0x0004000300020001,
+            0xFFFF,
+            2**64 - count,
+        ]
         assert uploads == [
             Launched("teenyc_upload", [1, 1, 1], 512, 5, 100, [block + 8 * at, part, *words[at : at + part]])
             for at, part in zip(range(0, len(words), 508), parts, strict=True)

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tests.fuzz.machine import INTEGERS, Faults, Invalid, limits
-from tests.fuzz.machine import bytes_of
+from tests.fuzz.machine import INTEGERS, Faults, Invalid, bytes_of, limits
 from tests.fuzz.tiles import values as v
 from tests.fuzz.tiles.numbers import FLOATS, bits, exact, storage
 from tests.fuzz.tiles.program import Line
@@ -102,7 +101,9 @@ class _Placement:
             self.k.features.add("pointer cast: of each lane")
             in_bytes = f"{view.name}.cast::<u8>() + ({offsets}).cast::<i64>() * {bytes_of(view.dtype)}"
             by_way_of = f"({pointers}).cast::<{self.k.rng.choice(['u8', view.dtype])}>()"
-            pointers = replace(offsets, text=f"({self.k.rng.choice([in_bytes, by_way_of])}).cast::<{view.dtype}>()")
+            pointers = replace(
+                offsets, text=f"({self.k.rng.choice([in_bytes, by_way_of])}).cast::<{view.dtype}>()"
+            )
         if self.way == "advancing pointers":
             pointers = self.k.hoist("pointers", pointers, mutable=True)
         return pointers, mask
