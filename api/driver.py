@@ -67,6 +67,8 @@ class Trace(NamedTuple):
     step: int | None
     """For the backend's phases, which step of the plan. The others show all steps."""
     text: str
+    plan: Plan | None = None
+    """After a pass, the guard and the steps so far."""
 
 
 class Compiled(NamedTuple):
@@ -108,6 +110,8 @@ class Job:
     with_sass: bool = False
     """Whether a trace ends with it."""
     max_registers: int | None = None
+    with_native_lines: bool = False
+    """Whether native code gets a table of source lines. It is then only for reading."""
 
     @functools.cached_property
     def _rungs(self) -> dict[int, tuple[Judge, Compiled]]:
@@ -154,13 +158,13 @@ class Job:
                 help=f"the targets are {known}",
             )
         trace: list[Trace] = []
-        if observe := self._observer(trace):
-            observe("frontend", [self.function])
         context = Context(
             Facts(judge), self.options, self.arch, self.has_host, isinstance(judge, Rung), self.processor
         )
         if not self.has_host:
             context.reaches = self._reaches
+        if observe := self._observer(trace):
+            observe("frontend", [Draft(self.function, context, USER_GRID, self.num_warps, self.num_stages)])
         planned: Planned = plan_function(self.function, context, self.num_warps, self.num_stages, observe)
         plan = planned.plan
         if is_recorded := isinstance(judge, RecordedRung):
@@ -223,7 +227,10 @@ class Job:
         trace, binaries = list(planned.trace), []
         for index, function in enumerate(planned.variant.functions):
             texts: dict[str, str] = {}
-            binaries.append(compile_function(function, processor, texts.__setitem__ if self.traced else None))
+            listener = texts.__setitem__ if self.traced else None
+            binaries.append(
+                compile_function(function, processor, listener, with_lines=self.with_native_lines)
+            )
             trace += [Trace(phase, index, text) for phase, text in texts.items()]
         return planned._replace(
             variant=planned.variant._replace(binaries=tuple(binaries)), trace=tuple(trace)
@@ -261,8 +268,19 @@ class Job:
         return compiled._replace(variant=variant, trace=tuple(trace)).saying(remarks), mended
 
     def _observer(self, trace: list[Trace]) -> Observer | None:
-        def observe(phase: str, functions: Sequence[Function]) -> None:
-            trace.append(Trace(phase, None, "\n".join(map(print_function, functions))))
+        def observe(phase: str, drafts: Sequence[Draft]) -> None:
+            steps = tuple(
+                Step(
+                    print_function(draft.function),
+                    (),
+                    draft.grid,
+                    draft.num_warps or DEFAULT_WARPS,
+                    draft.num_stages or DEFAULT_STAGES,
+                )
+                for draft in drafts
+            )
+            plan = Plan(drafts[0].context.facts.guard, steps)
+            trace.append(Trace(phase, None, "\n".join(step.ir for step in steps), plan))
 
         return observe if self.traced else None
 

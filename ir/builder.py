@@ -37,6 +37,15 @@ class Builder:
         self._known: dict[Hashable, Op] = {}
 
     @contextmanager
+    def at(self, span: Span | None) -> Iterator[None]:
+        """Credits the ops that are built meanwhile to that part of the source, if there is one."""
+        outer, self.span = self.span, span or self.span
+        try:
+            yield
+        finally:
+            self.span = outer
+
+    @contextmanager
     def inside(self, block: Block) -> Iterator[Block]:
         """Builds in `block`, which may use every value made so far. It can be entered again to add more."""
         outer, known, span = self.block, len(self._known), self.span

@@ -219,6 +219,15 @@ class Formula:
         return list(walk([*offsets, *(write.value for write in self.writes)]))
 
 
+def credit(spans: dict[Term, Span | None], term: Term, span: Span | None) -> None:
+    """Gives a source to the term, and to the parts that were made along with it, unless they have one."""
+    pending = [term] if span else []
+    while pending:
+        if not spans.get(term := pending.pop()):
+            spans[term] = span
+            pending += term.parts
+
+
 def walk(terms: Iterable[Term]) -> Iterator[Term]:
     """The terms and all that they are made of, each once and after its parts."""
     seen: set[Term] = set()

@@ -47,11 +47,14 @@ class Rewriter:
         return self.mapped(block.yields)
 
     def rewrite_all(self, ops: Iterable[Op]) -> None:
+        """What a pass builds in place of an op is credited to that op's source, even after it has rewritten others."""
+        outer = self.b.span
         for op in ops:
             self.b.span = op.span
             for old, new in zip(op.results, self.rewrite(op), strict=True):
                 self.values[old] = new
                 new.name = new.name or old.name
+        self.b.span = outer
 
     def rewrite(self, op: Op) -> Sequence[Value]:
         return self.copy(op)

@@ -232,7 +232,7 @@ REWORK_PRODUCTS = frozenset({merge_programs, persist, split_stores, peel_edges, 
 CHECK_PASSES = "TEENYC_CHECK_PASSES"
 """With this in the environment, as in the tests, the IR is verified after each pass and not only after the last."""
 
-Observer = Callable[[str, Sequence[Function]], None]
+Observer = Callable[[str, Sequence[Draft]], None]
 """Gets each pass's name, and the steps as it left them."""
 
 
@@ -313,7 +313,7 @@ def _run_in_turn(
             _check_outcome(each, drafts, following)
         drafts = following
         if observer:
-            observer(each.__name__, [draft.function for draft in drafts])
+            observer(each.__name__, drafts)
     for draft in drafts:
         verify(draft.function)
     return drafts, fired

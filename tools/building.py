@@ -77,6 +77,7 @@ class Settings(NamedTuple):
     """False stops at the plans, and needs no Triton."""
     traced: bool = False
     with_sass: bool = False
+    with_native_lines: bool = False
 
     @staticmethod
     def from_arguments(args: argparse.Namespace) -> Settings:
@@ -243,6 +244,7 @@ def _compile_share(
         as_ptx=target == PTX,
         traced=settings.traced or dumps is not None,
         with_sass=settings.with_sass or dumps is not None,
+        with_native_lines=settings.with_native_lines,
         processor=processor,
         max_registers=request.file.module.signature(request.kernel).max_registers,
     )
@@ -276,7 +278,7 @@ def _leaves_for(launches: Sequence[Launch], target: str, arch: int | str) -> lis
 def _dump(folder: Path, request: Request, compiled: Compiled) -> None:
     named = [("source.ast", request.file.module.show_ast(request.kernel))]
     has_steps = len(compiled.variant.plan.steps) > 1
-    for phase, step, text in compiled.trace:
+    for phase, step, text, _ in compiled.trace:
         name = f"{phase}.ir" if step is None else f"{f'step{step + 1}-' * has_steps}{phase}.{phase}"
         said = [each.message for each in compiled.remarks if each.message.startswith(f"{phase}: ")]
         named.append(

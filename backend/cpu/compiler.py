@@ -12,18 +12,25 @@ from ...ir.opcodes import Combine, Opcode
 from ...ir.plans import Binary
 from ...ir.processors import Processor
 from .frame import Frame
+from .line_table import LineTable
 from .lowering import lower
 from .machine_code import Listener, object_file
 
 
 def compile_function(
-    function: Function, processor: Processor, listener: Listener | None = None, symbol: str = "teenyc_step"
+    function: Function,
+    processor: Processor,
+    listener: Listener | None = None,
+    symbol: str = "teenyc_step",
+    *,
+    with_lines: bool = False,
 ) -> Binary:
+    """An object file `with_lines` is only for reading: the loader does not take its debug sections."""
     frame = Frame(function, processor, symbol)
     for op in frame.structure.having(Opcode.INLINE_ASM):
         message = "inline assembly cannot run on the CPU"
         raise error(Code.UNSUPPORTED_ON_TARGET, message, op.span, help="run this kernel on a GPU")
-    lower(frame)
+    lower(frame, LineTable(frame.b, function.span) if with_lines and function.span else None)
     return Binary(
         object_file(frame.b.module, processor, listener),
         symbol,

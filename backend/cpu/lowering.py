@@ -13,6 +13,7 @@ from .arithmetic.ops import number
 from .elementwise import elementwise
 from .frame import Frame
 from .keeping import kept_ops
+from .line_table import LineTable
 from .llvm import I32, I64
 from .places import Place
 from .ramps import Chunk
@@ -61,7 +62,7 @@ LOWERINGS: dict[Opcode, Callable[[Tiles, Op], list[Tile]]] = {
 CONTROL = {Opcode.IF: control.if_, Opcode.FOR: control.for_, Opcode.WHILE: control.while_}
 
 
-def lower(frame: Frame) -> None:
+def lower(frame: Frame, lines: LineTable | None = None) -> None:
     b, body = frame.b, frame.structure.function.body
     width, height = (b.zext(size, I64) for size in frame.grid[:2])
     with b.if_then(b.icmp_signed(">=", frame.first, frame.end), likely=False):
@@ -73,7 +74,7 @@ def lower(frame: Frame) -> None:
     with b.loop([frame.first, *ids]) as loop:
         frame.program, *frame.program_ids = loop.carried
         frame.spend(I64(control.work_of(body.ops, b.processor.lanes)))
-        _Lowering(frame).inline(body, list(frame.params.values()))
+        _Lowering(frame, lines).inline(body, list(frame.params.values()))
         loop.next, carry = [b.add(frame.program, I64(1))], I32(1)
         for id_, size in zip(frame.program_ids, frame.grid, strict=True):
             following = b.add(id_, carry)
@@ -86,8 +87,8 @@ def lower(frame: Frame) -> None:
 
 
 class _Lowering:
-    def __init__(self, frame: Frame) -> None:
-        self.tiles, self.workspace = Tiles(frame), frame.workspace
+    def __init__(self, frame: Frame, lines: LineTable | None) -> None:
+        self.tiles, self.workspace, self.lines = Tiles(frame), frame.workspace, lines
         self.kept = kept_ops(frame.structure, self.tiles.lanes)
         self.dying = last_uses(frame.structure.function.body)
 
@@ -95,7 +96,7 @@ class _Lowering:
         of, older = self.tiles.of, len(self.workspace.taken)
         of.update(zip(block.args, args, strict=True))
         for op in block.ops:
-            of.update(zip(op.results, self._lower(op), strict=True))
+            of.update(zip(op.results, self._located(op), strict=True))
             for value in self.dying[op]:
                 del of[value]
             for region in op.regions:
@@ -103,6 +104,26 @@ class _Lowering:
                     of.pop(value, None)
             if len(self.workspace.taken) > older:
                 self.workspace.release(older, set(rooms_of(*of.values())))
+
+    def _located(self, op: Op) -> list[Tile]:
+        """A lazy tile is built later, by the op that reads it, and so takes its own op's line along."""
+        if (lines := self.lines) is None:
+            return self._lower(op)
+
+        def with_line(tile: Lazy) -> Lazy:
+            def at(reader: Reader, place: Place) -> Chunk:
+                with lines.at(op.span):
+                    return tile.at(reader, place)
+
+            return Lazy(at, tile.rooms)
+
+        with lines.at(op.span):
+            made = self._lower(op)
+        older = [self.tiles.of.get(operand) for operand in op.operands]
+        return [
+            with_line(tile) if isinstance(tile, Lazy) and not any(tile is each for each in older) else tile
+            for tile in made
+        ]
 
     def _lower(self, op: Op) -> list[Tile]:
         tiles = self.tiles

@@ -20,6 +20,7 @@ from ...ir.targets import has_warp_group_products
 from ...ir.verify import verify
 from ...ir.warp_specialization import obstacle, specialized_loops
 from . import ptxas, server, workarounds
+from .line_table import sass_with_true_lines
 from .messages import Lowered, Request, Unsound
 from .pass_list import Settings, Way
 
@@ -144,7 +145,8 @@ def _attempt(
         if not as_ptx:
             image, log = ptxas.assemble(lowered.ptx, lowered.ptxas, request.settings.arch, seconds)
             if listener and with_sass:
-                texts["sass"] = ptxas.disassemble(image, lowered.nvdisasm, seconds)
+                sass = ptxas.disassemble(image, lowered.nvdisasm, seconds)
+                texts["sass"] = sass_with_true_lines(sass, lowered.ptx)
     except ptxas.PtxasFailed as failure:
         raise _Failure("ptxas", str(failure).splitlines()) from None
     except subprocess.TimeoutExpired:

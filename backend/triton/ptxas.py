@@ -110,4 +110,5 @@ def _is_whole(elf: bytes) -> bool:
 def disassemble(cubin: bytes, nvdisasm: str, seconds: float) -> str:
     with _temporary_folder() as folder:
         (folder / "kernel.cubin").write_bytes(cubin)
-        return _run([nvdisasm, "--print-code", "--print-line-info", "kernel.cubin"], folder, seconds).stdout
+        flags = ["--print-code", "--print-line-info", "--print-line-info-ptx"]
+        return _run([nvdisasm, *flags, "kernel.cubin"], folder, seconds).stdout

@@ -18,7 +18,7 @@ from ...ir.types import I32, I64, Type
 from . import atomics, stagger
 from .arithmetic import FLOAT_RULES, INTEGER_RULES, Arithmetic, Handle, Tile
 from .bindings import cache_arguments, ir
-from .line_table import printable
+from .line_table import columns_of, printable
 
 _PRECISIONS = {"tf32": "TF32", "tf32rounded": "TF32", "tf32x3": "TF32x3", "ieee": "IEEE"}
 _HINT_ATTRIBUTES = {
@@ -44,6 +44,7 @@ class _Emitter:
         self.context, self.math, self.function = context, Arithmetic(builder, arch), function
         self.handles: dict[Value, Handle] = {}
         self.block, self._parts = function.body, itertools.count()
+        self._columns = columns_of(function)
         self._locate(function)
         self.module = builder.create_module()
         self.module.context = context
@@ -64,7 +65,8 @@ class _Emitter:
 
     def _locate(self, node: Op | Function) -> None:
         if node.span:
-            self.builder.set_loc(printable(node.span.source.name), node.span.line, node.span.column)
+            name, line = node.span.source.name, node.span.line
+            self.builder.set_loc(printable(name), line, self._columns[name, line, node.span.column])
 
     def _emit_ops(self, block: Block) -> list[Handle]:
         outer, self.block = self.block, block

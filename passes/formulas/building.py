@@ -77,10 +77,8 @@ class Tile:
     def value(self, term: Term) -> Value:
         """With a size of 1 along the axes that it does not depend on, or a scalar."""
         if term not in self.known:
-            outer = self.b.span
-            self.b.span = self.spans.get(term) or outer
-            self.known[term] = self._build(term)
-            self.b.span = outer
+            with self.b.at(self.spans.get(term)):
+                self.known[term] = self._build(term)
         return self.known[term]
 
     def _build(self, term: Term) -> Value:
@@ -141,11 +139,23 @@ class Tile:
         assert shape is not None
         return [self.b.broadcast(value, shape) for value in values]
 
+    def with_pieces(self, totals: Sequence[Value], pieces: Mapping[Term, Load]) -> tuple[Value, ...]:
+        """Adds to each sum's total the piece of it that an earlier step left in scratch memory."""
+        added = []
+        for total, (term, piece) in zip(totals, pieces.items(), strict=True):
+            with self.b.at(self.spans.get(term)):
+                added.append(self.b.add(total, self.value(piece)))
+        return tuple(added)
+
     def write(self, writes: Sequence[Write]) -> None:
         """Every value is worked out first, since one may load the element that another is stored to."""
-        for write, value in [(write, self.value(write.value)) for write in writes]:
-            self.b.span = write.span
-            self.store(write, value)
+        values = []
+        for write in writes:
+            with self.b.at(write.span):
+                values.append(self.value(write.value))
+        for write, value in zip(writes, values, strict=True):
+            with self.b.at(write.span):
+                self.store(write, value)
 
     def store(self, write: Write, value: Value, **attrs: object) -> None:
         pointers = self.pointers(write.pointer, write.offset)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import Any
 
 from ...ir import expr
 from ...ir.analysis.polynomial import Atom, Host, Polynomial
+from ...ir.diagnostics import Span
 from ...ir.dtypes import DType
 from ...ir.expr import Expr
 from ...ir.formulas import (
@@ -22,6 +24,7 @@ from ...ir.formulas import (
     Position,
     Term,
     Write,
+    credit,
     indices_of,
     opaque_terms,
     strides_of,
@@ -99,7 +102,11 @@ class Rewriting:
 
     def formula(self, old: Formula) -> Formula:
         writes = tuple(Write(**self._fields(write, write._fields)) for write in old.writes)
-        spans = {self.made[term]: span for term, span in old.spans.items() if term in self.made}
+        spans: dict[Term, Span | None] = {}
+        for term, new in self.made.items():  # Parts come first, and so keep their own.
+            if not all(part in spans for part in new.parts):
+                _credit_like(spans, new, term, old.spans)
+            credit(spans, new, old.spans.get(term))
         return Formula(self._each(old.box), writes, spans)
 
     def term(self, root: Term) -> Term:
@@ -140,6 +147,22 @@ class Rewriting:
         # What `change` makes a polynomial is exact, whereas the kernel's own may wrap.
         is_opened = isinstance(new, Position) and not isinstance(atom.term, Position)
         return new.polynomial if isinstance(new, Position) and is_opened else Polynomial.of(Opaque(new))
+
+
+def _credit_like(
+    spans: dict[Term, Span | None], new: Term, old: Term, sources: Mapping[Term, Span | None]
+) -> None:
+    """Where a term was made again as a whole, its loads and ops take the sources of the old ones, in order."""
+
+    def kind(term: Term) -> object:
+        return type(term), getattr(term, "code", None), getattr(term, "pointer", None)
+
+    alike: defaultdict[object, list[Term]] = defaultdict(list)
+    for term in walk([old]):
+        alike[kind(term)].append(term)
+    for term in walk(new.parts):
+        if models := alike[kind(term)]:
+            credit(spans, term, sources.get(models.pop(0) if models[1:] else models[0]))
 
 
 def replacing(known: Mapping[Term, Term]) -> Callable[[Term], Term]:

@@ -79,9 +79,10 @@ class _Deferring(DraftRewriter):
 
         def iteration(index: Value, *carried: Value) -> list[Value]:
             following = self.inline(op.regions[0], [index, *carried[:count]])
-            return following + [
-                b.add(lanes, self[each.tile]) for each, lanes in zip(sums, carried[count:], strict=True)
-            ]
+            for each, lanes in zip(sums, carried[count:], strict=True):
+                b.span = each.addition.span
+                following.append(b.add(lanes, self[each.tile]))
+            return following
 
         results = b.for_(
             start, end, inits + [b.const(0, each.tile.type) for each in sums], iteration, **op.attrs
@@ -93,5 +94,6 @@ class _Deferring(DraftRewriter):
             for step in each.steps:
                 b.span = step.span
                 (value,) = self.copy(step, [value])
+            b.span = each.addition.span
             totals[each.slot] = value if totals[each.slot].constant == 0 else b.add(totals[each.slot], value)
         return totals

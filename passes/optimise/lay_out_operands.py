@@ -59,7 +59,7 @@ def lay_out_operands(draft: Draft) -> list[Draft] | None:
         return None
     plain = replace(draft, num_warps=None, num_stages=None)
     return [
-        *(_Copying(plain, copy).finish() for copy in copies.values()),
+        *(_Copying(plain, copy, load).finish() for load, copy in copies.items()),
         _Redirecting(draft, copies).finish(),
     ]
 
@@ -109,12 +109,13 @@ class _Viewing(DraftRewriter):
 
 
 class _Copying(_Viewing):
-    def __init__(self, draft: Draft, copy: _Copy) -> None:
+    def __init__(self, draft: Draft, copy: _Copy, load: Op) -> None:
         super().__init__(draft, [*(expr.cdiv(size, COPY_TILE) for size in reversed(copy.shape)), 1])
-        self.matrix = copy
+        self.matrix, self.load = copy, load
 
     def build(self) -> None:
         b, block = self.b, (COPY_TILE, COPY_TILE)
+        b.span = self.load.span
         offsets = [b.mul(self.program_id(axis), COPY_TILE) for axis in (1, 0)]
         tile = b.one(Opcode.DESCRIPTOR_LOAD, [self.view(self.matrix, block, of_source=True), *offsets])
         b.emit(Opcode.DESCRIPTOR_STORE, [self.view(self.matrix, block), tile, *offsets])

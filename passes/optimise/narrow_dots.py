@@ -75,7 +75,7 @@ class _Narrowing(DraftRewriter):
         start, end, init = self.mapped(op.operands)
         narrow = {}
         for load, descriptor, axis in operands:
-            block = descriptor.result.type
+            block, b.span = descriptor.result.type, descriptor.span
             shape = tuple(size if a == axis else n for a, n in enumerate(block.shape))
             narrow[load] = (
                 axis,
@@ -93,9 +93,11 @@ class _Narrowing(DraftRewriter):
                 if inner not in narrow:
                     self.rewrite_all([inner])
                     continue
+                b.span = inner.span
                 (axis, view), offsets = narrow[inner], self.mapped(descriptor_offsets(inner))
                 offsets[axis] = b.add(offsets[axis], b.mul(index, size))
                 self.values[inner.result] = b.one(Opcode.DESCRIPTOR_LOAD, [view, *offsets])
             return self.mapped(body.yields)
 
+        b.span = op.span
         return b.for_(start, b.mul(end, dot.operands[0].shape[-1] // size), [init], iteration, **op.attrs)

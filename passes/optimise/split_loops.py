@@ -7,7 +7,7 @@ scratch memory, and a further step adds them up in a fixed order and does the re
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from ...ir.analysis.dependence import describe
 from ...ir.analysis.structure import contains, largest_tile
 from ...ir.dtypes import DType
 from ...ir.expr import Expr
-from ...ir.nodes import Op, Value
+from ...ir.nodes import Op, Value, loop_body
 from ...ir.opcodes import ACCESSES, LOOPS, WRITES, Combine, Opcode
 from ...ir.plans import GRID_LIMITS, Scratch
 from ...ir.rewrite import has_effect
@@ -235,6 +235,14 @@ class _Step(DraftRewriter):
         zeros = self.b.const(0, Type(pointers.dtype, pointers.shape))
         return self.b.one(Opcode.LOAD, [pointers, self.b.broadcast(mask, pointers.shape), zeros])
 
+    def sums(self) -> Iterator[tuple[int, Value]]:
+        """Each with its slot. What is built for one is credited to the op that finished it in the source."""
+        for slot, (reductions, value) in enumerate(self.split.sums):
+            loop = self.split.loop
+            last = reductions[-1] if reductions else loop_body(loop).yields[loop.results.index(value)].op
+            with self.b.at(last.span if last else None):
+                yield slot, value
+
     def total(self, slot: int) -> Value:
         b, like, most = self.b, self.split.sums[slot].value, self.split.most_pieces
         pieces = b.along(b.arange(most), 0, 1 + (like.type.size > 1))
@@ -274,9 +282,9 @@ class _Pieces(_Step):
         self.values.update(zip(split.loop.results, results, strict=True))
         if split.finishes:
             self.rewrite_all(split.after)
-        for partials, (reductions, value) in zip(self.partials, split.sums, strict=True):
-            self.rewrite_all(reductions)
-            self.store(self.pointers(partials, value, split.most_pieces, piece), self[value])
+        for slot, value in self.sums():
+            self.rewrite_all(split.sums[slot].reductions)
+            self.store(self.pointers(self.partials[slot], value, split.most_pieces, piece), self[value])
 
     def _copy_alone(self, op: Op) -> list[Value]:
         self.rewrite_all([op])
@@ -289,7 +297,7 @@ class _Totals(_Step):
         self.totals = totals
 
     def build(self) -> None:
-        for slot, (_, value) in enumerate(self.split.sums):
+        for slot, value in self.sums():
             self.store(self.pointers(self.totals[slot], value), self.total(slot))
 
 
@@ -297,8 +305,7 @@ class _Remainder(_Totals):
     def build(self) -> None:
         b, split = self.b, self.split
         self.rewrite_all(op for op in split.before if not _acts(op))
-        b.span = split.loop.span
-        for slot, (_, value) in enumerate(split.sums):
+        for slot, value in self.sums():
             total = (
                 self.load(self.pointers(self.totals[slot], value), b.mask(True))
                 if self.totals

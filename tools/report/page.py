@@ -143,7 +143,7 @@ def _variants(built: Built, sources: _Sources) -> Iterator[dict[str, Any]]:
 
 def _passes(compiled: Compiled, sources: _Sources) -> Iterator[dict[str, Any]]:
     before: list[Line] = []
-    for phase, step, text in compiled.trace:
+    for phase, step, text, _ in compiled.trace:
         if step is None:
             after = list(listings.ir_lines(text))
             changes = list(_diff(before or after, after)) if after != before else []

@@ -47,7 +47,9 @@ def in_parts(
     require_range(context, size := volume([*kept, part]))
     buffers = {term: _scratch(context, "partial_sums", term.dtype, size) for term in ready}
     spans = {term: span for formula in formulas for term, span in formula.spans.items()}
-    saving = tuple(Write(buffer, offset(*within), term) for term, buffer in buffers.items())
+    saving = tuple(
+        Write(buffer, offset(*within), term, None, spans.get(term)) for term, buffer in buffers.items()
+    )
     free = [each for each in formulas if len(each.box) > len(kept) and not sums_in(each.terms)]
 
     totals: dict[Term, Term] = {
@@ -72,8 +74,8 @@ def saved(
     stored: dict[Term, Load] = {
         term: _load(_scratch(context, "sums", term.dtype, volume(kept)), row_major(kept)) for term in sums
     }
-    writes = tuple(Write(to.pointer, to.offset, term) for term, to in stored.items())
     spans = {term: span for formula in readers for term, span in formula.spans.items()}
+    writes = tuple(Write(to.pointer, to.offset, term, None, spans.get(term)) for term, to in stored.items())
     return Formula(tuple(kept), writes, spans), Rewriting(change=replacing(stored)).formulas(readers)
 
 

@@ -127,7 +127,8 @@ class Scope(Tile):
 
     def added(self, term: Reduce, total: Value | None) -> Value:
         """The total, with this tile's addend."""
-        return combined(self.b, term, total, self.value(term.body))
+        with self.b.at(self.spans.get(term)):
+            return combined(self.b, term, total, self.value(term.body))
 
     def windows(self, term: Window, copies: Sequence[Positions]) -> list[Value]:
         """Its value with each of those further positions. They share a loop, and the loads that they can."""

@@ -98,9 +98,9 @@ class _Sweeping(StepBuilder):
                 root.hoist([*(term.body for term in ready), *(t for formula in free for t in formula.terms)])
                 totals = self._loop(root, ready, writes)
             for term, lanes in zip(ready, totals, strict=True):
-                self.b.span = root.spans.get(term) or self.b.span
-                total = self.b.reduce(lanes, term.kind, self.axis)
-                root.known[term] = self.b.expand_dims(total, self.axis) if total.shape else total
+                with self.b.at(root.spans.get(term)):
+                    total = self.b.reduce(lanes, term.kind, self.axis)
+                    root.known[term] = self.b.expand_dims(total, self.axis) if total.shape else total
             if self.sweep.end is not None:
                 self._add_short_row(root, ready, writes)
             sums, maps = [t for t in sums if t not in ready], [each for each in maps if each not in free]
@@ -179,15 +179,17 @@ class _Sweeping(StepBuilder):
         for term, total in zip(sums, totals, strict=True):
             needs_select = not ignores_padding(term, self.summed)
             for chunk in chunks:
-                addend = chunk.value(term.body)
-                if needs_select:
-                    addend = b.select(chunk.live[self.summed], addend, neutral(b, term, ()))
-                total = combined(b, term, total, addend if total else b.broadcast(addend, self.shape))
+                with b.at(chunk.spans.get(term)):
+                    addend = chunk.value(term.body)
+                    if needs_select:
+                        addend = b.select(chunk.live[self.summed], addend, neutral(b, term, ()))
+                    total = combined(b, term, total, addend if total else b.broadcast(addend, self.shape))
             assert total
             found.append(total)
         for chunk in chunks:
             for write in writes:
-                chunk.value(write.value)
+                with b.at(write.span):
+                    chunk.value(write.value)
         for chunk in chunks:
             chunk.write(writes)
         return found

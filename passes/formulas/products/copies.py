@@ -97,7 +97,8 @@ def copying_step(draft: Draft, formula: Formula, copies: Sequence[Copy]) -> Draf
         element = copy.target.term
         assert isinstance(element, Load)
         value = source.padded(copy.source.term, copy.source.depth.inner[0])
-        target.store(Write(element.pointer, element.offset, element), value)
+        with b.at(formula.spans.get(element)):
+            target.store(Write(element.pointer, element.offset, element), value)
         return []
 
     def from_on(first: int, number: Value) -> list[Value]:

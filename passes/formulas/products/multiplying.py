@@ -124,7 +124,8 @@ class Multiplying:
         def write(first: Axis, second: Axis, writes: Sequence[Write], is_image: bool = False) -> list[Value]:
             for (row, column), own in zip(blocks, totals, strict=True):
                 runs = row._replace(axis=first), column._replace(axis=second)
-                self._write(batch, *runs, own, writes, self._part(column, writes))
+                with b.at(writes[0].span):
+                    self._write(batch, *runs, own, writes, self._part(column, writes))
             if self.is_mirrored and not is_image:
                 b.if_(b.apply(Opcode.NE, down, across), partial(write, second, first, writes, True))
             return []
@@ -133,7 +134,10 @@ class Multiplying:
         whole = partial(write, work.rows, work.columns, work.formula.writes)
         if split is None:
             return whole()
-        pieces = [Write(each.pointer, each.offset, product) for product, each in split.partials.items()]
+        pieces = [
+            Write(each.pointer, each.offset, product, None, work.formula.spans.get(product))
+            for product, each in split.partials.items()
+        ]
         in_part = partial(write, split.rows, split.columns, pieces)
         return b.if_(b.less(0, self.step.host(split.is_needed, "is_split")), in_part, whole)
 
@@ -202,11 +206,12 @@ class Multiplying:
             def tile(operand: Operand, side: Run, place: int) -> Value:
                 own = side._replace(axis=operand.side), inner._replace(axis=operand.depth)
                 runs = own[place], own[1 - place]
-                if runs not in tiles:
-                    tiles[runs] = MatrixTile(
-                        step, spans, batch, runs, by_tma=self.traffic.loads_by_tma[place]
-                    )
-                return tiles[runs].padded(operand.term, operand.depth.inner[0])
+                with b.at(spans.get(operand.term)):
+                    if runs not in tiles:
+                        tiles[runs] = MatrixTile(
+                            step, spans, batch, runs, by_tma=self.traffic.loads_by_tma[place]
+                        )
+                    return tiles[runs].padded(operand.term, operand.depth.inner[0])
 
             factors = [
                 (tile(each.left, rows, 0), tile(each.right, columns, 1)) for (rows, columns), each in parts
@@ -228,7 +233,8 @@ class Multiplying:
         if not self.traffic.workers and tiling.rows * tiling.columns >= LARGE_ACCUMULATOR:
             # If the loop might not run, ptxas often waits for each tensor-core instruction before the next.
             b.emit(Opcode.ASSUME, [b.less(start, end)])
-        return b.for_(start, end, zeros, multiply)
+        with b.at(spans.get(sums[0].product)):
+            return b.for_(start, end, zeros, multiply)
 
     def _part(self, columns: Run, writes: Sequence[Write]) -> int:
         """How many columns to store at a time, since each takes shared memory on its way out."""
@@ -280,7 +286,7 @@ def adding_step(draft: Draft, work: Contraction, split: Split) -> Draft:
                 number = b.add(b.mul(turn, PIECES_AT_ONCE), offset)
                 part = MatrixTile(step, spans, batch | {piece: number}, in_scratch)
                 part.live[piece] = b.less(number, step.host(piece.extent, "pieces"))
-                totals = tuple(map(b.add, totals, map(part.value, partials.values())))
+                totals = part.with_pieces(totals, partials)
             return totals
 
         zeros = [b.const(0, Type(product.dtype, ADDING_TILE)) for product in partials]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ....ir import expr
 from ....ir.dtypes import DType
-from ....ir.formulas import Formula, Index, Load, Term
+from ....ir.formulas import Formula, Index, Load, Term, credit
 from ....ir.opcodes import Opcode, Precision
 from ....ir.targets import PORTABLE_ARCH
 from ...shared import product_costs, product_tilings
@@ -106,6 +106,8 @@ def _with_copies(
     draft: Draft, work: Contraction, along_depth: Mapping[Operand, bool]
 ) -> tuple[list[Draft], Contraction]:
     copies = {each: plan_copy(draft.context, each, work.batch, way) for each, way in along_depth.items()}
+    for source, target, _ in copies.values():
+        credit(work.formula.spans, target.term, work.formula.spans.get(source.term))
 
     def read(operand: Operand) -> Operand:
         return copies[operand].target if operand in copies else operand

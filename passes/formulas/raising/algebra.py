@@ -18,6 +18,7 @@ from ....ir.formulas import (
     Opaque,
     Position,
     Term,
+    credit,
     in_order,
     opaque_terms,
 )
@@ -233,9 +234,11 @@ class Algebra(Conditions):
                 if partial.dtype is dtype and narrow.dtype.is_half and _holds_sum(partial, kind):
                     body = partial
         if isinstance(body, Sum) and body.kind is kind:
-            return Sum(
+            whole = Sum(
                 dtype, kind, (*over, *body.over), self.both(given, body.given), body.bodies, body.precision
             )
+            credit(self.spans, whole, self.spans.get(body))
+            return whole
         if _holds_sum(body, kind):
             if pair := operands_of(body, OPCODES[kind]):
                 return self.combine(kind, *(self.total(kind, over, given, each) for each in pair))

@@ -20,6 +20,7 @@ from ....ir.formulas import (
     Reduce,
     Term,
     atom_rank,
+    credit,
     in_order,
     indices_of,
     walk,
@@ -83,8 +84,7 @@ class Finisher:
         key = term, frozenset(needed.items())
         if key not in self._made:
             self._made[key] = self._finished(term, needed)
-            if term in self.algebra.spans:
-                self.algebra.spans.setdefault(self._made[key], self.algebra.spans[term])
+            credit(self.algebra.spans, self._made[key], self.algebra.spans.get(term))
         return self._made[key]
 
     def _finished(self, term: Term, names: Mapping[Index, Index]) -> Term:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ....ir.analysis.indices import Indices, new_axes_of
 from ....ir.analysis.polynomial import Polynomial
 from ....ir.dtypes import DType
-from ....ir.formulas import FALSE, TRUE, Argument, Index, Load, Opaque, Position, Term, walk
+from ....ir.formulas import FALSE, TRUE, Argument, Index, Load, Opaque, Position, Term, credit, walk
 from ....ir.nodes import Op, Value, descriptor_offsets, descriptor_parts, loop_body, loop_carried
 from ....ir.opcodes import ELEMENTWISE, Combine, Opcode
 from ....ir.types import Shape
@@ -145,7 +145,7 @@ class Reader:
             term = self._terms[value, at] = self._read(value, at)
             self._depth -= 1
             if value.op:
-                self.algebra.spans.setdefault(term, value.op.span)
+                credit(self.algebra.spans, term, value.op.span)
         return self._terms[value, at]
 
     def _read(self, value: Value, at: Lanes) -> Term:
@@ -303,7 +303,9 @@ class Reader:
         for kind in OPCODES:
             if (addend := self._addend(following, running, touched, kind)) is not None:
                 total = self.algebra.total(kind, [loop.variable], loop.given, addend)
-                return self.algebra.combine(kind, self.term(op.operands[2 + slot], at), total)
+                result = self.algebra.combine(kind, self.term(op.operands[2 + slot], at), total)
+                credit(self.algebra.spans, result, self.algebra.spans.get(following))
+                return result
         raise Declined("the loop carries a value that is neither a step nor a sum", op)
 
     def _addend(self, term: Term, running: Term, touched: set[Term], kind: Combine) -> Term | None:

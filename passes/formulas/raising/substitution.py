@@ -11,6 +11,7 @@ from ....ir.formulas import (
     Opaque,
     Position,
     Term,
+    credit,
     walk,
 )
 from .algebra import Algebra
@@ -39,8 +40,7 @@ def rewritten(
             made[term] = after(new) if after else new
         if keeps_values and term in algebra.ranges.shown_exact and term.dtype is made[term].dtype:
             algebra.ranges.shown_exact.add(made[term])
-        if term in algebra.spans:
-            algebra.spans.setdefault(made[term], algebra.spans[term])
+        credit(algebra.spans, made[term], algebra.spans.get(term))
     return [made[term] for term in terms]
 
 

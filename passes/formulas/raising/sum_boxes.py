@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ....ir import expr
 from ....ir.analysis.polynomial import Polynomial
-from ....ir.formulas import FALSE, TRUE, Const, Load, Term, walk
+from ....ir.formulas import FALSE, TRUE, Const, Load, Term, credit, walk
 from ....ir.opcodes import Combine, Opcode
 from ...shared.context import Declined
 from ...shared.map_costs import MOST_TAPS
@@ -41,7 +41,7 @@ class SumScope(Scope):
             whole: Term = Sum(total.dtype, total.kind, over, TRUE, tuple(self.terms), total.precision)
         else:
             whole = algebra.total(total.kind, over, TRUE, self.terms[0])
-        algebra.spans.setdefault(whole, algebra.spans.get(total))
+        credit(algebra.spans, whole, algebra.spans.get(total))
         for each in unused:
             whole = self._repeated(whole, self.ranges.extents[each])
         return algebra.combine(total.kind, whole, self.padding)

@@ -17,9 +17,11 @@ from ....ir.formulas import (
     Load,
     Term,
     Write,
+    credit,
     walk,
 )
-from ....ir.opcodes import Combine, Opcode
+from ....ir.nodes import Op
+from ....ir.opcodes import Opcode
 from ...shared.context import Declined, Draft
 from ...shared.facts import Fact
 from .algebra import Algebra
@@ -67,7 +69,7 @@ def raise_effect(draft: Draft, reader: Reader, finisher: Finisher, effect: Effec
         if scope.given is FALSE:
             return None
         if kind:
-            _gather_addends(scope, kind)
+            _gather_addends(scope, op)
         scope.terms = _with_settled_sums(draft, algebra, scope.terms)
         scope.settle()
         _demand_true(scope, has_host=draft.context.has_host)
@@ -98,14 +100,15 @@ def _on_host(ranges: Ranges, condition: Term) -> Expr | None:
     return None
 
 
-def _gather_addends(scope: Scope, kind: Combine) -> None:
+def _gather_addends(scope: Scope, op: Op) -> None:
     """Points that add to one element become a sum."""
-    algebra, placing = scope.algebra, scope.terms[1].free
+    algebra, placing, kind = scope.algebra, scope.terms[1].free, op.attrs["kind"]
     summed = [variable for variable in scope.variables if variable not in placing]
     inner = [each for each in conjuncts(scope.given) if not each.free.isdisjoint(summed)]
     if any(not each.free.issubset(summed) for each in inner):
         raise Declined("its mask is not a box")
     scope.terms[0] = algebra.total(kind, summed, algebra.both(*inner), scope.terms[0])
+    credit(algebra.spans, scope.terms[0], op.span)
     scope.given = algebra.both(*(each for each in conjuncts(scope.given) if each not in inner))
     scope.variables = [variable for variable in scope.variables if variable in placing]
 

@@ -51,9 +51,9 @@ def store(scope: NativeScope, write: Write, value: Value, streams: Expr) -> None
         scope.store(write, value, streamed=streamed)
         return []
 
-    scope.b.span = write.span
     is_run = any(stride(write.offset, index) == 1 for index in scope.first)
-    scope.b.if_(_flag(scope, streams if is_run else 0), partial(stored, True), partial(stored, None))
+    with scope.b.at(write.span):
+        scope.b.if_(_flag(scope, streams if is_run else 0), partial(stored, True), partial(stored, None))
 
 
 def fetch_unless_streamed(
@@ -74,17 +74,18 @@ def fetch_ahead(scope: NativeScope, accesses: Iterable[Access], index: Index, di
     """The lines that this vector of each access will be in, once the index has moved on that far."""
     b, ((along, _),) = scope.b, scope.first.items()
     places = {
-        (each.pointer, each.offset): None
+        (each.pointer, each.offset): each.span if isinstance(each, Write) else scope.spans.get(each)
         for each in accesses
         if stride(each.offset, along) == 1 and stride(each.offset, index) != 0 and not _gathers(each)
     }
-    for pointer, offset in places:
+    for (pointer, offset), span in places.items():
         if (step := (offset.coefficient(index) * Polynomial.of(distance))).on_host() is None:
             continue
         first = scope.at(scope.first)
-        ahead = b.apply(Opcode.ADDPTR, first.pointers(pointer, offset), first.integer(step, DType.I64))
-        for lane in range(0, scope.positions[along].type.size, costs.LINE_BYTES // pointer.dtype.bytes):
-            b.emit(Opcode.PREFETCH, [b.apply(Opcode.ADDPTR, ahead, lane)])
+        with b.at(span):
+            ahead = b.apply(Opcode.ADDPTR, first.pointers(pointer, offset), first.integer(step, DType.I64))
+            for lane in range(0, scope.positions[along].type.size, costs.LINE_BYTES // pointer.dtype.bytes):
+                b.emit(Opcode.PREFETCH, [b.apply(Opcode.ADDPTR, ahead, lane)])
 
 
 def _gathers(access: Access) -> bool:

@@ -95,7 +95,8 @@ class NestPass:
         if stash and stash.owner in self.sums:
             stores.append((scope, stash.write, scope.value(stash.term)))
         elif stash and stash.write in self.writes:
-            scope.known[stash.term] = scope.value(stash.load)
+            with scope.b.at(scope.spans.get(stash.term)):
+                scope.known[stash.term] = scope.value(stash.load)
         stores += [(scope, write, scope.value(write.value)) for write in self.writes]
         return [scope.added(*pair) for pair in zip(self.sums, totals, strict=True)], stores
 
@@ -103,4 +104,8 @@ class NestPass:
         return [neutral(scope.b, term, (processor_of(scope.step.context).lanes,)) for term in self.sums]
 
     def _both(self, scope: NativeScope, ours: Sequence[Value], theirs: Sequence[Value]) -> list[Value]:
-        return [combined(scope.b, *each) for each in zip(self.sums, ours, theirs, strict=True)]
+        totals = []
+        for term, total, addend in zip(self.sums, ours, theirs, strict=True):
+            with scope.b.at(scope.spans.get(term)):
+                totals.append(combined(scope.b, term, total, addend))
+        return totals

@@ -70,7 +70,8 @@ class NativeScope(Scope):
         body = term.body
         is_product = isinstance(body, Apply) and body.code is Opcode.MUL and not self._knows(body)
         if total and is_product and term.kind is Combine.ADD and term.dtype.is_float:
-            return self.b.apply(Opcode.FMA, *map(self.value, body.parts), total)
+            with self.b.at(self.spans.get(term)):
+                return self.b.apply(Opcode.FMA, *map(self.value, body.parts), total)
         return super().added(term, total)
 
     def _build(self, term: Term) -> Value:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from .....ir import expr, scalars
 from .....ir.analysis.polynomial import Polynomial
 from .....ir.dtypes import DType
-from .....ir.formulas import Apply, Const, Formula, Index, Load, Position, Reduce, Write
+from .....ir.formulas import Apply, Const, Formula, Index, Load, Position, Reduce, Write, credit
 from .....ir.opcodes import Opcode
 from ....shared import cpu_map_costs as costs
 from ....shared.context import Draft
@@ -172,6 +172,8 @@ class _Sums:
         cuts = {row: cut(row, costs.piece_of_columns(row.extent, column.extent, volume(kept)))}
         parts, group = self._parts(kept, cuts), Index("group", expr.cdiv(row.extent, costs.STREAMS))
         running = replace(parts.saving, writes=tuple(_running(write, group) for write in parts.saving.writes))
+        for write in running.writes:
+            credit(running.spans, write.value, write.span)
         first = replace(sweep, rows=(*batch, cuts[row].piece), cuts=cuts, group=group, nests=nests[:1])
         return self._in_pieces(first, parts._replace(saving=running), kept)
 

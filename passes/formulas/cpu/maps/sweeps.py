@@ -214,8 +214,8 @@ class _Sweeping(NativeStep):
         )
         one = NestPass(sums, writes, sweep.endings, sweep.stash, self._range, self._store, fetch, is_brief)
         for term, lanes in zip(sums, one.totals(scope, nest, held), strict=True):
-            b.span = self.spans.get(term) or b.span
-            scope.known[term] = lanes if sweep.across else b.reduce(lanes, term.kind, 0)
+            with b.at(self.spans.get(term)):
+                scope.known[term] = lanes if sweep.across else b.reduce(lanes, term.kind, 0)
 
     def _sharing_loads(self, scope: NativeScope, shared: Index) -> Stores:
         b, (window,) = self.b, self.windows

@@ -83,7 +83,8 @@ class _Transposing(NativeStep):
             for load in self.turned
         }
         for load in self.turned:
-            self._turn(root, load)
+            with b.at(root.spans.get(load)):
+                self._turn(root, load)
         b.for_(*self.ranges[self.down], [], lambda row: self._row(root.within({self.down: row})), brief=True)
 
     def _slot(self, load: Load, row: Value, column: Value) -> Value:
@@ -125,7 +126,8 @@ class _Transposing(NativeStep):
         def worked_out(vector: NativeScope) -> NativeScope:
             for load in self.turned:
                 slot = self._slot(load, scope.positions[self.down], vector.first[self.across])
-                vector.known[load] = operands.load(b, slot, (lanes,))
+                with b.at(vector.spans.get(load)):
+                    vector.known[load] = operands.load(b, slot, (lanes,))
             vector.hoist(terms_of(writes))
             return vector
 

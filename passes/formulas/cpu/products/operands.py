@@ -116,7 +116,8 @@ class PackedRows:
             def some(at: Place) -> None:
                 store(b, _moved(b, start, b.sub(at.number, depth.start)), matrix.at(places, row, at))
 
-            places.visit(matrix.depth, depth, self.width, some)
+            with b.at(places.spans.get(matrix.term)):
+                places.visit(matrix.depth, depth, self.width, some)
 
         places.each(
             Range(rows.start, b.add(rows.start, b.mul(places.parts(rows, self.strip), self.strip))), copy
@@ -152,17 +153,16 @@ class PackedPanels:
     def pack(self, side: Range, depth: Range) -> None:
         """It takes `pitch * (depth + vector)` elements for each panel."""
         self._side, self._depth = side, depth
-        matrix = self.matrix
-        if matrix.runs_along(matrix.depth.inner) and self.size % self.vector == 0:
-            self.places.each_part(side, self.size, lambda panel: self._turn(panel.start))
-        else:
-            self.places.each_part(
-                depth,
-                STREAMS,
-                lambda some: self.places.each_part(
-                    side, self.size, lambda panel: self._copy(panel.start, some)
-                ),
-            )
+        matrix, places = self.matrix, self.places
+
+        def copy(some: Range) -> None:
+            places.each_part(side, self.size, lambda panel: self._copy(panel.start, some))
+
+        with places.b.at(places.spans.get(matrix.term)):
+            if matrix.runs_along(matrix.depth.inner) and self.size % self.vector == 0:
+                places.each_part(side, self.size, lambda panel: self._turn(panel.start))
+            else:
+                places.each_part(depth, STREAMS, copy)
 
     def _start(self, first: Value) -> Value:
         """Of the panel that begins at that row or column."""

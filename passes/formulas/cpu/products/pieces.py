@@ -31,7 +31,10 @@ def in_pieces(draft: Draft, views: Views, layout: Layout, share: Expr) -> list[D
         partials[product] = Load(
             dtype, Value(pointer_to(dtype), name=name), row_major(box), TRUE, Const(dtype, 0)
         )
-    writes = tuple(Write(each.pointer, each.offset, product) for product, each in partials.items())
+    writes = tuple(
+        Write(each.pointer, each.offset, product, None, layout.formula.spans.get(product))
+        for product, each in partials.items()
+    )
     return [
         Multiplying(draft, views, layout, Pieces(piece, share, writes)).finish(),
         _adding_step(draft, views, layout, piece, partials),
@@ -49,7 +52,7 @@ def _adding_step(
     def totals(row: Place, columns: Place) -> dict[Term, Value]:
         def add(number: Value, *so_far: Value) -> list[Value]:
             scope = places.scope(row, columns, Place(number, {piece: number}, {}))
-            return list(map(b.add, so_far, map(scope.value, partials.values())))
+            return list(scope.with_pieces(so_far, partials))
 
         zeros = [b.const(0, Type(product.dtype, (layout.width,))) for product in partials]
         return dict(
