@@ -37,6 +37,7 @@ from .passes.ladder import (
     regular_rung,
     short_ladder,
 )
+from .passes.option_ladder import Ladder, WithOptions, option_ladder
 from .passes.pipeline import (
     NEED_A_HOST,
     RESHAPE,
@@ -159,7 +160,12 @@ class Job:
             )
         trace: list[Trace] = []
         context = Context(
-            Facts(judge), self.options, self.arch, self.has_host, isinstance(judge, Rung), self.processor
+            Facts(judge),
+            self.options,
+            self.arch,
+            self.has_host,
+            isinstance(judge, Rung | WithOptions),
+            self.processor,
         )
         if not self.has_host:
             context.reaches = self._reaches
@@ -335,7 +341,10 @@ class Job:
         recorded = recorded_rungs(plan, launches)
         if short:
             return recorded + short_ladder(plan)
-        return recorded + (native_ladder(plan) if self.processor else ladder(plan, self.function))
+        whole: Ladder = native_ladder if self.processor else functools.partial(ladder, function=self.function)
+        if "fold_options" in self.options.disabled:
+            return recorded + whole(plan)
+        return recorded + option_ladder(plan, self.function, whole)
 
     def planner(self) -> Planner:
         quiet = replace(self, traced=False)

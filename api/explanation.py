@@ -45,9 +45,10 @@ def explain(kernel: Any, /, *args: Any, **keywords: Any) -> str:
     if isinstance(arch, str):
         lines[0] += f", as {arch} code"
     better = missed_facts.better_than(standing, leaves)
+    better = {n: each for n, each in better.items() if not missed_facts.is_for_other_options(each, leaves)}
     if better and isinstance(code, SourceKernel):
         # A pass stops asking at the first fact that it is refused.
-        better[len(better)] = ("and", *code.best_guard(call.config, leaves, arch))
+        better[max(better) + 1] = ("and", *code.best_guard(call.config, leaves, arch))
     missed = [*_missed(better, leaves, are_numbered=bool(standing.ladder))]
     lines += _section(_title(standing), [*map(expr.show, variant.plan.guard)], "nothing")
     lines += _section("steps:", [*_steps(variant, leaves)])

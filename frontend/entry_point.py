@@ -29,6 +29,10 @@ def read_entry_point(path: Path) -> tuple[Function, Signature]:
             message = f"`{param.name}` is a list, and teenygrad's launcher builds no table for one"
             help = "pass each by itself, or launch the kernel through `teenyc.load` or a package"
             raise error(Code.BAD_SIGNATURE, message, written.pattern.span, help=help)
+        if param.is_optional:
+            message = f"`{param.name}` is optional, and teenygrad's launcher passes only plain pointers"
+            help = "have the entry point call the kernel with `Some(..)` or `None`"
+            raise error(Code.BAD_SIGNATURE, message, written.pattern.span, help=help)
     function, reached, _ = instantiate(entry, signature, {})
     for called in reached:
         if called.item.keyword == "fn" and called.item.attribute("launch"):

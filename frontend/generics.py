@@ -130,7 +130,7 @@ class Generics:
             )
         if isinstance(result, Group) and result.kind == declared.name:
             parts = declared.arguments * (1 if result.kind == "tuple" else len(result.elements))
-            return Group(result.kind, tuple(map(self.reopen, result.elements, parts)))
+            return replace(result, elements=tuple(map(self.reopen, result.elements, parts)))
         open_type = self._open_at(declared)
         return Loose(open_type, result) if open_type and isinstance(result, Value) else result
 

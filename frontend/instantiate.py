@@ -13,9 +13,10 @@ from ..ir.dtypes import DType
 from ..ir.errors import CompileError, error
 from ..ir.lists import length_of
 from ..ir.nodes import Function, Value
+from ..ir.optional import presence_of
 from ..ir.rewrite import remove_dead_code
 from ..ir.signature import Bindings, Signature
-from ..ir.types import I32, Kind, Type
+from ..ir.types import BOOL, I32, Kind, Type
 from ..ir.verify import verify
 from . import closures as closures  # Importing these registers their rules.
 from . import loops as loops
@@ -27,7 +28,7 @@ from .limits import MAX_ERRORS, MAX_INFERENCE_ROUNDS, too_deep
 from .namespaces import Definition
 from .parser import body_of, header_of
 from .source_types import TRITON, ConstArgument, Ty
-from .values import Listed, Object
+from .values import Listed, Maybe, Object
 
 _T = TypeVar("_T")
 _KINDS = {
@@ -102,6 +103,9 @@ def lower_kernel(cx: Context, kernel: Definition, signature: Signature) -> Conte
         if param.is_list:
             cx.parameters.append(length := Value(I32, name=length_of(param.name)))
             arguments[place] = Listed(cx.parameters[place], length)
+        elif param.is_optional:
+            cx.parameters.append(flag := Value(BOOL, name=presence_of(param.name)))
+            arguments[place] = Maybe("Option", (cx.parameters[place],), is_some=flag)
 
     cx.b.span, cx.calls = header.span, ((kernel.item, header.span),)
     cx.reads = frozenset(param.name for param in signature.dtypes)

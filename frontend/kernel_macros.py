@@ -40,6 +40,13 @@ def _name_of(node: Node | None) -> str:
 def _unmarked(kernel: Item, parameter: syntax.Let) -> syntax.Let:
     """Only the last segment of a marker's path counts."""
     match parameter.type:
+        case Path(segments=[*_, Segment(name="Option", arguments=[held]) as option]) as written:
+            marked = _unmarked(kernel, replace(parameter, type=held))
+            if not isinstance(marked, MarkedPointer) or not marked.type:
+                return parameter
+            if marked.tile:
+                raise error(Code.BAD_SIGNATURE, "a `Tile` parameter cannot be optional", written.span)
+            return replace(marked, type=replace(written, segments=[replace(option, arguments=[marked.type])]))
         case Path(segments=[*_, Segment(arguments=[Path(segments=[*_, last]) as inner]) as marker]) if (
             marker.name in MARKERS and last.name in ("Pointer", "Tile")
         ):

@@ -20,7 +20,7 @@ from .namespaces import Space
 from .structs import parts_of_pattern
 from .syntax import is_rest, without_rest
 from .typecheck import constant_of_value, require_same_type
-from .values import ENUMS, NONE, Group, Loose, Object, Record, Variant, type_of
+from .values import ENUMS, NONE, Group, Loose, Maybe, Object, Record, Variant, is_some, type_of
 
 Bound = tuple[syntax.Binding | syntax.Path, Object]
 
@@ -105,7 +105,7 @@ def test(
         position = ENUMS[value.enum].index(given[0].name)
         return b.mask(value == given[0]), Cover(range(position, position + 1))
     if isinstance(value, Group) and given == [NONE]:
-        return b.mask(not value.elements), Cover(range(1))
+        return b.apply(Opcode.NOT, is_some(value, b)), Cover(range(1))
     if isinstance(value, Record) and not value.elements:
         return b.mask(True), Cover()
     subject = cx.built(value)
@@ -152,7 +152,8 @@ def _test_group(
     if elements is None or len(parts) != len(elements):
         label = f"the value is `{type_of(value)}`"
         raise error(Code.TYPE_MISMATCH, "the pattern does not fit the value", node.span, label=label)
-    return _test_parts(cx, list(zip(parts, elements, strict=True)), scope, bound, in_match)
+    matches, cover = _test_parts(cx, list(zip(parts, elements, strict=True)), scope, bound, in_match)
+    return cx.b.all_of(value.is_some, matches) if isinstance(value, Maybe) else matches, cover
 
 
 def _test_parts(

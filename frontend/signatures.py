@@ -48,7 +48,12 @@ def read_signature(cx: Context, kernel: Definition, name: str) -> Signature:
         type_ = resolve_type(cx, parameter.type, scope)
         has_length = isinstance(parameter.type, syntax.Repeat) and parameter.type.length is not None
         is_list = type_.name == "array" and not has_length
-        item = type_.arguments[0] if is_list else type_
+        is_optional = type_.name == "Option"
+        item = type_.arguments[0] if is_list or is_optional else type_
+        if is_optional and item.name != "Pointer":
+            message = f"an optional parameter must be an `Option<T::Pointer<..>>`, not `{type_}`"
+            help = "pass a `bool` beside a scalar, and an empty list for none"
+            raise error(Code.BAD_SIGNATURE, message, parameter.type.span, help=help)
         element = item.arguments[0] if item.name == "Pointer" else item
         if not (element.dtype or element.name.startswith("?")):
             message = (
@@ -58,7 +63,9 @@ def read_signature(cx: Context, kernel: Definition, name: str) -> Signature:
             if type_.struct and type_.struct.item.name == "Tile":
                 help = "in a `#[tiled_kernel]`, write `In<Tile<..>>` or `Out<Tile<..>>`"
             raise error(Code.BAD_SIGNATURE, message, parameter.type.span, help=help)
-        params.append(Param(_parameter_name(parameter, index), str(element), element is not item, is_list))
+        params.append(
+            Param(_parameter_name(parameter, index), str(element), element is not item, is_list, is_optional)
+        )
     if header.result and resolve_type(cx, header.result, scope) != Ty("tuple"):
         help = "store the result through a pointer"
         raise error(Code.BAD_SIGNATURE, "a kernel cannot return a value", header.result.span, help=help)

@@ -14,11 +14,12 @@ from ..ir.opcodes import Opcode
 from ..ir.types import Type
 from . import syntax
 from .context import Context
+from .flow import branch
 from .names import require_count
 from .ops.methods import require_lossless
 from .source_types import Ty
 from .typecheck import mismatch, require_same_type
-from .values import Group, Listed, Loose, Object, Steps, leaves, type_of
+from .values import Group, Listed, Loose, Maybe, Object, Steps, is_some, leaves, type_of
 
 STRUCTURE_METHODS = {
     **dict.fromkeys(["clone", "into", "rev", "iter", "into_iter", "len", "is_empty"], 0),
@@ -58,8 +59,12 @@ def call_structure_method(
             return b.mask(not elements)
         case "is_empty", Listed(length=length):
             return b.apply(Opcode.EQ, length, 0)
-        case "is_some" | "is_none", Group(kind="Option", elements=elements):
-            return b.mask(bool(elements) == (name == "is_some"))
+        case "is_some", Group(kind="Option") as option:
+            return is_some(option, b)
+        case "is_none", Group(kind="Option") as option:
+            return b.apply(Opcode.NOT, is_some(option, b))
+        case "unwrap_or", Maybe(elements=(pointer,), is_some=flag):
+            return branch(cx, flag, lambda: pointer, lambda: argument, (receiver_span, span))
         case "unwrap" | "unwrap_or", Group(kind="Option", elements=elements):
             if name == "unwrap" and not elements:
                 raise error(Code.BAD_VALUE, "this unwraps `None`", node.span)

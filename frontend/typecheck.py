@@ -23,6 +23,7 @@ from .values import (
     Intrinsic,
     Listed,
     Loose,
+    Maybe,
     Object,
     Record,
     Steps,
@@ -104,7 +105,9 @@ def _conformed(cx: Context, value: Object, expected: Ty, left_open: Collection[O
         if value.kind != expected.name or len(types) != len(value.elements):
             return None
         elements = [_conformed(cx, e, t, left_open) for e, t in zip(value.elements, types, strict=True)]
-        return None if any(element is None for element in elements) else Group(value.kind, tuple(elements))
+        return (
+            None if any(element is None for element in elements) else replace(value, elements=tuple(elements))
+        )
     if isinstance(value, View) and expected.name in ("Pointer", "Tensor"):
         pointer = expected.arguments[0] if expected.name == "Tensor" and value.offsets else expected
         return value if _fits(element_type(value.base), pointer) else None
@@ -207,6 +210,8 @@ def _form(value: Object) -> str:
             return f"a {value.noun} of {show_shape(value.block)} blocks" + " padded with NaN" * value.pad_nan
         case Closure():
             return f"the closure at {value.node.span.line}:{value.node.span.column}"
+        case Maybe():
+            return "an optional parameter"
         case Group(kind="Option"):
             return "`Some`" if value.elements else "`None`"
         case Group():

@@ -94,6 +94,13 @@ class Closure(Group):
     """Inlines it, given the arguments with their places, and the place of the call."""
 
 
+@dataclass(frozen=True, eq=False, slots=True, kw_only=True)
+class Maybe(Group):
+    """An `Option` that is settled only at launch. Its one element counts if `is_some` holds."""
+
+    is_some: Value
+
+
 UNIT = Group("tuple")
 NONE = Group("Option")
 
@@ -211,6 +218,10 @@ def type_of(value: Object) -> Ty:
     return Ty("&str" if isinstance(value, str) else "fn")
 
 
+def is_some(option: Group, b: Builder) -> Value:
+    return option.is_some if isinstance(option, Maybe) else b.mask(bool(option.elements))
+
+
 def show_shape(shape: Shape) -> str:
     return str(list(shape))
 
@@ -222,6 +233,8 @@ def leaves(value: Object, b: Builder) -> list[Value]:
             return [value]
         case Loose():
             return [value.build(b)]
+        case Maybe():
+            return [value.is_some, *leaves(value.elements[0], b)]
         case Group():
             return [leaf for element in value.elements for leaf in leaves(element, b)]
         case View():
@@ -238,6 +251,8 @@ def with_leaves(value: Any, new: Iterator[Value], b: Builder) -> Any:
             return next(new)
         case Loose():
             return Loose(value.type, next(new))
+        case Maybe():
+            return replace(value, is_some=next(new), elements=(with_leaves(value.elements[0], new, b),))
         case Group():
             return replace(
                 value, elements=tuple([with_leaves(element, new, b) for element in value.elements])

@@ -9,6 +9,7 @@
 | `arg("xs.shared")` | 0 only if no member has a byte in common with another member, or with any other argument |
 """
 
+from .optional import presence_of
 from .signature import Param, Signature
 
 MAX_ITEMS = 2**16
@@ -42,7 +43,9 @@ def summaries(signature: Signature) -> tuple[Param, ...]:
     """The scalars that the launcher works out. In a host program they follow the kernel's own parameters."""
     lists = [param for param in signature.params if param.is_list]
     lengths = (Param(length_of(param.name), "i32", False) for param in lists)
-    return (*lengths, *(Param(sharing_of(param.name), "bool", False) for param in lists if param.is_pointer))
+    flags = [sharing_of(param.name) for param in lists if param.is_pointer]
+    flags += [presence_of(param.name) for param in signature.params if param.is_optional]
+    return (*lengths, *(Param(name, "bool", False) for name in flags))
 
 
 def host_params(signature: Signature) -> tuple[Param, ...]:

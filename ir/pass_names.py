@@ -17,6 +17,7 @@ OPTIONAL_PASSES = (
     "lift_breaks",
     "count_loops",
     "shorten_indices",
+    "fold_options",
     "unit_strides",
     "relax_atomics",
     "solve_loops",

@@ -19,11 +19,13 @@ class Param(NamedTuple):
     is_pointer: bool
     is_list: bool = False
     """Of pointers if `is_pointer`, and else of scalars. `lists.py` says what a launch knows of it."""
+    is_optional: bool = False
+    """Whether it is a pointer that the kernel can test for `None`. `optional.py` says how."""
 
     @property
     def shown_type(self) -> str:
         item = "*" * self.is_pointer + self.dtype
-        return f"[{item}]" if self.is_list else item
+        return f"[{item}]" if self.is_list else item + "?" * self.is_optional
 
 
 class DTypeParam(NamedTuple):

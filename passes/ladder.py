@@ -152,6 +152,12 @@ def short_ladder(plan: Planner) -> list[Judge]:
     return _without_needless([_Tried(plan, rung) for rung in rungs])
 
 
+def brief_ladder(plan: Planner) -> list[Judge]:
+    """The same, after the variant for large regular tensors."""
+    rungs = [Rung(_ANY_LAYOUT | {Fact.ROW_MAJOR}), regular_rung(), Rung(frozenset())]
+    return _without_needless([_Tried(plan, rung) for rung in rungs])
+
+
 def device_ladder(plan: Planner, is_wanted: Callable[[Variant], bool]) -> list[Judge]:
     """For a device that tests the guards itself. The rungs share one function, so there are few."""
     attempt = functools.cache(functools.partial(_Tried, plan))

@@ -21,6 +21,7 @@ from ..ir.targets import DEFAULT_ARCH
 from ..ir.text import print_function
 from ..ir.verify import verify
 from .canonical.count_loops import count_loops
+from .canonical.fold_options import fold_options
 from .canonical.lift_breaks import lift_breaks
 from .canonical.select_branches import select_branches
 from .canonical.shorten_indices import shorten_indices
@@ -96,6 +97,7 @@ PREPARE: list[Pass] = [
     shorten_indices,
     mark_polls,  # Once a `while` that only counts is gone.
 ]
+TAILOR: list[Pass] = [fold_options, unit_strides]
 OPTIMISE: list[Pass] = [
     relax_atomics,
     solve_loops,
@@ -184,7 +186,7 @@ PASSES: dict[str, Pass] = {
     each.__name__: each
     for each in (
         *PREPARE,
-        unit_strides,
+        *TAILOR,
         *OPTIMISE,
         *LEGALISE,
         *OPTIMISE_LEGAL,
@@ -248,11 +250,11 @@ def passes_for(options: Options, processor: Processor | None = None) -> list[Pas
     last = OPTIMISE_FINISHED if options.optimize else []
     if processor:
         early, late = (NATIVE_OPTIMISE, NATIVE_OPTIMISE_LEGAL) if options.optimize else ([pad_tiles], [])
-        chosen = [*PREPARE, unit_strides, *early, *NATIVE_LEGALISE, *late, unroll_loops]
+        chosen = [*PREPARE, *TAILOR, *early, *NATIVE_LEGALISE, *late, unroll_loops]
     elif options.sanitize:
         chosen = [
             *PREPARE,
-            unit_strides,
+            *TAILOR,
             pad_tiles,
             loop_atomics,
             order_memory,
@@ -262,9 +264,9 @@ def passes_for(options: Options, processor: Processor | None = None) -> list[Pas
             *FINISH,
         ]
     elif options.descriptors == "strict":
-        chosen = [*PREPARE, pad_tiles, choose_tma, unit_strides, *early, *LEGALISE[1:], *late, *FINISH, *last]
+        chosen = [*PREPARE, pad_tiles, choose_tma, *TAILOR, *early, *LEGALISE[1:], *late, *FINISH, *last]
     else:
-        chosen = [*PREPARE, unit_strides, *early, *LEGALISE, *late, *FINISH, *last]
+        chosen = [*PREPARE, *TAILOR, *early, *LEGALISE, *late, *FINISH, *last]
     return [each for each in chosen if each.__name__ not in options.disabled]
 
 

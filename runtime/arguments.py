@@ -14,6 +14,7 @@ from ..ir import expr
 from ..ir.dtypes import DTYPES, FLOAT_DTYPES
 from ..ir.errors import LaunchError
 from ..ir.lists import length_of, member_name, sharing_of, summaries
+from ..ir.optional import presence_of
 from ..ir.plans import GRID_LIMITS, Grid
 from ..ir.signature import Bindings, Signature
 from .arrays import CPU, Array, describe_all
@@ -233,8 +234,11 @@ def check_request(
         if not param.is_pointer
     }
     device = _common_device(arrays)
-    if given:
+    flags = {presence_of(p.name): named[spelled[p.name]] is not None for p in plain if p.is_optional}
+    if given or flags:
         dtypes |= {param.name: param.dtype for param in summaries(signature)}
+        scalars |= flags
+    if given:
         shared = shared_among(arrays, lists)
         scalars |= {sharing_of(name): name in shared for name in lists}
         scalars |= {length_of(param.name): len(values) for param, values in given.items()}

@@ -12,6 +12,7 @@ from ..backend.host.python import Printer, indented, listed, run_nothing, variab
 from ..ir import expr
 from ..ir.dtypes import DTYPES, DType
 from ..ir.errors import LaunchError
+from ..ir.optional import is_presence
 from .arguments import SOURCE_GRID, Call, checked_grid, checked_scalar, const_keywords, given_name, spellings
 from .code import Choice
 from .launcher import Launcher
@@ -87,6 +88,9 @@ def front_for(
 
     for name in call.scalars:
         own, dtype = variable(expr.arg(name), signature), DTYPES[call.dtypes[name]]
+        if is_presence(name):  # The reader's test has settled it.
+            lines.append(f"{own} = {call.scalars[name]}")
+            continue
         has_type, fits = _is_ready(given_name(name, signature), own, dtype)
         if expr.arg(name) in inputs:  # A value that is in the memo has been found to fit.
             fit_on_a_miss += fits

@@ -6,6 +6,7 @@ from ..ir import expr
 from ..ir.dtypes import DTYPES
 from ..ir.expr import Expr, Leaves
 from ..ir.lists import length_of, sharing_of
+from ..ir.optional import is_about_presence, is_presence, pointer_of
 from .arguments import Call
 from .code import Standing
 
@@ -32,6 +33,11 @@ def better_than(standing: Standing, leaves: Leaves) -> dict[int, Expr]:
     return dict(enumerate(standing.rivals))
 
 
+def is_for_other_options(guard: Expr, leaves: Leaves) -> bool:
+    """Such a variant does other work, and is no better."""
+    return any(map(is_about_presence, missed(guard, leaves)))
+
+
 def _unit_strides(guard: Expr) -> set[Expr]:
     return {fact for fact in expr.parts_of(guard) if isinstance(fact, tuple) and fact[::2] == ("==", 1)}
 
@@ -51,6 +57,8 @@ def describe(fact: Expr, leaves: Leaves) -> str:
             found = f"`{name}` is {leaves[value]}, which is no multiple of {multiple}"
         case ("==", ("arg", name), 0) | ("or", ("==", ("arg", name), 0), *_) if name.endswith(sharing_of("")):
             found = f"a member of `{name.removesuffix(sharing_of(''))}` overlaps another buffer"
+        case ("arg", name) | ("not", ("arg", name)) if is_presence(name):
+            found = f"`{pointer_of(name)}` is {'given' if leaves[expr.arg(name)] else 'None'}"
         case ("==", ("arg", name) as value, int(wanted)):
             found = f"`{name}` is {leaves[value]}, not {wanted}"
         case ("disjoint", *_) | ("or", ("disjoint", *_), *_):
@@ -75,13 +83,17 @@ def is_about_size(fact: Expr) -> bool:
 
 def is_slow(standing: Standing, call: Call) -> Expr:
     """Of launches that get this variant: whether it is a package's last resort, and better was made for their size."""
-    if len(standing.ladder) != len(standing.rivals) + 1:
+    place = len(standing.rivals)
+    # Each choice of optional pointers has a last resort of its own.
+    if not standing.ladder or standing.ladder[place][1] or not is_about_presence(standing.ladder[place][0]):
         return 0
     sizes = (expr.mul(expr.extent(name), DTYPES[call.dtypes[name]].bytes) for name in call.arrays)
     return expr.all_of(
         expr.at_most(_LARGE_PROGRAMS, expr.mul(*map(expr.grid, range(3)))),
         expr.at_most(_LARGE_BYTES, _balanced_sum([*sizes])),
-        expr.any_of(*(_size_class(guard) for guard, is_recorded in standing.ladder[:-1] if not is_recorded)),
+        expr.any_of(
+            *(_size_class(guard) for guard, is_recorded in standing.ladder[:place] if not is_recorded)
+        ),
     )
 
 
@@ -91,7 +103,9 @@ def _balanced_sum(terms: list[Expr]) -> Expr:
 
 
 def _size_class(guard: Expr) -> Expr:
-    return expr.all_of(*filter(is_about_size, expr.parts_of(guard)))
+    return expr.all_of(
+        *(fact for fact in expr.parts_of(guard) if is_about_size(fact) or is_about_presence(fact))
+    )
 
 
 def slow_launch_warning(name: str, standing: Standing, leaves: Leaves) -> str:

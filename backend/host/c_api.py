@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...ir.lists import length_of, sharing_of, summaries
+from ...ir.optional import presence_of
 from ...ir.packages import Instance, Package, PackedKernel
 from ..package import GENERATED
 from .c import Images
@@ -132,7 +133,8 @@ class _Entry:
         """Parameters go by their positions here, where no name of the user's can hide one of ours."""
         yield from self.code.definitions()
         params = list(enumerate(self.signature.params))
-        summed = ["0"] * len(summaries(self.signature))
+        flags = {presence_of(param.name): f"p{index} != NULL" for index, param in params}
+        summed = [flags.get(param.name, "0") for param in summaries(self.signature)]
         values = [
             "0"
             if param.is_list
@@ -143,13 +145,14 @@ class _Entry:
         ]
         lengths = [f"n{index}" if param.is_pointer and not param.is_list else "0" for index, param in params]
         start = [
+            *(f"if (!p{index}) n{index} = 0;" for index, param in params if param.is_optional),
             f"uint64_t values[] = {{{', '.join(values + summed) or 0}}};",
             f"uint64_t lengths[] = {{{', '.join(lengths) or 0}}};",
             *_NEW_CALL,
             "call.values = values;",
             "call.lengths = lengths;",
             *(f"call.grid[{axis}] = {size};" for axis, size in enumerate(self.grid or (1, 1, 1))),
-            *(self._lists() if summed else ()),
+            *(self._lists() if any(param.is_list for _, param in params) else ()),
         ]
         run = f"return {self.code.name}(&call);"
         launch, size = self._heads(

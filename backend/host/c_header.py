@@ -82,7 +82,7 @@ def parameters(
         elif not param.is_pointer:
             found.append(f"{scalar} {name}")
         elif with_pointers:
-            found.append(f"{pointer}{name}, size_t {length}")
+            found.append(f"{pointer}{name}{' /* or NULL */' * param.is_optional}, size_t {length}")
     return found
 
 

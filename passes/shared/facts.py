@@ -21,6 +21,8 @@ class Fact(Enum):
     ROW_MAJOR = auto()
     """The last stride is 1."""
     COLUMN_MAJOR = auto()
+    OPTION = auto()
+    """An optional pointer is given, or is not."""
     INCIDENTAL = auto()
     """Of use when it holds, but no more likely than not."""
     APART = auto()

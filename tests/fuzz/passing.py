@@ -1,4 +1,4 @@
-"""How a generated kernel gets its arguments: each by itself, or as an item of a list, or as another dtype.
+"""How a generated kernel gets its arguments: each by itself, or as an item of a list, as an option, or as another dtype.
 
 The body is the same every way, since lines ahead of it bind each argument's name. So the reference needs to know
 nothing of this.
@@ -11,6 +11,12 @@ from typing import NamedTuple
 from tests.fuzz.machine import INTEGERS, View, bytes_of
 
 _STAND_INS = [*INTEGERS, "f16", "f32", "f64"]
+_OPTIONS = {
+    "matched": "match NAME { Some(p) => p, None => return }",
+    "tested and unwrapped": "{ if NAME.is_none() { return; } NAME.unwrap() }",
+    "None, with a default": "NAME_absent.unwrap_or(NAME)",
+    "None, and not written": "if let Some(p) = NAME_absent { T::store(p + 1, T::load(p)); p } else { NAME }",
+}
 
 
 class Pointer(NamedTuple):
@@ -28,19 +34,23 @@ class Pointer(NamedTuple):
 
 
 class Passing:
-    """With no seed, each argument goes by itself. A value is an integer, a `Pointer`, or a list of either or None."""
+    """With no seed, each argument goes by itself. A value is an integer, a `Pointer`, None, or a list of those."""
 
     def __init__(self, views, scalars, seed=None, has_lists=True):
         self.parameters, self.values, self.lines, self.features = [], [], [], set()
         self._rng, self._indices = random.Random(seed), {}
         listed = self._rng.choice([0, 0.5, 1]) if seed is not None and has_lists else 0
         recast = self._rng.choice([0, 0.3, 0.8]) if seed is not None else 0
+        options = random.Random(f"options {seed}")
+        optional = options.choice([0.2, 0.5]) if seed is not None and has_lists else 0
         groups = defaultdict(list)
         for view in views:
             is_alone = sum(other.pool is view.pool for other in views) == 1
             pointer = Pointer(view, self._stand_in(view, is_alone) if self._chance(recast) else view.dtype)
             if self._chance(listed):
                 groups[f"list{self._rng.randrange(2)}_{pointer.dtype}", pointer.dtype].append(pointer)
+            elif options.random() < optional:
+                self._add_optional(pointer, options)
             else:
                 self._add(view.name, f"T::Pointer<{pointer.dtype}>", pointer)
                 self._bind(pointer, view.name)
@@ -83,6 +93,18 @@ class Passing:
             )
         if text != view.name:
             self.lines.append(f"let {view.name} = {text};")
+
+    def _add_optional(self, pointer, rng):
+        """The pointer itself is optional and given, or else one beside it is None."""
+        name, type_ = pointer.view.name, f"T::Pointer<{pointer.dtype}>"
+        way, text = rng.choice([*_OPTIONS.items()])
+        self.features.add(f"option: {way}")
+        if "_absent" in text:
+            self._add(name, type_, pointer)
+            self._add(f"{name}_absent", f"Option<{type_}>", None)
+        else:
+            self._add(name, f"Option<{type_}>", pointer)
+        self._bind(pointer, f"({text.replace('NAME', name)})")
 
     def _index(self, name, place, length):
         way = self._rng.choice(["constant", "from the end", "an argument"])

@@ -60,19 +60,19 @@ def test_the_quick_run_has_every_shape_of_nest():
 
 
 @functools.cache
-def seeds_with_lists_or_casts():
-    """For each way of passing an argument, the first kernel that has it."""
+def seeds_with_extensions():
+    """For each way of passing an argument or of marking a loop, the first kernel that has it."""
     found = {}
     for seed in range(FIRST_EXTENDED, FIRST_EXTENDED + 90):
         for feature in generate(seed)[0].features:
-            if feature.startswith(("list", "pointer cast")):
+            if feature.startswith(("list", "pointer cast", "option", "loop: unroll", "loop: stages")):
                 found.setdefault(feature, seed)
-    assert len(found) == 11
+    assert len(found) == 18
     return sorted(set(found.values()))
 
 
-def test_kernels_with_lists_and_pointer_casts_agree(launch):
-    for seed in seeds_with_lists_or_casts():
+def test_kernels_with_lists_casts_options_and_loop_attributes_agree(launch):
+    for seed in seeds_with_extensions():
         failure = check(seed, Native() if launch is launch_natively else Launch(launch), ["eager"]).failure
         assert not failure, failure
 

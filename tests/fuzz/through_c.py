@@ -94,8 +94,8 @@ def _case(seed, kernel):
 
     arguments, sizes = ["cpu", *kernel.grid], ["workers", *kernel.grid]
     for value in kernel.passing.values:
-        if isinstance(value, Pointer):
-            arguments += [address(value), value.size]
+        if value is None or isinstance(value, Pointer):
+            arguments += [address(value), value.size if value else 0]
             continue
         if isinstance(value, list) and any(isinstance(item, Pointer) for item in value):
             arguments += [

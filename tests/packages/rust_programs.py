@@ -74,7 +74,7 @@ def _entry(stem, kernel, instance):
     own = {k: v for k, v in instance.bindings.items() if any(e.bindings[k] != v for e in kernel.instances)}
     params = [] if signature.grid else ["x: u32, y: u32, z: u32,"]
     arguments = [] if signature.grid else ["[x, y, z]"]
-    for index, (_, dtype, is_pointer, is_list, *_) in enumerate(signature.params):
+    for index, (_, dtype, is_pointer, is_list, is_optional) in enumerate(signature.params):
         type_ = _type(instance.bindings.get(dtype, dtype))
         if is_list:
             arrays = (
@@ -89,7 +89,8 @@ def _entry(stem, kernel, instance):
             arguments.append(f"&(0..k{index}).map(|i| {item}).collect::<Vec<_>>()")
             continue
         params.append(f"p{index}: u64, n{index}: usize," if is_pointer else f"p{index}: {type_},")
-        arguments.append(f"DeviceSlice::<{type_}>::new(p{index}, n{index})" if is_pointer else f"p{index}")
+        given = f"DeviceSlice::<{type_}>::new(p{index}, n{index})" if is_pointer else f"p{index}"
+        arguments.append(f"(p{index} != 0).then(|| {given})" if is_optional else given)
     return _ENTRY.format(
         name="_".join([stem, signature.name, *(f"{name}_{value}" for name, value in own.items())]),
         kernel=signature.name,

@@ -13,6 +13,7 @@ from ....ir import expr
 from ....ir.dtypes import DType
 from ....ir.expr import Expr
 from ....ir.lists import MAX_ITEMS, length_of, sharing_of
+from ....ir.optional import is_about_presence, presence_of
 from ....ir.packages import Instance
 from ....ir.plans import ADDRESS_SPACE, SCRATCH_ALIGNMENT, Binary, Contract
 from ....ir.signature import Signature
@@ -67,6 +68,8 @@ class Entry(NamedTuple):
         # No native plan gains much by knowing more of a list.
         lists = [param.name for param in self.signature.params if param.is_list]
         known |= {expr.arg(leaf): 1 for name in lists for leaf in (name, sharing_of(name))}
+        if not has_buffers:
+            known |= {expr.arg(presence_of(p.name)): 1 for p in self.signature.params if p.is_optional}
         return Lowering(self.signature, self.instance.bindings, known | {expr.SM_COUNT: CPU_CORES})
 
     def rungs(self) -> Iterator[Rung]:
@@ -169,6 +172,10 @@ class _Launch(_Function):
             code.fail(cpu, Status.BAD_ARGUMENT, "there is a `parallel_for`, but `workers` is less than 1")
         for table in self._lowering.tables.values():
             self._read_list(table)
+        for name in (param.name for param in entry.signature.params if param.is_optional):
+            address, extent = (Word(code, self._given[leaf(name)]) for leaf in (expr.address, expr.extent))
+            self._given[expr.arg(presence_of(name))] = code.choose(address, code.word(1), 0).value
+            self._given[expr.extent(name)] = code.choose(address, extent, 0).value
         no_code = (
             f"`{entry.signature.name}` has no code for this processor, only for {', '.join(entry.targets)}: "
             "compile it with another `--arch`"
@@ -244,7 +251,7 @@ class _Launch(_Function):
             case Table():
                 return self._table_words(argument)
             case Parameter(name=name) if name not in (param.name for param in self._entry.signature.params):
-                return [Word(code, self._given[expr.arg(name)])]  # A list's length.
+                return [Word(code, self._given[expr.arg(name)])]  # A list's length, or an option's flag.
             case Parameter(name=name):
                 bits = code.bitcast(
                     self._given[expr.arg(name)], ir.IntType(8 * self._lowering.dtypes[name].bytes)
@@ -294,7 +301,9 @@ class _Size(_Function):
 def _for_any_buffers(rung: Rung) -> Rung:
     plan = rung.variant.plan
     guard = tuple(
-        fact for fact in plan.guard if all(leaf[0] not in _OF_A_BUFFER for leaf in expr.leaves_of(fact))
+        fact
+        for fact in plan.guard
+        if all(leaf[0] not in _OF_A_BUFFER for leaf in expr.leaves_of(fact)) and not is_about_presence(fact)
     )
     return rung._replace(variant=rung.variant._replace(plan=plan._replace(guard=guard)))
 

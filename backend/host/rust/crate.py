@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ....ir.dtypes import DTYPES
 from ....ir.packages import Package, PackedKernel, describe_settings
+from ....ir.signature import Param
 from ...package import GENERATED
 from ..standalone import own_settings
 from .printer import InstanceModule
@@ -137,6 +138,14 @@ def _load(modules: list[str]) -> Iterator[str]:
     )
 
 
+def _slot_maker(param: Param) -> str:
+    return (
+        "optional"
+        if param.is_optional
+        else ("pointer" if param.is_pointer else "scalar") + "s" * param.is_list
+    )
+
+
 def _type(dtype: str) -> str:
     return dtype.capitalize() if DTYPES[dtype].is_half or DTYPES[dtype].is_fp8 else str(dtype)
 
@@ -183,10 +192,7 @@ class _Kernel:
             start = f"{head}{generics}(\n{params}) -> Result<{result}, Error>{bound or ' '}{{"
             return [start, *(f"    {line}" for line in body), "}"]
 
-        slots = ", ".join(
-            f"plans::{'pointer' if param.is_pointer else 'scalar'}{'s' * param.is_list}({name})"
-            for param, name in self._params.items()
-        )
+        slots = ", ".join(f"plans::{_slot_maker(param)}({name})" for param, name in self._params.items())
         given = f"{'[1; 3]' if self._kernel.signature.grid else 'grid'}, &[{slots}]"
         launch = [
             f"let plan = {program}.plan({given})?;",
@@ -211,6 +217,7 @@ class _Kernel:
         for param, name in self._params.items():
             type_ = self._dtypes.get(param.dtype) or _type(dtypes[param.name])
             item = f"DeviceSlice<{type_}>" if param.is_pointer else type_
+            item = f"Option<{item}>" if param.is_optional else item
             yield f"{name}: &[{item}]" if param.is_list else f"{name}: {item}"
 
     def _implementations(self) -> Iterator[list[str]]:

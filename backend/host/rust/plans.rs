@@ -21,6 +21,8 @@ pub struct Slot {
     width: u64,
     flaw: Option<&'static str>,
     list: Option<List>,
+    /// Only an optional pointer has this.
+    is_some: Option<bool>,
 }
 
 #[derive(Clone)]
@@ -34,7 +36,11 @@ pub fn pointer<T>(slice: DeviceSlice<T>) -> Slot {
     let (bits, len) = (slice.address(), slice.len() as u64);
     let flaw =
         (bits.max(len) > ADDRESS_SPACE).then_some("a slice's address or length is past the address space");
-    Slot { bits, len, width: std::mem::size_of::<T>() as u64, flaw, list: None }
+    Slot { bits, len, width: std::mem::size_of::<T>() as u64, flaw, ..Slot::default() }
+}
+
+pub fn optional<T>(slice: Option<DeviceSlice<T>>) -> Slot {
+    Slot { is_some: Some(slice.is_some()), ..slice.map(pointer).unwrap_or_default() }
 }
 
 pub fn scalar(value: impl Element) -> Slot {
@@ -52,6 +58,7 @@ pub fn pointers<T: Copy>(slices: &[DeviceSlice<T>]) -> Slot {
         width: 0,
         flaw: flaw.or(is_null.then_some("a member of a list is NULL with a length")),
         list: Some(List { count: slices.len(), table, members: Some(members) }),
+        is_some: None,
     }
 }
 
@@ -63,7 +70,8 @@ pub fn scalars<T: Element>(values: &[T]) -> Slot {
     Slot { bits, list: Some(List { count: values.len(), table, members: None }), ..Slot::default() }
 }
 
-/// The slots, then each list's length, and then for each of pointers whether a member overlaps any buffer.
+/// The slots, then each list's length, then for each of pointers whether a member overlaps any buffer, and then
+/// whether each optional pointer is given.
 fn with_summaries(slots: &[Slot]) -> Vec<Slot> {
     let members = |slot: usize| slots[slot].list.as_ref().and_then(|list| list.members.as_deref());
     let mut spans = Vec::new();
@@ -81,7 +89,8 @@ fn with_summaries(slots: &[Slot]) -> Vec<Slot> {
     }
     let lengths = slots.iter().flat_map(|slot| &slot.list).map(|list| scalar(list.count as u64));
     let sharing = (0..slots.len()).filter(|&slot| members(slot).is_some()).map(|slot| scalar(is_shared[slot]));
-    slots.iter().cloned().chain(lengths).chain(sharing).collect()
+    let given = slots.iter().flat_map(|slot| slot.is_some).map(scalar);
+    slots.iter().cloned().chain(lengths).chain(sharing).chain(given).collect()
 }
 
 pub struct Call<'a> {
@@ -179,8 +188,8 @@ impl Program {
         }
         let grid = grid.map(i128::from);
         match slots.iter().flat_map(|slot| &slot.list).map(|list| list.count).max() {
-            None => (self.decide)(Call { grid, slots }),
-            Some(0..=MOST_ITEMS) => (self.decide)(Call { grid, slots: &with_summaries(slots) }),
+            None if slots.iter().all(|slot| slot.is_some.is_none()) => (self.decide)(Call { grid, slots }),
+            None | Some(0..=MOST_ITEMS) => (self.decide)(Call { grid, slots: &with_summaries(slots) }),
             Some(_) => Err(Error::BadArgument("a list has more than 65536 items")),
         }
     }

@@ -1,0 +1,70 @@
+"""A package's variants for a kernel with optional pointers: a ladder for each likely choice of those that are given.
+
+The last rungs test the pointers at run time, and so serve the choices that there was no room for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations, islice
+
+from ..ir import expr
+from ..ir.analysis.structure import Structure
+from ..ir.expr import Expr, Leaves
+from ..ir.nodes import Function
+from ..ir.optional import is_about_presence, is_presence
+from ..ir.plans import Variant
+from .ladder import Planner, brief_ladder, short_ladder
+from .shared.facts import Fact, Judge
+
+Ladder = Callable[[Planner], list[Judge]]
+_MOST_MIXED = 6
+"""Choices in which some are given and some are not. That is all of them, for up to three pointers."""
+
+
+@dataclass(frozen=True, eq=False)
+class WithOptions:
+    """A rung, for the launches whose flags have these values."""
+
+    rung: Judge
+    flags: Leaves
+
+    def __call__(self, kind: Fact, condition: Expr) -> bool:
+        return expr.holds(condition, self.flags) if kind is Fact.OPTION else self.rung(kind, condition)
+
+
+def option_ladder(plan: Planner, function: Function, whole: Ladder) -> list[Judge]:
+    """`whole` makes the ladder of a kernel that has no optional pointer."""
+    optional = [param for param in function.params if is_presence(param.name)]
+    users = Structure(function).users if optional else {}
+    flags = [expr.arg(param.name) for param in optional if users[param]]
+    if not flags:
+        return whole(plan)
+    mixed = [*islice(_mixed(flags), _MOST_MIXED + 1)]
+    choices: list[tuple[Leaves, Ladder]] = [
+        (dict.fromkeys(flags, 1), whole),
+        (dict.fromkeys(flags, 0), whole),
+    ]
+    choices += [(each, brief_ladder) for each in mixed[:_MOST_MIXED]]
+    judges = [judge for choice, ladder in choices for judge in _for_choice(plan, choice, ladder)]
+    testing = short_ladder(plan)
+    return judges + (testing if len(mixed) > _MOST_MIXED else testing[-1:])
+
+
+def _mixed(flags: Sequence[Expr]) -> Iterator[Leaves]:
+    """Those that leave out fewest come first."""
+    for count in range(1, len(flags)):
+        for missing in combinations(flags, count):
+            yield {flag: int(flag not in missing) for flag in flags}
+
+
+def _for_choice(plan: Planner, flags: Leaves, ladder: Ladder) -> list[Judge]:
+    made: dict[int, Judge] = {}
+
+    def plan_with_flags(rung: Judge) -> Variant:
+        variant = plan(made.setdefault(id(rung), WithOptions(rung, flags)))
+        guard = tuple(fact for fact in variant.plan.guard if not is_about_presence(fact))
+        return variant._replace(plan=variant.plan._replace(guard=guard))
+
+    return [made[id(rung)] for rung in ladder(plan_with_flags)]
