@@ -1,4 +1,4 @@
-"""How a generated kernel gets its arguments: each by itself, or as an item of a list, as an option, or as another dtype.
+"""How a generated kernel gets its arguments: each by itself, in a list or an option, or as another dtype.
 
 The body is the same every way, since lines ahead of it bind each argument's name. So the reference needs to know
 nothing of this.

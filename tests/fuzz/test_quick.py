@@ -65,9 +65,9 @@ def seeds_with_extensions():
     found = {}
     for seed in range(FIRST_EXTENDED, FIRST_EXTENDED + 90):
         for feature in generate(seed)[0].features:
-            if feature.startswith(("list", "pointer cast", "option", "loop: unroll", "loop: stages")):
+            if feature.startswith(("list", "pointer cast", "option", "loop: unroll(", "loop: stages")):
                 found.setdefault(feature, seed)
-    assert len(found) == 18
+    assert len(found) == 17
     return sorted(set(found.values()))
 
 
