@@ -25,6 +25,7 @@ let (queries, mut total) = (T::load(h + tile), T::zeros::<f32>(&[16, 16]));
 """
 PRODUCT = "T::dot::<f16, f32>(queries, T::load(h + t * 256 + tile), None, InputPrecision::IEEE)"
 BODIES = [
+    "#[unroll(2)] for t in 0..n { T::store(y + t * 16 + lane, T::cumsum(T::load(y + lane), 0, false)); }",
     "let i = T::arange(0, 1024); T::store(x + i, 1.0); T::atomic_add(x + i / 2, 1.0);",
     "T::atomic_add(y + at * 0, T::load(x + at));",
     "let v = T::load(x + at, Some(at < n)); T::atomic_add(y + at % 7, T::where_(v > 0.0, v, 0.0), Some(at < n));",
@@ -66,6 +67,7 @@ BODIES = [
     T::store_tensor_descriptor(T::make_tensor_descriptor(y, &[n, n], &[n, 1], &[64, 64]), &[0, right], sum);""",
 ]
 ASSUMING_NOTHING = [
+    "#[warp_specialize] for t in 0..n { T::store(y + t, 1.0); }",
     "T::store(x + at, 1.0); "
     "T::atomic_add(y + at, T::load(y + 1 + at, None, None, &[], None, Some(CacheModifier::Cg)));",
     "if T::load(x) > 0.0 { let view = T::make_tensor_descriptor(x, &[m, n], &[n, 1], &[16, 16]); "
