@@ -115,7 +115,7 @@ _TOKENS = re.compile(
             "newline": r"\n",
             "value": rf"%(?:\d+|(?:{_NAME}|{_STRING})(?:\.\d+)?)",
             "span": rf"@ ?(?:{_FILE}|{_STRING}):{_COUNT}:{_COUNT}-{_COUNT}(?::{_COUNT})?",
-            "type": r"(?:ptrs?|desc|list)<\w+>(?:\[\w*\])?|\w{1,4}\[\w*\]",
+            "type": r"(?:ptrs?|desc|list)<\w+>(?:\[\w*\])?|\w{1,8}\[\w*\]",
             "number": r"-?(?:\d{1,40}(?:\.\d+)?(?:e[+-]?\d+)?|inf|nan)\b",
             "word": rf"{_HEADER}|{_NAME}",
             "string": _STRING,

@@ -21,6 +21,15 @@ def test_text_prints_back_as_it_was():
     assert print_function(parsed(EVERY_FORM)[0]) == EVERY_FORM
 
 
+@pytest.mark.parametrize("dtype", DType)
+def test_every_dtype_is_read_in_every_kind_of_type(dtype):
+    text = (
+        f"teenyc-ir 1\nkernel k(%p: ptr<{dtype}>, %ps: ptrs<{dtype}>, %xs: list<{dtype}>, %x: {dtype}) {{\n"
+        f"  %0: {dtype}[2x4] = broadcast %x\n  %1: ptr<{dtype}>[8] = broadcast %p\n}}\n"
+    )
+    assert print_function(parsed(text)[0]) == text
+
+
 def test_parsing_gives_names_spans_and_enums():
     (function,) = parsed(EVERY_FORM)
     ops = function.body.ops
