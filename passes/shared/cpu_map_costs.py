@@ -29,6 +29,7 @@ MOST_TURNED = 4
 """The operands of a transpose that get such a block each. Any others are gathered."""
 COSTLY = frozenset(map(Opcode, ("exp", "exp2", "log", "log2", "pow", "sin", "cos", "atan", "tanh", "erf")))
 """Slower to work out again than to store and load."""
+_PAGE_BYTES = 4096
 _MOST_PARTS = 2**20
 """Of all the sums of a formula together."""
 
@@ -59,6 +60,13 @@ def outgrows_cache(points: Expr, element_bytes: int) -> Expr:
 def rows_share_few_lines(row: Expr, element_bytes: int) -> Expr:
     """A line that is stored both past the cache and through it costs more than either."""
     return expr.any_of(expr.divides(LINE_BYTES // element_bytes, row), expr.at_most(1024, row))
+
+
+def is_clear_in_page(stored: Expr, loaded: Expr) -> Expr:
+    """A load is held up by a recent store to the same place in another page, as neighbours on the heap often have."""
+    ours, theirs = (expr.apply("%", address, _PAGE_BYTES) for address in (stored, loaded))
+    ahead = expr.apply("%", expr.sub(expr.add(ours, _PAGE_BYTES - 1), theirs), _PAGE_BYTES)
+    return expr.at_most(3 * LINE_BYTES, ahead)
 
 
 def square_side(processor: Processor, element_bytes: int) -> int:

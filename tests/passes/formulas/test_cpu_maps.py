@@ -199,6 +199,19 @@ def test_a_large_result_is_stored_past_the_cache_at_any_address(skew):
     assert "streamed" in count._variants()[-1].plan.steps[0].ir
 
 
+@pytest.mark.parametrize(("ahead", "streams"), [(0, 1), (64, 0), (128, 0), (2048, 1), (-64, 1)])
+def test_a_costly_map_is_not_streamed_just_ahead_of_its_loads(ahead, streams):
+    body = """let i = T::program_id(Axis::X) * 128 + T::arange(0, 128);
+    T::store(y + i, T::exp(T::load(x + i)));"""
+    function = function_of(source("x: *f32, y: *f32", body))
+    leaves = leaves_for(function, (2**16,)) | {expr.extent(name): 2**23 for name in "xy"}
+    leaves |= {expr.address("x"): 2**32, expr.address("y"): 2**33 + ahead}
+    plan = Job(function, processor=AVX2).plan(judge_by_launch(leaves)).variant.plan
+    assert [expr.evaluate(value, leaves) for name, _, value in plan.computed if "streams" in name] == [
+        streams
+    ]
+
+
 def test_sums_over_different_indices_get_steps_of_their_own():
     body = """let (i, j) = (T::expand_dims(T::arange(0, 32), 1), T::expand_dims(T::arange(0, 64), 0));
     let v = T::load(x + (i * 64 + j));

@@ -9,7 +9,7 @@ from .....ir import expr
 from .....ir.analysis.polynomial import Polynomial
 from .....ir.dtypes import DType
 from .....ir.expr import Expr
-from .....ir.formulas import Formula, Index, Load, Write, strides_of
+from .....ir.formulas import Apply, Formula, Index, Load, Write, strides_of
 from .....ir.nodes import Value
 from .....ir.opcodes import Opcode
 from ....shared import cpu_map_costs as costs
@@ -41,9 +41,28 @@ def streaming(context: Context, formulas: Sequence[Formula], write: Write, *, is
         on_lines = (expr.divides(costs.LINE_BYTES // size, each) for each in starts)
         fills_lines = expr.all_of(expr.divides(costs.LINE_BYTES, expr.address(write.pointer.name)), *on_lines)
     pays = expr.all_of(
-        costs.outgrows_cache(volume(box), size), fills_lines, are_apart(context, [write], formulas)
+        costs.outgrows_cache(volume(box), size),
+        fills_lines,
+        are_apart(context, [write], formulas),
+        *_clear_of_loads(context, formulas, write, box),
     )
     return context.facts.intervals.surely(pays)
+
+
+def _clear_of_loads(
+    context: Context, formulas: Sequence[Formula], write: Write, box: Sequence[Index]
+) -> list[Expr]:
+    """A load that waits for a streamed store costs little, unless that store waits for a costly op."""
+    terms = [term for each in formulas for term in each.terms]
+    if costs.COSTLY.isdisjoint(term.code for term in terms if isinstance(term, Apply)):
+        return []
+    own = {each.name for each in context.scratch}
+    loaded = (term.pointer.name for term in terms if isinstance(term, Load) and term.free.issuperset(box))
+    return [
+        costs.is_clear_in_page(expr.address(write.pointer.name), expr.address(name))
+        for name in dict.fromkeys(loaded)
+        if name not in own
+    ]
 
 
 def store(scope: NativeScope, write: Write, value: Value, streams: Expr) -> None:
