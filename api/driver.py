@@ -26,6 +26,7 @@ from .ir.targets import CARDS, DEFAULT_ARCH
 from .ir.text import print_function
 from .passes.contract import contract_of
 from .passes.dealing import joined
+from .passes.gradients.differentiate import derived_contract
 from .passes.ladder import (
     Planner,
     RecordedRung,
@@ -128,6 +129,8 @@ class Job:
         return reaches_of_tiles(self.canonical.indices, expr.all_of(*self.canonical.context.facts.guard))
 
     def contract(self) -> Contract:
+        if self.function.derivation:
+            return derived_contract(self.function)
         contract = contract_of(self.function)
         if self.options.descriptors != "strict":
             return contract
@@ -136,6 +139,10 @@ class Job:
 
     def as_written(self) -> Compiled:
         """The frontend's IR on the user's grid, which is what a kernel means. Only the CPU can run it."""
+        if self.function.derivation:
+            context = Context(Facts(assume_nothing), self.options._replace(optimize=False))
+            planned = plan_function(self.function, context, None, None, as_written=True)
+            return Compiled(Variant(planned.plan, (), planned.functions), (), planned.remarks)
         names = tuple(param.name for param in self.function.params)
         step = Step(print_function(self.function), names, USER_GRID, DEFAULT_WARPS, DEFAULT_STAGES)
         return Compiled(Variant(Plan((), (step,)), (), (self.function,)), (), ())

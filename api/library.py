@@ -9,17 +9,19 @@ import contextlib
 import functools
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import cache
+from .ir.derived import derived_signature
 from .ir.errors import TeenycError
 from .ir.expr import Expr, Leaves, from_json, holds
 from .ir.options import Options
 from .ir.pass_names import disabling, keeping_tiles, kernel_options
 from .ir.plans import Binary, Contract, Plan, Variant, to_json
 from .ir.processors import PROCESSORS
+from .ir.signature import Signature
 from .ir.targets import CARDS, DEFAULT_ARCH, Arch, nearest_target
 from .runtime.arguments import Config, spellings
 from .runtime.code import Origin, Standing
@@ -122,11 +124,18 @@ class _Candidate(NamedTuple):
 
 class SourceKernel:
     def __init__(
-        self, file: SourceFile, name: str, options: Options, verify: bool, cpu: str, voice: _Voice
+        self,
+        file: SourceFile,
+        name: str,
+        options: Options,
+        verify: bool,
+        cpu: str,
+        voice: _Voice,
+        derived: Signature | None = None,
     ) -> None:
-        self.cpu = cpu
+        self.cpu, self._voice = cpu, voice
         self.file, self.name, self.options, self.sanitize = file, name, options, options.sanitize
-        self._as_written = file.signature(name)
+        self._as_written = derived or file.signature(name)
         self.signature = self._as_written.disabling(options.disabled)
         # A set's order would differ from run to run.
         self.options_key = (options._replace(disabled=frozenset()), sorted(options.disabled))
@@ -135,6 +144,7 @@ class SourceKernel:
         self._candidates: dict[tuple[Config, Arch], list[_Candidate]] = {}
         self._locks, self._say = Locks(), voice.say
         self._verifier = verifier_of(self) if verify else None
+        self._derived: dict[Signature, SourceKernel] = {}
 
     def open(self) -> Kernel:
         return (
@@ -142,6 +152,12 @@ class SourceKernel:
             if self.signature.tune
             else Kernel(self, None, self._tuned, self._verifier)
         )
+
+    def derived(self, inputs: Sequence[str], outputs: Sequence[str], overwrite: bool) -> SourceKernel:
+        signature = derived_signature(self._as_written, inputs, outputs, overwrite)
+        verify = self._verifier is not None
+        made = SourceKernel(self.file, signature.name, self.options, verify, self.cpu, self._voice, signature)
+        return self._derived.setdefault(signature, made)
 
     def _tuned(
         self,
@@ -164,8 +180,11 @@ class SourceKernel:
     def definition(self, config: Config) -> Function:
         with unforked():  # The frontend has locks and half-filled tables of its own.
             if config.bindings not in self._functions:
-                self._functions[config.bindings] = self.file.module.instantiate(
-                    self.name, dict(config.bindings)
+                module, bindings = self.file.module, dict(config.bindings)
+                self._functions[config.bindings] = (
+                    module.derive(self._as_written, bindings)
+                    if self.signature.derivation
+                    else module.instantiate(self.name, bindings)
                 )
         return self._functions[config.bindings]
 
@@ -202,7 +221,13 @@ class SourceKernel:
 
     def contract(self, config: Config) -> Contract:
         if config.bindings not in self._contracts:
-            what = ("contract", self.name, config.bindings, self.options.descriptors)
+            what = (
+                "contract",
+                self.name,
+                self.signature.derivation,
+                config.bindings,
+                self.options.descriptors,
+            )
             data = self.file.remembered(what, lambda: self._examine(config))
             self._say(data["warnings"])
             self._contracts[config.bindings] = Contract.from_json(data["contract"])
@@ -216,7 +241,7 @@ class SourceKernel:
             from .passes.race_warning import race_warnings
 
             of_source = self.file.module.instance_warnings(job.function)
-        found = [*of_source, *race_warnings(job.function)]
+        found = [*of_source, *([] if job.function.derivation else race_warnings(job.function))]
         return {"contract": to_json(job.contract()), "warnings": [render(each) for each in found]}
 
     def is_scheduled(self, config: Config, leaves: Leaves, arch: Arch) -> bool:
@@ -290,7 +315,7 @@ class SourceKernel:
         return _Candidate(compiled.variant, compiled.refused, compiled.remark_lines)
 
     def _compiled(self, config: Config, leaves: Leaves, arch: int | str) -> _Candidate:
-        what = ("variants", self.name, config, self.options_key, arch)
+        what = ("variants", self.name, self.signature.derivation, config, self.options_key, arch)
         for data, images in self.file.entries(what):
             binaries = tuple(map(Binary.from_json, data["binaries"], images))
             variant = Variant(Plan.from_json(data["plan"]), binaries)

@@ -157,6 +157,8 @@ class Context:
         self.parameters = self.b.block.args
         self.inference = Inference(decisions)
         self.bindings, self.stand_ins = bindings, stand_ins
+        self.is_differentiated = False
+        """Whether the IR is for `differentiate`, and so keeps what the source says about derivatives."""
         self.kernel_generics: dict[str, Ty | ConstArgument] = {}
         self.errors: list[Diagnostic] = []
         self.warnings: dict[Diagnostic, None] = {}

@@ -121,9 +121,15 @@ class Lowered(NamedTuple):
     warnings: list[Diagnostic]
 
 
-def instantiate(kernel: Definition, signature: Signature, bindings: Bindings) -> Lowered:
+def instantiate(
+    kernel: Definition, signature: Signature, bindings: Bindings, is_differentiated: bool = False
+) -> Lowered:
+    def lower(cx: Context) -> Context:
+        cx.is_differentiated = is_differentiated
+        return lower_kernel(cx, kernel, signature)
+
     span = kernel.item.name_token.span
-    cx = run_checked(lambda cx: lower_kernel(cx, kernel, signature), span, bindings)
+    cx = run_checked(lower, span, bindings)
     assert cx
     for message in cx.printed:
         print(message, file=sys.stderr)

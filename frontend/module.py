@@ -13,7 +13,7 @@ from ..ir.codes import Code
 from ..ir.diagnostics import Diagnostic, Source, Span, did_you_mean
 from ..ir.dtypes import DType
 from ..ir.errors import CompileError, error
-from ..ir.nodes import Function
+from ..ir.nodes import Function, Value
 from ..ir.signature import Bindings, Signature
 from . import syntax
 from .attribute_check import attribute_warnings
@@ -93,7 +93,7 @@ class Module:
 
     def instance_warnings(self, function: Function) -> list[Diagnostic]:
         """Those of its kernel, and those that hang on what this instance does."""
-        name = function.name
+        name = function.derivation.forward if function.derivation else function.name
         typed = [replace(each, kernel=name) for each in list(self._met_while_lowering.get(name, ()))]
         marked = marker_warnings(header_of(self.definition(name).item), function)
         return unique([*self.kernel_warnings(name), *typed, *marked])
@@ -124,6 +124,24 @@ class Module:
 
     def instantiate(self, name: str, bindings: Bindings) -> Function:
         """The verified IR of one instance. Safe to call from several threads."""
+        return self._instance(name, bindings, is_differentiated=False)
+
+    def derive(self, derived: Signature, bindings: Bindings) -> Function:
+        """The forward kernel's IR with the derived one's name and parameters, for `differentiate` to work on."""
+        assert derived.derivation
+        forward = self._instance(derived.derivation.forward, bindings, is_differentiated=True)
+        params = {param.name: param for param in forward.params}
+        gradients = []
+        for name, gradient in (*derived.derivation.outputs, *derived.derivation.inputs):
+            if not params[name].dtype.is_float:
+                message = f"`{name}` holds `{params[name].dtype}`, so it has no gradient"
+                raise error(Code.NOT_DIFFERENTIABLE, message, forward.span)
+            gradients.append(Value(params[name].type, name=gradient))
+        own = len(derived.params) - len(gradients)
+        forward.body.args[own:own] = gradients
+        return Function(derived.name, forward.body, forward.span, derived.derivation)
+
+    def _instance(self, name: str, bindings: Bindings, *, is_differentiated: bool) -> Function:
         kernel, signature = self.definition(name), self.signature(name)
         given = with_defaults(kernel, signature, bindings)
         if missing := [const.name for const in signature.consts if const.name not in given]:
@@ -133,7 +151,7 @@ class Module:
                 _generic_span(kernel, missing[0]),
                 help=f"give it as `-D {missing[0]}=..` or as a launch keyword, or write a default for it",
             )
-        function, _, warnings = instantiate(kernel, signature, given)
+        function, _, warnings = instantiate(kernel, signature, given, is_differentiated)
         self._met_while_lowering.setdefault(name, {}).update(dict.fromkeys(warnings))
         return function
 

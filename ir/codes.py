@@ -67,6 +67,8 @@ class Code(Enum):
     BAD_RECORDING = "E0507", "A file of recorded launches is damaged, has a newer format, or fits no kernel."
     NEEDED_PASS = "E0508", "A pass cannot be disabled, since correctness or another option needs it."
 
+    NOT_DIFFERENTIABLE = "E0601", "A kernel's backward pass cannot be derived, or would not be right."
+
     PROGRAMS_RACE = "W0001", "Programs may overwrite memory that other programs read."
     FLATTENED_ON_RETRY = "W0002", "The backend failed on a loop nest, so the nest was flattened."
     DOES_NOT_FIT = "W0003", "A kernel needs more shared memory than its target has."

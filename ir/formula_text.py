@@ -18,6 +18,7 @@ from .formulas import (
     Opaque,
     Position,
     Product,
+    Quotient,
     Reduce,
     Term,
     atom_rank,
@@ -84,6 +85,8 @@ class _Printer:
                 return term.param.name
             case Position():
                 return self.sum(term.polynomial)
+            case Quotient():
+                return f"(({self.sum(term.dividend)}) / {expr.show(term.divisor, 6)})"
             case Load():
                 offsets = [self.sum(term.offset)] * bool(term.offset or not term.indirect)
                 text = f"{term.pointer.name}[{' + '.join([*offsets, *map(self.operand, term.indirect)])}]"

@@ -119,6 +119,22 @@ class Position(OfPolynomial):
 
 
 @dataclass(frozen=True, eq=False)
+class Quotient(Term):
+    """Of an i32 that is not negative inside the box, by a positive host value."""
+
+    dividend: Polynomial
+    divisor: Expr
+
+    @property
+    def parts(self) -> tuple[Term, ...]:
+        return opaque_terms(self.dividend)
+
+    @cached_property
+    def free(self) -> frozenset[Index]:
+        return indices_of(self.dividend)
+
+
+@dataclass(frozen=True, eq=False)
 class Apply(Term):
     """An elementwise op of the IR."""
 

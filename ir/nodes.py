@@ -9,6 +9,7 @@ from typing import Any
 from .diagnostics import Span
 from .dtypes import DType
 from .opcodes import DIVISIONS, PURE, Opcode
+from .signature import Derivation
 from .types import Shape, Type
 
 Number = bool | int | float
@@ -98,6 +99,8 @@ class Function:
     name: str
     body: Block
     span: Span | None = None
+    derivation: Derivation | None = None
+    """With one, the body is still the forward kernel's, and the pass `differentiate` makes the real one."""
 
     @property
     def params(self) -> list[Value]:

@@ -53,6 +53,7 @@ class Opcode(StrEnum):
     CEIL = auto()
     FMA = auto()
     SELECT = auto()  # condition, if true, if false
+    DERIVE_AS = auto()  # the first operand, with the derivative of the second
     CAST = auto()  # Rust's `as`; to bool is `!= 0`. {toward_zero?} for a narrowing of floats
     BITCAST = auto()  # keeps the width of numbers, and the address of pointers
     ADDPTR = auto()  # pointers, i32 or i64 offsets in elements
@@ -73,6 +74,8 @@ class Opcode(StrEnum):
     FOLD = auto()  # tensors {axis}; the region combines (left..., right...) scalars, in any order
     SCAN = auto()  # tensors {axis, reverse}; inclusive; the region gets (accumulated..., next...)
     ITEM = auto()  # list, i64 index, i32 length; out of range is a fault. With only a list of pointers: null
+    # results..., arguments...: gives the results. The region takes their gradients to those of the arguments.
+    DERIVE_BY = auto()
     DOT = auto()  # a, b, accumulator {precision}; rank 2, or 3 with a batch
 
     # Each may be {inside?}: the guard shows that its unmasked lanes are within their buffer, and that their offsets
@@ -158,6 +161,8 @@ ACCESSES = READS | WRITES
 MASK_SLOTS = {Opcode.LOAD: 1, Opcode.STORE: 2, Opcode.ATOMIC: 2}
 """For the accesses that have a mask, which operand it is."""
 CPU_ONLY = frozenset({Opcode.PRIVATE, Opcode.PREFETCH})
+DERIVATIVE_MARKS = frozenset({Opcode.DERIVE_AS, Opcode.DERIVE_BY})
+"""Only a kernel that is about to be differentiated has these, and `differentiate` leaves none."""
 LOOPS = frozenset({Opcode.FOR, Opcode.WHILE})
 CONTROL = LOOPS | {Opcode.IF}
 PURE = _span(Opcode.CONST, Opcode.DOT) | {Opcode.DESCRIPTOR, Opcode.TMA_DESCRIPTOR}

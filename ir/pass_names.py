@@ -58,6 +58,7 @@ OPTIONAL_PASSES = (
 )
 _WORKAROUND = "it works round a fault of Triton's"
 NEEDED_PASSES = {
+    "differentiate": "it makes the backward pass of a derived kernel",
     "check_descriptors": "it keeps descriptors within their tensors",
     "pad_tiles": "the backends take only sizes that are powers of two",
     "mark_polls": "it lets a program see what another writes",

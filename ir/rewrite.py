@@ -96,11 +96,11 @@ def has_effect(op: Op) -> bool:
     return not op.is_pure and op.code not in CONTROL
 
 
-def remove_dead_code(function: Function) -> None:
-    """Drops, in place, the ops and carried values that no effect depends on."""
+def _live_parts(body: Block) -> tuple[set[Op], set[tuple[Op, int]]]:
+    """The ops and carried values that the block's effects, or what it yields, depend on."""
     parents: dict[Op, Op] = {}
     carriers: dict[Value, tuple[Op, int]] = {}
-    for op in function.walk():
+    for op in body.walk():
         for region in op.regions:
             parents.update(dict.fromkeys(region.ops, op))
         if op.code in CONTROL:
@@ -109,7 +109,7 @@ def remove_dead_code(function: Function) -> None:
 
     live_ops: set[Op] = set()
     live_slots: set[tuple[Op, int]] = set()
-    pending: list[Op | Value] = [op for op in function.walk() if has_effect(op) or _may_wait(op)]
+    pending: list[Op | Value] = [*body.yields, *(op for op in body.walk() if has_effect(op) or _may_wait(op))]
     while pending:
         item = pending.pop()
         if isinstance(item, Op):
@@ -122,7 +122,18 @@ def remove_dead_code(function: Function) -> None:
                 pending += [carriers[item][0], *slot_sources(*carriers[item])]
         elif item.op is not None:
             pending.append(item.op)
+    return live_ops, live_slots
 
+
+def needed_values(block: Block) -> set[Value]:
+    """Those that would still be used once the block had lost its dead code."""
+    live_ops, live_slots = _live_parts(block)
+    return set(block.yields).union(*map(_needed_by, live_ops), *(slot_sources(*each) for each in live_slots))
+
+
+def remove_dead_code(function: Function) -> None:
+    """Drops, in place, the ops and carried values that no effect depends on."""
+    live_ops, live_slots = _live_parts(function.body)
     function.body.ops = [op for op in function.body.ops if op in live_ops]
     for op in live_ops:
         for region in op.regions:
@@ -156,7 +167,7 @@ def _needed_by(op: Op) -> list[Value]:
             return op.operands[:2]
         case Opcode.WHILE:
             return op.regions[0].yields
-        case Opcode.FOLD | Opcode.SCAN:
+        case Opcode.FOLD | Opcode.SCAN | Opcode.DERIVE_BY:
             return op.operands + op.regions[0].yields
     return op.operands
 

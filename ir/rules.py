@@ -272,6 +272,24 @@ def _fold_or_scan(op: Op) -> list[Type]:
     return sources if op.code is Opcode.SCAN else [_without(source, axis) for source in sources]
 
 
+def _derive_as(op: Op) -> list[Type]:
+    value, model = _operands(op, 2)
+    require(value == model and value.is_number and value.dtype.is_float, "needs two floats of one type")
+    return [value]
+
+
+def _derive_by(op: Op) -> list[Type]:
+    """An argument's gradient may have a shape that the argument broadcasts to."""
+    operands, region = _types(op.operands), op.regions[0]
+    results = operands[: len(region.args)]
+    require(all(each.is_number and each.dtype.is_float for each in operands), "takes floats")
+    require(_types(region.args) == results, "its region gets the gradient of each result")
+    require(
+        len(results) + len(region.yields) == len(operands), "its region yields a gradient for each argument"
+    )
+    return results
+
+
 def _dot(op: Op) -> list[Type]:
     a, b, accumulator = _operands(op, 3)
     require(a.is_number and b.is_number and a.dtype is b.dtype and _is_number(a.dtype), "needs one dtype")
@@ -413,6 +431,8 @@ RULES: dict[Opcode, Rule] = {
     Opcode.NOT: _uniform(1, _is_bits),
     **_each(opcodes.FLOAT_FUNCTIONS, _uniform(1, _is_float)),
     Opcode.FMA: _uniform(3, _is_float),
+    Opcode.DERIVE_AS: _derive_as,
+    Opcode.DERIVE_BY: _derive_by,
     Opcode.SELECT: _select,
     **_each([Opcode.CAST, Opcode.BITCAST], _cast),
     Opcode.ADDPTR: _addptr,
@@ -446,7 +466,14 @@ RULES: dict[Opcode, Rule] = {
     Opcode.WHILE: _while,
 }
 
-_REGION_COUNTS = {Opcode.FOLD: 1, Opcode.SCAN: 1, Opcode.FOR: 1, Opcode.IF: 2, Opcode.WHILE: 2}
+_REGION_COUNTS = {
+    Opcode.DERIVE_BY: 1,
+    Opcode.FOLD: 1,
+    Opcode.SCAN: 1,
+    Opcode.FOR: 1,
+    Opcode.IF: 2,
+    Opcode.WHILE: 2,
+}
 
 # An attribute is described by its Python type or by its allowed words. A `?` makes it optional.
 _INSIDE = {"inside?": bool}

@@ -43,6 +43,21 @@ class ConstParam(NamedTuple):
     default: bool | int | None = None
 
 
+class Derivation(NamedTuple):
+    """What a derived kernel is the backward pass of."""
+
+    forward: str
+    inputs: tuple[tuple[str, str], ...]
+    """The name of each buffer, with that of its gradient's parameter."""
+    outputs: tuple[tuple[str, str], ...]
+    overwrite: bool
+
+    @property
+    def gradients(self) -> tuple[str, ...]:
+        """In the order of the parameters."""
+        return tuple(gradient for _, gradient in (*self.outputs, *self.inputs))
+
+
 class Signature(NamedTuple):
     name: str
     """Unique within its file."""
@@ -61,6 +76,7 @@ class Signature(NamedTuple):
     """Passes, sorted: those of `#[launch(..)]`, and for a loaded or built kernel those of the options too."""
     max_registers: int | None = None
     """For each thread of a GPU, from `#[launch(..)]`."""
+    derivation: Derivation | None = None
 
     def disabling(self, passes: Iterable[str]) -> "Signature":
         return self._replace(disable=tuple(sorted({*self.disable, *passes})))
@@ -70,6 +86,8 @@ class Signature(NamedTuple):
         fields: dict[str, Any] = {name: from_json(value) for name, value in data.items()}
         for name, record in (("params", Param), ("dtypes", DTypeParam), ("consts", ConstParam)):
             fields[name] = tuple(record(**{k: from_json(v) for k, v in item.items()}) for item in data[name])
+        if derived := data.get("derivation"):
+            fields["derivation"] = Derivation(**{name: from_json(value) for name, value in derived.items()})
         return Signature(**fields)
 
 

@@ -26,6 +26,7 @@ from .canonical.lift_breaks import lift_breaks
 from .canonical.select_branches import select_branches
 from .canonical.shorten_indices import shorten_indices
 from .formulas.schedule_formulas import schedule_formulas
+from .gradients.differentiate import differentiate
 from .legalise.check_bounds import check_bounds
 from .legalise.check_descriptors import check_descriptors
 from .legalise.choose_tma import choose_tma, strict_requirements
@@ -185,6 +186,7 @@ NATIVE_OPTIMISE_LEGAL: list[Pass] = [prove_accesses, carry_offsets]
 PASSES: dict[str, Pass] = {
     each.__name__: each
     for each in (
+        differentiate,
         *PREPARE,
         *TAILOR,
         *OPTIMISE,
@@ -213,6 +215,8 @@ RESHAPE = frozenset(
     )
 )
 """They pay only in a large launch. For a foreign host, the last rungs go without them."""
+BEFORE_SCHEDULES = frozenset({*PREPARE, unit_strides, *OPTIMISE[: OPTIMISE.index(schedule_formulas) + 1]})
+"""The steps that `differentiate` has scheduled are past these."""
 RETILE = frozenset(
     {
         split_jobs,
@@ -302,7 +306,7 @@ def _run_in_turn(
         context.current_pass = each.__name__
         following: list[Draft] = []
         for old in drafts:
-            is_spared = (old.is_scheduled and each in RETILE) or (
+            is_spared = (old.is_scheduled and (each in RETILE or each in BEFORE_SCHEDULES)) or (
                 old.is_specialized and each in REWORK_PRODUCTS
             )
             new = None if is_spared else each(old)
@@ -359,12 +363,19 @@ def plan_function(
     num_warps: int | None,
     num_stages: int | None,
     observer: Observer | None = None,
+    *,
+    as_written: bool = False,
 ) -> Planned:
+    """`as_written` runs no pass, but for `differentiate`."""
+    if function.derivation and context.options.descriptors == "strict":  # The author wrote none of them.
+        context.options = context.options._replace(descriptors="auto")
     if context.options.descriptors == "strict":
         context.facts.take_for_granted(demands_of_strict(function, context.arch)[1])
     draft = Draft(function, context, num_warps=num_warps, num_stages=num_stages)
-    drafts, fired = run_passes(draft, passes_for(context.options, context.processor), observer)
-    context.remarks += _lost_attributes(function, drafts)
+    passes: list[Pass] = [differentiate] if function.derivation else []
+    passes += [] if as_written else passes_for(context.options, context.processor)
+    drafts, fired = run_passes(draft, passes, observer)
+    context.remarks += [] if function.derivation else _lost_attributes(function, drafts)
     if context.has_host:
         drafts = [
             replace(draft, function=_as_step(draft, index, len(drafts))) for index, draft in enumerate(drafts)

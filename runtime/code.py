@@ -69,6 +69,9 @@ class Code(Protocol):
     def sources(self) -> Sequence[Source]:
         """The files whose lines a fault can show."""
 
+    def derived(self, inputs: Sequence[str], outputs: Sequence[str], overwrite: bool) -> Any:
+        """The code of the backward pass, which can be opened as a kernel."""
+
     def definition(self, config: Config) -> Function | str:
         """The instance's IR as the frontend made it, or else the reason that it cannot be had."""
 

@@ -125,6 +125,17 @@ class Kernel:
             )
         return self._tuned_copy(configs, key, choices)
 
+    def vjp(self, /, *, inputs: Iterable[str], outputs: Iterable[str], overwrite: bool = False) -> Kernel:
+        """The backward pass of this kernel, derived from it.
+
+        It takes this kernel's grid, arguments and consts, and then `grad_NAME` for each output and each input, laid
+        out as `NAME` is. It adds to the inputs' gradients, or with `overwrite` sets them. A gradient may be None.
+        """
+        names = [[each] if isinstance(each, str) else list(each) for each in (inputs, outputs)]
+        derived: Kernel = self._code.derived(names[0], names[1], bool(overwrite)).open()
+        candidates: Sequence[Any] = self._candidates
+        return derived.tune(configs=candidates, key=self._chooser.key) if self._chooser else derived
+
     def __repr__(self) -> str:
         return f"<teenyc kernel {self.__name__}({', '.join(spellings(self._signature).values())})>"
 

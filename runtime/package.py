@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import math
 import warnings
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from ..ir.errors import LaunchError, PerformanceWarning
+from ..ir.errors import LaunchError, PerformanceWarning, TeenycError
 from ..ir.expr import Expr, Leaves, from_json, holds
 from ..ir.packages import (
     FORMAT_VERSION,
@@ -231,6 +232,12 @@ class PackageCode:
 
     def sources(self) -> tuple[()]:
         return ()
+
+    def derived(self, inputs: Sequence[str], outputs: Sequence[str], overwrite: bool) -> NoReturn:
+        raise TeenycError(
+            f"`{self.signature.name}` comes from a package, which cannot compile its backward pass: "
+            f"mark it `#[differentiable(..)]`, and the package has `{self.signature.name}_vjp`"
+        )
 
     def definition(self, config: Config) -> Function | str:
         from .on_cpu import parsed

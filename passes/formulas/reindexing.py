@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
-from functools import cached_property
+from dataclasses import fields
 from typing import Any
 
 from ...ir import expr
@@ -22,6 +21,7 @@ from ...ir.formulas import (
     Load,
     Opaque,
     Position,
+    Quotient,
     Term,
     Write,
     credit,
@@ -36,22 +36,6 @@ from ..shared.facts import Fact
 
 _LONGEST_RANGE = 2**31 - 2**20
 """So that the lanes of a last tile, which lie past the range, still fit an i32."""
-
-
-@dataclass(frozen=True, eq=False)
-class Quotient(Term):
-    """Of an i32 that is not negative inside the box, by a positive host value."""
-
-    dividend: Polynomial
-    divisor: Expr
-
-    @property
-    def parts(self) -> tuple[Term, ...]:
-        return opaque_terms(self.dividend)
-
-    @cached_property
-    def free(self) -> frozenset[Index]:
-        return indices_of(self.dividend)
 
 
 def quotient(dividend: Polynomial, divisor: Expr) -> Polynomial:

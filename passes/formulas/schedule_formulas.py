@@ -24,17 +24,23 @@ def schedule_formulas(draft: Draft) -> list[Draft] | None:
             raise Declined("this loop has attributes, so the kernel keeps its own loops", loop)
         formulas = raise_kernel(draft)
         context.remark(span, f"it computes\n{print_formulas(formulas)}")
-        with draft.attempt(span):
-            regrouped = [with_products(context, formula) for formula in formulas]
-            if len(formulas) == 1 and not context.processor:
-                regrouped = [without_single_row(context, *regrouped)]
-            if regrouped != formulas:
-                return _steps(draft, regrouped)
-        return _steps(draft, formulas)
+        return scheduled(draft, formulas)
     return None
 
 
-def _steps(draft: Draft, formulas: Sequence[Formula]) -> list[Draft]:
+def scheduled(draft: Draft, formulas: list[Formula], *, at_any_cost: bool = False) -> list[Draft]:
+    """Raises Declined. With `at_any_cost` the kernel's own tiles are no rival, so any schedule will do."""
+    context = draft.context
+    with draft.attempt(draft.function.span):
+        regrouped = [with_products(context, formula) for formula in formulas]
+        if len(formulas) == 1 and not context.processor:
+            regrouped = [without_single_row(context, *regrouped)]
+        if regrouped != formulas:
+            return _steps(draft, regrouped, at_any_cost)
+    return _steps(draft, formulas, at_any_cost)
+
+
+def _steps(draft: Draft, formulas: Sequence[Formula], at_any_cost: bool) -> list[Draft]:
     if draft.context.processor:
         return native_steps(draft, formulas)
     steps: list[Draft] = []
@@ -46,6 +52,6 @@ def _steps(draft: Draft, formulas: Sequence[Formula]) -> list[Draft]:
             steps += schedule_product(draft, product)
         else:
             others.append(formula)
-    steps += schedule_maps(draft, others, bool(steps)) if others else []
+    steps += schedule_maps(draft, others, at_any_cost or bool(steps)) if others else []
     cost_model.require_steps(draft, len(steps) - 1)
     return steps

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -60,6 +60,8 @@ class Context:
 
     def assume(self, kind: Fact, *conditions: Expr) -> bool:
         condition = expr.all_of(*conditions)
+        if self.scratch:
+            condition = _without_scratch(condition, {each.name: each.elements for each in self.scratch})
         if not self.has_host:
             # The whole ladder stands behind one test of the launch's size.
             condition = 1 if kind is Fact.LARGE else without_extents(condition, self.reaches)
@@ -86,6 +88,22 @@ class Context:
         )
         self.names.add(name)
         return name
+
+
+def _without_scratch(condition: Expr, sizes: Mapping[str, Expr]) -> Expr:
+    """No launch has the plan's own buffers. Each has the size that the plan gave it, and overlaps nothing."""
+    if isinstance(condition, int):
+        return condition
+    head, *operands = condition
+    if head in ("extent", "before") and operands[0] in sizes:
+        return sizes[operands[0]] if head == "extent" else 0
+    if head in expr.LEAVES or not any(leaf[-1] in sizes for leaf in expr.leaves_of(condition)):
+        return condition
+    if head in ("disjoint", "==") and any(
+        leaf[0] == "address" and leaf[1] in sizes for leaf in expr.leaves_of(condition)
+    ):
+        return int(head == "disjoint")
+    return expr.apply(head, *(_without_scratch(operand, sizes) for operand in operands))
 
 
 @dataclass(frozen=True)

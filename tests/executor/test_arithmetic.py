@@ -8,7 +8,7 @@ import pytest
 from teenyc.executor.meanings import MEANINGS
 from teenyc.ir.dtypes import DType
 from teenyc.ir.errors import KernelFault
-from teenyc.ir.opcodes import ELEMENTWISE, Opcode
+from teenyc.ir.opcodes import DERIVATIVE_MARKS, ELEMENTWISE, Opcode
 from teenyc.ir.rules import IllTyped
 from teenyc.ir.scalars import convert, fold
 from teenyc.ir.types import Type
@@ -31,13 +31,13 @@ def computed(code, *arrays, into=None, **attrs):
 
 
 def test_every_op_but_inline_assembly_has_a_meaning():
-    assert set(Opcode) - set(MEANINGS) == {Opcode.INLINE_ASM}
+    assert set(Opcode) - set(MEANINGS) == {Opcode.INLINE_ASM, *DERIVATIVE_MARKS}
 
 
 @pytest.mark.parametrize("name", DTYPES)
 def test_the_executor_agrees_with_constant_folding(name):
     compared = 0
-    for code in sorted(ELEMENTWISE):
+    for code in sorted(ELEMENTWISE - DERIVATIVE_MARKS):
         arrays = edge_pairs(name)[: 1 if code in (Opcode.NEG, Opcode.NOT, Opcode.ABS) else 2]
         folded = [fold(code, DType(name), operands) for operands in zip(*map(as_python, arrays), strict=True)]
         expected = [value for value in folded if value is not None]

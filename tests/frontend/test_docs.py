@@ -51,6 +51,7 @@ CODE_GROUPS = {
     "E03": "Types",
     "E04": "Shapes and constants",
     "E05": "IR, targets and packages",
+    "E06": "Gradients",
     "W00": "Warnings",
 }
 

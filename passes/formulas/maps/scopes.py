@@ -14,13 +14,12 @@ from ....ir.builder import Builder, broadcast_shapes
 from ....ir.diagnostics import Span
 from ....ir.dtypes import DType
 from ....ir.expr import Expr
-from ....ir.formulas import Index, Reduce, Term, walk
+from ....ir.formulas import Index, Quotient, Reduce, Term, walk
 from ....ir.nodes import Value
 from ....ir.opcodes import Opcode
 from ....ir.types import Type
 from ...shared import map_costs
 from ..building import StepBuilder, Tile
-from ..reindexing import Quotient
 from .layouts import stride
 
 Positions = Mapping[Index, Value]

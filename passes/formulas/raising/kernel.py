@@ -24,6 +24,7 @@ from ...shared.facts import Fact
 from .algebra import Algebra
 from .bounds import Ranges
 from .finishing import Finisher, Naming
+from .one_to_one import demand_interleaved
 from .reaching import reaches_of_writes
 from .reading import Reader
 from .writes import Raised, joined, raise_effect
@@ -34,8 +35,8 @@ _WRITES = (Opcode.STORE, Opcode.DESCRIPTOR_STORE, Opcode.ATOMIC)
 _IGNORED = (Opcode.HINT, Opcode.ASSUME)
 
 
-def raise_kernel(draft: Draft) -> list[Formula]:
-    """Raises Declined, so it belongs in an attempt."""
+def raise_kernel(draft: Draft, *, may_interleave: bool = False) -> list[Formula]:
+    """Raises Declined, so it belongs in an attempt. With `may_interleave`, a formula may write one buffer twice."""
     algebra = Algebra(Ranges(draft.context))
     reader, params = Reader(draft.indices, algebra), draft.function.params
     finisher = Finisher(algebra, params, Naming(param.name for param in params))
@@ -46,7 +47,12 @@ def raise_kernel(draft: Draft) -> list[Formula]:
     groups: dict[frozenset[Index], list[Raised]] = {}
     for each in raised:
         groups.setdefault(frozenset(each.box), []).append(each)
-    apart = list(_buffers_apart(draft, reader, list(groups.values())))
+    apart = list(_buffers_apart(draft, reader, list(groups.values()), may_interleave))
+    for pointer in dict.fromkeys(each.write.pointer for each in raised) if may_interleave else ():
+        sharing = [each for each in raised if each.write.pointer is pointer]
+        if any({*each.box} != {*sharing[0].box} for each in sharing):
+            raise Declined(f"it writes `{pointer.name}` in parts of different shapes")
+        demand_interleaved(algebra.ranges, [each.write.offset for each in sharing], sharing[0].box)
     if 0 in apart:
         raise Declined("it may read or write an element that another point writes")
     if not draft.context.has_host:
@@ -78,11 +84,18 @@ def _writes_of(draft: Draft) -> list[Op]:
     return effects
 
 
-def _buffers_apart(draft: Draft, reader: Reader, groups: Sequence[Sequence[Raised]]) -> Iterator[Expr]:
+def _buffers_apart(
+    draft: Draft, reader: Reader, groups: Sequence[Sequence[Raised]], may_interleave: bool
+) -> Iterator[Expr]:
     """A buffer may be both read and written only element for element, by one formula, and read first."""
     every = [each for group in groups for each in group]
     for a, b in itertools.combinations(every, 2):
-        yield buffers_apart(frozenset(), a.write.pointer, b.write.pointer, 0)
+        yield buffers_apart(
+            frozenset(),
+            a.write.pointer,
+            b.write.pointer,
+            int(may_interleave and a.write.pointer is b.write.pointer),
+        )
     for group in groups:
         for writer, other in itertools.product(group, every):
             loads = [term for term in walk([other.write.value]) if isinstance(term, Load)]

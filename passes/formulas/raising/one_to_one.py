@@ -48,3 +48,24 @@ def demand_one_to_one(ranges: Ranges, offset: Polynomial, variables: Sequence[In
     orders = filter(is_possible, itertools.permutations(likely) if len(likely) <= 5 else [likely])
     ranges.demand(expr.any_of(*(expr.all_of(*needs(order)) for order in itertools.islice(orders, 6))))
     return likely[::-1]
+
+
+def demand_interleaved(
+    ranges: Ranges, offsets: Sequence[Polynomial], variables: Sequence[Index]
+) -> list[Index]:
+    """The same of several offsets that are evenly spaced, as those of the two halves of a row are."""
+    gaps = [offset - offsets[0] for offset in offsets]
+    for spacing in (gap for gap in gaps[1:] if gap and is_host(gap)):
+        multiples = {
+            (ratio(gap, spacing) or ZERO).constant for gap in gaps if ratio(gap, spacing) is not None
+        }
+        if len(places := [each for each in multiples if each is not None]) == len(gaps):
+            part = ranges.index("part", Polynomial.of(max(places) - min(places) + 1))
+            offset, every = offsets[0] + spacing * Polynomial.of(part), [*variables, part]
+            break
+    else:
+        if len(offsets) > 1:
+            raise Declined("its accesses to one buffer are not evenly spaced")
+        offset, every = offsets[0], list(variables)
+    ranges.bounds(offset)  # Which demands that no stride is negative.
+    return [each for each in demand_one_to_one(ranges, offset, every) if each in variables]

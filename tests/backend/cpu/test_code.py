@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from teenyc.ir.native import ANY_THREADS, IN_ORDER
-from teenyc.ir.opcodes import Opcode
+from teenyc.ir.opcodes import DERIVATIVE_MARKS, Opcode
 from tests.backend.cpu.kernels import compiled_for, native
 
 CHAIN = """
@@ -21,7 +21,10 @@ def test_every_op_has_a_lowering_or_a_reason():
     from teenyc.backend.cpu.lowering import CONTROL, LOWERINGS
 
     lowered_by_a_pass = {code for code in Opcode if "descriptor" in code} | {Opcode.SLICE, Opcode.CONCAT}
-    assert set(Opcode) - set(LOWERINGS) - set(CONTROL) == lowered_by_a_pass | {Opcode.INLINE_ASM}
+    assert set(Opcode) - set(LOWERINGS) - set(CONTROL) == lowered_by_a_pass | {
+        Opcode.INLINE_ASM,
+        *DERIVATIVE_MARKS,
+    }
 
 
 @pytest.mark.parametrize(

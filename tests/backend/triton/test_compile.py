@@ -13,7 +13,7 @@ from teenyc.frontend.module import read_module
 from teenyc.ir.analysis.structure import contains
 from teenyc.ir.codes import Code
 from teenyc.ir.errors import error
-from teenyc.ir.opcodes import CPU_ONLY, LOOPS, Opcode
+from teenyc.ir.opcodes import CPU_ONLY, DERIVATIVE_MARKS, LOOPS, Opcode
 from teenyc.ir.options import Options
 from teenyc.passes.shared.facts import assume_nothing, judge_by_launch
 from tests.passes.harness import OWN_TILES, function_of, leaves_for, source
@@ -35,7 +35,7 @@ def matmul(arch=90, size=256, options=None, with_sass=False, **bindings):
 
 
 def test_every_op_has_an_emitter():
-    assert set(Opcode) - set(EMITTERS) == {Opcode.DESCRIPTOR, *CPU_ONLY}
+    assert set(Opcode) - set(EMITTERS) == {Opcode.DESCRIPTOR, *CPU_ONLY, *DERIVATIVE_MARKS}
 
 
 @pytest.mark.parametrize("arch", [80, 86, 89, 90, 100, 120])
@@ -93,6 +93,7 @@ def test_the_samples_hold_every_op():
     seen = {op.code for name in EVERY_OP.kernels for op in EVERY_OP.instantiate(name, {}).walk()}
     # The matmul has the descriptors, and only passes make the rest.
     assert set(Opcode) - seen == {code for code in Opcode if "descriptor" in code} | {
+        *DERIVATIVE_MARKS,
         Opcode.ADDRESS,
         *CPU_ONLY,
     }

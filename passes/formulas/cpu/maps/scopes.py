@@ -8,13 +8,12 @@ from .....ir import expr
 from .....ir.analysis.polynomial import Polynomial
 from .....ir.diagnostics import Span
 from .....ir.expr import Expr
-from .....ir.formulas import Apply, Index, Reduce, Term
+from .....ir.formulas import Apply, Index, Quotient, Reduce, Term
 from .....ir.nodes import Value
 from .....ir.opcodes import Combine, Opcode
 from ...building import StepBuilder
 from ...maps.layouts import stride
 from ...maps.scopes import Positions, Scope, Window, digits
-from ...reindexing import Quotient
 
 _FRACTION_BITS = 16
 

@@ -1,0 +1,1 @@
+"""Derives a kernel's backward pass from its forward pass, by reverse-mode differentiation."""

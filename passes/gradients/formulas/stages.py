@@ -1,0 +1,123 @@
+"""Orders a gradient's formulas into stages, each of which a schedule can take.
+
+A schedule sweeps one set of indices. A sum over other indices, such as each row's mean within the column sums of a
+norm's weights, is worked out in an earlier stage and passed on through scratch memory.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from ....ir.diagnostics import Span
+from ....ir.formulas import Formula, Index, Load, Product, Reduce, Term, Write, walk
+from ....ir.nodes import Value
+from ....ir.plans import Scratch
+from ....ir.types import pointer_to
+from ...formulas.reindexing import Rewriting, require_range, row_major, volume
+from ...shared.context import Context
+from .terms import load
+
+Sum = Reduce | Product
+_Sweep = tuple[frozenset[Index], frozenset[Index]]
+"""The indices that a sum runs over, and those that it keeps."""
+
+
+def outermost_sums(
+    terms: Iterable[Term], looks_inside: Callable[[Sum], bool] = lambda term: False
+) -> list[Sum]:
+    found: list[Sum] = []
+    pending, seen = list(terms)[::-1], set()
+    while pending:
+        if (term := pending.pop()) not in seen:
+            seen.add(term)
+            if isinstance(term, Reduce | Product) and not looks_inside(term):
+                found.append(term)
+            else:
+                pending += reversed(term.parts)
+    return found
+
+
+def _sweep(term: Sum) -> _Sweep:
+    return frozenset(term.over), term.free
+
+
+class Stages:
+    def __init__(self, context: Context, order: Sequence[Index], spans: dict[Term, Span | None]) -> None:
+        """`order` has the indices that lie furthest apart in memory first."""
+        self.context, self.order, self.spans = context, order, spans
+        self._saved: dict[Term, Load] = {}
+        self._stage_of: dict[Value, int] = {}
+        """For each buffer, the last stage that writes it."""
+        self._formulas: list[tuple[int, Formula]] = []
+
+    def ordered(self, indices: Iterable[Index]) -> tuple[Index, ...]:
+        places = {index: place for place, index in enumerate(dict.fromkeys(self.order))}
+        return tuple(sorted(indices, key=lambda index: (places.get(index, len(places)), repr(index))))
+
+    def rewritten(self, term: Term, rewriting: Rewriting) -> Term:
+        result = rewriting.term(term)
+        for old, new in rewriting.made.items():
+            self.spans.setdefault(new, self.spans.get(old))
+        return result
+
+    def with_sums_saved(self, term: Term, stays: Callable[[Sum], bool] = lambda term: False) -> Term:
+        rewriting = Rewriting()
+        rewriting.made.update({each: self._save(each) for each in outermost_sums([term], stays)})
+        return self.rewritten(term, rewriting)
+
+    def _save(self, term: Sum) -> Load:
+        if term not in self._saved:
+            box = self.ordered(term.free)
+            require_range(self.context, volume(box))
+            self.context.scratch.append(
+                Scratch(name := self.context.fresh_name("sums"), str(term.dtype), volume(box))
+            )
+            self._saved[term] = saved = load(Value(pointer_to(term.dtype), name=name), row_major(box))
+            self.add(box, [Write(saved.pointer, saved.offset, term, None, self.spans.get(term))])
+        return self._saved[term]
+
+    def add(self, box: Sequence[Index], writes: Sequence[Write]) -> None:
+        stays = _sums_that_stay(frozenset(box), outermost_sums(write.value for write in writes))
+        writes = [write._replace(value=self.with_sums_saved(write.value, stays)) for write in writes]
+        used = [term.pointer for term in walk(write.value for write in writes) if isinstance(term, Load)]
+        stage = 1 + max(self._stage_of.get(each, -1) for each in (*used, writes[0].pointer))
+        self._stage_of[writes[0].pointer] = stage
+        self._formulas.append((stage, Formula(tuple(box), tuple(writes), self.spans)))
+
+    def in_turn(self) -> list[list[Formula]]:
+        """A formula that nothing waits for joins the last that sweeps the same indices, so that they read once."""
+        sweeps = [
+            {_sweep(term) for term in outermost_sums(each.terms) if isinstance(term, Reduce)}
+            for _, each in self._formulas
+        ]
+        latest: Mapping[_Sweep, int] = {
+            sweep: stage
+            for (stage, _), own in sorted(
+                zip(self._formulas, sweeps, strict=True), key=lambda pair: pair[0][0]
+            )
+            for sweep in own
+        }
+        saved = {each.pointer for each in self._saved.values()}
+        stages: defaultdict[int, list[Formula]] = defaultdict(list)
+        for (stage, formula), own in zip(self._formulas, sweeps, strict=True):
+            pointer = formula.writes[0].pointer
+            is_free = pointer not in saved and self._stage_of[pointer] == stage
+            stages[max([stage, *(latest[sweep] for sweep in own if is_free)])].append(formula)
+        return [stages[stage] for stage in sorted(stages)]
+
+
+def _sums_that_stay(box: frozenset[Index], outermost: Sequence[Sum]) -> Callable[[Sum], bool]:
+    """Those that one schedule can work out at the points of the box."""
+    products = [term for term in outermost if isinstance(term, Product) and term.free == box]
+    if products:
+        sides = {side.free & box for side in products[0].parts}
+        inner = set(walk(side for term in products for side in term.parts))
+        kept = {term for term in products if {side.free & box for side in term.parts} == sides} - inner
+        return kept.__contains__
+    fitting = [
+        _sweep(term)
+        for term in outermost
+        if isinstance(term, Reduce) and box in (term.free, term.free.union(term.over))
+    ]
+    return lambda term: isinstance(term, Reduce) and _sweep(term) in fitting[:1]

@@ -1,0 +1,169 @@
+"""Raises the forward kernel, writes each input's gradient as formulas, and schedules those."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+from ....ir import expr
+from ....ir.expr import Expr
+from ....ir.formula_text import print_formulas
+from ....ir.formulas import TRUE, Formula, Index, Load, Term, Write, indices_of, strides_of, walk
+from ....ir.nodes import Value
+from ....ir.opcodes import Opcode
+from ...formulas.maps.layouts import by_stride
+from ...formulas.raising.bounds import Ranges, of_host
+from ...formulas.raising.kernel import raise_kernel
+from ...formulas.raising.one_to_one import demand_interleaved
+from ...formulas.reindexing import volume, with_plain_digits
+from ...formulas.schedule_formulas import scheduled
+from ...shared.context import Declined, Draft
+from ...shared.facts import Fact
+from ..request import Request
+from ..totals import InFixedPoint, InScratch, Place, cleared, shared_total
+from .adjoints import Adjoints
+from .gathering import gathered
+from .scattering import scattering
+from .stages import Stages
+from .terms import ON_TERMS, load, summed
+
+
+def steps_of_formulas(forward: Draft, request: Request, needed: Collection[Value]) -> list[Draft]:
+    """Raises Declined, so it belongs in an attempt. It reads only the `needed` buffers of the forward kernel."""
+    context = forward.context
+    if not request.inputs.keys().isdisjoint(request.outputs):
+        raise Declined("it updates a buffer in place")
+    formulas = with_plain_digits(context, raise_kernel(forward, may_interleave=True))
+    if not request.has_own_gradients():
+        raise Declined("two of its gradients may overlap")
+    seeds = {buffer: place.buffer for buffer, place in request.outputs.items()}
+    adjoints = Adjoints(formulas, request.inputs, seeds)
+    places = [*request.inputs.values(), *request.outputs.values()]
+    if any(place.is_given != 1 or place.span.before != 0 for place in places):
+        raise Declined("a gradient may be None, or a reversed view")
+    used = walk(
+        term for each, adjoint in adjoints.of_loads.items() for term in (each.mask, *each.indirect, adjoint)
+    )
+    if any(isinstance(term, Load) and term.pointer not in (*needed, *seeds.values()) for term in used):
+        raise Declined("its formulas would read a buffer that the caller need not pass")
+
+    loads = sorted(
+        (term for each in formulas for term in each.terms if isinstance(term, Load)),
+        key=lambda each: -len(each.free),
+    )
+    order = [index for each in formulas for index in each.box]
+    order += [index for each in loads for index in by_stride(sorted(each.free, key=repr), each.offset)]
+    gradients = _Gradients(forward, request, Stages(context, order, adjoints.spans))
+    for buffer, gradient in request.inputs.items():
+        gradients.add(
+            gradient, {each: share for each, share in adjoints.of_loads.items() if each.pointer is buffer}
+        )
+    return gradients.steps()
+
+
+class _Gradients:
+    def __init__(self, forward: Draft, request: Request, stages: Stages) -> None:
+        self.forward, self.context, self.request, self.stages = forward, forward.context, request, stages
+        self.clearing: list[Draft] = []
+        self.scattering: list[Draft] = []
+        self._started: set[Place] = set()
+
+    def add(self, gradient: Place, adjoints: Mapping[Load, Term]) -> None:
+        strided = {
+            each: share for each, share in adjoints.items() if strides_of(each.offset) and not each.indirect
+        }
+        if strided and (self._in_place(gradient, strided) or self._gathered(gradient, strided)):
+            adjoints = {each: share for each, share in adjoints.items() if each not in strided}
+        left = {
+            each: share
+            for each, share in adjoints.items()
+            if len(strided) == 1 or each not in strided or not self._in_place(gradient, {each: share})
+        }
+        if left:
+            self._scatter(gradient, left)
+        self._start(gradient, 0)
+
+    def _start(self, gradient: Place, distinct_elements: Expr) -> bool:
+        """Comes before each write to the gradient. True if that may store, and need not add."""
+        is_first = self.request.overwrite and gradient not in self._started
+        self._started.add(gradient)
+        if is_first and not (distinct_elements and self.request.is_filled(gradient, distinct_elements)):
+            self.clearing.append(cleared(self.forward, gradient))
+        return is_first
+
+    def _write(self, gradient: Place, box: Sequence[Index], shares: Sequence[Write]) -> None:
+        replaces = self._start(gradient, expr.mul(volume(box), len(shares)))
+        pointer, writes = gradient.buffer, []
+        for write in shares:
+            earlier = ON_TERMS.cast(load(pointer, write.offset), write.value.dtype)
+            value = write.value if replaces else ON_TERMS.apply(Opcode.ADD, earlier, write.value)
+            writes.append(write._replace(pointer=pointer, value=ON_TERMS.cast(value, pointer.dtype)))
+        self.stages.add(box, writes)
+
+    def _in_place(self, gradient: Place, adjoints: Mapping[Load, Term]) -> bool:
+        """Where the loads read no element twice, the gradient is written at their own offsets."""
+        boxes: defaultdict[frozenset[Index], list[Load]] = defaultdict(list)
+        for each in adjoints:
+            boxes[indices_of(each.offset)].append(each)
+        if len(boxes) > 1 or any(each.mask is not TRUE for each in adjoints):
+            return False
+        ((indices, loads),), ranges = boxes.items(), Ranges(self.context)
+        shares: list[Write] = []
+        with self.forward.attempt(self.stages.spans.get(loads[0])):
+            for index in sorted(indices, key=repr):
+                ranges.extents[index] = of_host(index.extent)
+                ranges.demand_positive(ranges.extents[index])
+            box = demand_interleaved(ranges, [each.offset for each in loads], self.stages.ordered(indices))
+            # Loads of one buffer at several offsets are as likely a stencil as the parts of a row.
+            if not self.context.assume(
+                Fact.RANGE if len(loads) == 1 else Fact.INCIDENTAL, *ranges.conditions()
+            ):
+                raise Declined(f"`{loads[0].pointer.name}` may be read twice at one element")
+            shares = [
+                Write(
+                    each.pointer,
+                    each.offset,
+                    summed(adjoints[each], each.free - indices),
+                    None,
+                    self.stages.spans.get(each),
+                )
+                for each in loads
+            ]
+        if shares:
+            self._write(gradient, box, shares)
+        return bool(shares)
+
+    def _gathered(self, gradient: Place, adjoints: Mapping[Load, Term]) -> bool:
+        span, found = self.stages.spans.get(next(iter(adjoints))), None
+        with self.forward.attempt(span):
+            found = gathered(self.stages, adjoints, gradient.span.extent)
+        if found:
+            self._write(gradient, found.box, [Write(gradient.buffer, found.offset, found.value, None, span)])
+        return found is not None
+
+    def _scatter(self, gradient: Place, adjoints: Mapping[Load, Term]) -> None:
+        forward, stages, total = self.forward, self.stages, shared_total(self.context, gradient)
+        plain = [
+            (stages.with_sums_saved(each), stages.with_sums_saved(share)) for each, share in adjoints.items()
+        ]
+        if isinstance(total, InScratch):
+            self.scattering.append(total.clear(forward))
+        for run in (total.measuring, total) if isinstance(total, InFixedPoint) else (total,):
+            self.scattering += [
+                scattering(forward, stages, each, share, run)
+                for each, share in plain
+                if isinstance(each, Load)
+            ]
+        if isinstance(total, InScratch):
+            self.scattering.append(total.finish(forward, replaces=self._start(gradient, gradient.span.size)))
+        for each in adjoints:
+            self.context.remark(
+                stages.spans.get(each), f"the gradient of `{each.pointer.name}` is scattered by atomics"
+            )
+
+    def steps(self) -> list[Draft]:
+        stages: list[list[Formula]] = self.stages.in_turn()
+        formulas = [formula for stage in stages for formula in stage]
+        self.context.remark(self.forward.function.span, f"it computes\n{print_formulas(formulas)}")
+        made = [step for stage in stages for step in scheduled(self.forward, stage, at_any_cost=True)]
+        return [*self.clearing, *made, *self.scattering]

@@ -1,0 +1,119 @@
+"""Stops the gradient at each shift, and turns the rescaled totals of an online softmax into plain sums.
+
+A loop's running maximum may be any value at all, so it may as well be the final one. Each total is then a plain sum,
+whose gradient needs nothing from earlier trips. That is what keeps attention's backward pass linear in memory.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from functools import reduce
+
+from ...ir.analysis.structure import contains
+from ...ir.nodes import Op, Value, loop_body, loop_carried, loop_inits
+from ...ir.opcodes import LOOPS, Opcode
+from ...ir.rewrite import Rewriter
+from ..shared.context import Draft, DraftRewriter
+from .repeating import has_effects, repeated
+from .shifts import Amount, Shifts, find_shifts, shift_slots
+
+
+def hold_shifts(draft: Draft, observed: Collection[Value]) -> Draft:
+    shifts = find_shifts(draft.indices, observed)
+    for op in draft.indices.makers_of(shifts.values):
+        draft.context.remark(op.span, "no result depends on this value, so no gradient passes through it")
+    return _Holding(draft, shifts).finish() if shifts.values else draft
+
+
+class _Holding(DraftRewriter):
+    def __init__(self, draft: Draft, shifts: Shifts) -> None:
+        super().__init__(draft)
+        self.shifts = shifts
+        self.finals: dict[Value, Value] = {}
+        self.cancelled: set[Value] = set()
+
+    def rewrite(self, op: Op) -> Sequence[Value]:
+        if op.code in LOOPS and (slots := shift_slots(op, self.shifts.values)) and not has_effects(op):
+            return self._with_final_shifts(op, slots)
+        if len(op.results) != 1:
+            return self.copy(op)
+        if op.result in self.finals:
+            return [self.finals[op.result]]
+        if op.result in self.shifts.values:
+            return [self._stopped(*self.copy(op))]
+        return [simpler] if self.finals and (simpler := self._without_rescaling(op)) else self.copy(op)
+
+    def _stopped(self, value: Value) -> Value:
+        return self.b.apply(Opcode.DERIVE_AS, value, 0)
+
+    def _without_rescaling(self, op: Op) -> Value | None:
+        """Folds `total * exp(m - m)`, which is what the rescaling has become."""
+        b, operands = self.b, self.mapped(op.operands)
+        is_cancelled = [each in self.cancelled for each in operands]
+        zero = b.const(0, op.result.type) if op.result.type.is_number else None
+        if zero and (
+            (op.code is Opcode.SUB and operands[0] is operands[1])
+            or (op.code is Opcode.MUL and any(is_cancelled))
+        ):
+            self.cancelled.add(zero)
+            return zero
+        if op.code in (Opcode.EXP, Opcode.EXP2) and is_cancelled[0]:
+            return b.const(1, op.result.type)
+        for kept, other in (operands[:2], operands[1::-1]) if op.code in (Opcode.MUL, Opcode.FMA) else ():
+            if other.constant == 1:
+                return kept if op.code is Opcode.MUL else b.add(kept, operands[2])
+        return None
+
+    def _with_final_shifts(self, loop: Op, slots: Sequence[int]) -> list[Value]:
+        b, body, carried = self.b, loop_body(loop), loop_carried(loop)
+        inits = self.mapped(loop_inits(loop))
+        as_written = Rewriter(b, self.values).copy(loop)
+        finals = {slot: self._stopped(as_written[slot]) for slot in slots}
+        # From its first value to its last. An infinite shift has not moved, since no key has been seen.
+        rises = {
+            carried[slot]: b.select(
+                b.apply(Opcode.EQ, b.apply(Opcode.ABS, final), math.inf), 0, b.sub(final, inits[slot])
+            )
+            for slot, final in finals.items()
+        }
+        inits = [self._rescaled(init, value, rises) for init, value in zip(inits, carried, strict=True)]
+
+        def trip(args: Sequence[Value], further: Sequence[Value]) -> Sequence[Value]:
+            skipped = len(args) - len(carried)
+            return self.inline(body, [finals.get(at - skipped, arg) for at, arg in enumerate(args)])
+
+        outer = self.finals
+        self.finals = outer | {body.yields[slot]: final for slot, final in finals.items()}
+        summed, _ = repeated(self, loop, inits, [], trip)
+        self.finals = outer
+        # With products, one loop is cheaper than two. Without, two plain loops can be raised to formulas.
+        if contains(loop, [Opcode.DOT]):
+            summed = [
+                b.apply(Opcode.DERIVE_AS, value, total)
+                if value.type.is_number and value.dtype.is_float
+                else value
+                for value, total in zip(as_written, summed, strict=True)
+            ]
+        return [finals.get(slot, total) for slot, total in enumerate(summed)]
+
+    def _rescaled(self, init: Value, carried: Value, rises: dict[Value, Value]) -> Value:
+        b, motion = self.b, self.shifts.motions[carried]
+        own = {each: weight for each, weight in motion.amounts.items() if each.of in rises}
+        if not (motion.is_factor and own) or init.constant == 0:
+            return init
+        exponents = [
+            b.cast(b.mul(self._spread(each, rises[each.of], init.type.rank), weight), init.dtype)
+            for each, weight in own.items()
+        ]
+        return b.mul(init, b.apply(Opcode.EXP, reduce(b.add, exponents)))
+
+    def _spread(self, amount: Amount, rise: Value, rank: int) -> Value:
+        """The rise times the amount's factors, on the axes of the total that it rescales."""
+        b = self.b
+        for factor in amount.factors:
+            rise = b.mul(rise, b.cast(self[factor], rise.dtype))
+        places = [-1 if axis is None else axis for axis in amount.axes]
+        sizes = dict(zip(places, rise.shape, strict=True))
+        ordered = b.transpose(rise, sorted(range(len(places)), key=places.__getitem__))
+        return b.reshape(ordered, tuple(sizes.get(axis, 1) for axis in range(rank)))

@@ -1,0 +1,45 @@
+"""Derived kernels give torch's gradients, by every way through the compiler."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from tests.devices import launch_on_cpu
+from tests.passes.gradients.cases import KEPT, RAISED, SCATTERED
+from tests.passes.gradients.harness import check, has_atomics, plan_of
+
+EVERY = RAISED | SCATTERED | KEPT
+SHARING = ["a bias and a scale", "an embedding", "a recurrence", "branches and an early return"]
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_gradients_overwrite(name, launch):
+    check(EVERY[name], launch, np.float32, overwrite=True)
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_gradients_of_the_definition_add(name):
+    check(EVERY[name], launch_on_cpu, sanitize=True)
+
+
+@pytest.mark.parametrize("name", RAISED)
+def test_formulas_need_no_atomics(name):
+    assert not has_atomics(check(RAISED[name], launch_on_cpu, np.float32, deterministic=True))
+
+
+@pytest.mark.parametrize("name", SHARING)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_deterministic_sums_have_no_float_atomics(name, dtype, launch):
+    derived = check(EVERY[name], launch, dtype, deterministic=True, disable="schedule_formulas")
+    lines = [line for step in plan_of(derived).steps for line in step.ir.splitlines() if " atomic " in line]
+    assert not [line for line in lines if ": f" in line and "xchg" not in line]
+
+
+@pytest.mark.parametrize("name", ["a map", "layer norm", "a product", "an embedding", "a recurrence"])
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_half_types(name, dtype, launch):
+    check(EVERY[name], launch, dtype, overwrite=dtype is np.float16)
+
+
+def test_attention_keeps_nothing_from_its_trips():
+    assert not plan_of(check(KEPT["attention"], launch_on_cpu)).scratch
