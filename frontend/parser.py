@@ -69,7 +69,7 @@ def _grammar_tokens(file: TokenFile, extent: range, raw_pointers: bool) -> Itera
         token = tokens[first]
         if attributes and is_enabled and (on_loop := loop_attributes(file, attributes)):
             token = LoopStart(token.kind, token.text, token.start, file)
-            token.attributes = [_with_arguments(file, each) for each in on_loop]
+            token.attributes = [_with_arguments(file, each, range(index, first)) for each in on_loop]
         in_block = opened and tokens[opened[-1]].kind == "{"
         starts_statement = in_block and tokens[index - 1].kind in ("{", "}", ";")
         if starts_statement and tokens[first + (token.kind == "unsafe")].kind in ITEM_STARTS:
@@ -114,7 +114,11 @@ def _grammar_tokens(file: TokenFile, extent: range, raw_pointers: bool) -> Itera
             index = file.closer[first]
 
 
-def _with_arguments(file: TokenFile, attribute: Attribute) -> syntax.Segment:
+def _with_arguments(file: TokenFile, attribute: Attribute, among: range) -> syntax.Segment:
+    after = next(file.tokens[index + 1] for index in among if file.tokens[index].span == attribute.span)
+    if after.kind == "=":
+        help = "a count goes in parentheses, as in `#[unroll(4)]`"
+        raise error(Code.BAD_ATTRIBUTE, f"`#[{attribute.name}]` takes no `=`", after.span, help=help)
     arguments = [parse(file, part, "expression") for part in file.split_at_commas(attribute.arguments)]
     return syntax.Segment(attribute.span, attribute.name, arguments)
 

@@ -27,3 +27,9 @@ fn counts<T: Triton>(out: T::Pointer<i32>, n: i32) {
 #[kernel]
 #[launch(max_registers = 8)] //~ E0106
 fn registers<T: Triton>(out: T::Pointer<i32>) {}
+
+#[kernel]
+fn equals<T: Triton>(n: i32) {
+    #[unroll = 4] //~ E0106
+    for i in 0..n {}
+}
