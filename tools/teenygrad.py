@@ -47,14 +47,14 @@ def run(args: argparse.Namespace, console: Console) -> None:
     binary, trace, warnings = outcome.value
     console.report(*warnings)
     if re.search(r"mlir=(debug|trace)", os.environ.get("RUSTC_LOG", "")):
-        for phase, _, text in trace:
+        for phase, _, text, _ in trace:
             print(f"// {phase}\n{text}", file=sys.stderr)
     values = _metadata(binary)
     if os.environ.get("TEENYC_GENERATE_BIN") is not None:
         values |= _figures(binary, arch, console)
     lines = "".join(f"// meta:{key}={value}\n" for key, value in values.items())
     output: Path = args.output
-    write_file(output.with_suffix(".mlir"), next(text for phase, _, text in trace if phase == "ttir"))
+    write_file(output.with_suffix(".mlir"), next(text for phase, _, text, _ in trace if phase == "ttir"))
     write_file(output, binary.image.decode().rstrip("\n") + "\n" + lines)
 
 
