@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
@@ -34,6 +35,7 @@ from ...ir.opcodes import Opcode
 from ..shared.context import Context, Declined
 from ..shared.facts import Fact
 
+_MOST_DIGITS = 4
 _LONGEST_RANGE = 2**31 - 2**20
 """So that the lanes of a last tile, which lie past the range, still fit an i32."""
 
@@ -188,6 +190,24 @@ def with_plain_digits(context: Context, formulas: Sequence[Formula]) -> list[For
     used = {index for formula in formulas for index in formula.box}
     used.update(index for f in formulas for term in f.terms for index in getattr(term, "over", ()))
     return Rewriting({index: Polynomial.of(0) for index in used if index.extent == 1}).formulas(formulas)
+
+
+def with_shared_digits(formulas: Sequence[Formula]) -> list[Formula]:
+    """Where one load walks as a flat range what another walks by digits, as in a group norm, both use those."""
+    terms = [term for formula in formulas for term in formula.terms]
+    loads = [term for term in terms if isinstance(term, Load)]
+    for whole, parted in itertools.permutations(loads, 2):
+        flat, digits = whole.free - parted.free, parted.free - whole.free
+        if whole.pointer is not parted.pointer or len(flat) != 1 or not 1 < len(digits) <= _MOST_DIGITS:
+            continue
+        (index,) = flat
+        scopes = [*(term.free for term in terms), *(frozenset(formula.box) for formula in formulas)]
+        are_apart = not any(index in scope and scope & digits for scope in scopes)
+        for order in itertools.permutations(sorted(digits, key=repr)) if are_apart else ():
+            rewriting = Rewriting({index: row_major(order)})
+            if from_host(index.extent) == from_host(volume(order)) and rewriting.term(whole) is parted:
+                return with_shared_digits(rewriting.formulas(formulas))
+    return list(formulas)
 
 
 def _polynomial_of(term: Term) -> Polynomial | None:

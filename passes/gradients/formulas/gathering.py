@@ -61,7 +61,7 @@ def gathered(stages: Stages, adjoints: Mapping[Load, Term], extent: Expr) -> Gat
     inner_sizes = [size for size in sizes if size is not None]
     positions = {each: _positions(each, strides, inner_sizes) for each in adjoints}
     count = _rows(context, {own[0] for own in positions.values()}, on_host(strides[0]), extent)
-    box = tuple(Index(f"{name}{axis}", size) for axis, size in enumerate([count, *map(on_host, inner_sizes)]))
+    box = tuple(Index(f"e{axis}", size) for axis, size in enumerate([count, *map(on_host, inner_sizes)]))
     if not context.assume(Fact.RANGE, *(expr.at_most(1, index.extent) for index in box)):
         raise Declined(f"`{name}` is empty")
     require_range(context, volume(box))

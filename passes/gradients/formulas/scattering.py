@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
+from functools import partial, reduce
+
 from ....ir import expr
-from ....ir.formulas import Formula, Load, Term, Write
-from ....ir.nodes import Value
+from ....ir.analysis.polynomial import Polynomial
+from ....ir.formulas import Formula, Index, Load, Term, Write
 from ....ir.opcodes import Opcode
 from ...formulas.building import StepBuilder
 from ...formulas.maps.scopes import Scope
@@ -16,30 +19,28 @@ from .stages import Stages
 _BLOCK = 512
 
 
-def scattering(draft: Draft, stages: Stages, load: Load, adjoint: Term, total: Total) -> Draft:
-    """A step with a lane for each element that was loaded. Neither term may hold a sum."""
-    box = stages.ordered(load.free)
+def scattering(
+    draft: Draft, stages: Stages, indices: Collection[Index], terms: Sequence[Term], total: Total
+) -> Draft:
+    """A step with a lane for each point of the indices. The terms are loads, each followed by its adjoint."""
+    box = stages.ordered(indices)
     require_range(draft.context, volume(box))
-    pair = Formula(
-        box, tuple(Write(load.pointer, load.offset, term) for term in (load, adjoint)), stages.spans
-    )
-    (pair,), flat = flattened([pair], box) if box else ([pair], None)
+    writes = tuple(Write(total.gradient.buffer, Polynomial.of(0), term) for term in terms)
+    formula = Formula(box, writes, stages.spans)
+    (formula,), flat = flattened([formula], box) if box else ([formula], None)
     step = StepBuilder(draft, [expr.cdiv(volume(box), _BLOCK)])
-    b, (place, value) = step.b, (write.value for write in pair.writes)
-    assert isinstance(place, Load)
+    b = step.b
 
     def build() -> None:
-        b.span = stages.spans.get(load)
         at = b.add(b.mul(step.program_id(0), _BLOCK), b.arange(_BLOCK))
         live = b.less(at, step.host(volume(box)))
-        tile = Scope(step, pair.spans, {flat: at} if flat else {}, {flat: live} if flat else {})
-        offsets = [tile.integer(place.offset), *map(tile.value, place.indirect)]
-
-        def locate(base: Value) -> Value:
-            for offset in offsets:
-                base = b.apply(Opcode.ADDPTR, base, offset)
-            return base
-
-        total.add(step, Access(locate, b.all_of(live, tile.value(place.mask))), tile.value(value))
+        tile = Scope(step, formula.spans, {flat: at} if flat else {}, {flat: live} if flat else {})
+        values = (write.value for write in formula.writes)
+        for place, adjoint in zip(values, values, strict=True):
+            assert isinstance(place, Load)
+            b.span = formula.spans.get(place)
+            offsets = [tile.integer(place.offset), *map(tile.value, place.indirect)]
+            locate = partial(reduce, partial(b.apply, Opcode.ADDPTR), offsets)
+            total.add(step, Access(locate, b.all_of(live, tile.value(place.mask))), tile.value(adjoint))
 
     return step.step(build, DEFAULT_WARPS)

@@ -14,9 +14,10 @@ from ....ir.formulas import Formula, Index, Load, Product, Reduce, Term, Write, 
 from ....ir.nodes import Value
 from ....ir.plans import Scratch
 from ....ir.types import pointer_to
+from ...formulas.maps.layouts import by_stride
 from ...formulas.reindexing import Rewriting, require_range, row_major, volume
-from ...shared.context import Context
-from .terms import load
+from ...shared.context import Context, Declined
+from .terms import in_order, load
 
 Sum = Reduce | Product
 _Sweep = tuple[frozenset[Index], frozenset[Index]]
@@ -43,16 +44,22 @@ def _sweep(term: Sum) -> _Sweep:
 
 
 class Stages:
-    def __init__(self, context: Context, order: Sequence[Index], spans: dict[Term, Span | None]) -> None:
-        """`order` has the indices that lie furthest apart in memory first."""
-        self.context, self.order, self.spans = context, order, spans
+    def __init__(self, context: Context, forward: Sequence[Formula], spans: dict[Term, Span | None]) -> None:
+        self.context, self.spans = context, spans
+        loads = [term for each in forward for term in each.terms if isinstance(term, Load)]
+        self._tensors = [frozenset(each.box) for each in forward] + [each.free for each in loads]
+        order = [index for each in forward for index in each.box]
+        for each in sorted(loads, key=lambda each: -len(each.free)):
+            order += by_stride(in_order(each.free), each.offset)
+        self._places = {index: place for place, index in enumerate(dict.fromkeys(order))}
         self._saved: dict[Term, Load] = {}
         self._stage_of: dict[Value, int] = {}
         """For each buffer, the last stage that writes it."""
         self._formulas: list[tuple[int, Formula]] = []
 
     def ordered(self, indices: Iterable[Index]) -> tuple[Index, ...]:
-        places = {index: place for place, index in enumerate(dict.fromkeys(self.order))}
+        """Those whose neighbours lie furthest apart in memory come first."""
+        places = self._places
         return tuple(sorted(indices, key=lambda index: (places.get(index, len(places)), repr(index))))
 
     def rewritten(self, term: Term, rewriting: Rewriting) -> Term:
@@ -68,7 +75,9 @@ class Stages:
 
     def _save(self, term: Sum) -> Load:
         if term not in self._saved:
-            box = self.ordered(term.free)
+            box, own = self.ordered(term.free), term.free.intersection(self._places)
+            if not any(own <= tensor for tensor in self._tensors):  # As attention's scores would be.
+                raise Declined("it would keep sums that outnumber the elements of any of its buffers")
             require_range(self.context, volume(box))
             self.context.scratch.append(
                 Scratch(name := self.context.fresh_name("sums"), str(term.dtype), volume(box))

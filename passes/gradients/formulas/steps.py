@@ -11,11 +11,10 @@ from ....ir.formula_text import print_formulas
 from ....ir.formulas import TRUE, Formula, Index, Load, Term, Write, indices_of, strides_of, walk
 from ....ir.nodes import Value
 from ....ir.opcodes import Opcode
-from ...formulas.maps.layouts import by_stride
 from ...formulas.raising.bounds import Ranges, of_host
 from ...formulas.raising.kernel import raise_kernel
 from ...formulas.raising.one_to_one import demand_interleaved
-from ...formulas.reindexing import volume, with_plain_digits
+from ...formulas.reindexing import volume, with_plain_digits, with_shared_digits
 from ...formulas.schedule_formulas import scheduled
 from ...shared.context import Declined, Draft
 from ...shared.facts import Fact
@@ -33,7 +32,7 @@ def steps_of_formulas(forward: Draft, request: Request, needed: Collection[Value
     context = forward.context
     if not request.inputs.keys().isdisjoint(request.outputs):
         raise Declined("it updates a buffer in place")
-    formulas = with_plain_digits(context, raise_kernel(forward, may_interleave=True))
+    formulas = with_shared_digits(with_plain_digits(context, raise_kernel(forward, may_interleave=True)))
     if not request.has_own_gradients():
         raise Declined("two of its gradients may overlap")
     seeds = {buffer: place.buffer for buffer, place in request.outputs.items()}
@@ -47,13 +46,7 @@ def steps_of_formulas(forward: Draft, request: Request, needed: Collection[Value
     if any(isinstance(term, Load) and term.pointer not in (*needed, *seeds.values()) for term in used):
         raise Declined("its formulas would read a buffer that the caller need not pass")
 
-    loads = sorted(
-        (term for each in formulas for term in each.terms if isinstance(term, Load)),
-        key=lambda each: -len(each.free),
-    )
-    order = [index for each in formulas for index in each.box]
-    order += [index for each in loads for index in by_stride(sorted(each.free, key=repr), each.offset)]
-    gradients = _Gradients(forward, request, Stages(context, order, adjoints.spans))
+    gradients = _Gradients(forward, request, Stages(context, formulas, adjoints.spans))
     for buffer, gradient in request.inputs.items():
         gradients.add(
             gradient, {each: share for each, share in adjoints.of_loads.items() if each.pointer is buffer}
@@ -143,17 +136,17 @@ class _Gradients:
 
     def _scatter(self, gradient: Place, adjoints: Mapping[Load, Term]) -> None:
         forward, stages, total = self.forward, self.stages, shared_total(self.context, gradient)
-        plain = [
-            (stages.with_sums_saved(each), stages.with_sums_saved(share)) for each, share in adjoints.items()
-        ]
+        groups: defaultdict[frozenset[Index], list[Term]] = defaultdict(list)
+        for each, share in adjoints.items():
+            place = Load(
+                each.dtype, each.pointer, each.offset, each.mask, ON_TERMS.const(0, each.dtype), each.indirect
+            )
+            stages.spans.setdefault(place, stages.spans.get(each))
+            groups[each.free] += map(stages.with_sums_saved, (place, share))
         if isinstance(total, InScratch):
             self.scattering.append(total.clear(forward))
         for run in (total.measuring, total) if isinstance(total, InFixedPoint) else (total,):
-            self.scattering += [
-                scattering(forward, stages, each, share, run)
-                for each, share in plain
-                if isinstance(each, Load)
-            ]
+            self.scattering += [scattering(forward, stages, box, terms, run) for box, terms in groups.items()]
         if isinstance(total, InScratch):
             self.scattering.append(total.finish(forward, replaces=self._start(gradient, gradient.span.size)))
         for each in adjoints:
@@ -164,6 +157,7 @@ class _Gradients:
     def steps(self) -> list[Draft]:
         stages: list[list[Formula]] = self.stages.in_turn()
         formulas = [formula for stage in stages for formula in stage]
-        self.context.remark(self.forward.function.span, f"it computes\n{print_formulas(formulas)}")
+        if formulas:
+            self.context.remark(self.forward.function.span, f"it computes\n{print_formulas(formulas)}")
         made = [step for stage in stages for step in scheduled(self.forward, stage, at_any_cost=True)]
         return [*self.clearing, *made, *self.scattering]

@@ -73,6 +73,14 @@ RAISED = {
         T::store(y + r * n + j, scaled * T::load(w + j, live) + T::load(b + j, live), live);""",
         {"x": (5, 11), "w": (11,), "b": (11,)}, lambda x, w, b: F.layer_norm(x, [11], w, b), 5, {"n": 11},
     ),
+    "group norm": Case(
+        """let (g, j) = (T::program_id(Axis::X), T::arange(0, 16));
+        let (at, live) = (g * 3 * n + j, Some(j < 3 * n));
+        let v = T::load(x + at, live);
+        let scaled = v * T::rsqrt(T::sum(v * v));
+        T::store(y + at, scaled * T::load(w + g * 3 + j / n, live), live);""",
+        {"x": (2, 3, 5), "w": (2, 3, 1)}, lambda x, w: F.normalize(x, dim=(1, 2)) * w, 2, {"n": 5},
+    ),
     "a maximum with ties": Case(
         f"""{ROW} let mut top = T::full::<D>(&[2], D::NEG_INFINITY);
         for start in (0..n).step_by(2) {{
@@ -186,6 +194,15 @@ KEPT = {
     "attention": Case(
         ATTENTION, dict.fromkeys("qkv", (37, 16)),
         lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=True, scale=1), 3, {"n": 37},
+    ),
+    "attention a key at a time": Case(
+        f"""{ROW} let j = T::arange(0, 4); let (mut total, mut acc) = (T::zeros::<D>(&[]), T::zeros::<D>(&[4]));
+        for key in 0..n {{
+            let weight = T::exp(T::sum(T::load(q + r * 4 + j) * T::load(k + key * 4 + j)));
+            (total, acc) = (total + weight, acc + weight * T::load(v + key * 4 + j));
+        }}
+        T::store(y + r * 4 + j, acc / total);""",
+        dict.fromkeys("qkv", (9, 4)), lambda q, k, v: (q @ k.T).softmax(1) @ v, 9, {"n": 9},
     ),
     "a recurrence": Case(
         f"{STATE} for t in 0..n {{ {RECUR} }}", {"x": (7, 4), "w": (4,)}, lambda x, w: recurrence(x, w, 7), 1, {"n": 7}

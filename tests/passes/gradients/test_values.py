@@ -41,5 +41,6 @@ def test_half_types(name, dtype, launch):
     check(EVERY[name], launch, dtype, overwrite=dtype is np.float16)
 
 
-def test_attention_keeps_nothing_from_its_trips():
-    assert not plan_of(check(KEPT["attention"], launch_on_cpu)).scratch
+@pytest.mark.parametrize("name", ["attention", "attention a key at a time"])
+def test_attention_keeps_no_scores(name):
+    assert not plan_of(check(KEPT[name], launch_on_cpu)).scratch
