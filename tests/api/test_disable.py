@@ -27,7 +27,8 @@ def launched(kernel):
 
 def test_every_pass_is_either_optional_or_needed():
     assert sorted([*OPTIONAL_PASSES, *NEEDED_PASSES]) == sorted(pipeline.PASSES)
-    assert {each.__name__ for each in (*pipeline.OPTIMISE, *pipeline.OPTIMISE_LEGAL)} <= {*OPTIONAL_PASSES}
+    optimising = {each.__name__ for each in (*pipeline.OPTIMISE, *pipeline.OPTIMISE_LEGAL)}
+    assert optimising - {*OPTIONAL_PASSES} == {"pad_tiles"}  # Which runs with the optimiser off too.
     assert {each.__name__ for each in pipeline.WORKAROUNDS} <= {*NEEDED_PASSES}
 
 
