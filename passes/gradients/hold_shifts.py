@@ -7,7 +7,7 @@ whose gradient needs nothing from earlier trips. That is what keeps attention's 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 
 from ...ir.analysis.structure import contains
@@ -65,19 +65,21 @@ class _Holding(DraftRewriter):
                 return kept if op.code is Opcode.MUL else b.add(kept, operands[2])
         return None
 
-    def _with_final_shifts(self, loop: Op, slots: Sequence[int]) -> list[Value]:
+    def _summed(self, loop: Op, finals: Mapping[int, Value]) -> list[Value]:
+        """The loop's results, had each shift been its final value from the start."""
         b, body, carried = self.b, loop_body(loop), loop_carried(loop)
         inits = self.mapped(loop_inits(loop))
-        as_written = Rewriter(b, self.values).copy(loop)
-        finals = {slot: self._stopped(as_written[slot]) for slot in slots}
-        # From its first value to its last. An infinite shift has not moved, since no key has been seen.
-        rises = {
-            carried[slot]: b.select(
-                b.apply(Opcode.EQ, b.apply(Opcode.ABS, final), math.inf), 0, b.sub(final, inits[slot])
-            )
-            for slot, final in finals.items()
-        }
-        inits = [self._rescaled(init, value, rises) for init, value in zip(inits, carried, strict=True)]
+        if earlier := self._loop_before(loop, finals):
+            inits = self._summed(earlier, finals)
+        else:
+            # An infinite shift has not moved, since no key has been seen.
+            rises = {
+                carried[slot]: b.select(
+                    b.apply(Opcode.EQ, b.apply(Opcode.ABS, final), math.inf), 0, b.sub(final, inits[slot])
+                )
+                for slot, final in finals.items()
+            }
+            inits = [self._rescaled(init, value, rises) for init, value in zip(inits, carried, strict=True)]
 
         def trip(args: Sequence[Value], further: Sequence[Value]) -> Sequence[Value]:
             skipped = len(args) - len(carried)
@@ -87,6 +89,25 @@ class _Holding(DraftRewriter):
         self.finals = outer | {body.yields[slot]: final for slot, final in finals.items()}
         summed, _ = repeated(self, loop, inits, [], trip)
         self.finals = outer
+        return summed
+
+    def _loop_before(self, loop: Op, slots: Collection[int]) -> Op | None:
+        """The loop that this one takes over from, as attention's masked blocks do from the whole ones."""
+        earlier, indices = loop_inits(loop)[0].made_by(*LOOPS), self.indices
+        if (
+            not earlier
+            or earlier.results != loop_inits(loop)
+            or shift_slots(earlier, self.shifts.values) != [*slots]
+        ):
+            return None
+        between = indices.ops[indices.position[earlier] : indices.position[loop]]
+        is_beside = indices.block.get(earlier) is indices.block.get(loop)
+        return earlier if is_beside and not any(map(has_effects, between)) else None
+
+    def _with_final_shifts(self, loop: Op, slots: Sequence[int]) -> list[Value]:
+        b, as_written = self.b, Rewriter(self.b, self.values).copy(loop)
+        finals = {slot: self._stopped(as_written[slot]) for slot in slots}
+        summed = self._summed(loop, finals)
         # With products, one loop is cheaper than two. Without, two plain loops can be raised to formulas.
         if contains(loop, [Opcode.DOT]):
             summed = [

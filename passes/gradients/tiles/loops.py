@@ -33,8 +33,10 @@ class Loops:
         self._ways: dict[tuple[Op, tuple[bool, ...]], _Way] = {}
         """A way is found by building a trial trip. Remembering it keeps a nest from taking exponential time."""
 
-    def through(self, op: Op, given: Given) -> Passed:
-        loop, key = _Loop(self.sweep, op, given), (op, tuple(map(bool, given)))
+    def through(self, op: Op, given: Given, adjoints: Adjoints) -> Passed:
+        """The loop goes on adding to the adjoints of what it captures, so that no second total takes registers."""
+        earlier = {value: adjoints.pop(value, None) for value in self.sweep.captured(op)}
+        loop, key = _Loop(self.sweep, op, given, earlier), (op, tuple(map(bool, given)))
         if key not in self._ways:
             is_reversed = self.memory.is_ordered(op) or not loop.keeps_its_adjoints()
             self._ways[key] = _Way(is_reversed, loop.needed_slots() if is_reversed else ())
@@ -43,14 +45,19 @@ class Loops:
 
 
 class _Loop:
-    def __init__(self, sweep: Sweeping, op: Op, given: Given) -> None:
+    def __init__(
+        self, sweep: Sweeping, op: Op, given: Given, earlier: Mapping[Value, Adjoint | None]
+    ) -> None:
         self.sweep, self.b, self.replay, self.op, self.given = sweep, sweep.b, sweep.forward, op, given
         self.body, self.carried, self.structure = loop_body(op), loop_carried(op), sweep.activity.structure
         if op.code is Opcode.WHILE and any(map(has_effects, op.regions[0].ops)):
             message = "a loop whose condition writes to memory cannot be differentiated"
             raise no_gradient(op, message, "move the write into the loop's body")
         self.inits = self.replay.mapped(loop_inits(op))
-        self.captured = sweep.captured(op)
+        self.captured, self.totals = (
+            list(earlier),
+            [or_zeros(self.b, earlier[each], each) for each in earlier],
+        )
         self.slots = [slot for slot, value in enumerate(self.carried) if self._is_active(slot, value)]
         self.zero = self.b.const(0, op.operands[0].type) if op.code is Opcode.FOR else self.b.const(0)
         self.steps = {slot: step for slot in range(len(self.carried)) if (step := self._step(slot))}
@@ -79,16 +86,13 @@ class _Loop:
         totals = [(value, Adjoint(total, True)) for value, total in zip(self.captured, so_far, strict=True)]
         return self.sweep.through(self.body, args, [*totals, *zip(self.body.yields, given, strict=True)])
 
-    def _zeros(self) -> list[Value]:
-        return [or_zeros(self.b, None, value) for value in self.captured]
-
     def _passed(self, to_inits: Given, totals: Sequence[Value]) -> Passed:
         yield from zip(loop_inits(self.op), to_inits, strict=True)
         yield from ((value, Adjoint(total, True)) for value, total in zip(self.captured, totals, strict=True))
 
     def keeps_its_adjoints(self) -> bool:
         with self.b.inside(Block()):
-            found = self._through([Value(arg.type) for arg in self.body.args], self.given, self._zeros())
+            found = self._through([Value(arg.type) for arg in self.body.args], self.given, self.totals)
         pairs = ((found.get(self.carried[slot]), self.given[slot]) for slot in self.slots)
         return all((before and before.value) is (after and after.value) for before, after in pairs)
 
@@ -107,12 +111,12 @@ class _Loop:
             totals = (found[value].value for value in self.captured)
             return [*self.replay.mapped(self.body.yields), self.b.add(number, 1), *totals]
 
-        _, (_, *totals) = repeated(self.replay, self.op, self.inits, [self.zero, *self._zeros()], trip)
+        _, (_, *totals) = repeated(self.replay, self.op, self.inits, [self.zero, *self.totals], trip)
         return self._passed(self.given, totals)
 
     def _carried_adjoints(self) -> list[Value]:
         own = (or_zeros(self.b, self.given[slot], self.carried[slot]) for slot in self.slots)
-        return [*own, *self._zeros()]
+        return [*own, *self.totals]
 
     def _by_slot(self, values: Sequence[Value]) -> Given:
         adjoints = {slot: Adjoint(value, True) for slot, value in zip(self.slots, values, strict=False)}

@@ -39,7 +39,10 @@ class Sweep:
             given = [adjoints.pop(result, None) for result in op.results]
             if any(given) or any(map(self.memory.has_seed, op.walk())):
                 self.b.span = op.span
-                adjoints.add(self._through_op(op, given))
+                is_loop = op.code in LOOPS
+                adjoints.add(
+                    self._loops.through(op, given, adjoints) if is_loop else self._through_op(op, given)
+                )
         return adjoints
 
     def captured(self, op: Op) -> list[Value]:
@@ -60,8 +63,6 @@ class Sweep:
             return TENSOR_RULES[op.code](self, op, given)
         if row is Row.MEMORY:
             return self.memory.through(op, given)
-        if op.code in LOOPS:
-            return self._loops.through(op, given)
         if row is Row.CONTROL:
             return (
                 self._through_branches(op, given)
