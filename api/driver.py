@@ -125,7 +125,7 @@ class Job:
         return canonical(self.function)
 
     @functools.cached_property
-    def _reaches(self) -> Reaches:
+    def reaches(self) -> Reaches:
         return reaches_of_tiles(self.canonical.indices, expr.all_of(*self.canonical.context.facts.guard))
 
     def contract(self) -> Contract:
@@ -175,7 +175,7 @@ class Job:
             self.processor,
         )
         if not self.has_host:
-            context.reaches = self._reaches
+            context.reaches = self.reaches
         if observe := self._observer(trace):
             observe("frontend", [Draft(self.function, context, USER_GRID, self.num_warps, self.num_stages)])
         planned: Planned = plan_function(self.function, context, self.num_warps, self.num_stages, observe)
@@ -292,7 +292,7 @@ class Job:
                 )
                 for draft in drafts
             )
-            plan = Plan(drafts[0].context.facts.guard, steps)
+            plan = Plan(drafts[0].context.facts.guard if drafts else (), steps)
             trace.append(Trace(phase, None, "\n".join(step.ir for step in steps), plan))
 
         return observe if self.traced else None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from ..ir import expr
 from ..ir.dtypes import DTYPES
 from ..ir.expr import Expr, Leaves
@@ -26,9 +28,7 @@ def better_than(standing: Standing, leaves: Leaves) -> dict[int, Expr]:
         # A recorded variant is no better, only nearer: its guard demands what its own launch missed.
         if not is_recorded:
             if expr.holds(guard, leaves):
-                # Nor is one for another layout.
-                layout = _unit_strides(guard)
-                return {n: each for n, each in better.items() if layout <= _unit_strides(each)}
+                return {n: each for n, each in better.items() if suits_layout_of(each, guard)}
             better[number] = guard
     return dict(enumerate(standing.rivals))
 
@@ -38,12 +38,24 @@ def is_for_other_options(guard: Expr, leaves: Leaves) -> bool:
     return any(map(is_about_presence, missed(guard, leaves)))
 
 
+def suits_layout_of(rival: Expr, guard: Expr) -> bool:
+    """A variant that was made for another layout is no better for a launch than the one that it got."""
+    return _unit_strides(guard) <= _unit_strides(rival)
+
+
 def _unit_strides(guard: Expr) -> set[Expr]:
     return {fact for fact in expr.parts_of(guard) if isinstance(fact, tuple) and fact[::2] == ("==", 1)}
 
 
 def describe(fact: Expr, leaves: Leaves) -> str:
     """What is so instead, and the fact."""
+    text, value = wording(fact, leaves)
+    return text.format(value=expr.evaluate(value, leaves), leaves=expr.show_leaves(fact, leaves))
+
+
+def wording(fact: Expr, leaves: Container[Expr]) -> tuple[str, Expr]:
+    """What `describe` says, with gaps for the fact's `{leaves}` and for a `{value}`. The report fills them too."""
+    value: Expr = 0
     match fact:
         case ("==", ("%", ("address" | "arg" as kind, name), int(multiple)), 0) if (
             expr.arg(length_of(name)) in leaves
@@ -51,24 +63,24 @@ def describe(fact: Expr, leaves: Leaves) -> str:
             found = (
                 f"an item of `{name}` {'starts at' if kind == 'address' else 'is'} no multiple of {multiple}"
             )
-        case ("==", ("%", ("address", name) as address, int(multiple)), 0):
-            found = f"`{name}` starts {leaves[address] % multiple} bytes past a multiple of {multiple}"
+        case ("==", ("%", ("address", name), int(multiple)) as value, 0):
+            found = f"`{name}` starts {{value}} bytes past a multiple of {multiple}"
         case ("==", ("%", ("arg", name) as value, int(multiple)), 0):
-            found = f"`{name}` is {leaves[value]}, which is no multiple of {multiple}"
+            found = f"`{name}` is {{value}}, which is no multiple of {multiple}"
         case ("==", ("arg", name), 0) | ("or", ("==", ("arg", name), 0), *_) if name.endswith(sharing_of("")):
             found = f"a member of `{name.removesuffix(sharing_of(''))}` overlaps another buffer"
         case ("arg", name) | ("not", ("arg", name)) if is_presence(name):
-            found = f"`{pointer_of(name)}` is {'given' if leaves[expr.arg(name)] else 'None'}"
+            found = f"`{pointer_of(name)}` is {'None' if fact == expr.arg(name) else 'given'}"
         case ("==", ("arg", name) as value, int(wanted)):
-            found = f"`{name}` is {leaves[value]}, not {wanted}"
+            found = f"`{name}` is {{value}}, not {wanted}"
         case ("disjoint", *_) | ("or", ("disjoint", *_), *_):
             buffers = [leaf[1] for leaf in expr.leaves_of(fact) if leaf[0] == "address"]
             found = f"{' and '.join(f'`{name}`' for name in dict.fromkeys(buffers))} overlap"
         case _ if is_about_size(fact):
-            found = f"a rewrite does not pay at {expr.show_leaves(fact, leaves)}"
+            found = "a rewrite does not pay at {leaves}"
         case _:
-            found = expr.show_leaves(fact, leaves)
-    return f"{found} (wanted: {expr.show(fact)})"
+            found = "{leaves}"
+    return f"{found} (wanted: {expr.show(fact)})", value
 
 
 def is_about_size(fact: Expr) -> bool:

@@ -95,9 +95,35 @@ class Before:
         return op in reached or any(each.code in NO_RESULT for each in family)
 
 
+class Forward(Before):
+    """The ops of a backward pass are not the source's, but each belongs to the op whose gradient it works out."""
+
+    def __init__(self, drafts):
+        super().__init__(drafts)
+        derivation = drafts[0].function.derivation
+        self.tensors = {gradient: name for name, gradient in (*derivation.inputs, *derivation.outputs)}
+
+    def explains(self, draft, op):
+        codes = self.codes[op.span]
+        if all(each.span == self.whole for each in draft.indices.ops):
+            return not draft.indices.having(Opcode.DOT, Opcode.REDUCE)  # Such a step only clears or copies.
+        if op.code in ACCESSES and (own := buffers(draft.indices, op) & self.params):
+            return not {self.tensors.get(name, name) for name in own}.isdisjoint(
+                name for name, _ in self.accesses[op.span]
+            )
+        if op.code is Opcode.DOT:
+            return bool(codes & {*SUMS, Opcode.MUL})
+        if op.code in ACCESSES or (op.code in {*ARITHMETIC, Opcode.REDUCE} and op.result.dtype.is_float):
+            return op.span not in (None, self.whole)
+        return op.span is not None
+
+
 def misplaced(before, after):
     """Of the drafts as a pass found and left them."""
-    known, old = Before(before), [draft.function for draft in before]
+    known, old = (
+        (Forward if before[0].function.derivation else Before)(before),
+        [draft.function for draft in before],
+    )
     changed = [draft for draft in after if draft.function not in old]
     return [op for draft in changed for op in draft.indices.ops if not known.explains(draft, op)]
 
@@ -115,12 +141,12 @@ def check_passes(function, options, arch=90, processor=None, judge=None):
 
     def observe(name, drafts):
         nonlocal last
-        if [each.function for each in drafts] != [each.function for each in last]:
+        if drafts and [each.function for each in drafts] != [each.function for each in last]:
             found[name] = [*map(described, misplaced(last, drafts))]
         last = drafts
 
     plan_function(function, context, None, None, observe)
-    if not processor:
+    if last and not processor:
         functions = [draft.function for draft in last]
         run_workarounds(functions, [*WORKAROUNDS, *WITHOUT_TENSOR_CORES], options, arch, observe)
     return found

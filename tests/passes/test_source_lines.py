@@ -7,6 +7,7 @@ import pytest
 
 from teenyc.frontend.module import parse_module
 from teenyc.ir import expr
+from teenyc.ir.derived import derived_signature
 from teenyc.ir.opcodes import Opcode
 from teenyc.ir.options import Options
 from teenyc.ir.rewrite import Rewriter
@@ -14,6 +15,7 @@ from teenyc.passes.ladder import Rung
 from teenyc.passes.pipeline import PASSES
 from teenyc.passes.shared.context import Context, Draft
 from teenyc.passes.shared.facts import Facts, assume_nothing
+from tests.passes.gradients import cases
 from tests.passes.harness import OWN_TILES, function_of, source
 from tests.passes.lines import REGULAR, WAYS, check_passes, misplaced
 from tests.passes.workarounds.test_workarounds import TRIGGERS, text_of
@@ -82,12 +84,21 @@ TWO_LOOPS = (
 ODD_ROWS = (
     "let i = T::arange(0, 256); T::store(y + p * n + i, T::load(x + p * n + i, Some(i < n)), Some(i < n));"
 )
+OPTIONAL = """#[kernel]
+fn k<T: Triton>(x: Option<T::Pointer<f32>>, y: T::Pointer<f32>) {
+    if let Some(x) = x { T::store(y, T::load(x) * 2.0); }
+}"""
 ONLY_SETTINGS = {"pick_resources"}
 """It changes no op."""
 
 
 def with_body(body):
     return function_of(source("x: *f32, y: *f32, h: *f16, m: i32, n: i32", START + body))
+
+
+def derived(case):
+    module = parse_module(case.source(["y"]))
+    return module.derive(derived_signature(module.signature("k"), [*case.inputs], ["y"], False), {"D": "f32"})
 
 
 def examples():
@@ -113,6 +124,8 @@ def outcomes():
     ]
     runs += [(with_body(ODD_ROWS), {"options": Options(sanitize=True)})]
     runs += [(with_body(TWO_LOOPS), {"options": Options(eager=True, descriptors="pointers")})]
+    runs += [(function_of(OPTIONAL), WAYS["own tiles"])]
+    runs += [(derived(cases.RAISED[name]), way) for name in ("softmax", "a product") for way in WAYS.values()]
     found = {name: [] for name in PASSES}
     for function, way in runs:
         for name, faults in check_passes(function, **way).items():

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from ....ir.diagnostics import Span
-from ....ir.formulas import Formula, Index, Load, Product, Reduce, Term, Write, walk
+from ....ir.formulas import Formula, Index, Load, Product, Reduce, Term, Write, credit, walk
 from ....ir.nodes import Value
 from ....ir.plans import Scratch
 from ....ir.types import pointer_to
@@ -87,6 +87,8 @@ class Stages:
         return self._saved[term]
 
     def add(self, box: Sequence[Index], writes: Sequence[Write]) -> None:
+        for write in writes:
+            credit(self.spans, write.value, write.span)
         stays = _sums_that_stay(frozenset(box), outermost_sums(write.value for write in writes))
         writes = [write._replace(value=self.with_sums_saved(write.value, stays)) for write in writes]
         used = [term.pointer for term in walk(write.value for write in writes) if isinstance(term, Load)]

@@ -131,8 +131,11 @@ def test_dumps_opt_and_the_report(tmp_path):
 
     succeed("report", *words, tmp_path / "page.html")
     data = json.loads(re.search(r'id="data">(.*?)</script>', (tmp_path / "page.html").read_text())[1])
-    phases = dict(data["variants"][0]["phases"])
-    assert list(phases) == ["IR", "LLIR", "ASM"] and ["  ret", -1] in phases["ASM"]
+    phases = dict(data["ladders"][0]["variants"][0]["phases"])
+    assert list(phases) == ["IR", "LLIR", "ASM"]
+    assert any(
+        text.startswith("  st") and "store" in data["source"][row][1] for text, row, _ in phases["ASM"][0]
+    )
 
 
 def test_inline_assembly_is_refused_at_its_line(tmp_path):
