@@ -107,6 +107,7 @@ function chosenVariant({ ladder, entered, outcome }) {
   return [
     element("h3", "verdict", `This launch gets variant ${outcome.chosen + 1} of ${ladder.variants.length}`),
     isGridStale && element("p", "warning", "The grid is still the example's. Enter yours too, since the variant depends on it."),
+    formulaBlocks(variant),
     element("p", "", gist(variant), " ", link("What was done, and why", { view: "Passes", pass: null, variant: null })),
     element("p", "", `You launch it on grid ${outcome.grid.join(" \u00d7 ")}, and this is what runs:`),
     element("ul", "", variant.steps.map(stepRow), variant.scratch.map(scratchRow)),

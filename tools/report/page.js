@@ -33,7 +33,7 @@ function light(state, origin) {
     if (first && !box.contains(origin) && !isInView(first)) scrollToLine(first);
   }
   const changed = find("#diff .lit:is(.added, .removed)");
-  if (changed && state.row !== drawn.row && !find("#diff").contains(origin) && !isInView(changed)) scrollToLine(changed);
+  if (changed && state.pass === drawn.pass && state.row !== drawn.row && !find("#diff").contains(origin) && !isInView(changed)) scrollToLine(changed);
 }
 
 // Only what has changed is built again, so that the focus, selected text and scrolling stay as they are.

@@ -4,7 +4,7 @@ const find = (selector) => document.querySelector(selector);
 const findAll = (selector, root = document) => [...root.querySelectorAll(selector)];
 
 const MOST_LINES_COLOURED = 5000;
-const MARKS = { warning: "\u25b2", remark: "\u25cf", formulas: "\u25cf", declined: "\u25cb" };
+const MARKS = { warning: "\u25b2", formulas: "\u25cf", remark: "\u25cf", declined: "\u25cb" };
 const NUMBER = /(?<number>\b(?:0x[\da-f]+|\d[\d_]*(?:\.\d+)?(?:e[+-]?\d+)?)\b)/;
 const tokens = (...patterns) => new RegExp([...patterns, NUMBER].map((each) => each.source).join("|"), "g");
 const MLIR = tokens(/(?<value>%[\w.#]+)/, /(?<keyword>(?<=^\s*|= )[a-z_]+\.[\w.]+)/);
@@ -95,6 +95,8 @@ function noteLink(note) {
   if (note.row !== NOWHERE) node.dataset.row = note.row;
   return node;
 }
+
+const formulaBlocks = ({ notes }) => notes.filter((note) => note.kind === "formulas").map((note) => element("pre", "", note.text));
 
 function gridAt(step, outcome) {
   if (!outcome.grid) return "";

@@ -40,7 +40,7 @@ function shapeTable(before, after, { ladder, variant, outcome }) {
 }
 
 function formulasOf(variant) {
-  const found = variant.notes.filter((note) => note.kind === "formulas").map((note) => element("pre", "", note.text));
+  const found = formulaBlocks(variant);
   return found.length > 0 && [element("p", "", "With its tiles and loops taken away, the kernel computes:"), found];
 }
 
