@@ -89,7 +89,7 @@ def pages(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     write(folder / "maths.rs", HELPER)
     recipes = {
-        "naïve <k>": (SOURCE, "sm_90", "--disable", "schedule_formulas"),
+        "naïve <k>": (SOURCE, "sm_90", "-O0", "--disable", "align_accesses"),
         "product": (PRODUCT, "sm_90", "-O0", "--disable", "align_accesses"),
         "long_sum": (
             LONG_SUM,
