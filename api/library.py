@@ -241,7 +241,7 @@ class SourceKernel:
             from .passes.race_warning import race_warnings
 
             of_source = self.file.module.instance_warnings(job.function)
-        found = [*of_source, *([] if job.function.derivation else race_warnings(job.function))]
+        found = [*of_source, *race_warnings(job.function)]
         return {"contract": to_json(job.contract()), "warnings": [render(each) for each in found]}
 
     def is_scheduled(self, config: Config, leaves: Leaves, arch: Arch) -> bool:

@@ -27,7 +27,7 @@ from .lexer import TokenFile
 from .literals import SCALAR_TYPES
 from .namespaces import Namespace
 
-_OURS = (*KERNEL_ATTRIBUTES, "launch", "tune")
+_OURS = (*KERNEL_ATTRIBUTES, "launch", "tune", "differentiable", "derivative")
 _OUR_CRATES = ("teeny_macros", "teenyc")
 _CONDITIONS = ("cfg", "cfg_attr")
 _RUST = frozenset(
@@ -77,6 +77,10 @@ def attribute_warnings(crate: Crate) -> list[Diagnostic]:
                 found += _condition_warnings(file, attribute)
             elif not is_enabled:
                 continue
+            elif name == "derivative":  # Host code may have the `derivative` crate's, on its structs.
+                if attribute.span in on_kernels:
+                    help = "it belongs on a helper, and a kernel takes `#[differentiable(..)]`"
+                    found.append(_ignored("`#[derivative]` does nothing here", attribute.span, help))
             elif name in _OURS and attribute.span in on_kernels:
                 found += _argument_warnings(file, attribute)
             elif attribute.span in passed_over:
@@ -194,7 +198,7 @@ def _misplaced(attribute: Attribute, is_inner: bool) -> Diagnostic:
 
 
 def _argument_warnings(file: TokenFile, attribute: Attribute) -> Iterator[Diagnostic]:
-    """What is inside `launch` and `tune` is checked with the kernel's signature."""
+    """What is inside `launch`, `tune` and `differentiable` is checked with the kernel's signature."""
     if attribute.name not in KERNEL_ATTRIBUTES:
         if not attribute.arguments:
             message = f"this `#[{attribute.name}]` sets nothing"

@@ -1,4 +1,4 @@
-"""`#[launch(..)]` and `#[tune(..)]`."""
+"""`#[launch(..)]`, `#[tune(..)]` and `#[differentiable(..)]`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 
 from ..ir import expr
 from ..ir.codes import Code
+from ..ir.derived import CannotDerive, derived_signature
 from ..ir.diagnostics import did_you_mean
 from ..ir.dtypes import DType
 from ..ir.errors import error
@@ -69,6 +70,25 @@ def with_attributes(cx: Context, signature: Signature, kernel: Definition) -> Si
             values = [_setting(cx, name, consts.get(name, "i32"), each, scope) for each in _listed(value)]
             candidates.append((name, tuple(dict.fromkeys(values))))
     return signature._replace(tune=tuple(candidates), **fields)
+
+
+def backward_of(cx: Context, forward: Signature, kernel: Definition) -> Signature:
+    """The derived kernel that `#[differentiable(..)]` asks for."""
+    attribute = kernel.item.attribute("differentiable")
+    assert attribute
+    given = dict(_settings(kernel, attribute.name, ["inputs", "outputs", "overwrite"]))
+    params = [param.name for param in forward.params]
+    nodes = [_listed(given[role]) if role in given else [] for role in ("inputs", "outputs")]
+    inputs, outputs = ([_name_in(node, params, "parameter") for node in each] for each in nodes)
+    flag = given.get("overwrite")
+    overwrite = flag is not None and bool(_setting(cx, "overwrite", "bool", flag, Scope(kernel.namespace)))
+    try:
+        return derived_signature(forward, inputs, outputs, overwrite)
+    except CannotDerive as refusal:
+        spans = {name: node.span for name, node in zip(inputs + outputs, nodes[0] + nodes[1], strict=True)}
+        help = "" if refusal.name else "write `#[differentiable(inputs = [x], outputs = [y])]`"
+        at = spans.get(refusal.name, attribute.span)
+        raise error(Code.BAD_ATTRIBUTE, str(refusal), at, help=help) from None
 
 
 def _settings(kernel: Definition, attribute_name: str, known: list[str]) -> Iterator[tuple[str, syntax.Node]]:

@@ -31,6 +31,7 @@ from .names import (
 )
 from .ops import METHODS, OPS
 from .ops.table import Call
+from .own_derivatives import OwnDerivative, rule_of
 from .parser import body_of, header_of
 from .patterns import destructure, names_in
 from .places import Place, is_borrowed, place_of
@@ -208,6 +209,9 @@ def _call_helper(
         result = run_function(
             cx, header, body_of(item), values, result_type.substitute(generics.types), scope
         )
+        rule = rule_of(cx, item, scope)
+    if rule:
+        result = OwnDerivative(cx, item, rule, values, span, _call_function).marked(result)
     finals = {
         at: generics.reopen(variable.value, declared[at])
         for at, parameter in enumerate(header.parameters)

@@ -159,6 +159,8 @@ class Context:
         self.bindings, self.stand_ins = bindings, stand_ins
         self.is_differentiated = False
         """Whether the IR is for `differentiate`, and so keeps what the source says about derivatives."""
+        self.is_in_derivative = False
+        """Whether this is the code that a `#[derivative]` names, which is not differentiated itself."""
         self.kernel_generics: dict[str, Ty | ConstArgument] = {}
         self.errors: list[Diagnostic] = []
         self.warnings: dict[Diagnostic, None] = {}

@@ -10,13 +10,15 @@ from itertools import product
 from pathlib import Path
 
 from ..ir.codes import Code
-from ..ir.diagnostics import Diagnostic, Source, Span, did_you_mean
+from ..ir.derived import derived_name
+from ..ir.diagnostics import Diagnostic, Label, Source, Span, did_you_mean
 from ..ir.dtypes import DType
 from ..ir.errors import CompileError, error
 from ..ir.nodes import Function, Value
 from ..ir.signature import Bindings, Signature
 from . import syntax
 from .attribute_check import attribute_warnings
+from .attributes import backward_of
 from .crate import Crate, make_source, read_source
 from .instantiate import instantiate, lower_kernel, run_checked, unique
 from .lookup import definition
@@ -59,7 +61,14 @@ class Module:
                 while name in uses or name in self._definitions:
                     name += "_"
             self._definitions[name] = kernel
-        self.kernels = list(self._definitions)
+        self._forwards: dict[str, str] = {}
+        """By the name of each kernel that `#[differentiable]` adds."""
+        self.kernels: list[str] = []
+        for name, kernel in list(self._definitions.items()):
+            self.kernels.append(name)
+            if kernel.item.attribute("differentiable") and derived_name(name) not in self._definitions:
+                self._definitions[derived_name(name)], self._forwards[derived_name(name)] = kernel, name
+                self.kernels.append(derived_name(name))
 
     @property
     def file_errors(self) -> list[Diagnostic]:
@@ -85,6 +94,7 @@ class Module:
 
     def kernel_warnings(self, name: str) -> list[Diagnostic]:
         """What is amiss in the code that the kernel reaches. Ask once an instance has been lowered with no error."""
+        name = self._forwards.get(name, name)
         if name not in self._warnings:
             said = {each.span for each in self.file_warnings}
             found = unique(name_warnings(self.definition(name)))
@@ -119,11 +129,30 @@ class Module:
 
     def signature(self, name: str) -> Signature:
         if name not in self._signatures:
-            self._signatures[name] = signature_of(self.definition(name), name)
+            self._signatures[name] = self._read_signature(name)
         return self._signatures[name]
+
+    def _read_signature(self, name: str) -> Signature:
+        kernel = self.definition(name)
+        if name in self._forwards:
+            read = partial(backward_of, forward=self.signature(self._forwards[name]), kernel=kernel)
+            derived = run_checked(read, kernel.item.name_token.span, {})
+            assert derived
+            return derived
+        if (attribute := kernel.item.attribute("differentiable")) and derived_name(
+            name
+        ) not in self._forwards:
+            label = Label(
+                self.definition(derived_name(name)).item.name_token.span, "this kernel has that name"
+            )
+            message = f"the backward pass of `{name}` would be called `{derived_name(name)}`"
+            raise error(Code.DUPLICATE_NAME, message, attribute.span, secondary=[label])
+        return signature_of(kernel, name)
 
     def instantiate(self, name: str, bindings: Bindings) -> Function:
         """The verified IR of one instance. Safe to call from several threads."""
+        if name in self._forwards:
+            return self.derive(self.signature(name), bindings)
         return self._instance(name, bindings, is_differentiated=False)
 
     def derive(self, derived: Signature, bindings: Bindings) -> Function:
@@ -158,6 +187,8 @@ class Module:
     def check(self, name: str, bindings: Bindings) -> list[str]:
         """Raises the errors that do not hang on a missing const, and returns the names of those consts."""
         kernel, signature = self.definition(name), self.signature(name)
+        if signature.derivation:
+            return self.check(signature.derivation.forward, bindings)
         given = with_defaults(kernel, signature, bindings)
         missing = [const for const in signature.consts if const.name not in given]
         if not missing:

@@ -31,7 +31,7 @@ from .names import (
 )
 from .namespaces import Definition, Space
 from .ops import METHODS
-from .parser import body_of, constant_of, header_of
+from .parser import body_of, constant_of, derivative_of, header_of
 from .patterns import constructors_in, names_in
 from .prelude import PRELUDE
 from .signatures import read_signature
@@ -107,9 +107,10 @@ class _Walk:
         steps += self._types(scope, header.result)
         if item.keyword == "struct":
             return steps + self._types(scope, *(field.type for field in header.parameters))
-        return steps + (
-            self._values(scope, *header.parameters, body_of(item)) if item.keyword == "fn" else []
-        )
+        if item.keyword == "fn":
+            steps += self._values(scope.without_variables(), derivative_of(item))
+            steps += self._values(scope, *header.parameters, body_of(item))
+        return steps
 
     def _values(self, scope: Scope, *nodes: syntax.Node | None) -> list[Step]:
         return [partial(self._value, node, scope) for node in nodes if node]

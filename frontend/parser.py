@@ -349,6 +349,20 @@ def body_of(function: Item) -> syntax.Block:
     return body
 
 
+def derivative_of(function: Item) -> syntax.Node | None:
+    """What its `#[derivative(..)]` names."""
+    if "derivative" not in function.parsed:
+        found = [each for each in function.attributes if each.name == "derivative"]
+        if len(found) > 1 or not all(each.arguments for each in found):
+            help = "write `#[derivative(name_of_function)]`"
+            raise error(Code.BAD_ATTRIBUTE, "a helper has one derivative", found[-1].span, help=help)
+        if node := parse(function.file, found[0].arguments, "expression") if found else None:
+            _spell_out_self(node, function)
+        function.parsed["derivative"] = node
+    named: syntax.Node | None = function.parsed["derivative"]
+    return named
+
+
 def constant_of(item: Item) -> syntax.Let:
     constant: syntax.Let = _parsed(item, item.extent, "constant")
     return constant

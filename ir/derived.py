@@ -12,6 +12,10 @@ class CannotDerive(ValueError):
         """The input or output that is at fault, if one is."""
 
 
+def derived_name(forward: str) -> str:
+    return f"{forward}_vjp"
+
+
 def derived_signature(
     forward: Signature, inputs: Sequence[str], outputs: Sequence[str], overwrite: bool
 ) -> Signature:
@@ -38,7 +42,7 @@ def derived_signature(
         Param(gradient, param.dtype, True) for param, gradient in gradients["output"] + gradients["input"]
     )
     return forward._replace(
-        name=f"{forward.name}_vjp",
+        name=derived_name(forward.name),
         params=(*forward.params, *added),
         doc=f"The backward pass of `{forward.name}`. It {'sets' if overwrite else 'adds to'} "
         + ", ".join(f"`{gradient}`" for _, gradient in to)

@@ -274,7 +274,7 @@ def _fold_or_scan(op: Op) -> list[Type]:
 
 def _derive_as(op: Op) -> list[Type]:
     value, model = _operands(op, 2)
-    require(value == model and value.is_number and value.dtype.is_float, "needs two floats of one type")
+    require(value == model and value.is_number, "needs two numbers of one type")
     return [value]
 
 

@@ -29,7 +29,9 @@ _COMPARISONS = (*_EQUALITIES, Opcode.LT, Opcode.LE, Opcode.GT, Opcode.GE)
 
 
 def race_warnings(function: Function) -> list[Diagnostic]:
-    """At most one for each argument."""
+    """At most one for each argument. Those of a derived kernel are said of its forward one."""
+    if function.derivation:
+        return []
     draft = Draft(function, Context(Facts(lambda kind, condition: True)))
     draft = count_loops(draft) or draft
     indices = draft.indices

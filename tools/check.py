@@ -61,4 +61,9 @@ def check_instance(module: Module, name: str, bindings: Bindings) -> tuple[list[
 
 
 def _examine(module: Module, function: Function) -> list[Diagnostic]:
+    if function.derivation:  # The rest is said of its forward kernel.
+        from ..passes.gradients.differentiate import buffers_needed
+
+        buffers_needed(function)
+        return []
     return [*module.instance_warnings(function), *gpu_refusals(function), *race_warnings(function)]

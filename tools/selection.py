@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ..frontend.module import Module, read_module
 from ..ir.codes import Code
 from ..ir.diagnostics import Diagnostic, did_you_mean
-from ..ir.dtypes import DTYPES
+from ..ir.dtypes import DTYPES, FLOAT_DTYPES
 from ..ir.errors import CompileError, error
 from ..ir.signature import Bindings, Signature, python_name
 from .console import Console, counted
@@ -214,4 +214,15 @@ def instances_of(signature: Signature, defines: Sequence[Define]) -> list[Bindin
         message = f"`{signature.name}` would have {count} instances, past the limit of {MAX_INSTANCES}"
         raise error(Code.LIMIT, message, help="each combination of the `-D` lists is one instance")
     names = [name for name in generic_names(signature) if name in values]
-    return [dict(zip(names, each, strict=True)) for each in itertools.product(*(values[n] for n in names))]
+    instances = [
+        dict(zip(names, each, strict=True)) for each in itertools.product(*(values[n] for n in names))
+    ]
+    return [each for each in instances if _has_gradients(signature, each)] or instances
+
+
+def _has_gradients(signature: Signature, bindings: Bindings) -> bool:
+    """A kernel that is built for integers too gets its backward pass only for the floats."""
+    gradients = signature.derivation.gradients if signature.derivation else ()
+    return all(
+        bindings.get(p.dtype, p.dtype) in FLOAT_DTYPES for p in signature.params if p.name in gradients
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from ...ir.builder import Builder
 from ...ir.codes import Code
@@ -12,6 +13,7 @@ from ...ir.opcodes import Opcode
 from ...ir.types import Type, is_power_of_two, padded
 from ..typecheck import common_shape
 from ..values import Group, Object
+from .derivatives import derived_as, with_slopes
 from .table import Call, declare
 
 COMPARISONS = {
@@ -117,7 +119,10 @@ def fdiv(c: Call, x: Value, y: Value, ieee_rounding: bool) -> Value:
 def sigmoid(c: Call, x: Value) -> Value:
     b = c.b
     decay = b.apply(Opcode.EXP, b.apply(Opcode.NEG, in_f32(b, x)))
-    return b.cast(b.apply(Opcode.DIV, 1, b.add(1, decay)), x.dtype)
+    y = b.apply(Opcode.DIV, 1, b.add(1, decay))
+    if c.cx.is_differentiated:  # This form is cheaper, and cannot overflow.
+        y = with_slopes(c.cx, y, [x], [b.mul(y, b.sub(1, y))])
+    return b.cast(y, x.dtype)
 
 
 def ignoring_nan(code: Opcode, b: Builder, x: Value, y: Value) -> Value:
@@ -134,7 +139,15 @@ def ignoring_nan(code: Opcode, b: Builder, x: Value, y: Value) -> Value:
 )
 def clamp(c: Call, x: Value, lo: Value, hi: Value) -> Value:
     c.common_shape(x=x, lo=lo, hi=hi)
-    return ignoring_nan(Opcode.MIN, c.b, hi, ignoring_nan(Opcode.MAX, c.b, lo, x))
+    clamped = ignoring_nan(Opcode.MIN, c.b, hi, ignoring_nan(Opcode.MAX, c.b, lo, x))
+    return derived_as(c.cx, clamped, [x, lo, hi], partial(clamped_as_in_torch, c.b))
+
+
+def clamped_as_in_torch(b: Builder, x: Value, lo: Value, hi: Value) -> Value:
+    """At a bound it chooses `x`, which so gets the whole gradient."""
+    for code, bound in ((Opcode.GE, lo), (Opcode.LE, hi)):
+        x = b.select(b.apply(Opcode.OR, b.apply(code, x, bound), b.apply(Opcode.NE, bound, bound)), x, bound)
+    return x
 
 
 @declare(

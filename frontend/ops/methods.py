@@ -18,7 +18,8 @@ from ...ir.types import Type
 from ..source_types import Ty, scalar_type
 from ..typecheck import conform
 from ..values import Object
-from .arithmetic import COMPARISONS, absolute, ignoring_nan, in_f32
+from .arithmetic import COMPARISONS, absolute, clamped_as_in_torch, ignoring_nan, in_f32
+from .derivatives import derived_as
 from .memory import offset_pointers
 from .table import METHODS, STATIC_METHODS, Call, declare
 
@@ -26,9 +27,12 @@ _Formula = Callable[..., Value]
 
 
 def _method(
-    name: str, bound: str, others: str, doc: str, result: str = "E"
+    name: str, bound: str, others: str, doc: str, result: str = "E", like: _Formula | None = None
 ) -> Callable[[_Formula], _Formula]:
-    """Declares a formula over a builder and operands of one type. `others` names those after `self`."""
+    """Declares a formula over a builder and operands of one type. `others` names those after `self`.
+
+    `like` is a formula with the right derivative, for a method whose own ops would give another.
+    """
     parameters = ", ".join(f"{parameter}: Tensor<E>" for parameter in ("self", *others.split()))
 
     def register(formula: _Formula) -> _Formula:
@@ -36,7 +40,8 @@ def _method(
             named = dict(zip(c.spans, operands, strict=True))
             c.numbers(**named)
             c.common_shape(**named)
-            return formula(c.b, *operands)
+            value = formula(c.b, *operands)
+            return derived_as(c.cx, value, operands, partial(like, c.b)) if like else value
 
         declare(f"{name}<E: {bound}>({parameters}) -> Tensor<{result}>", doc, METHODS)(lower)
         return formula
@@ -46,6 +51,10 @@ def _method(
 
 def _apply(code: Opcode, b: Builder, *operands: Value) -> Value:
     return b.apply(code, *operands)
+
+
+def _flat(b: Builder, x: Value) -> Value:
+    return b.const(0, x.type)
 
 
 @declare(
@@ -91,7 +100,13 @@ for _name, _bound, _others, _code, _doc in [
 declare("abs<E: Num>(self: Tensor<E>) -> Tensor<E>", "`T::abs`.", METHODS)(absolute)
 
 
-@_method("clamp", "Num", "lo hi", "Holds it between the two. Unlike in `T::clamp`, NaN stays NaN.")
+@_method(
+    "clamp",
+    "Num",
+    "lo hi",
+    "Holds it between the two. Unlike in `T::clamp`, NaN stays NaN.",
+    like=clamped_as_in_torch,
+)
 def _clamp(b: Builder, x: Value, lo: Value, hi: Value) -> Value:
     return b.apply(Opcode.MIN, b.apply(Opcode.MAX, x, lo), hi)
 
@@ -111,12 +126,21 @@ def _is_infinite(b: Builder, x: Value) -> Value:
     return b.apply(Opcode.EQ, b.apply(Opcode.ABS, x), math.inf)
 
 
-_method("max", "Num", "other", "The larger. Unlike `T::maximum`, it ignores a NaN.")(
-    partial(ignoring_nan, Opcode.MAX)
-)
-_method("min", "Num", "other", "The smaller. Unlike `T::minimum`, it ignores a NaN.")(
-    partial(ignoring_nan, Opcode.MIN)
-)
+def _extreme(code: Opcode, c: Call, x: Value, y: Value) -> Value:
+    b = c.b
+    c.common_shape(self=x, other=y)
+    if not (c.cx.is_differentiated and x.dtype.is_float) or None not in (x.constant, y.constant):
+        return ignoring_nan(code, b, x, y)
+    # The same value from the op itself, which shares a tie, and which `differentiate` knows in a softmax.
+    return b.apply(code, b.select(_is_nan(b, x), y, x), b.select(_is_nan(b, y), x, y))
+
+
+for _code, _word in ((Opcode.MAX, "larger"), (Opcode.MIN, "smaller")):
+    declare(
+        f"{_code}<E: Num>(self: Tensor<E>, other: Tensor<E>) -> Tensor<E>",
+        f"The {_word}. Unlike `T::{_code}imum`, it ignores a NaN.",
+        METHODS,
+    )(partial(_extreme, _code))
 
 
 @_method("recip", "Float", "", "`1 / self`, correctly rounded.")
@@ -129,7 +153,13 @@ def _log10(b: Builder, x: Value) -> Value:
     return b.cast(b.mul(b.apply(Opcode.LOG2, in_f32(b, x)), math.log10(2)), x.dtype)
 
 
-@_method("ln_1p", "Float", "", "`ln(1 + self)`, which stays accurate near zero.")
+@_method(
+    "ln_1p",
+    "Float",
+    "",
+    "`ln(1 + self)`, which stays accurate near zero.",
+    like=lambda b, x: b.apply(Opcode.LOG, b.add(x, 1)),
+)
 def _ln_1p(b: Builder, x: Value) -> Value:
     wide = in_f32(b, x)
     total = b.add(wide, 1)
@@ -140,7 +170,13 @@ def _ln_1p(b: Builder, x: Value) -> Value:
     return b.cast(b.select(b.apply(Opcode.EQ, total, 1), wide, result), x.dtype)
 
 
-@_method("exp_m1", "Float", "", "`exp(self) - 1`, which stays accurate near zero.")
+@_method(
+    "exp_m1",
+    "Float",
+    "",
+    "`exp(self) - 1`, which stays accurate near zero.",
+    like=partial(_apply, Opcode.EXP),
+)
 def _exp_m1(b: Builder, x: Value) -> Value:
     wide = in_f32(b, x)
     terms = 15 if wide.dtype is DType.F64 else 8  # Enough of Taylor's series for 1/2.
@@ -161,7 +197,14 @@ def _fract(b: Builder, x: Value) -> Value:
     return b.sub(x, _trunc(b, x))
 
 
-@_method("copysign", "Float", "sign", "The size of `self`, with the sign of `sign`.")
+def _size_or_its_negative(b: Builder, x: Value, sign: Value) -> Value:
+    size, bits = b.apply(Opcode.ABS, x), b.bitcast(sign, DType.integer(sign.dtype.bits, signed=True))
+    return b.select(b.less(bits, 0), b.apply(Opcode.NEG, size), size)
+
+
+@_method(
+    "copysign", "Float", "sign", "The size of `self`, with the sign of `sign`.", like=_size_or_its_negative
+)
 def _copysign(b: Builder, x: Value, sign: Value) -> Value:
     bits = DType.integer(x.dtype.bits, signed=True)
     size, sign = (
@@ -171,14 +214,16 @@ def _copysign(b: Builder, x: Value, sign: Value) -> Value:
     return b.bitcast(b.apply(Opcode.OR, size, sign), x.dtype)
 
 
-@_method("round", "Float", "", "Rounds to the nearest integer, and halves away from zero.")
+@_method("round", "Float", "", "Rounds to the nearest integer, and halves away from zero.", like=_flat)
 def _round(b: Builder, x: Value) -> Value:
     size = b.apply(Opcode.ABS, x)
     whole = b.apply(Opcode.FLOOR, size)
     return _copysign(b, b.select(b.apply(Opcode.GE, b.sub(size, whole), 0.5), b.add(whole, 1), whole), x)
 
 
-@_method("signum", "Num", "", "-1, 0 or 1 for integers. For floats, 1 with the sign of `self`, or NaN.")
+@_method(
+    "signum", "Num", "", "-1, 0 or 1 for integers. For floats, 1 with the sign of `self`, or NaN.", like=_flat
+)
 def _signum(b: Builder, x: Value) -> Value:
     if x.dtype.is_float:
         return b.select(_is_nan(b, x), x, _copysign(b, b.const(1, x.type), x))

@@ -8,6 +8,7 @@ from typing import Any
 
 from ...ir.codes import Code
 from ...ir.diagnostics import Label
+from ...ir.errors import error
 from ...ir.nodes import Op, Value
 from ...ir.opcodes import ELEMENTWISE, Combine, Opcode
 from ...ir.rewrite import Rewriter
@@ -115,6 +116,10 @@ class _Scalarizer(Rewriter):
                 sides.append(self.inline(region))
                 self._reached.pop()
             return [b.select(condition, *pair) for pair in zip(*sides, strict=True)]
+        if op.code is Opcode.DERIVE_BY:
+            message = "in a combining function, a helper's derivative must work lane by lane"
+            help = "write it with no parameter for the gradient, to give the derivative by each argument"
+            raise error(Code.NOT_DIFFERENTIABLE, message, op.span, help=help)
         if not (op.code is Opcode.CONST or (op.code in ELEMENTWISE and not op.result.shape)):
             labels = [Label(op.span, "this is more than that")] if op.span else []
             message = "a combining function may use only scalar arithmetic and branches"

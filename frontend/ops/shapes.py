@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from functools import partial
 
 from ...ir.builder import Builder
 from ...ir.codes import Code
@@ -11,6 +13,7 @@ from ...ir.nodes import Value
 from ...ir.opcodes import Combine, Opcode
 from ...ir.types import Shape, is_power_of_two, padded, resized
 from ..values import show_shape
+from .derivatives import rearranged
 from .table import Call, declare
 
 
@@ -181,9 +184,14 @@ def _powers_below(size: int) -> list[int]:
 )
 def flip(c: Call, x: Value, dim: int | None) -> Value:
     c.numbers(x=x)
-    b, is_mask = c.b, x.dtype is DType.BOOL
+    axes = range(x.type.rank) if dim is None else [c.axis(dim, x.type.rank, "dim")]
+    return rearranged(c.cx, _flipped(c.b, x, axes), x, lambda gradient: _flipped(c.b, gradient, axes))
+
+
+def _flipped(b: Builder, x: Value, axes: Sequence[int]) -> Value:
+    is_mask = x.dtype is DType.BOOL
     bits = b.cast(x, DType.I8) if is_mask else b.bitcast(x, DType.integer(x.dtype.bits, signed=True))
-    for axis in range(x.type.rank) if dim is None else [c.axis(dim, x.type.rank, "dim")]:
+    for axis in axes:
         size, bits = x.shape[axis], _extended(b, bits, axis, 0)
         for distance in _powers_below(bits.shape[axis]):
             bits = _partner(b, bits, axis, distance)
@@ -203,7 +211,7 @@ def _mirror_negatives(b: Builder, bits: Value) -> Value:
 )
 def sort(c: Call, x: Value, dim: int | None, descending: bool) -> Value:
     axis = c.axis(-1 if dim is None else dim, x.type.rank, "dim")
-    return _first_in_order(c.b, x, axis, x.shape[axis], descending)
+    return _ordered(c, x, axis, x.shape[axis], descending)
 
 
 @declare(
@@ -215,16 +223,35 @@ def topk(c: Call, x: Value, k: int, dim: int | None) -> Value:
     axis = c.axis(-1 if dim is None else dim, x.type.rank, "dim")
     if not 1 <= k <= x.shape[axis]:
         raise c.error(Code.BAD_VALUE, "k", f"`k` must be from 1 to {x.shape[axis]}, not {k}")
-    return _first_in_order(c.b, x, axis, k, descending=True)
+    return _ordered(c, x, axis, k, descending=True)
 
 
-def _first_in_order(b: Builder, x: Value, axis: int, count: int, descending: bool) -> Value:
+def _ordered(c: Call, x: Value, axis: int, count: int, descending: bool) -> Value:
+    b = c.b
+
+    def undo(gradient: Value) -> Value:
+        keys, _ = _keys(b, x, axis, descending)
+        places = _stable_order(b, _stable_order(b, keys, axis, descending), axis, descending=False)
+        if missing := keys.shape[axis] - count:
+            zeros = b.const(0, gradient.type.with_shape(resized(x.shape, axis, missing)))
+            gradient = b.concat([gradient, zeros], axis)
+        return b.one(Opcode.GATHER, [gradient, b.slice(places, axis, 0, x.shape[axis])], axis=axis)
+
+    return rearranged(c.cx, _first_in_order(b, x, axis, count, descending), x, undo)
+
+
+def _keys(b: Builder, x: Value, axis: int, descending: bool) -> tuple[Value, int]:
+    """Integers that order as `x` does, padded with ones that come last; and what was subtracted from them."""
     keys, nans = x, 0
     if x.dtype.is_float:
         # The NaNs with a sign bit would come first: this wraps them round to the top.
         nans = 1 if x.dtype is DType.F8E4M3 else (1 << (FLOAT_FORMATS[x.dtype].digits - 1)) - 1
         keys = b.sub(_mirror_negatives(b, b.bitcast(x, DType.integer(x.dtype.bits, signed=True))), nans)
-    keys = _extended(b, keys, axis, keys.dtype.min if descending else keys.dtype.max)
+    return _extended(b, keys, axis, keys.dtype.min if descending else keys.dtype.max), nans
+
+
+def _first_in_order(b: Builder, x: Value, axis: int, count: int, descending: bool) -> Value:
+    keys, nans = _keys(b, x, axis, descending)
     # A bitonic network: each round merges sorted runs, which run up and down in turn.
     (run,) = padded((count,))
     for half in _powers_below(run):
@@ -241,12 +268,31 @@ def _first_in_order(b: Builder, x: Value, axis: int, count: int, descending: boo
 def _merged(b: Builder, keys: Value, axis: int, run: int, descending: bool) -> Value:
     """Sorts bitonic runs of that length. Every second one goes the other way."""
     index = b.along(b.arange(keys.shape[axis]), axis, keys.type.rank)
-
-    def has_bit(bit: int) -> Value:
-        return b.apply(Opcode.NE, b.apply(Opcode.AND, index, bit), 0)
-
+    has_bit = partial(_has_bit, b, index)
     for distance in reversed(_powers_below(run)):
         other = _partner(b, keys, axis, distance)
         takes_larger = b.apply(Opcode.EQ if descending else Opcode.NE, has_bit(distance), has_bit(run))
         keys = b.select(takes_larger, b.apply(Opcode.MAX, keys, other), b.apply(Opcode.MIN, keys, other))
     return keys
+
+
+def _has_bit(b: Builder, index: Value, bit: int) -> Value:
+    return b.apply(Opcode.NE, b.apply(Opcode.AND, index, bit), 0)
+
+
+def _stable_order(b: Builder, keys: Value, axis: int, descending: bool) -> Value:
+    """For each place in the sorted keys, where its key came from. Equal keys keep their order."""
+    index = b.along(b.arange(keys.shape[axis]), axis, keys.type.rank)
+    origins = b.broadcast(index, keys.shape)
+    for half in _powers_below(keys.shape[axis]):
+        for distance in reversed(_powers_below(2 * half)):
+            other_keys, other_origins = (_partner(b, each, axis, distance) for each in (keys, origins))
+            is_earlier = b.select(
+                b.apply(Opcode.EQ, keys, other_keys),
+                b.less(origins, other_origins),
+                b.apply(Opcode.GT if descending else Opcode.LT, keys, other_keys),
+            )
+            takes_later = b.apply(Opcode.NE, _has_bit(b, index, distance), _has_bit(b, index, 2 * half))
+            swaps = b.apply(Opcode.EQ, takes_later, is_earlier)
+            keys, origins = b.select(swaps, other_keys, keys), b.select(swaps, other_origins, origins)
+    return origins

@@ -209,14 +209,22 @@ def added(arithmetic: Arithmetic, a: Adjoint | None, b: Adjoint) -> Adjoint:
 
 
 def through_elementwise(
-    arithmetic: Arithmetic, code: Opcode, adjoint: Adjoint, result: Any, operands: Sequence[Any]
+    arithmetic: Arithmetic,
+    code: Opcode,
+    adjoint: Adjoint,
+    result: Any,
+    operands: Sequence[Any],
+    value_of: Callable[[Any], Any],
 ) -> list[Adjoint | None]:
-    """What the result's adjoint adds to that of each operand."""
+    """What the result's adjoint adds to that of each operand.
+
+    `value_of` gives what one of them is in the backward pass. There `x` and `stop_gradient(x)` are the same.
+    """
     rule = DERIVATIVES[code]
     assert callable(rule)
     numbers = [
         Number(arithmetic, arithmetic.cast(each, wide(each.dtype)) if each.dtype.is_float else each)
-        for each in (result, *operands)
+        for each in map(value_of, (result, *operands))
     ]
     partials, given = list(rule(*numbers)), Number(arithmetic, adjoint.value)
     if code is Opcode.MUL and operands[0] is operands[1]:

@@ -101,3 +101,9 @@ def test_inline_assembly_with_several_results_compiles():
     assert b"cvt.rzi.s32.f32" in job.compile(assume_nothing).variant.binaries[0].image
     with pytest.raises(teenyc.CompileError, match="must name 2 output and 1 input"):
         function_of(source("x: *f32, wholes: *i32", SPLIT.replace("=r,=f", "=r")))
+
+
+def test_stop_gradient_keeps_its_value(launch):
+    body = "let i = T::arange(0, 4); T::store(x + i, T::stop_gradient(T::load(x + i)) * 2.0);"
+    launch(teenyc.loads(source("x: *f32", body)).k, 1, x := np.arange(4, dtype=np.float32))
+    assert x.tolist() == [0, 2, 4, 6]

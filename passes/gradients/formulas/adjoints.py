@@ -65,8 +65,7 @@ class Adjoints:
     ) -> Iterator[tuple[Term, Adjoint | None, Collection[Index]]]:
         match term:
             case Apply():
-                operands = [self._plain(each) for each in term.operands]
-                shares = through_elementwise(ON_TERMS, term.code, adjoint, self._plain(term), operands)
+                shares = through_elementwise(ON_TERMS, term.code, adjoint, term, term.operands, self._plain)
                 yield from (
                     (each, share, term.free) for each, share in zip(term.operands, shares, strict=True)
                 )

@@ -71,8 +71,8 @@ class Sweep:
             )
         if not any(given):  # A compare-and-swap, on a buffer that no gradient reaches.
             return []
-        (adjoint,), operands = filter(None, given), self.forward.mapped(op.operands)
-        passed = through_elementwise(OnTiles(self.b), op.code, adjoint, self.forward[op.result], operands)
+        (adjoint,), replayed = filter(None, given), self.forward.__getitem__
+        passed = through_elementwise(OnTiles(self.b), op.code, adjoint, op.result, op.operands, replayed)
         return zip(op.operands, passed, strict=True)
 
     def _through_branches(self, op: Op, given: Given) -> Passed:
