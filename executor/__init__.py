@@ -1,1 +1,1 @@
-"""Runs IR on the CPU."""
+"""The reference interpreter: runs IR on NumPy arrays. Its results define what a kernel means."""

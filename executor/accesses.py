@@ -1,4 +1,4 @@
-"""The meanings of loads and stores."""
+"""How the executor runs loads and stores."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def private(batch: Batch, op: Op) -> Pointers:
 
 
 def item(batch: Batch, op: Op, items: Array, *place: Array) -> Datum:
-    """A list is one row. That of pointers has its members' buffers, and then a null one."""
+    """Reads one item of a list parameter. A list of pointers holds its members' buffer numbers, then a null buffer."""
     index = np.array([-1])
     if place:
         index, length = place

@@ -1,4 +1,4 @@
-"""Atomics. Lanes that share an address take their turns in the order of programs, then of lanes."""
+"""How the executor runs atomics. Lanes that share an address update it in program order, then in lane order."""
 
 from __future__ import annotations
 
@@ -56,7 +56,10 @@ def _apply(
     operands: list[Array],
     update: Callable[..., Array | None],
 ) -> Array:
-    """`update(array, slots, *operands)` gets flat lanes, and gives their old values if they are needed."""
+    """Runs an atomic on each buffer that it touches.
+
+    `update(array, slots, *operands)` gets flattened lanes, and returns their old values if the kernel needs them.
+    """
     memory = batch.launch.memory
     result = np.zeros((len(batch.programs), *op.result.shape), operands[0].dtype)
     for access in memory.accesses(batch.programs, op, pointers, mask, result.shape):
@@ -84,7 +87,7 @@ def _in_turn(
     ends = starts + lengths
     found = np.empty(len(slots), array.dtype)
     if history:
-        # Few queues can be long, and the rest take few rounds.
+        # Few addresses can have many lanes, so scan each of those by itself. The rest then need few rounds.
         long = lengths > math.isqrt(len(slots))
         for start, end in zip(starts[long], ends[long], strict=True):
             lanes = order[start:end]

@@ -13,7 +13,10 @@ from .memory import Memory
 from .values import Array, Datum, of_rows
 
 Meaning: TypeAlias = Callable[..., Datum]
-"""Takes the batch, the op and its operands. Gives the result, a list of results, or None."""
+"""The implementation of one opcode.
+
+It takes the batch, the op and its operands, and returns the result, a list of results, or None.
+"""
 
 
 @dataclass
@@ -29,7 +32,7 @@ class Launch:
 
 
 class Batch(dict[Value, Datum]):
-    """Some programs, by their numbers in the grid, and the values that they have computed."""
+    """A group of programs that run in lockstep, as a map from each IR value to its contents in those programs."""
 
     def __init__(self, launch: Launch, programs: Array, outer: tuple[Batch, Array] | None = None) -> None:
         self.launch = launch
@@ -37,7 +40,7 @@ class Batch(dict[Value, Datum]):
         self._outer = outer
 
     def narrowed(self, rows: Array) -> Batch:
-        """The programs in those rows. They see this batch's values."""
+        """A smaller batch of the programs in `rows`. It can read this batch's values."""
         return Batch(self.launch, self.programs[rows], (self, rows))
 
     def __missing__(self, value: Value) -> Datum:
@@ -47,7 +50,7 @@ class Batch(dict[Value, Datum]):
         return self[value]
 
     def run(self, block: Block, args: Sequence[Datum] = ()) -> list[Datum]:
-        """What the block yields."""
+        """Runs the block, and returns the values that it yields."""
         launch = self.launch
         self.update(zip(block.args, args, strict=True))
         for op in block.ops:

@@ -16,15 +16,18 @@ class Buffer(NamedTuple):
     before: int
     extent: int
     param: str = ""
-    """The function's parameter that leads to it, which the executor fills in."""
+    """The name of the parameter through which the kernel reaches this buffer. The executor fills it in."""
 
     @property
     def argument(self) -> str:
-        """The name of the array that it is, or is a view of."""
+        """The name of the caller's array, also when this buffer is a view of it as another dtype."""
         return self.name.partition(" as ")[0]
 
     def viewed_as(self, dtype: DType) -> Buffer:
-        """The whole elements of that type among its bytes. Element 0 is the one that its address lies in."""
+        """The same bytes as whole elements of `dtype`.
+
+        The view's element 0 is the one that contains this buffer's address.
+        """
         if dtype is self.dtype:
             return self
         own, width = self.dtype.bytes, dtype.bytes

@@ -25,7 +25,7 @@ def cast(array: Array, source: DType, target: DType, *, toward_zero: bool = Fals
 
 
 def _saturated(array: Array, target: DType) -> Array:
-    # No f64 equals the largest 64-bit integer, so the top of the range is set apart.
+    # No f64 equals the largest 64-bit integer, so values at the top of the range are handled separately.
     too_large = array >= float(target.max + 1)
     result = np.where(too_large | np.isnan(array), 0, np.maximum(array, float(target.min)))
     result = result.astype(NUMPY_DTYPES[target])
@@ -39,7 +39,8 @@ def _truncated(array: Array, target: DType) -> Array:
     return nearest
 
 
-# An inexact intermediate result is made odd. It is then never a tie for the rounding that follows.
+# These round to odd, which avoids double rounding: an inexact intermediate result is never a tie for the next
+# rounding.
 
 
 def _odd_f32(array: Array) -> Array:

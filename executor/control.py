@@ -1,4 +1,7 @@
-"""Ops with regions. Where programs diverge, each group goes on as a smaller batch."""
+"""How the executor runs branches, loops, folds and scans.
+
+Where programs diverge, each group goes on as a smaller batch.
+"""
 
 from __future__ import annotations
 

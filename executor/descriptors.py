@@ -1,4 +1,4 @@
-"""Descriptors: strided views, and the rules that bind those which use TMA."""
+"""How the executor runs tensor descriptors, and checks the hardware's rules for those that use TMA."""
 
 from __future__ import annotations
 
@@ -33,7 +33,10 @@ def describe(batch: Batch, op: Op, base: Pointers, *sizes: Array) -> Descriptor:
 
 
 def _require(batch: Batch, descriptor: Descriptor, holds: Array, rule: str, found: Array) -> None:
-    """`holds` and `found` have a row for each program and a column for each axis that the rule is about."""
+    """Faults if a TMA rule is broken.
+
+    `holds` and `found` have a row for each program, and a column for each axis that the rule covers.
+    """
     if not holds.all():
         row, number, value = first_lane(~holds, descriptor.base.buffer[:, None], found)
         name = batch.launch.memory.buffers[number].name

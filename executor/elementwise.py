@@ -1,4 +1,4 @@
-"""Elementwise ops."""
+"""How the executor runs elementwise ops."""
 
 from __future__ import annotations
 

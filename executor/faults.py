@@ -1,4 +1,7 @@
-"""The words for each fault, which native code shares, and how one travels from its op to the user."""
+"""The exception and the messages for run-time faults, such as a division by zero.
+
+Native code uses the same messages.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ from .values import Array
 
 Grid = tuple[int, int, int]
 
-# Here and below, `{}` stands for the number at fault.
+# In these messages, `{}` stands for the offending number.
 DIVISION_BY_ZERO = "integer division of {} by zero"
 DIVISION_OVERFLOWS = "integer division of {} by -1 overflows"
 ENDLESS_WAIT = "this loop never ends: it waits for a change that no earlier program made"
@@ -56,14 +59,14 @@ def out_of_bounds(op: Op, buffer: Buffer, element: int) -> str:
 
 
 class Fault(Exception):
-    """Raised by an op's meaning. The interpreter adds the op's position and the program."""
+    """Raised while an op runs. The interpreter's loop adds the op's source position and the program's id."""
 
     def __init__(self, message: str, row: int, related: tuple[str, Span | None] | None = None) -> None:
         super().__init__(message)
         self.row = row
         """The program's place in its batch."""
         self.related = related
-        """Another op that had a part in it: what it did, and where."""
+        """Another op that is involved in the fault: what it did, and where."""
 
     def report(self, kernel: str, span: Span | None, program: str) -> KernelFault:
         lines = [f"{self}, in program {program} of `{kernel}`", *_excerpt(span)]

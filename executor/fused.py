@@ -1,4 +1,4 @@
-"""`a * b + c`, rounded once."""
+"""Fused multiply-add on NumPy: `a * b + c` with a single rounding."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from .batch import Batch
 from .values import Array
 
 _ORDINARY = 2.0**-400, 2.0**400
-"""Between these, no step of the f64 method overflows or loses bits to a subnormal."""
+"""For magnitudes in this range, no step of the f64 method overflows or loses bits to a subnormal."""
 
 
 def multiply_add(batch: Batch, op: Op, *operands: Array) -> Array:
     a, b, c = (operand.astype(np.float64) for operand in operands)
-    if op.result.dtype is not DType.F64:  # Then the product is exact.
+    if op.result.dtype is not DType.F64:  # The product of narrower floats is exact in f64.
         return casts.cast(_sum_rounded_to_odd(a * b, c), DType.F64, op.result.dtype)
     # Boldo and Melquiond's method: the exact result is three terms, and the two small ones are summed first.
     product, product_error = _exact_product(a, b)
@@ -54,7 +54,7 @@ def _halves(x: Array) -> tuple[Array, Array]:
 
 
 def _sum_rounded_to_odd(a: Array, b: Array) -> Array:
-    """An inexact sum ends in a one, so that rounding it to fewer bits gives what one rounding would."""
+    """`a + b`, rounded to odd, so that rounding it again to fewer bits gives the correctly rounded sum."""
     total, lost = _exact_sum(a, b)
     moves = (abs(lost) > 0) & (np.asarray(total).view(np.int64) & 1 == 0)
     return np.where(moves, np.nextafter(total, np.copysign(np.inf, lost)), total)

@@ -1,4 +1,4 @@
-"""What each op does on the CPU. Inline assembly alone has no meaning here."""
+"""The table from each opcode to its NumPy implementation, called its meaning. Only inline assembly has none."""
 
 from __future__ import annotations
 

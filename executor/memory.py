@@ -21,13 +21,16 @@ class Access(NamedTuple):
 
     buffer: int
     shape: Shape
-    """Of all the op's lanes, with the batch's axis first. That has size 1 if all programs do the same."""
+    """The shape of all the op's lanes, with the batch's axis first.
+
+    That axis has size 1 if all programs do the same.
+    """
     chosen: Array | None
-    """Which of them are meant. None if all are."""
+    """A mask of the lanes that touch this buffer, or None if all do."""
     slots: Array
     """For each chosen lane, its place in the buffer's array."""
     reach: range
-    """From the lowest slot to the highest."""
+    """The range from the lowest slot to the highest."""
 
     def of(self, array: Array) -> Array:
         """The array's chosen lanes, laid out as `slots` is."""
@@ -53,11 +56,14 @@ class Memory:
         self.changes = 0
         """Counts the writes that may have changed something."""
         self.watcher: Callable[[Array, Op, Access], None] | None = None
-        """Hears of each access, and of the programs that make it."""
+        """Called on each access, with the programs that make it. The race detector uses this."""
         self._private: dict[Op, int] = {}
 
     def _add_views(self, casts: Mapping[str, Sequence[DType]]) -> dict[tuple[int, DType], int]:
-        """Each is a buffer of its own, which overlaps the others of its family."""
+        """Adds a buffer for each dtype that a buffer's pointers may be cast to.
+
+        The views of one buffer share its bytes.
+        """
         views: dict[tuple[int, DType], int] = {}
         for number, buffer in enumerate([*self.buffers]):
             family = {buffer.dtype: number}
@@ -76,7 +82,10 @@ class Memory:
         return moved._replace(element=np.where(is_lost, MISALIGNED, offsets // target.bytes))
 
     def private(self, op: Op) -> Pointers:
-        """For the one program that is running. Every bit is set, so that a float that it never stored is NaN."""
+        """Private memory for the one program that is running.
+
+        Every bit is set, so an uninitialised float reads as NaN.
+        """
         dtype, elements = op.result.dtype, op.attrs["elements"]
         if op not in self._private:
             self._private[op] = len(self.buffers)

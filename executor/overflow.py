@@ -1,4 +1,4 @@
-"""The sanitizer's search for integer overflow that reaches an address.
+"""The sanitizer's check for integer overflow that reaches an address, by taint tracking.
 
 A lane that overflows remembers the op, and passes that on to whatever is computed from it. Bit
 operations and unsigned remainders forget it: a hash wraps on purpose.
@@ -38,7 +38,7 @@ _DESCRIPTOR_ACCESSES = (Opcode.DESCRIPTOR_LOAD, Opcode.DESCRIPTOR_STORE)
 
 
 def watching_overflow(function: Function, meanings: Mapping[Opcode, Meaning]) -> dict[Opcode, Meaning]:
-    """The same meanings, but faulting where an overflow reaches the address of an unmasked lane."""
+    """Wraps the ops' implementations, so that an overflow faults if it reaches the address of an unmasked lane."""
     accesses = [op for op in function.walk() if op.code in ACCESSES]
     roots = [op.operands[0] for op in accesses]
     roots += [value for op in accesses if op.code in _DESCRIPTOR_ACCESSES for value in descriptor_offsets(op)]

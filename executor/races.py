@@ -31,7 +31,10 @@ _CONFLICTS = {
 
 
 class _Log:
-    """One kind of access to some cells. Two programs a cell are enough: one differs from any third."""
+    """Who made one kind of access to each cell.
+
+    Two programs a cell are enough, since one of them differs from any third.
+    """
 
     def __init__(self, cells: int, stamp_type: type, event_mask: int) -> None:
         self.cells, self.stamp_type = cells, stamp_type
@@ -90,7 +93,10 @@ def _overlapping_groups(buffers: Sequence[Buffer]) -> Iterator[dict[int, range]]
 
 
 def _orders(op: Op, side: str) -> bool:
-    """`side` is `acquire` or `release`. The scope of one program orders nothing between two."""
+    """Whether an atomic has the ordering `side`, `acquire` or `release`.
+
+    With CTA scope it orders nothing between programs.
+    """
     return op.attrs.get("sem", "acq_rel") in (side, "acq_rel") and op.attrs.get("scope") != "cta"
 
 
@@ -101,7 +107,7 @@ def _reached(function: Function, buffers: Sequence[Buffer], accesses: Iterable[O
 
 
 def _polls(function: Function, buffers: Sequence[Buffer]) -> set[Op]:
-    """The volatile loads, and those that go past the cache to memory that an atomic may write."""
+    """The loads that may poll a flag: volatile ones, and `cg` loads of memory that an atomic may write."""
     ops = list(function.walk())
     reached = partial(_reached, function, buffers)
     flags = reached(op for op in ops if op.code in ATOMICS)
@@ -119,7 +125,7 @@ class RaceDetector:
         self.acquirers = {op for op in (*observers, *self.polls) if _orders(op, "acquire")}
         programs = math.prod(grid)
         if self.acquirers:
-            # Order matters, so every access is a new event, and its number tells the time.
+            # Order matters here, so each access gets a new event number, which serves as its timestamp.
             self.event_bits = 63 - programs.bit_length()
             self.released, self.acquired = np.zeros(programs, np.int64), np.zeros(programs, np.int64)
         else:
@@ -151,7 +157,7 @@ class RaceDetector:
         if len(stamps) == access.shape[0]:
             stamps = access.of(stamps.reshape(-1, *(1,) * (len(access.shape) - 1))).ravel()
         else:
-            # All programs do the same. Unless their order matters, two can stand for the rest.
+            # All programs make the same access. Unless their order matters, checking two of them is enough.
             stamps = stamps if self.acquirers else stamps[:2]
             stamps, slots = np.repeat(stamps, len(slots)), np.tile(slots, len(stamps))
         if self.acquirers:
@@ -192,9 +198,10 @@ class RaceDetector:
                     yield log, log.other.take(cells)
 
     def _ordered(self, earlier: Array, later: Array) -> Array:
-        """Since the earlier access, its program has released and the later one's has acquired.
+        """Whether the earlier access happens before the later: since it, its program has released and the other has
+        acquired.
 
-        That the two used the same address is not checked, so this can hide a race but never invent one.
+        The check ignores whether the two used the same address, so it can miss a race but never report a false one.
         """
         time = earlier & self.event_mask
         released = self.released[(earlier >> self.event_bits) - 1]

@@ -1,7 +1,8 @@
-"""How far the language lets compiled code stray from the definition.
+"""Estimates how far rounding lets correct compiled code differ from the reference result, for `verify=True`.
 
-Sums may be reordered, TF32 drops bits, and functions such as `exp` are approximate. Cancellation or a later comparison
-can magnify those errors without bound, so they are measured: the definition is run with such errors put in.
+Sums may be reordered, TF32 drops bits, and functions such as `exp` are approximate. Cancellation or a later
+comparison can magnify those errors without bound. So the executor measures their effect, by running the kernel with
+such errors injected.
 """
 
 from __future__ import annotations
@@ -49,12 +50,15 @@ def _is_tf32(op: Op) -> bool:
 
 
 def _is_coarse(op: Op) -> bool:
-    """The tensor cores add products of fp8 with about as few bits as TF32 has."""
+    """Whether the op is a `dot` with only TF32's precision.
+
+    Tensor cores add fp8 products with about that few bits too.
+    """
     return _is_tf32(op) or (op.code is Opcode.DOT and op.operands[0].dtype.is_fp8)
 
 
 def tolerance_of(function: Function, dtype: DType, writers: Iterable[Op]) -> float:
-    """That of the least precise arithmetic behind what the ops write, as a share of the largest value."""
+    """The tolerance of the least precise arithmetic that feeds `writers`, as a fraction of the largest value."""
     if not dtype.is_float:
         return 0
     behind = sources(function, (op.operands[1] for op in writers), lambda value: True)
@@ -64,7 +68,10 @@ def tolerance_of(function: Function, dtype: DType, writers: Iterable[Op]) -> flo
 
 
 def disturbances(function: Function) -> Iterator[dict[Opcode, Meaning]]:
-    """Meanings for each run. They come in opposite pairs, so that a value near a threshold crosses it in one."""
+    """Yields, for each run, op implementations that inject errors.
+
+    Runs come in pairs with opposite signs, so a value near a threshold crosses it in one of them.
+    """
     for seed in (None, *range(_RANDOM_PAIRS)):
         for direction in (1, -1):
             errors = _Errors(function, seed, direction)
@@ -79,12 +86,12 @@ def _epsilon(array: Array) -> float:
 
 
 def _widened(array: Array) -> Array:
-    """In the type that a GPU adds it in, which overflows where that may."""
+    """The array in the dtype in which a GPU would add it, so that it overflows where the GPU may."""
     return array.astype(np.float32) if array.itemsize == 2 else array
 
 
 class _Errors:
-    """With no seed they all lean one way, as those of a long sum of like terms do."""
+    """Injects rounding errors. With no seed they all have one sign, as in a long sum of similar terms."""
 
     def __init__(self, function: Function, seed: int | None, direction: int) -> None:
         self._random = None if seed is None else np.random.default_rng(seed)
@@ -116,7 +123,7 @@ class _Errors:
         if op.code in _APPROXIMATE or op in self._combining:
             if dtype.is_half:  # It is computed in f32, so only the last rounding can differ.
                 return self._scaled(exact, _epsilon(exact))
-            # The GPU takes 2 to the power of a rounded product.
+            # The GPU computes exp(x) as exp2 of a rounded product, so the error grows with x.
             magnified = np.minimum(np.abs(operands[0]), 1000) if op.code is Opcode.EXP else 0
             return self._scaled(exact, (_ULPS + magnified) * _epsilon(exact))
         may_be_reordered = op.code in _SUMS and op in self._in_loops and not dtype.is_half

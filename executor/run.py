@@ -1,4 +1,4 @@
-"""Runs a function on the CPU."""
+"""The executor's entry point: runs a function over a grid, in batches of programs."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from .races import RaceDetector
 from .values import NUMPY_DTYPES, Datum, Descriptor, Pointers, scalar
 
 BATCH_ELEMENTS = 2**16
-"""The size of the largest array in a batch: it hides Python's overhead, and still fits the cache."""
+"""The most elements in any array of a batch: enough to amortise Python's overhead, and few enough to stay in cache."""
 
 Argument = Number | Buffer | HostDescriptor | list[Buffer] | list[Number]
 
@@ -71,7 +71,7 @@ def _casts(function: Function) -> dict[str, list[DType]]:
 
 def run_programs(launch: Launch, values: list[Datum]) -> None:
     function, programs = launch.function, math.prod(launch.grid)
-    # In lockstep, a program that waits would keep the one that it waits for from going on.
+    # Programs that wait for each other run one at a time, since in lockstep they would deadlock.
     largest = max((result.type.size for op in function.walk() for result in op.results), default=1)
     has_private = any(op.code is Opcode.PRIVATE for op in function.walk())
     size = 1 if launch.waiting_loops or has_private else max(1, BATCH_ELEMENTS // largest)

@@ -1,4 +1,4 @@
-"""Hints, assumptions and assertions, which are all checked, and printing."""
+"""How the executor runs hints, assumptions, assertions and prints. It checks hints and assumptions too."""
 
 from __future__ import annotations
 
@@ -47,4 +47,4 @@ def print_tile(op: Op, tile: Array, program: str) -> None:
 
 
 def barrier(batch: Batch, op: Op) -> None:
-    """A program's ops already take effect in order."""
+    """Does nothing, since the executor already runs a program's ops in order."""

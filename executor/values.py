@@ -56,7 +56,7 @@ def bits_of(array: Array) -> Array:
 
 
 def stretched(array: Array, shape: Shape) -> Array:
-    """With every axis of the IR type at its full size."""
+    """The array, broadcast so that every axis of its IR type has its full size."""
     return array if array.shape[1:] == shape else np.broadcast_to(array, (len(array), *shape))
 
 

@@ -1,4 +1,7 @@
-"""Runs a kernel's definition for comparison with its compiled code: in silence, and noting what it writes."""
+"""Runs the unoptimised kernel on the executor, as the reference for `verify=True`.
+
+It prints nothing, and records writes.
+"""
 
 from __future__ import annotations
 
@@ -19,15 +22,15 @@ from .run import Argument, prepare, run_programs
 from .values import Array, Datum, Pointers, bits_of
 
 _PATIENCE = 300_000
-"""How many ops a loop that watches other programs may run, before it is taken to wait for one."""
+"""A loop that polls memory for this many ops is assumed to be waiting for another program."""
 
 
 class NoVerdict(Exception):
-    """The definition does not say what this launch gives. The message says why."""
+    """The language does not define this launch's result, so it cannot be verified. The message says why."""
 
 
 class Witness:
-    """One run. Its lists have an item for each pointer argument."""
+    """One reference run. Each of its lists has an item for each pointer argument."""
 
     def __init__(self, function: Function, grid: Grid, args: Sequence[Argument]) -> None:
         self._launch, self._values, self.buffers = prepare(function, grid, args)
@@ -40,7 +43,7 @@ class Witness:
         self._limit = math.inf
 
     def run(self, changed: Mapping[Opcode, Meaning], limit: float = math.inf) -> None:
-        """With some meanings changed, and for at most `limit` ops."""
+        """Runs the kernel for at most `limit` ops, with `changed` in place of those opcodes' usual implementations."""
         self._meanings, self._limit = {**MEANINGS, Opcode.PRINT: lambda *_: None, **changed}, limit
         run_programs(self._launch, self._values)
 
@@ -71,7 +74,7 @@ class Witness:
 
 
 class OrderWitness(Witness):
-    """Looks for a way in which the order of programs or lanes could change the result."""
+    """A run that looks for a way in which the order of programs or lanes could change the result."""
 
     def require_one_result(self) -> None:
         launch = self._launch
