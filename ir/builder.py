@@ -1,4 +1,4 @@
-"""Appends checked ops to a block, folding constants and reusing equal pure ops on the way."""
+"""Builds IR. Each op is type-checked as it is added, constants are folded, and common subexpressions are reused."""
 
 from __future__ import annotations
 
@@ -33,12 +33,12 @@ class Builder:
     def __init__(self, block: Block, span: Span | None = None) -> None:
         self.block = block
         self.span = span
-        """Given to each new op."""
+        """The source position that each new op gets."""
         self._known: dict[Hashable, Op] = {}
 
     @contextmanager
     def at(self, span: Span | None) -> Iterator[None]:
-        """Credits the ops that are built meanwhile to that part of the source, if there is one."""
+        """Gives `span`, unless it is None, to the ops that are built within the block."""
         outer, self.span = self.span, span or self.span
         try:
             yield
@@ -202,7 +202,7 @@ class Builder:
         values = [v if isinstance(v, Value) else self.const(v, Type(dtype)) for v in operands]
         shape = broadcast_shapes(*(value.shape for value in values))
         if shape is None:
-            return self.one(code, values)  # Its rule says what is wrong.
+            return self.one(code, values)  # The op's type rule reports the mismatch.
         simpler = self._simplified(code, values)
         if simpler is None:
             simpler = self.one(code, [self.broadcast(value, shape) for value in values])

@@ -31,7 +31,7 @@ def derived_signature(
             param = _float_buffer(forward, role, name)
             if any(param is earlier for earlier, _ in gradients[role]):
                 raise CannotDerive(f"the {role} `{name}` is named twice", name)
-            # A buffer that is updated in place has two gradients.
+            # A buffer that is updated in place has two gradients, one as an input and one as an output.
             gradient = f"grad_{param.name}" + "_out" * (role == "output" and name in inputs)
             while gradient in taken:
                 gradient += "_"

@@ -1,4 +1,4 @@
-"""Source positions, and what the compiler says about them."""
+"""Source files, positions in them, and diagnostics."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Source:
     saved: str = field(default="", compare=False, repr=False)
 
     def byte_offset(self, line: int, column: int) -> int:
-        """Where a place is in the file as it was saved."""
+        """The byte offset of a position in the file as it was saved, counting its byte order mark and line ends."""
         saved = self.saved or self.text
         lines = saved.split("\n", line)[:line]
         lines[-1] = lines[-1][: column - 1 + (line == 1 and saved.startswith(_BOM))]
@@ -91,7 +91,7 @@ class Diagnostic:
     help: str = ""
     level: Literal["error", "warning", "remark", "note"] = "error"
     kernel: str = field(default="", compare=False)
-    """The one that it is about, which a warning names."""
+    """The name of the kernel that the diagnostic is about. Warnings show it."""
 
     @property
     def replacement(self) -> str:

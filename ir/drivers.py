@@ -1,11 +1,11 @@
-"""Which NVIDIA driver an image needs. A version is a number as the driver gives it: 12080 for CUDA 12.8."""
+"""Which NVIDIA driver a cubin or PTX needs. Versions are in the driver's own numbering: 12080 is CUDA 12.8."""
 
 from __future__ import annotations
 
 import re
 
 OLDEST = 12000
-"""Has every call that a launch makes."""
+"""The oldest supported driver. It has every call that a launch makes."""
 
 _BRANCHES = {
     **{12000: 525, 12010: 530, 12020: 535, 12030: 545, 12040: 550, 12050: 555, 12060: 560, 12070: 565},
@@ -20,19 +20,25 @@ def is_cubin(image: bytes) -> bool:
 
 
 def needed_by(image: bytes) -> int:
-    """A cubin loads on any driver of its assembler's major version. PTX needs one that knows its own version."""
+    """The oldest driver that loads the image.
+
+    A cubin loads on any driver of its assembler's major version. PTX needs a driver that knows its PTX version.
+    """
     if is_cubin(image):
         found = _ASSEMBLER.search(image)  # CUDA 12 names itself only in its cubins for sm_100 and later.
         return 1000 * int(found[1]) if found else OLDEST
     if not (found := _PTX_VERSION.search(image)):
         return OLDEST
     major, minor = int(found[1]), int(found[2])
-    # PTX 8.0 came with CUDA 12.0, and CUDA 12.6 brought no new one.
+    # PTX 8.0 came with CUDA 12.0, and CUDA 12.6 brought no new PTX version.
     return max(OLDEST, 1000 * (major + 4) + 10 * (minor + (major == 8 and minor > 5)))
 
 
 def relabelled(image: bytes, driver: int) -> bytes:
-    """PTX that claims no later version than the driver knows, which then refuses it only if it uses one."""
+    """Lowers the `.version` of PTX to one that the driver knows.
+
+    The driver then refuses it only if it uses a newer feature.
+    """
     if is_cubin(image) or needed_by(image) <= driver:
         return image
     major, minor = driver // 1000 - 4, driver % 1000 // 10
@@ -44,7 +50,9 @@ def cuda_name(version: int) -> str:
 
 
 def demand(image: bytes, arch: int | None) -> str:
-    """Ends a sentence about code that a driver is too old for: what it needs, and the cures."""
+    """The end of the error message for a driver that is too old: which driver the image needs, and what the user can
+    do.
+    """
     version = needed_by(image)
     name = cuda_name(version)
     needs = f"NVIDIA driver {_BRANCHES[version]} ({name})" if version in _BRANCHES else f"a driver for {name}"

@@ -1,4 +1,4 @@
-"""The element types, and the one table of what is known of each. A launch imports this, so it stays light."""
+"""The element types and their properties. Every launch imports this module, so it must stay quick to import."""
 
 from __future__ import annotations
 
@@ -15,7 +15,9 @@ class FloatFormat(NamedTuple):
 
 
 class DType(StrEnum):
-    """Each equals its name in the language, which is how signatures, plans and files hold it."""
+    """An element type. Each member equals its name in the language, such as "f32", which signatures, plans and files
+    store.
+    """
 
     # The name, the bits, NumPy's and torch's name, `struct`'s code, and the type in C.
     BOOL = "bool", 1, "bool", "?", "bool"
@@ -51,7 +53,7 @@ class DType(StrEnum):
         self.is_float = "f" in name
         self.is_half = self.is_float and bits == 16
         self.is_fp8 = self.is_float and bits == 8
-        """Such numbers are moved, cast and multiplied by `dot`, and have no arithmetic."""
+        """fp8 values can be moved, cast and passed to `dot`, but have no other arithmetic."""
         self.is_signed = name.startswith("i")
         self.is_int = name[0] in "iu"
         # The limits have meaning for integers and bool only.
@@ -65,7 +67,7 @@ class DType(StrEnum):
 
 
 DTYPES: dict[str, DType] = {dtype.value: dtype for dtype in DType}
-"""By name. This is several times quicker than `DType(name)`."""
+"""The dtypes by name. A look-up here is several times quicker than `DType(name)`."""
 FLOAT_DTYPES = tuple(dtype for dtype in DType if dtype.is_float)
 FLOAT_FORMATS = {
     DType.F8E4M3: FloatFormat(4, -6, 8),  # It has no infinity, and all ones is its only NaN.

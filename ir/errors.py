@@ -52,4 +52,4 @@ def error(
 
 
 class PerformanceWarning(UserWarning):
-    """A launch is right, but slower than it need be."""
+    """A launch gives correct results, but is slower than it could be."""

@@ -107,7 +107,10 @@ _RIGHT_NEUTRAL = {"+": 0, "-": 0, "*": 1, "/": 1, "cdiv": 1}
 
 
 def apply(head: str, *operands: Expr) -> Expr:
-    """`(head, *operands)`, simplified where that is plain. It drops an operand only if no value of it would matter."""
+    """Builds `(head, *operands)` with simple folding.
+
+    An operand is dropped only if its value cannot affect the result.
+    """
     if head in ("and", "or"):
         decisive = int(head == "or")
         flat = [part for e in operands for part in (e[1:] if isinstance(e, tuple) and e[0] == head else [e])]
@@ -183,7 +186,7 @@ def negation(condition: Expr) -> Expr:
 
 
 def is_within(expr: Expr, most_nodes: int, most_levels: int) -> bool:
-    """Whether it is that small once written out as a tree, which is how it is hashed, stored and evaluated."""
+    """Whether the expression is within these limits as a tree, the form in which it is hashed, stored and evaluated."""
     level = [expr]
     for _ in range(most_levels):
         most_nodes -= len(level)
@@ -205,7 +208,7 @@ def leaves_of(expr: Expr) -> Iterator[tuple[Any, ...]]:
 
 
 def parts_of(condition: Expr) -> tuple[Expr, ...]:
-    """The conditions that must all hold for it to."""
+    """The conjuncts of a condition: `a and b and c` gives `(a, b, c)`."""
     if isinstance(condition, tuple) and condition[0] == "and":
         return tuple(part for operand in condition[1:] for part in parts_of(operand))
     return (condition,)
@@ -219,7 +222,7 @@ def substitute(expr: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
 
 
 def from_json(data: Any) -> Any:
-    """JSON has lists where we have tuples."""
+    """Turns JSON's lists back into the tuples that expressions are made of."""
     return tuple(map(from_json, data)) if isinstance(data, list) else data
 
 
@@ -227,7 +230,7 @@ _PRECEDENCE = {"or": 1, "and": 2, "==": 3, "!=": 3, "<": 3, "<=": 3, "+": 4, "-"
 
 
 def show(expr: Expr, context: int = 0) -> str:
-    """For people to read. `context` is the precedence of the operator around it."""
+    """The expression as readable text. `context` is the precedence of the operator around it."""
     if isinstance(expr, int):
         return str(expr)
     head, *operands = expr
@@ -248,7 +251,7 @@ def show(expr: Expr, context: int = 0) -> str:
 
 
 def show_leaves(expr: Expr, leaves: Leaves) -> str:
-    """The values that it is made from, but for a `before` of zero."""
+    """The values of the expression's leaves as text, such as `n = 8`. A `before` of zero is left out."""
     return ", ".join(
         f"{show(leaf)} = {leaves[leaf]:{'#x' if leaf[0] == 'address' else 'd'}}"
         for leaf in dict.fromkeys(leaves_of(expr))

@@ -1,4 +1,4 @@
-"""Where teenyc keeps what it remembers between runs."""
+"""The location of teenyc's cache folder."""
 
 import os
 from pathlib import Path

@@ -1,15 +1,16 @@
-"""Formulas: what a kernel computes, with its programs, loops and tiles taken away.
+"""Formulas: what a kernel computes, with its programs, loops and tiles taken away. A linear layer is
 
     for m < M, n < N:  y[m*N + n] = b[n] + sum(k < K) x[m*K + k] * w[n*K + k]
 
-The guard under which a kernel was raised shows all of this:
+The index space `m < M, n < N` is the formula's box, and each scalar expression in it is a term. A schedule may rely
+on all of the following, which the guard of a raised kernel proves:
 
-- Every extent is from 1 to 2^31 - 1. Every host value is defined and fits an i32, and one that multiplies an index
-  in an offset is not negative.
-- Over the box, every offset is exact and fits an i32. So working it out in i32, in any order, gives it.
-- No term faults at any value of its indices, even outside the box, unless it loads there.
+- Every extent is from 1 to 2^31 - 1. Every host value is defined and fits an i32, and one that multiplies an index in
+  an offset is not negative.
+- Over the box, every offset fits an i32 without wrapping. So i32 arithmetic computes it correctly in any order.
+- Only loads can fault. Any other term is safe at any value of its indices, even outside the box.
 - Formulas share no buffer that one of them writes, so they may run in any order, or together.
-- Points of a box do not meet in memory. A point may load the element that it writes, and does so first.
+- Different points of a box do not conflict in memory. A point may load the element that it writes, and does so first.
 """
 
 from __future__ import annotations
@@ -32,7 +33,7 @@ from .opcodes import Combine, Opcode, Precision
 
 @dataclass(frozen=True)
 class Index(Atom):
-    """Runs from 0 up to its extent. Sums and formulas that walk the same data share their indices."""
+    """An index that runs from 0 to `extent - 1`. Sums and formulas that traverse the same data share their indices."""
 
     name: str
     extent: Expr
@@ -40,7 +41,7 @@ class Index(Atom):
 
 @dataclass(frozen=True)
 class Opaque(Atom):
-    """An integer in a polynomial that is no polynomial itself, such as a quotient."""
+    """An atom that wraps a term which is not a polynomial, such as a quotient."""
 
     term: Term
 
@@ -51,7 +52,7 @@ def _compared_fields(kind: Any) -> tuple[str, ...]:
 
 
 class _Interned(type):
-    """Equal terms are one object, so that comparing them never walks a graph."""
+    """Hash-conses terms: equal terms are one object, so comparing them takes constant time."""
 
     _made: ClassVar[WeakValueDictionary[Hashable, Any]] = WeakValueDictionary()
 
@@ -71,7 +72,7 @@ class Term(metaclass=_Interned):
 
     @property
     def parts(self) -> tuple[Term, ...]:
-        """The terms that it is made of, those in its polynomials too."""
+        """The term's direct subterms, including those inside its polynomials."""
         return ()
 
     @cached_property
@@ -81,7 +82,7 @@ class Term(metaclass=_Interned):
 
     @cached_property
     def rank(self) -> int:
-        """Sorts terms the same way in every run, which their addresses would not."""
+        """A sort key that is the same in every run, unlike the object's address."""
         described = [type(self).__name__, *(_described(getattr(self, each.name)) for each in fields(self))]
         return zlib.crc32(repr(described).encode())
 
@@ -115,12 +116,12 @@ class OfPolynomial(Term):
 
 @dataclass(frozen=True, eq=False)
 class Position(OfPolynomial):
-    """The polynomial, worked out in its dtype."""
+    """The value of the polynomial, computed in the term's dtype."""
 
 
 @dataclass(frozen=True, eq=False)
 class Quotient(Term):
-    """Of an i32 that is not negative inside the box, by a positive host value."""
+    """The quotient of an i32 that is not negative inside the box, by a positive host value."""
 
     dividend: Polynomial
     divisor: Expr
@@ -168,7 +169,7 @@ class Load(Term):
 
     @property
     def is_plain(self) -> bool:
-        """Whether it reads a strided view, as a descriptor can."""
+        """Whether the load is an unmasked read of a strided view, which a descriptor could do."""
         return self.mask is TRUE and not self.indirect and strides_of(self.offset) is not None
 
 
@@ -191,7 +192,7 @@ class Reduce(Term):
 
 @dataclass(frozen=True, eq=False)
 class Product(Term):
-    """The sum of `left * right` as a `dot` of that precision makes it, in the term's own dtype."""
+    """The sum of `left * right`, computed as a `dot` of that precision would, in the term's own dtype."""
 
     over: tuple[Index, ...]
     left: Term
@@ -211,7 +212,7 @@ TRUE, FALSE = Const(DType.BOOL, True), Const(DType.BOOL, False)
 
 
 class Write(NamedTuple):
-    """Each point of the box has an element of its own."""
+    """A formula's store or atomic update. Each point of the box writes a different element."""
 
     pointer: Value
     offset: Polynomial
@@ -230,13 +231,13 @@ class Formula:
 
     @cached_property
     def terms(self) -> list[Term]:
-        """Each once, after its parts."""
+        """All the formula's terms, each once, with subterms first."""
         offsets = (term for write in self.writes for term in opaque_terms(write.offset))
         return list(walk([*offsets, *(write.value for write in self.writes)]))
 
 
 def credit(spans: dict[Term, Span | None], term: Term, span: Span | None) -> None:
-    """Gives a source to the term, and to the parts that were made along with it, unless they have one."""
+    """Gives a source position to the term and to its subterms, stopping at those that already have one."""
     pending = [term] if span else []
     while pending:
         if not spans.get(term := pending.pop()):
@@ -268,14 +269,14 @@ def _described(part: object) -> object:
 
 
 def atom_rank(atom: Atom) -> tuple[int, str]:
-    """Indices, then opaque terms, then host values."""
+    """A sort key that puts indices first, then opaque terms, then host values."""
     if isinstance(atom, Opaque):
         return 1, str(atom.term.rank)
     return 2 if isinstance(atom, Host) else 0, repr(atom)
 
 
 def in_order(polynomial: Polynomial) -> Polynomial:
-    """Equal polynomials then list their terms alike."""
+    """The polynomial with its terms in a canonical order, so that equal polynomials list them alike."""
     ranks = {
         monomial: sorted(map(atom_rank, factors(monomial))) or [(3, "")] for monomial in polynomial.terms
     }
@@ -290,7 +291,7 @@ def opaque_terms(polynomial: Polynomial) -> tuple[Term, ...]:
 
 
 def indices_of(polynomial: Polynomial) -> frozenset[Index]:
-    """Those in its opaque terms too."""
+    """The indices that the polynomial depends on, including those inside its opaque terms."""
     own = frozenset(atom for atom in polynomial.atoms if isinstance(atom, Index))
     return own.union(*(term.free for term in opaque_terms(polynomial)))
 

@@ -1,4 +1,4 @@
-"""The ops that are sound IR, but that no GPU can compile."""
+"""Finds ops that are valid IR but cannot be compiled for a GPU."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .nodes import Function, Op
 from .opcodes import CPU_ONLY, Combine, Opcode
 
 _FOREIGN_CONSTRAINT = re.compile(r"=?&?[^bchrlNfdniXmp\d]")
-"""One letter that is no class of PTX register, none of LLVM's general ones, and not the number of an output."""
+"""Matches a one-letter constraint that is not a PTX register class, a generic LLVM constraint or an output's number."""
 _MIXED = "on the GPU, a masked 16-bit atomic must keep to one buffer", "write one for each buffer"
 _REFERENCE = re.compile(r"\$\$|\$\{?(\d+)")
 
@@ -47,7 +47,7 @@ def _atomic(op: Op) -> tuple[str, str] | None:
 
 
 def _inline_asm(op: Op) -> tuple[str, str] | None:
-    """LLVM aborts on these. The instructions themselves are left to ptxas."""
+    """The error and help for constraints on which LLVM would abort. ptxas checks the instructions themselves."""
     entries = [
         entry for entry in map(str.strip, op.attrs["constraints"].split(",")) if not entry.startswith("~")
     ]

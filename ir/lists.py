@@ -1,12 +1,12 @@
-"""What a launch knows of a list parameter. No plan depends on its length, so the host program sees only a summary.
+"""How guards see a list parameter `xs`. No plan depends on a list's length, so the host program gets only this summary:
 
 | Leaf | Value |
 |---|---|
 | `arg("xs.len")` | the number of items |
-| `address("xs")` | the bits of all the members' addresses, or-ed. So it is aligned only if each is |
-| `arg("xs")`, of integers | likewise, a number that a power of two divides only if it divides each |
-| `extent("xs")` | that of the largest member |
-| `arg("xs.shared")` | 0 only if no member has a byte in common with another member, or with any other argument |
+| `address("xs")` | the bitwise OR of the members' addresses, which is aligned only if they all are |
+| `arg("xs")`, of integers | likewise, a number that a power of two divides only if it divides every item |
+| `extent("xs")` | the extent of the largest member |
+| `arg("xs.shared")` | 0 only if no member overlaps another member, or any other argument |
 """
 
 from .optional import presence_of
@@ -14,7 +14,7 @@ from .signature import Param, Signature
 
 MAX_ITEMS = 2**16
 WORD_BYTES = 8
-"""A table has a word for each pointer. That of scalars has them side by side, and ends on a word."""
+"""A list reaches the device as a table. Each pointer takes one word. Scalars are packed, and padded to a whole word."""
 
 
 def length_of(name: str) -> str:
@@ -26,7 +26,7 @@ def sharing_of(name: str) -> str:
 
 
 def extents_of(name: str) -> str:
-    """A list of i64 with each member's extent, which only a GPU's sanitizer asks for."""
+    """The name of an i64 list of the members' extents, which only the GPU's sanitizer uses."""
     return f"{name}.extents"
 
 
@@ -35,7 +35,7 @@ def member_name(name: str, index: int | str) -> str:
 
 
 def parameter_of(buffer: str) -> str:
-    """Of a member's name, or of a plain pointer's."""
+    """The parameter that a buffer belongs to: `xs` for `xs[2]`, and `x` for `x`."""
     return buffer.partition("[")[0]
 
 

@@ -1,4 +1,4 @@
-"""What a kernel's author may ask of a loop. None of it changes a result."""
+"""The tuning attributes that a kernel can put on a loop, such as `#[unroll(2)]`. None of them changes a result."""
 
 from __future__ import annotations
 
@@ -12,5 +12,5 @@ LOOP_ATTRIBUTES = ("unroll", "stages", "warp_specialize")
 
 
 def asked_of(op: Op) -> dict[str, Any]:
-    """Those of a loop, for a pass to give to the loop that takes its place."""
+    """A loop's attributes, for a pass to copy to the loop that replaces it."""
     return {name: op.attrs[name] for name in LOOP_ATTRIBUTES if name in op.attrs} if op.code in LOOPS else {}

@@ -1,18 +1,18 @@
-"""How a step that was compiled for a CPU is called.
+"""The calling convention of a step that was compiled for a CPU.
 
     int32_t step(const int64_t *arguments, int64_t first, int64_t end, int64_t *worker, void *workspace);
 
-It runs the programs from `first` to before `end`, in order, and returns an `Outcome`. Programs are numbered with x
-changing fastest. It starts no thread, takes no memory, and calls nothing but the worker's two functions.
+The function runs programs `first` to `end - 1` in order, and returns an `Outcome`. Programs are numbered with x
+changing fastest. It starts no thread, allocates nothing, and calls only the worker's two callbacks.
 
 `arguments` has the grid's three sizes, then each parameter of the step's IR. A pointer takes three words: its
-address, and how many elements it may reach before and from there. A scalar is in the low bytes of one word.
-A list takes three: the address of its items, that of its members' extents or else 0, and its length.
+address, how many elements it may reach below that, and how many from there up. A scalar is in the low bytes of one
+word. A list takes three: the address of its items, the address of its members' extents (or 0), and its length.
 
-`worker` has the words of `Worker`, and belongs to one thread. So does `workspace`, which holds the tiles.
+Each thread has its own `worker`, an array that `Worker` indexes, and its own `workspace`, which holds large tiles.
 
-In the step's `Binary`, `image` is an ELF object that needs no other, and `scratch_bytes` is the size of the
-workspace. `threads` is `IN_ORDER` or `ANY_THREADS`.
+In the step's `Binary`, `image` is a self-contained ELF object, and `scratch_bytes` is the size of the workspace.
+`threads` is `IN_ORDER` or `ANY_THREADS`.
 """
 
 from enum import IntEnum
@@ -20,7 +20,8 @@ from enum import IntEnum
 WORKSPACE_ALIGNMENT = 64
 ANY_THREADS = 0
 IN_ORDER = 1
-"""One thread must run all programs, since they print, wait for each other, or show whose atomic came first."""
+"""One thread must run all programs in order, since they print, wait for each other, or depend on the order of atomics.
+"""
 
 
 class Outcome(IntEnum):
@@ -30,10 +31,16 @@ class Outcome(IntEnum):
 
 
 class Worker(IntEnum):
-    """The launcher sets the first two, each to a function's address or to 0. A step that faults sets the rest."""
+    """The words of a `worker`.
+
+    The launcher sets the first two to a callback or to 0, and a step that faults sets the rest.
+    """
 
     POLL = 0
-    """`int32_t poll(int64_t *worker)`, which a long run calls every few milliseconds. All but 0 stop the step."""
+    """`int32_t poll(int64_t *worker)`, which a long run calls every few milliseconds.
+
+    A nonzero result stops the step.
+    """
     PRINT = 1
     """`void print(int64_t *worker, int64_t site, int64_t program, const void *tile)`. The tile is row-major."""
     SITE = 2

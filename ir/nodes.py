@@ -19,9 +19,9 @@ Number = bool | int | float
 class Value:
     type: Type
     op: Op | None = field(default=None, repr=False)
-    """The op that gives this result. None for a block's argument."""
+    """The op that defines this value. None for a block's argument."""
     name: str = ""
-    """What the source calls it. Unique and meaningful for parameters; else only an aid to reading."""
+    """The value's name in the source. A parameter's name is unique and identifies it; other names only aid reading."""
 
     @property
     def dtype(self) -> DType:
@@ -63,7 +63,7 @@ class Op:
 
     @property
     def can_fault(self) -> bool:
-        """Whether a pure op must still not run where the source would not have run it."""
+        """Whether a pure op can fault, and so must not be run speculatively."""
         if self.code in DIVISIONS and self.result.dtype.is_int:
             return self.operands[1].constant in (None, 0, -1)
         if self.code in (Opcode.FOLD, Opcode.SCAN):
@@ -100,7 +100,10 @@ class Function:
     body: Block
     span: Span | None = None
     derivation: Derivation | None = None
-    """With one, the body is still the forward kernel's, and the pass `differentiate` makes the real one."""
+    """Set for a derived kernel.
+
+    The body is then still the forward kernel's, until the pass `differentiate` replaces it.
+    """
 
     @property
     def params(self) -> list[Value]:

@@ -1,4 +1,7 @@
-"""Every op of the IR, with its operands and meaning. Type rules are in `rules.py`."""
+"""Every op of the IR. Each comment lists its operands, then its {attributes}, of which those with `?` are optional.
+
+The type rules are in `rules.py`.
+"""
 
 from __future__ import annotations
 
@@ -86,7 +89,7 @@ class Opcode(StrEnum):
     ATOMIC = auto()  # pointers, values, mask {kind, sem?, scope?}; masked lanes give zero
     ATOMIC_CAS = auto()  # pointers, expected, values {sem?, scope?}; compares bits
 
-    # Only a CPU's schedules make these, and only outside all regions a PRIVATE.
+    # Only the CPU's schedules make these two. A PRIVATE must be outside all regions.
     PRIVATE = auto()  # {elements}: a pointer to memory of the program's own, with no particular contents
     PREFETCH = auto()  # a pointer, which may point anywhere: what it points at will soon be used
 
@@ -162,7 +165,7 @@ MASK_SLOTS = {Opcode.LOAD: 1, Opcode.STORE: 2, Opcode.ATOMIC: 2}
 """For the accesses that have a mask, which operand it is."""
 CPU_ONLY = frozenset({Opcode.PRIVATE, Opcode.PREFETCH})
 DERIVATIVE_MARKS = frozenset({Opcode.DERIVE_AS, Opcode.DERIVE_BY})
-"""Only a kernel that is about to be differentiated has these, and `differentiate` leaves none."""
+"""Ops that supply a custom derivative. They exist only until the pass `differentiate` has run."""
 LOOPS = frozenset({Opcode.FOR, Opcode.WHILE})
 CONTROL = LOOPS | {Opcode.IF}
 PURE = _span(Opcode.CONST, Opcode.DOT) | {Opcode.DESCRIPTOR, Opcode.TMA_DESCRIPTOR}

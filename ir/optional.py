@@ -1,7 +1,7 @@
-"""What a launch knows of an optional pointer `p`: the pointer, which is null if it is not given, and a flag.
+"""How an optional pointer `p` is passed: as a pointer, which is null if it is not given, and a flag.
 
-The flag is a further `bool` parameter, `p.is_some`, which the launcher works out. The address would not do in its
-place, since an empty tensor is given and may have none.
+The flag is an extra `bool` parameter, `p.is_some`, which the launcher computes. Testing the address for null would
+not do, since an empty tensor counts as given and may have a null address.
 """
 
 from .expr import Expr, leaves_of

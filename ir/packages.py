@@ -14,20 +14,25 @@ from .targets import PORTABLE_ARCH
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 PTX = "ptx"
-"""The target whose images the driver compiles for whatever card is present. The others are `sm_NN`, and
-the names of `PROCESSORS`."""
+"""The target whose images are PTX, which the driver compiles for the card that is present.
 
-# sm_87 is Jetson's, which runs no desktop cubin.
+The other targets are `sm_NN` and the names in `PROCESSORS`.
+"""
+
+# The older cubins that a card can also run. sm_87 is absent: it is Jetson's, which runs no desktop cubin.
 _ALSO_RUNS = {86: (80,), 89: (86, 80)}
 
 
 class Notes(NamedTuple):
-    """What a package says of one variant, for people to read. Early packages say nothing."""
+    """Human-readable notes on one variant. Packages from early releases have none."""
 
     remarks: tuple[str, ...] = ()
     """Each is `line N: pass: message`."""
     recorded: bool = False
-    """Whether it was built for a recorded launch. Its guard then also demands what that launch missed."""
+    """Whether the variant was built for a recorded launch.
+
+    Its guard then also requires that the facts which that launch lacked are false.
+    """
 
     @staticmethod
     def from_json(instance: dict[str, Any], variant: dict[str, Any]) -> Notes:
@@ -38,7 +43,7 @@ class Notes(NamedTuple):
 class Instance(NamedTuple):
     bindings: Bindings
     num_warps: int | None
-    """None where the choice was the compiler's."""
+    """None if the compiler chose the number."""
     num_stages: int | None
     contract: Contract
     targets: dict[str, tuple[Variant, ...]]
@@ -46,7 +51,7 @@ class Instance(NamedTuple):
     definition: str = ""
     """The frontend's IR as text, against which a launch can be verified. Early packages have none."""
     notes: Mapping[str, tuple[Notes, ...]] = {}
-    """Beside each variant of `targets`."""
+    """The notes for each variant of `targets`, in the same order."""
 
 
 class PackedKernel(NamedTuple):
@@ -63,7 +68,7 @@ class Package(NamedTuple):
     rebuild: str
     kernels: tuple[PackedKernel, ...]
     source_checksum: str = ""
-    """By which a recording of its launches finds the source."""
+    """A recording of launches identifies its source file by this checksum."""
 
 
 def only(package: Package, is_kept: Callable[[str], bool]) -> Package | None:
@@ -86,7 +91,7 @@ def target_for(arch: int, built: Collection[str]) -> str | None:
 
 
 def describe_settings(bindings: Bindings, num_warps: int | None, num_stages: int | None) -> str:
-    """As `-D` would spell them."""
+    """The settings as text, spelled as for `-D`."""
     settings = [*bindings.items(), ("num_warps", num_warps), ("num_stages", num_stages)]
     return ", ".join(f"{name}={str(value).lower()}" for name, value in settings if value is not None)
 
@@ -96,6 +101,6 @@ def file_checksum(contents: bytes) -> str:
 
 
 def manifest_checksum(manifest: Mapping[str, Any]) -> str:
-    """Of the values and not the text, so that a formatter may rewrite the file."""
+    """A checksum of the manifest's values and not its text, so that reformatting the file keeps it valid."""
     rest = {key: value for key, value in manifest.items() if key != "checksum"}
     return file_checksum(json.dumps(rest, sort_keys=True, separators=(",", ":")).encode())

@@ -82,9 +82,9 @@ NEEDED_PASSES = {
     "unpipeline": _WORKAROUND,
     "widen_dots": _WORKAROUND,
 }
-"""Each with the reason."""
+"""The passes that cannot be disabled, each with the reason."""
 _NEEDED_BY_OPTIONS = {
-    # What `strict` demands of a launch is read from the loops and indices that the first four leave.
+    # The launch requirements of `strict` are derived from the loops and indices as the first four passes leave them.
     ("descriptors", "strict"): (
         "select_branches",
         "lift_breaks",
@@ -103,7 +103,10 @@ class CannotDisable(ValueError):
 
 
 def optional_pass(written: str) -> str:
-    """The pass's own name, which has underscores where this may have hyphens. Raises CannotDisable."""
+    """The name of an optional pass, with any hyphens turned into underscores.
+
+    Raises CannotDisable for any other name.
+    """
     name = written.replace("-", "_")
     if name in OPTIONAL_PASSES:
         return name
@@ -119,7 +122,7 @@ def optional_pass(written: str) -> str:
 
 
 def disabling(options: Options, names: str | Iterable[str]) -> Options:
-    """With the passes that a user names left out too. Raises TypeError or CannotDisable."""
+    """The options with the named passes disabled too. Raises TypeError or CannotDisable."""
     if isinstance(names, bytes | Mapping) or not isinstance(names, Iterable):
         raise TypeError(f"`disable` takes a list of the names of passes, not {type(names).__name__}")
     chosen = set()
@@ -140,7 +143,7 @@ def keeping_tiles(options: Options, keeps: bool) -> Options:
 
 
 def kernel_options(options: Options, signature: Signature, span: Span | None) -> Options:
-    """Those that one kernel is compiled with, given its `#[launch(disable = ..)]`."""
+    """The options for one kernel: `options`, plus the passes that its `#[launch(disable = ..)]` names."""
     from .codes import Code
 
     try:
@@ -149,6 +152,6 @@ def kernel_options(options: Options, signature: Signature, span: Span | None) ->
         notes = [f"the `#[launch]` of `{signature.name}` disables it"]
         raise error(Code.NEEDED_PASS, refusal.message, span, notes=notes) from None
     if "flatten_loops" in options.disabled and options.flatten_loops == "auto":
-        # So that no other pass, and no retry, counts on it.
+        # Set the option too, so that no other pass and no retry relies on flattening.
         return options._replace(flatten_loops="never")
     return options

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 Grid = tuple[int, int, int]
 GRID_LIMITS = (2**31 - 1, 65535, 65535)
 ADDRESS_SPACE = 2**57
-"""No address, and no number of elements, is larger."""
+"""An upper bound on every address and every number of elements."""
 ALIGNMENT = 16
 """In bytes: the widest access, and what TMA needs."""
 SCRATCH_ALIGNMENT = 256
@@ -131,7 +131,7 @@ class Binary(NamedTuple):
     threads: int
     shared_bytes: int
     scratch_bytes: int
-    """Of global memory for each program, in which it builds its own descriptors."""
+    """The bytes of global memory that each program needs to build its own TMA descriptors."""
     tensor_maps: tuple[TensorMap, ...]
     registers: int
     spilled_bytes: int
@@ -159,7 +159,7 @@ class Variant(NamedTuple):
     binaries: tuple[Binary, ...] = ()
     """One for each step, or none in a variant that was made for the executor."""
     functions: tuple["Function", ...] = ()
-    """The steps' IR, where it is still in memory. Unlike the text, it can show source lines."""
+    """The steps' IR, if it is still in memory. Unlike parsed IR text, it can quote source lines in an error."""
 
 
 def to_json(value: Any) -> Any:

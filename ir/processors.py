@@ -11,9 +11,9 @@ class Processor(NamedTuple):
     registers: int
     """How many vector registers it has."""
     lanes: int
-    """A tile of up to this many elements is held in registers. A larger one is worked through in such chunks."""
+    """A tile of up to this many elements is held in registers. A larger one is processed in chunks of this size."""
     masked_bytes: int
-    """It has masked loads and stores for elements of this size and up."""
+    """The smallest element, in bytes, for which the processor has masked loads and stores."""
 
 
 PROCESSORS = {

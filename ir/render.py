@@ -26,7 +26,7 @@ def _marks(diagnostic: Diagnostic) -> list[_Mark]:
 
 
 def _printable(text: str) -> str:
-    """Control characters in the source must not reach a terminal."""
+    """Replaces tabs and control characters, so that source text cannot send commands to a terminal."""
     return "".join(_TAB if c == "\t" else "\ufffd" if unicodedata.category(c) == "Cc" else c for c in text)
 
 

@@ -1,4 +1,7 @@
-"""Copies a function op by op, which is how passes change it: the input is never edited."""
+"""The base class for rewrites, and dead-code elimination.
+
+A pass copies a function op by op, and never edits its input.
+"""
 
 from __future__ import annotations
 
@@ -47,7 +50,10 @@ class Rewriter:
         return self.mapped(block.yields)
 
     def rewrite_all(self, ops: Iterable[Op]) -> None:
-        """What a pass builds in place of an op is credited to that op's source, even after it has rewritten others."""
+        """Rewrites each op.
+
+        Whatever replaces an op gets that op's source position, even if other ops are rewritten meanwhile.
+        """
         outer = self.b.span
         for op in ops:
             self.b.span = op.span
@@ -90,7 +96,7 @@ def is_volatile(op: Op) -> bool:
 
 
 def has_effect(op: Op) -> bool:
-    """Whether the op itself, apart from its regions, must stay though nothing uses its results."""
+    """Whether the op itself, ignoring its regions, has a side effect that keeps it live when its results are unused."""
     if op.code in (Opcode.LOAD, Opcode.DESCRIPTOR_LOAD):
         return is_volatile(op)
     return not op.is_pure and op.code not in CONTROL
@@ -126,13 +132,13 @@ def _live_parts(body: Block) -> tuple[set[Op], set[tuple[Op, int]]]:
 
 
 def needed_values(block: Block) -> set[Value]:
-    """Those that would still be used once the block had lost its dead code."""
+    """The values that would still be used after dead-code elimination on the block."""
     live_ops, live_slots = _live_parts(block)
     return set(block.yields).union(*map(_needed_by, live_ops), *(slot_sources(*each) for each in live_slots))
 
 
 def remove_dead_code(function: Function) -> None:
-    """Drops, in place, the ops and carried values that no effect depends on."""
+    """Dead-code elimination, in place: drops the ops and carried values that no side effect depends on."""
     live_ops, live_slots = _live_parts(function.body)
     function.body.ops = [op for op in function.body.ops if op in live_ops]
     for op in live_ops:
@@ -143,14 +149,20 @@ def remove_dead_code(function: Function) -> None:
 
 
 def _may_wait(op: Op) -> bool:
-    """A loop that loads past the cache may be waiting for another program, though it gives nothing."""
+    """Whether the op is a `while` with a `cg` load.
+
+    It may be waiting for another program, so it is live even with no result.
+    """
     return op.code is Opcode.WHILE and any(
         inner.code is Opcode.LOAD and inner.attrs.get("cache") == "cg" for inner in op.walk()
     )
 
 
 def carriers_of(op: Op) -> list[list[Value]]:
-    """The results of an `if` or a loop, and then the arguments in which each region gets the same slots."""
+    """The results of an `if` or a loop, then each region's matching arguments.
+
+    Equal positions are the same carried value.
+    """
     return [op.results, *(region.args[op.code is Opcode.FOR :] for region in op.regions)]
 
 

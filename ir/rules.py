@@ -18,7 +18,7 @@ MAX_TRITON_ELEMENTS = 2**20
 DOT_ACCUMULATORS = {dtype: DType.F32 for dtype in DType if dtype.is_half or dtype.is_fp8} | {
     DType.I8: DType.I32
 }
-"""Narrow operands accumulate in 32 bits. Every other type accumulates in itself."""
+"""The accumulator's dtype for a `dot` of narrow operands. Every other dtype accumulates in itself."""
 
 
 class IllTyped(Exception):
@@ -35,7 +35,10 @@ def require_arithmetic(dtype: DType) -> None:
 
 
 def require(condition: object, message: str) -> None:
-    """A rule that most ops meet raises for itself, so as not to format a message each time."""
+    """Raises IllTyped unless the condition holds.
+
+    Hot rules raise directly instead, to avoid formatting a message each time.
+    """
     if not condition:
         raise IllTyped(message)
 
@@ -540,7 +543,7 @@ def check_shape(type_: Type) -> None:
 
 
 def result_types(op: Op) -> list[Type]:
-    """What the op gives, by its rule. Raises IllTyped if it breaks the rule."""
+    """The types of the op's results. Raises IllTyped if the op breaks its type rule."""
     if op.attrs or op.code in _ATTRIBUTES:
         _check_attributes(op)
     if len(op.regions) != (regions := _REGION_COUNTS.get(op.code, 0)):

@@ -24,7 +24,7 @@ def largest(dtype: DType) -> float:
 
 
 def fp8_bits(value: float, dtype: DType) -> int:
-    """Of a number that the type holds."""
+    """The fp8 encoding of a value that the dtype represents exactly."""
     digits, lowest, _ = FLOAT_FORMATS[dtype]
     if math.isnan(value):
         return 0x7F
@@ -66,7 +66,7 @@ def convert(value: Number, dtype: DType) -> Number:
 
 
 def neutral(kind: Combine, dtype: DType) -> Number:
-    """What a reduction of that kind starts from."""
+    """The identity element of a reduction, such as 0 for a sum."""
     if kind in (Combine.MAX, Combine.MIN):
         low, high = (-math.inf, math.inf) if dtype.is_float else (dtype.min, dtype.max)
         return convert(low if kind is Combine.MAX else high, dtype)

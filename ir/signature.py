@@ -1,4 +1,4 @@
-"""What a caller has to know of a kernel. Plain data: a dtype is held as its name."""
+"""A kernel's signature: its parameters, consts and launch attributes. It is plain data, with dtypes held as names."""
 
 # Annotations here are not postponed: NamedTuple would compile each one, which slows every start.
 import keyword
@@ -18,9 +18,9 @@ class Param(NamedTuple):
     """A dtype, or the name of a dtype parameter."""
     is_pointer: bool
     is_list: bool = False
-    """Of pointers if `is_pointer`, and else of scalars. `lists.py` says what a launch knows of it."""
+    """A list of pointers if `is_pointer`, and else of scalars. See `lists.py`."""
     is_optional: bool = False
-    """Whether it is a pointer that the kernel can test for `None`. `optional.py` says how."""
+    """Whether it is a pointer that the kernel can test for `None`. See `optional.py`."""
 
     @property
     def shown_type(self) -> str:
@@ -44,17 +44,17 @@ class ConstParam(NamedTuple):
 
 
 class Derivation(NamedTuple):
-    """What a derived kernel is the backward pass of."""
+    """For a derived kernel, the forward kernel that it is the backward pass of, and which buffers have gradients."""
 
     forward: str
     inputs: tuple[tuple[str, str], ...]
-    """The name of each buffer, with that of its gradient's parameter."""
+    """Pairs of a buffer's name and the name of its gradient's parameter."""
     outputs: tuple[tuple[str, str], ...]
     overwrite: bool
 
     @property
     def gradients(self) -> tuple[str, ...]:
-        """In the order of the parameters."""
+        """The names of the gradient parameters, in the signature's order."""
         return tuple(gradient for _, gradient in (*self.outputs, *self.inputs))
 
 
@@ -73,9 +73,10 @@ class Signature(NamedTuple):
     tune: tuple[tuple[str, tuple[bool | int, ...]], ...] = ()
     tune_key: tuple[str, ...] = ()
     disable: tuple[str, ...] = ()
-    """Passes, sorted: those of `#[launch(..)]`, and for a loaded or built kernel those of the options too."""
+    """The disabled passes, sorted: those of `#[launch(..)]`, and for a loaded or built kernel those of the options too.
+    """
     max_registers: int | None = None
-    """For each thread of a GPU, from `#[launch(..)]`."""
+    """The limit on registers for each GPU thread, from `#[launch(..)]`."""
     derivation: Derivation | None = None
 
     def disabling(self, passes: Iterable[str]) -> "Signature":

@@ -8,17 +8,17 @@ Arch: TypeAlias = int | str | None
 
 class Card(NamedTuple):
     shared_bytes: int
-    """The most that one program may use."""
+    """The most shared memory that one program may use."""
     sms: int
-    """Of a common card of the architecture, where no real one can be asked."""
+    """The number of SMs on a common card of this architecture, for when there is no real card to ask."""
 
 
 class Target(NamedTuple):
-    """A device that is at hand, as plans see it."""
+    """The properties of an actual device that plans depend on."""
 
     arch: Arch
     cores: int
-    """What a plan takes for the number of SMs."""
+    """The number of SMs that a plan assumes."""
 
 
 CARDS = {
@@ -34,15 +34,18 @@ CARDS = {
     121: Card(99 * 1024, 48),
 }
 DEFAULT_ARCH = 90
-"""Compiled for when there is no GPU. `cpu="reference"` runs the plan that this one would get."""
+"""The architecture to compile for when there is no GPU. `cpu="reference"` runs the plan for it too."""
 CPU_CORES = CARDS[DEFAULT_ARCH].sms
-"""What plans on any CPU take for the number of SMs. It is fixed, so that no result depends on the machine."""
+"""The number of SMs that plans assume on any CPU. It is fixed, so that no result depends on the machine."""
 PORTABLE_ARCH = 80
-"""Its PTX runs on every later card. Triton's PTX for sm_90 and up runs on that architecture alone."""
+"""PTX for this architecture runs on every later card.
+
+Triton's PTX for sm_90 and up runs on its own architecture alone.
+"""
 
 
 def nearest_target(arch: int) -> int:
-    """What to compile for, to run on a card: one that is newer than any we know gets portable PTX."""
+    """The architecture to compile for, to run on a card of `arch`. An unknown newer card gets portable PTX."""
     return PORTABLE_ARCH if arch > PORTABLE_ARCH and arch not in CARDS else arch
 
 

@@ -229,7 +229,7 @@ class _Parser:
         self.written_spans[function] = self.span()
         self.fill(function.body, 0)
         self.end_line()
-        # Until it is verified, everything has its position in the IR text as its span.
+        # Spans point into the IR text until verification has passed, so that its errors point there.
         verify(function)
         for item, span in self.written_spans.items():
             item.span = span

@@ -21,13 +21,13 @@ def tile_pointers(
     checked_axes: Collection[int],
     address_type: DType = DType.I64,
 ) -> tuple[Value, Value]:
-    """The mask is false where an index along one of `checked_axes` is outside the shape.
+    """Builds the block's pointers and its mask, which is false where an index on one of `checked_axes` is out of range.
 
-    `address_type` may be i32 where every element inside the shape is known to be in its reach.
+    `address_type` may be i32 if the offset of every element inside the shape is known to fit an i32.
     """
     pointers, inside = base, b.mask(True)
     for axis, size in enumerate(block):
-        # An index that wraps turns negative, and is masked as the true one would be.
+        # An index that wraps becomes negative, so it is masked off, as the unwrapped index would be.
         index = b.along(b.add(b.arange(size), offsets[axis]), axis, len(block))
         distance = b.mul(b.cast(index, address_type), b.cast(strides[axis], address_type))
         pointers = b.apply(Opcode.ADDPTR, pointers, distance)

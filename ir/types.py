@@ -12,7 +12,10 @@ MAX_ELEMENTS = 2**16
 """Triton's compile time grows faster than the tile does: past this it runs for minutes."""
 MAX_TENSOR_RANK = 16
 MISALIGNED = 2**38
-"""On a CPU, the element that a cast sends a pointer to if it is misaligned, or is half as far out already."""
+"""The out-of-bounds element number that, on a CPU, marks a misaligned pointer after a cast.
+
+A cast also gives it to a pointer that is already half this far out.
+"""
 
 
 class Kind(Enum):
@@ -84,7 +87,7 @@ def is_power_of_two(size: int) -> bool:
 
 
 def padded(shape: Shape) -> Shape:
-    """With each size rounded up to a power of two, as the backends hold it."""
+    """The shape with each size rounded up to a power of two, as the backends hold it."""
     return tuple(1 << (size - 1).bit_length() for size in shape)
 
 

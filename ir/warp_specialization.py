@@ -1,7 +1,7 @@
-"""Which kernels Triton may split into warps that load and warps that multiply.
+"""Decides whether Triton may warp-specialise a kernel: split it into warps that load and warps that multiply.
 
-It splits the whole kernel, and on Hopper halves each tile too. On code that it does not expect it may crash, or leave
-a barrier at which only some warps arrive. So it gets only a matrix product, and what is made of that lane by lane.
+Triton splits the whole kernel, and on Hopper halves each tile too. On code that it does not expect it may crash, or
+leave a barrier that only some warps reach. So teenyc allows only a matrix product with an elementwise epilogue.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ _EXPECTED = ELEMENTWISE | {
     *_IN_THE_PRODUCT,
 }  # fmt: skip
 _FEWEST_ROWS, _FEWEST_COLUMNS, _LEAST_DEPTH_BYTES = 128, 64, 32
-"""Each of two warp groups takes 64 rows."""
+"""The smallest tile that may be specialised. Each of the two warp groups takes 64 rows."""
 
 
 def specialized_loops(function: Function) -> list[Op]:

@@ -1,1 +1,1 @@
-"""What can be known of a function without running it."""
+"""Static analyses of a function: def-use chains, index polynomials, value ranges and memory dependences."""

@@ -1,4 +1,4 @@
-"""What the executor and native code work out about a function before they run it."""
+"""Liveness and dataflow queries that the executor and the CPU backend make before they run a function."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ..rewrite import is_volatile, slot_sources
 
 
 def last_uses(body: Block) -> dict[Op, list[Value]]:
-    """For each op, the values of its own block that nothing needs once it has run."""
+    """For each op, the values of its own block that are dead once it has run."""
     dying: dict[Op, list[Value]] = {}
 
     def outer_values(block: Block) -> set[Value]:
@@ -35,7 +35,7 @@ def observers(function: Function) -> set[Op]:
 
 
 def waiting_loops(function: Function) -> set[Op]:
-    """Those that may wait for another program."""
+    """The `while` loops that may wait for another program."""
     observing = observers(function)
     return {
         op
@@ -45,7 +45,10 @@ def waiting_loops(function: Function) -> set[Op]:
 
 
 def sources(function: Function, roots: Iterable[Value], follows: Callable[[Value], bool]) -> set[Value]:
-    """The values that the roots are computed from, through values that `follows` accepts, and not memory."""
+    """The backward slice of `roots`.
+
+    It passes only through values that `follows` accepts, and stops at memory reads.
+    """
     inputs: dict[Value, list[Value]] = {}
     for op in function.walk():
         if op.code in CONTROL:

@@ -1,6 +1,8 @@
-"""When two accesses of one program touch different memory.
+"""Dependence analysis: when do two accesses of one program touch different memory?
 
-Each answer is a condition on the launch: 1 if it always holds, 0 if nothing can be shown.
+For example, `x[i]` and `y[i]` are independent if the buffers `x` and `y` do not overlap. So each answer is a
+condition on the launch, which a pass can ask for as a fact. It is 1 if it always holds, and 0 if nothing can be
+proved.
 """
 
 from __future__ import annotations
@@ -20,7 +22,7 @@ from .polynomial import Atom, Lane, Polynomial, Unknown
 from .structure import mask_of, remembered
 
 _ADDRESS_SPACE = 2**31 - 1
-"""Offsets that differ by less than this cannot wrap onto one another."""
+"""Two offsets that differ by less than this stay different when they wrap to 32 bits."""
 
 
 class Access(NamedTuple):
@@ -28,7 +30,7 @@ class Access(NamedTuple):
     roots: tuple[Value, ...]
     """The parameters whose memory it may touch."""
     offset: Polynomial | None
-    """In elements from its one root. None where the pointer cannot be followed that far."""
+    """The offset in elements from its single root, or None if the analysis cannot follow the pointer that far."""
     lanes: tuple[Lane, ...]
     limits: tuple[Limit, ...]
 
@@ -50,13 +52,14 @@ def describe(indices: Indices, op: Op) -> Access:
     start = indices.base(base)
     followed = roots == (start,) and start.type.is_pointer
     if len(roots) == 1 and not start.shape and start.made_by(Opcode.ITEM, Opcode.BITCAST):
-        # A member or a cast lies anywhere in its root, so only accesses from that very pointer can be compared.
+        # A list's member or a cast pointer has an unknown offset in its root. So it can be compared only with
+        # accesses from the same pointer.
         followed, offset = True, offset + Polynomial.of(Unknown(start))
     return Access(op, roots, offset if followed else None, lanes_of(target), tuple(limits))
 
 
 def disjoint(a: Value, b: Value) -> Expr:
-    """Two parameters, which are pointers or lists of them, reach no byte in common."""
+    """The condition that two parameters, each a pointer or a list of pointers, do not alias."""
     if lists := sorted(param.name for param in (a, b) if param.type.is_list):
         return expr.any_of(*(expr.equal(expr.arg(sharing_of(name)), 0) for name in lists))
     a, b = (a, b) if a.name <= b.name else (b, a)
@@ -81,7 +84,9 @@ class _Digit(NamedTuple):
 
 
 def _digits_are_unique(digits: Sequence[_Digit]) -> Expr:
-    """In some order, each weight exceeds all that the lesser digits can add up to."""
+    """The condition that the digits form a mixed-radix number: in some order, each weight exceeds the lower digits'
+    range.
+    """
     orders = itertools.permutations(digits) if len(digits) <= 3 else [digits[::-1]]
     return expr.any_of(*map(_rise_in_turn, orders))
 
@@ -97,7 +102,7 @@ def _rise_in_turn(digits: Sequence[_Digit]) -> Expr:
 
 @remembered
 def is_one_to_one(indices: Indices, access: Access, loop: Op | None = None) -> Expr:
-    """No two lanes touch one element; given a loop, no two pairs of a lane and an iteration do."""
+    """The condition that no two lanes touch one element. Given a loop, the same across all of its iterations."""
     offset = access.offset
     if offset is None or (loop is not None and loop.code is not Opcode.FOR):
         return 0
@@ -163,17 +168,18 @@ def is_one_to_one(indices: Indices, access: Access, loop: Op | None = None) -> E
 
 
 def same_addresses(a: Access, b: Access) -> bool:
-    """Lane for lane, supposing that their roots start at one address."""
+    """Whether each lane of `a` has the address of the same lane of `b`, if their roots start at one address."""
     same_width = a.op.operands[0].dtype.bytes == b.op.operands[0].dtype.bytes
     return a.offset is not None and a.offset == b.offset and a.lanes == b.lanes and same_width
 
 
 def meet_lane_for_lane(indices: Indices, a: Access, b: Access, loop: Op | None = None) -> Expr:
-    """They share an element only at the same lane and, given a loop, in the same iteration of it."""
+    """The condition that `a` and `b` share an element only in the same lane and, given a loop, the same iteration."""
     if not same_addresses(a, b):
         return 0
     common = {(limit.position, limit.bound) for limit in b.limits}
-    # Whichever is nested deeper has all the loop indices that their one polynomial holds.
+    # The two have the same offset. Only the deeper access is sure to be inside every loop whose index that offset
+    # uses.
     deeper = max(a, b, key=lambda access: len(indices.loops_around(access.op)))
     limits = tuple(limit for limit in a.limits if (limit.position, limit.bound) in common)
     return is_one_to_one(indices, deeper._replace(limits=limits), loop)
@@ -204,7 +210,10 @@ def _block_of(indices: Indices, op: Op) -> _Block | None:
 
 
 def lie_apart(indices: Indices, a: Access, b: Access) -> Expr:
-    """Their blocks do not overlap, in one iteration of the loops around both, supposing one base address."""
+    """The condition that the blocks of `a` and `b` do not overlap within one iteration of the loops around both.
+
+    It assumes that they have the same base address.
+    """
     if a.offset is None or b.offset is None or a.op.operands[0].dtype.bytes != b.op.operands[0].dtype.bytes:
         return 0
     first, second = _block_of(indices, a.op), _block_of(indices, b.op)
@@ -218,7 +227,10 @@ def lie_apart(indices: Indices, a: Access, b: Access) -> Expr:
 
 
 def _interleave(access: Access, distance: Polynomial) -> Expr:
-    """A block that far off lies in the gaps between its rows, as the two halves of each head do."""
+    """The condition that a copy of the block, moved by `distance`, falls in the gaps between the block's rows.
+
+    An example is the two halves of each head in a rotary embedding.
+    """
     if access.offset is None or len(access.lanes) != 2 or (gap := distance.constant) is None:
         return 0
     weights = [access.offset.coefficient(lane).on_host() for lane in access.lanes]
@@ -228,7 +240,7 @@ def _interleave(access: Access, distance: Polynomial) -> Expr:
 
 @remembered
 def _ranges_apart(indices: Indices, first: Bounds, distance: Polynomial, second: Bounds) -> Expr:
-    """The second range is moved by the distance."""
+    """The condition that `first` does not overlap `second` once `second` is moved by `distance`."""
     if (gap := distance.on_host()) is None:
         return 0
     low, high = expr.add(gap, second.low), expr.add(gap, second.high)

@@ -1,15 +1,16 @@
-"""The kernel's integers as expressions that the host can evaluate before the launch.
+"""Translates the kernel's scalar integers into expressions that the host can evaluate before the launch.
 
-Every analysis keeps to one rule: **an expression is the kernel's own value, or it is undefined.**
+For example, `a + b` on two i32 parameters becomes `i32(a + b)`, which wraps as the kernel does. Every analysis keeps
+to one rule: **an expression equals the kernel's own value, or it is undefined.**
 
-- A result of up to 32 bits that may wrap says so, as with the `i32` operator. A wider one that would wrap is
-  undefined, and so is a division by zero. What no expression can say, such as `a ^ b`, is not followed.
-- So what is undefined may be any value at all. It is dropped only where no value could change the result,
-  as in `x * 0`, and never because of what it would be if it were exact.
-- An undefined guard does not hold, so a granted fact also shows that its operands are defined. What the host
-  evaluates outside a guard, and what the contract demands, first asks `Intervals.defined`.
+- A result of up to 32 bits that may wrap gets an explicit wrap, such as the `i32` operator. A wider result that would
+  wrap is undefined, and so is a division by zero. An op that expressions lack, such as `a ^ b`, is not translated.
+- An undefined expression may stand for any value. A simplification may drop it only where no value could change the
+  result, as in `x * 0`, and never because of what exact arithmetic would give.
+- An undefined guard counts as false, so a granted fact also proves that its operands are defined. An expression
+  outside a guard, or in the contract, must first be checked with `Intervals.defined`.
 
-Where the kernel's own op faults, as `MIN / -1` does, it has no value for the expression to differ from.
+Where the kernel's own op faults, as `MIN / -1` does, there is no value to match, and the rule says nothing.
 """
 
 from __future__ import annotations
@@ -51,12 +52,15 @@ def of_params(function: Function, computed: Mapping[str, Expr]) -> dict[Value, E
 
 
 def if_small(value: Expr) -> Expr | None:
-    """A value that is used twice is written out twice, so each line of a kernel could double the size."""
+    """The expression, or None if it is too large.
+
+    Expressions are trees, so each line of a kernel could double the size.
+    """
     return value if expr.is_within(value, _MOST_NODES, _MOST_LEVELS) else None
 
 
 def of_op(op: Op, known: Mapping[Value, Expr], grid: Sequence[Expr]) -> Expr | None:
-    """The result of an op that has one, from those of its operands."""
+    """The expression for an op's single result, given those of its operands in `known`. None if there is none."""
     if not _is_whole(op.result) or not all(operand in known for operand in op.operands):
         return None
     exact = _without_wrapping(op, [known[operand] for operand in op.operands], grid)

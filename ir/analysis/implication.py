@@ -1,4 +1,4 @@
-"""What follows plainly from some conditions on a launch, so that guards and contracts need not say it again."""
+"""Finds redundant conditions in guards and contracts. For example, `n >= 8` implies `n >= 1`, so the second can go."""
 
 from __future__ import annotations
 
@@ -13,14 +13,17 @@ _COMMUTATIVE = ("+", "*", "min", "max")
 
 
 class _Claim(NamedTuple):
-    """Of claims on one topic, such as what `n` is at least, the strongest implies the others."""
+    """A condition in comparable form.
+
+    Of claims with one topic, such as a lower bound on `n`, the strongest implies the rest.
+    """
 
     topic: Hashable
     strength: int
 
 
 class Premises:
-    """Conditions that all hold, and so are all defined."""
+    """A set of conditions that are known to hold, and so are also defined."""
 
     def __init__(self, intervals: Intervals, conditions: Iterable[Expr]) -> None:
         self._intervals = intervals
@@ -35,17 +38,20 @@ class Premises:
                     self._strongest[claim.topic] = claim.strength, condition
 
     def imply(self, condition: Expr) -> bool:
-        """Whether it is sure to be defined and true."""
+        """Whether the premises prove that the condition is defined and true."""
         if isinstance(condition, int):
             return bool(condition)
         return condition in self._conditions or self._imply_otherwise(condition)
 
     def needed(self) -> tuple[Expr, ...]:
-        """Those that the rest do not imply. They hold in exactly the same launches."""
+        """The premises without the redundant ones. They hold in exactly the same launches as the whole set."""
         return tuple(each for each in self._conditions if not self._imply_otherwise(each))
 
     def _imply_otherwise(self, condition: Expr) -> bool:
-        """By a stronger condition, or by a part of this one. So no two can each stand in for the other."""
+        """Whether a stronger premise, or the condition's own parts, imply it.
+
+        Two premises never imply each other this way.
+        """
         match condition:
             case ("and", *parts):
                 return all(map(self.imply, parts))
@@ -77,7 +83,7 @@ class Premises:
         return None
 
     def _bound(self, value: Expr, sign: int, least: int) -> _Claim:
-        """`least <= sign * value`, said of what is left once the constants are moved to the other side."""
+        """The claim `least <= sign * value`, with the constants in `value` moved to the other side."""
         match value if not self._intervals.may_overflow(value) else None:
             case ("+", inner, int(term)):
                 return self._bound(inner, sign, least - sign * term)
@@ -91,7 +97,7 @@ class Premises:
 
 
 def _unordered(value: Expr) -> Hashable:
-    """The same for `a * b` as for `b * a`."""
+    """A key that ignores the order of commutative operands, so it is the same for `a * b` and `b * a`."""
     if isinstance(value, int) or value[0] in expr.LEAVES:
         return value
     operands = map(_unordered, value[1:])

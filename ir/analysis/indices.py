@@ -1,7 +1,8 @@
-"""Integers as functions of parameters, program ids, loop indices and lanes.
+"""Index analysis: writes integers and pointers as polynomials in parameters, program ids, loop indices and lanes.
 
-A value's polynomial equals it modulo its width. It is the value itself only where `bounds` shows that
-nothing wraps. `host.py` has the rule for the expressions that stand in it.
+For example, `x + pid * 128 + arange(0, 128)` has the base `x` and the offset `128 * pid + lane`. A polynomial equals
+its value modulo 2 to the power of the dtype's width. It is exact only where `bounds` proves that nothing wraps.
+`host.py` has the rule for the host expressions within a polynomial.
 """
 
 from __future__ import annotations
@@ -28,11 +29,11 @@ _MAX_DEGREE = 8
 _MAX_BOUND_DEPTH = 12
 _MAX_LIMITS = 8
 _UNSIGNED = (DType.U32, DType.U64)
-"""Such a scalar has bounds, and so has what is worked out from it. In a polynomial it is an unknown."""
+"""Scalars of these types have bounds, as do values computed from them, but a polynomial treats them as unknowns."""
 
 
 class Bounds(NamedTuple):
-    """Inclusive, and true of any launch in which `given` holds."""
+    """An inclusive range, valid in every launch that satisfies the condition `given`."""
 
     low: Expr
     high: Expr
@@ -70,7 +71,7 @@ class Indices(Structure):
         self._bases: dict[Value, Value] = {}
         self._bounds: dict[Value, Bounds | None] = {}
         self._depth = 0
-        # In source order, so that no query has to recurse along a chain of ops.
+        # Visit the ops in source order, so that no later query has to recurse along a chain of them.
         for op in self.ops:
             if op.code is Opcode.FOR:
                 self._follow_steps(op)
@@ -78,15 +79,15 @@ class Indices(Structure):
                 self._follow(op)
 
     def host(self, value: Value) -> Expr | None:
-        """A signed scalar's value, or a flag's, if the host can work it out."""
+        """The host expression for a signed scalar or a bool, or None if the host cannot compute it."""
         return None if value.dtype in _UNSIGNED else self._host.get(value)
 
     def whole(self, value: Value) -> Expr | None:
-        """The same for a scalar that may be unsigned."""
+        """Like `host`, but for unsigned scalars too."""
         return self._host.get(value)
 
     def of(self, value: Value) -> Polynomial:
-        """An integer, or a pointer's offset in elements from its `base`."""
+        """The polynomial of an integer, or of a pointer's offset in elements from its `base`."""
         if value in self._polynomials:
             return self._polynomials[value]
         if value.type.is_pointer:
@@ -96,11 +97,11 @@ class Indices(Structure):
         return Polynomial.of(Unknown(value, lanes_of(value)))
 
     def is_polynomial(self, value: Value) -> bool:
-        """Whether `of` looks through the op that gives the value."""
+        """Whether `of` analyses the op that defines the value, rather than treating the value as an atom."""
         return value in self._polynomials
 
     def base(self, pointer: Value) -> Value:
-        """The parameter that the pointer is an offset from, or else the last pointer that cannot be followed."""
+        """The parameter that the pointer is an offset from, or else the earlier pointer at which the analysis stops."""
         return self._bases.get(pointer, pointer)
 
     def _follow(self, op: Op) -> None:
@@ -148,7 +149,10 @@ class Indices(Structure):
         return None
 
     def _follow_steps(self, loop: Op) -> None:
-        """A pointer that each iteration advances by the same amount is linear in the loop's index."""
+        """Finds pointer induction variables.
+
+        A pointer that each iteration advances by one amount is linear in the index.
+        """
         index = Polynomial.of(Unknown(loop_body(loop).args[0])) - self.of(loop.operands[0])
         for init, carried, following in zip(
             loop.operands[2:], loop_carried(loop), loop_body(loop).yields, strict=True
@@ -169,7 +173,8 @@ class Indices(Structure):
         if amount.constant is not None:
             return Polynomial.of(int(amount.constant))
         if self.is_inside(amount, loop):
-            # People write `pointers + BLOCK * stride` in the loop, whose ops have not been reached yet.
+            # The step is often computed inside the loop, as in `pointers + BLOCK * stride`. Those ops are not
+            # analysed yet.
             for op in (
                 self.makers_of(self.upstream_within(amount, loop)) if self.can_hoist(amount, loop) else ()
             ):
@@ -180,12 +185,12 @@ class Indices(Structure):
         return self.of(amount)
 
     def limits(self, mask: Value | None) -> list[Limit]:
-        """The comparisons `index < scalar` that a mask is a conjunction of, among other things."""
+        """The comparisons of the form `index < scalar` among the conditions that a mask ands together."""
         return self._limits.get(mask, []) if mask else []
 
     @cached_property
     def _limits(self) -> dict[Value, list[Limit]]:
-        """In source order, since a mask is often an earlier one and one more condition."""
+        """The limits of every mask. They are found in source order, since a mask often extends an earlier one."""
         found: dict[Value, list[Limit]] = {}
         for op in self.ops:
             if op.code in (Opcode.LT, Opcode.GT) and op.operands[0].dtype is DType.I32:
@@ -202,7 +207,7 @@ class Indices(Structure):
         return found
 
     def bounds(self, value: Value) -> Bounds | None:
-        """Of an integer, in every lane, program and iteration."""
+        """The range of an integer over all lanes, programs and iterations, or None if it is unknown."""
         if value not in self._bounds:
             if self._depth >= _MAX_BOUND_DEPTH or not value.type.is_int:
                 return None
@@ -216,7 +221,7 @@ class Indices(Structure):
         if (known := self._host.get(value)) is not None:
             return Bounds(known, known)
         if (constant := value.constant) is not None:
-            # No expression can go past i64, so the largest u64 are out of reach.
+            # Host expressions are i64, so they cannot hold the largest u64 values.
             return Bounds(int(constant), int(constant)) if constant <= DType.I64.max else None
         polynomial = self.of(value)
         if polynomial == Polynomial.of(Unknown(value, lanes_of(value))):
@@ -225,7 +230,7 @@ class Indices(Structure):
         return exact and exact._replace(given=exact.within(value.dtype))
 
     def range_of(self, polynomial: Polynomial) -> Bounds | None:
-        """Of the exact polynomial. It is given that atoms which multiply one another are not negative."""
+        """The range of the polynomial in exact arithmetic. Its `given` requires multiplied atoms not to be negative."""
         lows, highs, given = [], [], []
         for monomial, factor in polynomial.terms.items():
             ranges = [found for atom in factors(monomial) if (found := self._atom_bounds(atom))]
@@ -280,13 +285,13 @@ class Indices(Structure):
 
 
 def _is_plain(value: Value) -> bool:
-    """A scalar whose expression is short enough to stand in guards. The contract follows more, with a `Probe`."""
+    """Whether the value is a scalar with an expression short enough for guards. The contract's `Probe` accepts more."""
     is_long = value.made_by(Opcode.NEG, Opcode.ABS, Opcode.SHL, Opcode.SHR)
     return not value.shape and value.dtype in (DType.BOOL, DType.I32, DType.I64, *_UNSIGNED) and not is_long
 
 
 def _with_wrapped_factors(polynomial: Polynomial, dtype: DType) -> Polynomial:
-    """Else each squaring would double their digits."""
+    """Wraps the coefficients to the dtype's width. Otherwise each squaring would double their length."""
     if all(abs(factor) <= dtype.max for factor in polynomial.terms.values()):
         return polynomial
     signed = DType.integer(dtype.bits, signed=True)

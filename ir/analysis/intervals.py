@@ -1,4 +1,7 @@
-"""What a launch expression can be in any launch at all, going by its leaves' types, and when it is undefined."""
+"""Interval analysis of host expressions: their range over all launches, and when they are undefined.
+
+Ranges come from the parameters' types. For example, the sum of two i32 arguments never overflows 64 bits.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,7 @@ class Intervals:
         self._simpler: dict[tuple[Expr, frozenset[Expr]], Expr] = {}
 
     def of(self, value: Expr) -> Interval:
-        """Inclusive, and true wherever the expression is defined."""
+        """The expression's inclusive range, over the launches in which it is defined."""
         if isinstance(value, int):
             return value, value
         low, high = (max(LOWEST, min(end, HIGHEST)) for end in self._before_overflow(value))
@@ -83,9 +86,9 @@ class Intervals:
         return not self._hazards_in(value)
 
     def defined(self, *values: Expr) -> Expr:
-        """A condition that is never undefined itself, and holds where the values are defined.
+        """A condition that holds where all the values are defined. The condition itself is always defined.
 
-        It is 0 where that would take too long to say.
+        It is 0 if the exact condition would be too large.
         """
         return expr.all_of(*map(self._defined, values))
 
@@ -114,9 +117,9 @@ class Intervals:
         return result if is_manageable(result) else 0
 
     def simplify(self, value: Expr, nonzero: frozenset[Expr] = frozenset()) -> Expr:
-        """Without the parts that are the same in every launch. It is undefined exactly where `value` is.
+        """The expression without the parts that are the same in every launch.
 
-        That is so of the launches in which none of `nonzero` is zero.
+        The result is undefined exactly where `value` is, provided that no expression in `nonzero` is zero.
         """
         if isinstance(value, int) or value[0] in expr.LEAVES:
             return value
@@ -129,7 +132,8 @@ class Intervals:
     def _simplify_outermost(self, head: str, operands: list[Expr], nonzero: Set[Expr]) -> Expr:
         whole = (head, *operands)
         if head == "disjoint":
-            return whole  # A kernel of many pointers has thousands, and their addresses never decide one.
+            # Skip these: a kernel of many pointers has thousands, and the addresses' ranges never decide one.
+            return whole
 
         def is_safe(part: Expr) -> bool:
             return all(kind == "zero" and _is_nonzero(what, nonzero) for kind, what in self._hazards_in(part))
@@ -142,11 +146,11 @@ class Intervals:
             return gathered if is_safe(gathered) else simpler
         kept = next((index for index, operand in enumerate(operands) if operand == simpler), None)
         others = [operand for index, operand in enumerate(operands) if index != kept]
-        # The operator can give way to one operand, if nothing else about it can be undefined.
+        # One operand may replace the whole operation only if nothing else in it can be undefined.
         return simpler if kept is not None and head not in DIVISIONS and all(map(is_safe, others)) else whole
 
     def _decided(self, head: str, operands: list[Expr]) -> Expr:
-        """Equal to the operator's result, wherever that is defined."""
+        """Simplifies the operation by its operands' ranges. The result equals it wherever it is defined."""
         a, b = self.of(operands[0]), self.of(operands[-1])
         if head in ("<", "<="):
             if expr.STRICT_OPERATORS[head](a[1], b[0]):
@@ -171,7 +175,10 @@ def _is_nonzero(value: Expr, known: Set[Expr]) -> bool:
 
 
 def _without_settled_parts(head: str, operands: list[Expr], is_safe: Callable[[Expr], bool]) -> Expr:
-    """Of an `and` or an `or`. A constant that decides it cannot stand in for an unsafe part before it."""
+    """Folds the constant operands of an `and` or an `or`.
+
+    An operand that may be undefined stays if it is evaluated first.
+    """
     deciding = [isinstance(operand, int) and bool(operand) == (head == "or") for operand in operands]
     if not any(deciding):
         return expr.apply(head, *operands)
@@ -180,7 +187,7 @@ def _without_settled_parts(head: str, operands: list[Expr], is_safe: Callable[[E
 
 
 def _does_not_overflow(head: str, a: Expr, b: Expr = 0) -> Expr:
-    """For operands that are defined, and a divisor that is not zero."""
+    """The condition that the operator does not overflow, given defined operands and a divisor that is not zero."""
     apply, is_not_lowest = expr.apply, expr.apply("!=", a, LOWEST)
     if head in ("+", "-"):
         undo = "-" if head == "+" else "+"

@@ -11,7 +11,7 @@ from ..nodes import Value
 
 
 class Atom:
-    """What a polynomial does not look into."""
+    """A variable of a polynomial: a value that the analysis does not break down further."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Lane(Atom):
 
 @dataclass(frozen=True)
 class Unknown(Atom):
-    """A loop's index, or a value that is no polynomial. `lanes` are the ones that it differs along."""
+    """A loop's index, or a value that is not a polynomial. It varies along the axes in `lanes`."""
 
     value: Value
     lanes: tuple[Lane, ...] = ()
@@ -48,9 +48,9 @@ _NO_ATOMS: Monomial = frozenset()
 
 
 class Polynomial:
-    """Terms keep the order in which they were built, so that what is derived from them is reproducible.
+    """An immutable polynomial. Terms keep their order of insertion, so that the compiler's output is reproducible.
 
-    One is never changed. Planning spends much of its time here, which is why the usual cases have short cuts.
+    Planning spends much of its time here, so the common cases have fast paths.
     """
 
     __slots__ = ("terms",)
@@ -106,7 +106,7 @@ class Polynomial:
         return None if any(self.terms) else self.terms.get(_NO_ATOMS, 0)
 
     def coefficient(self, atom: Atom) -> Polynomial:
-        """What multiplies the atom. If the polynomial is not linear in it, the result still holds it."""
+        """The polynomial that multiplies the atom. Where the atom has a power above 1, the result still contains it."""
         return Polynomial(
             {
                 frozenset(
@@ -118,7 +118,7 @@ class Polynomial:
         )
 
     def without(self, atoms: Iterable[Atom]) -> Polynomial:
-        """With those atoms set to zero."""
+        """The polynomial with those atoms set to zero."""
         zero = set(atoms)
         return Polynomial({m: f for m, f in self.terms.items() if not any(atom in zero for atom, _ in m)})
 
@@ -136,7 +136,10 @@ class Polynomial:
         return total
 
     def on_host(self) -> Expr | None:
-        """The polynomial's own value, if the host knows every atom. The kernel's may be that, wrapped."""
+        """The polynomial as a host expression, if all its atoms are host values.
+
+        It is exact, whereas the kernel may wrap.
+        """
         if not all(isinstance(atom, Host) for atom in self.atoms):
             return None
         total = expr.add(
@@ -165,5 +168,5 @@ def factors(monomial: Monomial) -> list[Atom]:
 
 
 def product(factor: int, others: Iterable[Expr]) -> Expr:
-    """Sorted, since a set's order changes from run to run."""
+    """The product of the factors, sorted so that it does not depend on a set's order, which varies between runs."""
     return expr.mul(*sorted(others, key=repr), factor)

@@ -1,4 +1,4 @@
-"""Whether an op runs in a launch, as far as the host can tell."""
+"""Path conditions: whether an op runs in a given launch, as far as the host can tell."""
 
 from __future__ import annotations
 
@@ -13,17 +13,17 @@ from .indices import Indices
 from .structure import conjuncts
 
 Path = tuple[Expr | None, ...]
-"""For each region around an op, outermost first, whether it is entered. None where that cannot be told."""
+"""The condition for entering each region around an op, outermost first. None stands for an unknown condition."""
 
 _KEEP_FIRST_LANE = (Opcode.BROADCAST, Opcode.EXPAND_DIMS, Opcode.TRANSPOSE, Opcode.RESHAPE)
 
 
 class Probe:
-    """Follows one program on the host: the first iteration of each loop, and the first lane of each tensor.
+    """Executes one program symbolically, following the first iteration of each loop and the first lane of each tensor.
 
-    With no `program`, it follows only what is the same in every program and iteration.
-    It reads a function that still has the caller's parameters. A pointer's value is its offset in elements
-    from the parameter that it comes from.
+    With no `program`, it follows only values that are the same in every program and iteration. The function must
+    still have the caller's parameters. A pointer's value is its offset in elements from the parameter that it comes
+    from.
     """
 
     def __init__(self, indices: Indices, program: Sequence[Expr] | None = None) -> None:
@@ -74,7 +74,7 @@ class Probe:
         (condition,), (then, otherwise) = op.operands, op.regions
         self._follow(then, (*path, self.values.get(condition)))
         self._follow(otherwise, (*path, self._apply("not", condition)))
-        # That is how an early return reaches the code after it.
+        # Follow the branch's results, which are how an early return affects the code after it.
         for result, a, b in zip(op.results, then.yields, otherwise.yields, strict=True):
             self._set(result, self._apply("if", condition, a, b))
 
@@ -96,7 +96,7 @@ class Probe:
         if self._program is not None:
             self._enter(body, op.operands)
         else:
-            # What the first test saw is not so in the later ones.
+            # The values of the first test do not hold in later iterations.
             for inner in test.walk():
                 self.paths[inner] = (*path, None)
                 for result in inner.results:
@@ -107,7 +107,7 @@ class Probe:
 
 
 def never_runs(indices: Indices, uniform: Probe, op: Op) -> list[Expr]:
-    """Conditions of which any one shows that no program runs the op. `uniform` follows no one program."""
+    """Conditions that each prove that no program runs the op. `uniform` is a probe that was given no `program`."""
     found = [expr.negation(entered) for entered in uniform.paths[op] if entered is not None]
     inner = op
     for outer in indices.ancestors(op):

@@ -24,7 +24,10 @@ _KEEP_THE_BUFFER = (
 def remembered(
     analysis: Callable[Concatenate[_Subject, _Question], _Answer],
 ) -> Callable[Concatenate[_Subject, _Question], _Answer]:
-    """Works out each answer once for a function. The analysis must ask for no fact, and callers change no answer."""
+    """Memoises an analysis for each function.
+
+    The analysis must not ask for facts, and callers must not mutate its result.
+    """
 
     @wraps(analysis)
     def recall(subject: _Subject, /, *args: _Question.args, **named: _Question.kwargs) -> _Answer:
@@ -56,11 +59,11 @@ class Structure:
                 for value in region.yields:
                     self.users[value].append(op)
         self.answers: dict[Hashable, Any] = {}
-        """Those of the analyses that are `remembered`."""
+        """The cached results of the `remembered` analyses."""
 
     @cached_property
     def position(self) -> dict[Op | Value, int]:
-        """Sorts ops, or parameters, into source order."""
+        """A key that sorts ops, or parameters, into source order."""
         in_order: list[Op | Value] = [*self.function.params, *self.ops]
         return {each: place for place, each in enumerate(in_order)}
 
@@ -82,7 +85,7 @@ class Structure:
         return any(asks_for_order(op) or (op.code in ATOMICS and self.users[op.result]) for op in self.ops)
 
     def ancestors(self, op: Op) -> Iterator[Op]:
-        """Innermost first."""
+        """The ops that enclose this one, innermost first."""
         while op in self.parent:
             op = self.parent[op]
             yield op
@@ -114,7 +117,10 @@ class Structure:
         return {value: slot for values in carriers_of(op) for slot, value in enumerate(values)}
 
     def upstream(self, values: Iterable[Value], through: Callable[[Value], bool] = bool) -> list[Value]:
-        """The values and all that flows into them, looking behind only those that `through` accepts."""
+        """The backward slice of the values, with the values themselves.
+
+        It continues only past those that `through` accepts.
+        """
         found = dict.fromkeys(values)
         pending = list(found)
         while pending:
@@ -135,7 +141,7 @@ class Structure:
         return feeds
 
     def downstream(self, values: Iterable[Value], into: Callable[[Value], bool] = bool) -> set[Value]:
-        """The values and all that they flow into, but for those that `into` refuses."""
+        """The forward slice of the values, with the values themselves. It enters only those that `into` accepts."""
         found = set(values)
         pending = list(found)
         while pending:
@@ -149,7 +155,10 @@ class Structure:
         return self._roots.get(pointer, ())
 
     def anchor(self, pointer: Value) -> Value | None:
-        """A scalar pointer into the one buffer that all lanes address, which is in scope wherever they are."""
+        """A scalar pointer into the single buffer that all the lanes address, or None.
+
+        It is in scope wherever `pointer` is.
+        """
         root, *others = self.roots(pointer)
         if others or not root.type.is_list:
             return None if others else root
@@ -167,11 +176,11 @@ class Structure:
         return {pointer: tuple(params) for pointer, params in roots.items()}
 
     def params_among(self, values: Iterable[Value]) -> list[Value]:
-        """In the order of the signature."""
+        """Those of the values that are parameters, in the order of the signature."""
         return sorted((value for value in values if value in self.position), key=self.position.__getitem__)
 
     def makers_of(self, values: Iterable[Value]) -> list[Op]:
-        """The ops that give the values, in source order."""
+        """The ops that define the values, in source order."""
         return sorted({value.op for value in values if value.op}, key=self.position.__getitem__)
 
     def upstream_within(self, value: Value, loop: Op) -> list[Value]:
@@ -198,7 +207,7 @@ class Structure:
 
     @remembered
     def _branches_around(self, op: Op) -> dict[Op, Block]:
-        """For each `if` that encloses the op, the branch that does."""
+        """For each `if` around the op, the branch that contains the op."""
         if (outer := self.parent.get(op)) is None:
             return {}
         return self._branches_around(outer) | ({outer: self.block[op]} if outer.code is Opcode.IF else {})
@@ -209,7 +218,7 @@ class Structure:
         return any(others.get(fork, own) is not own for fork, own in self._branches_around(a).items())
 
     def fixed_step(self, loop: Op, slot: int) -> Op | None:
-        """The op that moves a carried integer or pointer by a fixed amount, which is its second operand."""
+        """For an induction variable, the op that advances it. Its second operand is the loop-invariant step."""
         carried = loop_carried(loop)[slot]
         op = loop_body(loop).yields[slot].made_by(Opcode.ADD, Opcode.SUB, Opcode.ADDPTR)
         if op is None or op.operands[0] is not carried or not op.operands[1].type.is_int:
@@ -217,7 +226,10 @@ class Structure:
         return op if self.can_hoist(op.operands[1], loop) else None
 
     def added_terms(self, loop: Op, slot: int) -> list[tuple[Op, Value]] | None:
-        """If the loop only adds to a carried value, and nothing in it sees the running total: the additions."""
+        """The additions to a carried value, if the loop only adds to it and never reads the running total.
+
+        Otherwise None.
+        """
         total, final = loop_carried(loop)[slot], loop_body(loop).yields[slot]
         additions: list[tuple[Op, Value]] = []
         while len(self.users[total]) == 1:
@@ -237,7 +249,7 @@ def addresses_memory(value: Value) -> bool:
 
 
 def asks_for_order(op: Op) -> bool:
-    """Whether the op says of itself that someone may go by the order of the accesses around it."""
+    """Whether the op explicitly asks for memory ordering, as a volatile load or an acquiring atomic does."""
     if op.code in ATOMICS:
         return bool(op.attrs["sem"] != "relaxed" if "sem" in op.attrs else op.attrs.get("scope") == "sys")
     return is_volatile(op) or (op.code is Opcode.INLINE_ASM and not op.is_pure)
