@@ -1,1 +1,3 @@
-"""From IR to cubins through Triton, and from plans to packages and C."""
+"""Code generation: GPU code through Triton, CPU code through LLVM, host programs in Python, C and
+Rust, and packages.
+"""

@@ -1,4 +1,8 @@
-"""Loads and stores. A chunk whose addresses are a ramp within its buffer is a vector access. Others go by lanes."""
+"""Lowers loads and stores.
+
+A chunk whose addresses form a ramp (see `ramps.py`) inside its buffer becomes a vector access. Any other chunk is
+accessed lane by lane.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ from .ramps import Chunk, Ramp, is_uniform, known_number, spread
 from .tiles import Reader, Tile, Tiles, from_memory, to_memory
 
 _WIDEST_SPAN = 3
-"""Lanes that lie within this many vectors are loaded whole, and shuffled."""
+"""Strided lanes that span at most this many vectors are loaded as one run, and then shuffled."""
 
 
 class _Window(NamedTuple):
@@ -27,9 +31,9 @@ class _Window(NamedTuple):
 
     ramp: Ramp
     address: Register
-    """Of lane 0."""
+    """The address of lane 0."""
     tests: list[Register]
-    """Where all of these hold, the ramp is right and every lane is within the buffer."""
+    """Run-time tests. If all pass, the ramp is valid and every lane is within the buffer."""
 
     def is_run(self, lanes: int) -> bool:
         return self.ramp.fixed_steps == Place.whole(lanes).steps
@@ -42,7 +46,7 @@ def _window(frame: Frame, op: Op, pointers: Chunk, lanes: int) -> _Window:
     elif is_uniform(pointers):
         ramp = Ramp(pointers, {None: (0,) * len(Place.whole(lanes).steps)})
     else:
-        # Wrapped or clamped indices are mostly consecutive too.
+        # Wrapped or clamped indices are usually consecutive too, so test for that at run time.
         first = b.shuffle(pointers, [0])
         run = b.add(b.splat(first, lanes), constants(I64, range(lanes)))
         ramp = Ramp(first, {None: Place.whole(lanes).steps}, (b.all(b.icmp_signed("==", pointers, run)),))
@@ -88,7 +92,10 @@ def load(tiles: Tiles, op: Op) -> list[Tile]:
 
 
 def _untested_lanes(frame: Frame, op: Op, pointers: Chunk, mask: Chunk) -> list[Register]:
-    """The addresses of a gather or a scatter that has no mask, and is known to be inside. Else none."""
+    """The lanes' addresses, for an unmasked gather or scatter that is proved to be in bounds.
+
+    Otherwise an empty list.
+    """
     b, target = frame.b, op.operands[0]
     element, (root, *others) = memory_type(target.dtype), frame.structure.roots(target)
     if not op.attrs.get("inside") or not known_number(mask) or others or isinstance(pointers, Ramp):
@@ -191,7 +198,10 @@ def _is_aligned(b: Builder, address: Register) -> Register:
 
 
 def _stream(b: Builder, values: Register, address: Register) -> None:
-    """Spares the read that an ordinary store to a new line makes first. NumPy aligns to no more than 16 bytes."""
+    """A non-temporal store, which skips the read that an ordinary store to a new cache line makes first.
+
+    It asks for only 16-byte alignment, since NumPy guarantees no more.
+    """
 
     def past_the_cache() -> None:
         b.store(values, address, align=16).set_metadata("nontemporal", b.module.add_metadata([I32(1)]))
@@ -200,13 +210,16 @@ def _stream(b: Builder, values: Register, address: Register) -> None:
 
 
 def finish_streams(frame: Frame) -> None:
-    """Other threads may see streamed stores late, unless a fence follows them."""
+    """Adds a fence if there are non-temporal stores, which other threads might otherwise see late."""
     if any(_is_streamed(frame.b, op) for op in frame.structure.having(Opcode.STORE)):
         frame.b.intrinsic("x86.sse.sfence", VOID, [], [])
 
 
 def private(tiles: Tiles, op: Op) -> list[Tile]:
-    """Its room is never released, since the pointer is a plain number that does not tell which rooms it needs."""
+    """Allocates a program's private memory.
+
+    It is never freed, since a pointer is a plain number whose liveness is not tracked.
+    """
     frame, elements = tiles.frame, op.attrs["elements"]
     room = frame.workspace.take(elements * op.result.dtype.bytes)
     frame.workspace.taken.remove(room)
@@ -235,7 +248,7 @@ def prefetch(tiles: Tiles, op: Op) -> list[Tile]:
     b, (pointer,) = tiles.b, op.operands
     buffer = tiles.frame.buffers_of(pointer, tiles[pointer])[0]
     address = b.at(buffer.address, memory_type(pointer.dtype), b.sub(tiles[pointer], buffer.lowest))
-    # For a read, into every level of the cache, of data.
+    # The flags ask for a read, into every level of the cache, of data rather than code.
     b.intrinsic("prefetch", VOID, [address, I32(0), I32(3), I32(1)], [POINTER])
     return []
 

@@ -25,7 +25,7 @@ def compile_function(
     *,
     with_lines: bool = False,
 ) -> Binary:
-    """An object file `with_lines` is only for reading: the loader does not take its debug sections."""
+    """Compiles one step. `with_lines` adds debug sections for the report, and the loader cannot load such a file."""
     frame = Frame(function, processor, symbol)
     for op in frame.structure.having(Opcode.INLINE_ASM):
         message = "inline assembly cannot run on the CPU"

@@ -1,4 +1,7 @@
-"""Branches and loops. They carry small tiles in registers. A loop gives a large one two rooms, which change roles."""
+"""Lowers branches and loops.
+
+Small tiles are carried in registers. A loop double-buffers each large tile, in two rooms (slots) of the workspace.
+"""
 
 from __future__ import annotations
 
@@ -14,11 +17,11 @@ from .places import Counter, Place, lane_bits, log2
 from .tiles import Reader, Stored, Tile, Tiles, held_as, rooms_of
 
 Inline = Callable[[Block, Sequence[Tile]], None]
-"""Lowers a region with those arguments. What it yields is then among the tiles."""
+"""Lowers a region with the given arguments. Afterwards, `Tiles` holds the values that it yields."""
 
 
 def work_of(ops: Sequence[Op], lanes: int) -> int:
-    """Roughly how many vector ops they take, but for the loops among them."""
+    """A rough count of the vector instructions that the ops take, leaving out the bodies of loops."""
     work = 1
     for op in ops:
         size = max((value.type.size for value in (*op.operands, *op.results)), default=1)
@@ -61,7 +64,7 @@ def if_(tiles: Tiles, op: Op, inline: Inline) -> list[Tile]:
 
 
 class _Carried:
-    """A loop's values, as the registers of an LLVM loop: the small ones, then the two addresses of each large one."""
+    """A loop's carried values as LLVM phis: the small tiles, then the addresses of each large tile's two buffers."""
 
     def __init__(self, tiles: Tiles, op: Op) -> None:
         self.tiles, self.op, inits = tiles, op, loop_inits(op)
@@ -90,7 +93,10 @@ class _Carried:
 
 
 def for_(tiles: Tiles, op: Op, inline: Inline) -> list[Tile]:
-    """Its work is counted a stretch of turns at a time, so that the innermost loop holds no call."""
+    """Lowers a counted loop.
+
+    It polls for Ctrl-C between stretches of iterations, so that the inner loop has no call.
+    """
     b, (start, end), carried = tiles.b, map(tiles.whole, op.operands[:2]), _Carried(tiles, op)
     work, count = work_of(op.regions[0].ops, tiles.lanes), start.type
     if op.attrs.get("brief"):
@@ -122,7 +128,7 @@ def while_(tiles: Tiles, op: Op, inline: Inline) -> list[Tile]:
         loop.go_on_if(*_give(tiles, inline, op.regions[0], carried.tiles_in(loop.carried), [None]))
         loop.next = carried.step(inline, loop.carried)
         if op in frame.waiting_loops:
-            # Programs run in order on one thread, so a turn that changes nothing will be repeated for ever.
+            # Programs run in order on one thread, so an iteration that changes nothing would repeat for ever.
             states = zip(op.results, carried.tiles_in(loop.carried), carried.tiles_in(loop.next), strict=True)
             is_stuck = b.icmp_unsigned("==", changes, b.load(frame.changes, typ=I64))
             for value, before, after in states:
@@ -132,7 +138,7 @@ def while_(tiles: Tiles, op: Op, inline: Inline) -> list[Tile]:
 
 
 def _are_same(tiles: Tiles, value: Value, before: Tile, after: Tile) -> Register:
-    """Bit for bit."""
+    """Whether two tiles are equal bit for bit."""
     b, lanes = tiles.b, min(tiles.lanes, value.type.size)
     with b.repeat(I64(value.type.size // lanes), [I1(1)]) as loop:
         place = Place((*lane_bits(lanes), *Counter(loop.index, log2(value.type.size // lanes)).bits), lanes)

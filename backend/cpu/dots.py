@@ -1,4 +1,4 @@
-"""The product of two tiles, a block of registers at a time."""
+"""Lowers `dot`, with register blocking."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Elementwise ops on chunks, where they keep ramps and scalars as they are if they can."""
+"""Lowers elementwise ops on chunks. Ramps and uniform scalars stay in that cheap form where they can."""
 
 from __future__ import annotations
 
@@ -76,7 +76,9 @@ def _check_division(frame: Frame, op: Op, dividend: Register, divisor: Register)
 
 
 def from_nearest(frame: Frame, pointer: Value, pointers: Register, *fields: str) -> list[Register]:
-    """For each lane, those fields of the buffer which that pointer came from."""
+    """For each lane, the given fields of the buffer that its pointer came from, which is the one with the nearest
+    origin.
+    """
     b, lanes = frame.b, lanes_of(pointers)
     if lanes > 1 and frame.has_members(pointer):
         each = [from_nearest(frame, pointer, b.shuffle(pointers, [n]), *fields) for n in range(lanes)]
@@ -102,7 +104,7 @@ def _located(frame: Frame, pointer: Value, pointers: Register) -> tuple[Register
 
 
 def address(frame: Frame, pointer: Value, pointers: Register) -> Register:
-    """In bytes, as i64."""
+    """The pointers' byte addresses, as i64."""
     return _located(frame, pointer, pointers)[2]
 
 

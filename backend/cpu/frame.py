@@ -1,4 +1,7 @@
-"""The LLVM function of a step: its arguments, its workspace, and its ways out. `ir/native.py` has the convention."""
+"""The frame of a step's LLVM function: its arguments, its workspace, and its exits for faults and interrupts.
+
+`ir/native.py` has the calling convention.
+"""
 
 from __future__ import annotations
 
@@ -17,22 +20,28 @@ from ...ir.processors import Processor
 from .llvm import I1, I8, I32, I64, POINTER, Builder, LlvmType, Register, element_type
 
 WORK_BETWEEN_POLLS = 2**22
-"""In vector ops."""
+"""Roughly how many vector instructions run between checks for Ctrl-C."""
 _GOLDEN = 0x9E3779B97F4A7C15
 _MEMBER_SHIFT, _MEMBER_BITS = 40, 24
 _SCATTER = _GOLDEN >> _MEMBER_SHIFT | 1
-"""A member's origin is its list's, plus its index times this in the high bits. So no stray offset finds another."""
+"""A list member's origin is its list's, plus its index times this in the high bits.
+
+That scatters the members, so that a stray offset from one does not land in another.
+"""
 
 
 class Buffer(NamedTuple):
-    """A pointer is an i64: the number of its element, plus its buffer's origin."""
+    """One argument's memory. A pointer into it is an i64: the element's number plus the buffer's `origin`."""
 
     position: Register
-    """Among the parameters. A member's has its index in the high half."""
+    """The argument's position among the parameters. For a list's member, the high half has its index."""
     origin: Register
-    """Zero, unless some pointer may come from this buffer or another. Then origins lie far apart, and tell which."""
+    """Zero, unless some pointer may come from several buffers.
+
+    Their origins then lie far apart, to identify the buffer.
+    """
     address: Register
-    """Of the lowest element."""
+    """The address of the lowest element."""
     lowest: Register
     """The pointer to that element."""
     size: Register
@@ -51,7 +60,7 @@ class Table(NamedTuple):
 
 
 class Room(NamedTuple):
-    """A part of the workspace."""
+    """A slot in the workspace, the per-thread memory that holds large tiles."""
 
     start: int
     size: int
@@ -59,7 +68,7 @@ class Room(NamedTuple):
 
 class Workspace:
     MARGIN = 512
-    """Past its last room, for loads that take more than they need."""
+    """Spare bytes after the last room, since a vector load may read past a tile's end."""
 
     def __init__(self) -> None:
         self.size = 0
@@ -67,7 +76,7 @@ class Workspace:
         self._free: defaultdict[int, list[Room]] = defaultdict(list)
 
     def take(self, size: int) -> Room:
-        # One more cache line keeps tiles of one size from falling on the same sets of the cache.
+        # An extra cache line keeps tiles of equal size from mapping to the same cache sets.
         size += -size % WORKSPACE_ALIGNMENT + WORKSPACE_ALIGNMENT
         if not self._free[size]:
             self._free[size].append(Room(self.size, size))
@@ -76,7 +85,7 @@ class Workspace:
         return self.taken[-1]
 
     def release(self, since: int, but_for: set[Room]) -> None:
-        """Frees those that were taken after the first `since`."""
+        """Frees the rooms that were taken after the first `since`, except those in `but_for`."""
         recent = self.taken[since:]
         self.taken[since:] = [room for room in recent if room in but_for]
         for room in recent:
@@ -112,12 +121,12 @@ class Frame:
         self.program: Register = None
         self.program_ids: Sequence[Register] = ()
         self.spare = [self._variable(ir.ArrayType(I64, processor.lanes)) for _ in range(3)]
-        """Each holds one vector for a moment, where its lanes must be picked at run time."""
+        """Stack slots that each hold a vector briefly, so that its lanes can be indexed at run time."""
         self._work_left = self._variable(I64)
         b.store(I64(WORK_BETWEEN_POLLS), self._work_left)
         self.waiting_loops = waiting_loops(function)
         self.changes = self._variable(I64)
-        """Counts writes, for the waiting loops."""
+        """Counts writes, so that a waiting loop can tell whether anything has changed."""
         b.store(I64(0), self.changes)
         self._fault_exit: tuple[ir.Block, list[Register]] | None = None
 
@@ -151,7 +160,10 @@ class Frame:
         return any(root.type.is_list for root in self.structure.roots(pointer))
 
     def buffers_of(self, pointer: Value, lane: Register) -> list[Buffer]:
-        """One for each root. Of a list, it is the member that the pointer in one lane came from."""
+        """A buffer for each parameter that the pointer may come from.
+
+        For a list, it is the member that `lane` points into.
+        """
         return [self.buffer_in(root, pointer.dtype, lane) for root in self.structure.roots(pointer)]
 
     def buffer_in(self, root: Value, dtype: DType, lane: Register) -> Buffer:
@@ -162,7 +174,7 @@ class Frame:
         return self.b.add(I64(table.origin), self.b.shl(self.b.mul(index, I64(_SCATTER)), I64(_MEMBER_SHIFT)))
 
     def _member(self, table: Table, lane: Register) -> Buffer:
-        """An empty one, for a pointer that is near none."""
+        """The member of a list that the pointer `lane` came from, or an empty buffer if it is near none."""
         b = self.b
         high = b.lshr(
             b.add(b.sub(lane, I64(table.origin)), I64(2 ** (_MEMBER_SHIFT - 1))), I64(_MEMBER_SHIFT)
@@ -180,7 +192,10 @@ class Frame:
         return Buffer(position, origin, b.inttoptr(zero, POINTER), origin, word(table.extents), zero)
 
     def _viewed(self, buffer: Buffer, own: DType, dtype: DType) -> Buffer:
-        """The whole elements of another width among its bytes. Element 0 is the one that its address lies in."""
+        """The buffer's bytes as whole elements of another width.
+
+        Element 0 is the one that contains the buffer's address.
+        """
         b, shift, start = self.b, I64(dtype.bytes.bit_length() - 1), self.b.ptrtoint(buffer.address, I64)
         first = b.lshr(b.add(start, I64(dtype.bytes - 1)), shift)
         end = b.lshr(b.add(start, b.mul(buffer.size, I64(own.bytes))), shift)
@@ -206,7 +221,7 @@ class Frame:
         return module.globals[name]
 
     def fault(self, op: Op, value: Register | None = None, detail: Register | None = None) -> None:
-        """Ends the current block."""
+        """Ends the current block with a jump to the code that records a fault and returns."""
         b = self.b
         if self._fault_exit is None:
             block = b.function.append_basic_block("fault")
@@ -234,7 +249,7 @@ class Frame:
             self.fault(op, *words)
 
     def count(self, work: Register) -> Register:
-        """Gives what is left before the next poll."""
+        """Counts work done, and returns how much is left before the next poll."""
         left = self.b.sub(self.b.load(self._work_left, typ=I64), work)
         self.b.store(left, self._work_left)
         return left

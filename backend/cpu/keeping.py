@@ -1,4 +1,4 @@
-"""Which elementwise and shape ops are worked out where they stand. The rest are left to their readers."""
+"""Decides which elementwise and shape ops are materialised where they stand. The rest are fused into their readers."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ LAZY = ELEMENTWISE | VIEWS | {Opcode.JOIN, Opcode.ARANGE}
 _LINEAR = frozenset({Opcode.ADD, Opcode.SUB, Opcode.MUL, Opcode.NEG, Opcode.SHL, Opcode.CAST, Opcode.ADDPTR})
 _SLOW = FLOAT_FUNCTIONS | DIVISIONS | {Opcode.POW, Opcode.DIV_RN}
 _CHEAP = 3
-"""Up to this many quick ops are sooner done again than stored and loaded."""
+"""Recomputing up to this many quick ops is cheaper than storing and loading their result."""
 _LONGEST_CHAIN = 40
 """Bounds the code that each reader of a chain repeats."""
 _OFTEN = frozenset({"often", "again"})
@@ -72,7 +72,7 @@ def kept_ops(structure: Structure, lanes: int) -> set[Op]:
 
 
 def _indices(ops: list[Op]) -> set[Value]:
-    """The values that may be ramps, which storing them would hide."""
+    """The values that may be ramps. Storing one would lose that form."""
     found: set[Value] = set()
     for op in ops:
         result = op.results[0]

@@ -1,4 +1,4 @@
-"""Accesses that go one lane at a time: atomics, gathers, scatters, and chunks at a buffer's edge.
+"""Lowers the accesses that go one lane at a time: atomics, gathers, scatters, and chunks at a buffer's edge.
 
 The loop over lanes is a function of its own, so an access adds only a call to the code.
 """
@@ -21,10 +21,13 @@ _INTEGER_UPDATES = {Combine.MAX: ("umax", "max"), Combine.MIN: ("umin", "min")}
 
 
 def by_lanes(frame: Frame, op: Op, pointers: Register, mask: Register, *values: Register) -> Register:
-    """`values` are as memory holds them. Gives the first, with what each unmasked lane read in its place."""
+    """Does the access lane by lane. `values` have their in-memory types.
+
+    Returns the first of them, with each unmasked lane replaced by what it read.
+    """
     b, dtype = frame.b, op.operands[0].dtype
     if lanes_of(pointers) == 1 and op.code not in ATOMICS and not op.attrs.get("inside"):
-        with b.if_then(mask):  # It has been tested already.
+        with b.if_then(mask):  # The caller's bounds test has already failed.
             _out_of_bounds(frame, op, pointers)
         return values[0]
     for vector, spare in zip((pointers, *values), frame.spare, strict=False):
@@ -46,7 +49,8 @@ def by_lanes(frame: Frame, op: Op, pointers: Register, mask: Register, *values: 
         if not root.type.is_list:
             left = serve(frame.buffer_in(root, dtype, None), left)
             continue
-        with b.loop([left, left]) as loop:  # Each turn takes the member of the first lane that waits.
+        # Each iteration serves the list member of the first lane that is left.
+        with b.loop([left, left]) as loop:
             waiting, left = loop.carried
             loop.go_on_if(b.icmp_unsigned("!=", waiting, I32(0)))
             rest = serve(frame.buffer_in(root, dtype, first_among(waiting)), waiting)
@@ -57,7 +61,10 @@ def by_lanes(frame: Frame, op: Op, pointers: Register, mask: Register, *values: 
 
 
 def may_go_in_groups(frame: Frame, op: Op, lanes: int) -> bool:
-    """A float atomic is a loop of compare-and-swap, which on x86 takes about as long for 16 bytes as for one lane."""
+    """Whether a float atomic may update 16 bytes at once.
+
+    On x86, that compare-and-swap loop is about as quick as one lane's.
+    """
     is_float = op.code is Opcode.ATOMIC and op.attrs["kind"] != Combine.XCHG and op.result.dtype.is_float
     is_long = lanes * op.result.dtype.bytes >= _GROUP.width // 8
     return is_float and is_long and frame.b.processor.machine == "x86_64" and not frame.waiting_loops

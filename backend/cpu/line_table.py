@@ -1,4 +1,4 @@
-"""Marks LLVM's instructions with their source lines, for the report. LLVM picks the same instructions."""
+"""Marks LLVM's instructions with their source lines, for the report. The marks do not change the generated code."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _WARN_ON_CONFLICT, _DEBUG_INFO_VERSION = 2, 3
 
 
 class LineTable:
-    """It starts with the builder at the kernel's own line."""
+    """Sets the builder's debug location, which starts at the kernel's own line."""
 
     def __init__(self, b: Builder, kernel: Span) -> None:
         self._b, self._add = b, b.module.add_debug_info

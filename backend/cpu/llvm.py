@@ -1,4 +1,4 @@
-"""LLVM's types for ours, and a builder that knows vectors."""
+"""Maps our dtypes to LLVM's types, and extends llvmlite's builder with vector operations and loops."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def element_type(dtype: DType) -> LlvmType:
 
 
 def vector_of(element: LlvmType, lanes: int) -> LlvmType:
-    """One lane is a scalar."""
+    """The vector type with that many lanes, or the scalar type for one lane."""
     return element if lanes == 1 else ir.VectorType(element, lanes)
 
 
@@ -52,7 +52,7 @@ def constant(type_: LlvmType, number: float) -> Register:
 
 @functools.lru_cache(maxsize=4096)
 def _constant(type_: LlvmType, number: float, spelling: str) -> Register:
-    """llvmlite is slow to make a vector. The spelling tells 0.0 from -0.0."""
+    """Cached, since llvmlite is slow to make a vector. `spelling` keeps 0.0 and -0.0 apart in the cache."""
     return ir.Constant(type_, number)
 
 
@@ -100,7 +100,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         return self.shuffle(scalar, [0] * lanes)
 
     def shuffle(self, value: Register, picks: Sequence[int], second: Register | None = None) -> Register:
-        """Those lanes of the value, after which `second`'s are numbered. Scalars count as one lane."""
+        """The picked lanes, numbered through `value` and then `second`. A scalar counts as one lane."""
         count = lanes_of(value)
         if list(picks) == list(range(count)):
             return value
@@ -135,7 +135,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
             yield
 
     def joined(self, parts: Sequence[Register]) -> Register:
-        """The lanes of a power of two of scalars, or of vectors of one type, one after another."""
+        """Concatenates scalars, or vectors of one type, into one vector. Their number must be a power of two."""
         if lanes_of(parts[0]) == 1 and len(parts) > 1:
             whole = ir.VectorType(parts[0].type, len(parts))(ir.Undefined)
             for lane, part in enumerate(parts):
@@ -160,7 +160,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
     def either(
         self, condition: Register, usual: Callable[[], Register], otherwise: Callable[[], Register]
     ) -> Register:
-        """What the branch that is taken gives, or None if they give nothing."""
+        """Builds an if-else, and returns the taken branch's result, or None if the branches have none."""
         arrivals = []
         with self.if_else(condition, likely=True) as branches:
             for branch, build in zip(branches, (usual, otherwise), strict=True):
@@ -185,7 +185,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
 
     @contextmanager
     def repeat(self, count: Register, inits: Sequence[Register] = ()) -> Iterator[Loop]:
-        """It runs at least once, so what its body makes may be used after it."""
+        """Builds a loop of `count` iterations. It runs at least once, so its body's values may be used after it."""
         with self.loop([I64(0), *inits]) as whole:
             body = Loop(self, whole.carried[1:], whole.done, whole.carried[0])
             yield body

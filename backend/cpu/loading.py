@@ -1,6 +1,7 @@
-"""Brings machine code into this process.
+"""Loads machine code into this process.
 
-llvmlite has one lock, which a fork would leave held. So its callers keep forks out, and nothing here runs by itself.
+llvmlite has one global lock, which a fork could leave held. So callers must block forks while they call this module,
+and no finaliser here calls llvmlite.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ _NEEDS = {"x86-64-v4": f"{_V3} avx512f avx512bw avx512cd avx512dq avx512vl", "x8
 
 
 def is_runnable(processor: Processor) -> bool:
-    """LLVM asks the processor itself, and leaves out what the operating system has switched off."""
+    """Whether this machine can run the processor's code. LLVM's answer leaves out features that the OS has disabled."""
     if processor.machine != os.uname().machine:
         return False
     needs = _NEEDS[processor.name].split()
@@ -40,7 +41,7 @@ def _jit() -> Any:
 
 
 class Loaded:
-    """One function of an object file. Once this is dropped, the next load frees the code."""
+    """One loaded function of an object file. After this object is dropped, the next load frees the code."""
 
     def __init__(self, image: bytes, symbol: str) -> None:
         while _unused:

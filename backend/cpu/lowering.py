@@ -106,7 +106,7 @@ class _Lowering:
                 self.workspace.release(older, set(rooms_of(*of.values())))
 
     def _located(self, op: Op) -> list[Tile]:
-        """A lazy tile is built later, by the op that reads it, and so takes its own op's line along."""
+        """Lowers the op with its source line. A lazy tile keeps that line, although its reader emits its code later."""
         if (lines := self.lines) is None:
             return self._lower(op)
 

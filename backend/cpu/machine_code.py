@@ -13,7 +13,7 @@ from ...ir.processors import Processor
 Listener = Callable[[str, str], None]
 """Gets each phase's name and text."""
 
-# The tuning features turn off what some processors of a level do badly, whichever one LLVM has in mind.
+# The tuning features turn off instructions that are slow on some processors of a level, whichever LLVM tunes for.
 _MACHINES = {
     "x86-64-v4": ("x86-64-v4", "-prefer-256-bit"),
     "x86-64-v3": ("x86-64-v3", "+prefer-no-gather"),
@@ -43,7 +43,7 @@ def _target_machine(processor: Processor, level: int = 2) -> Any:
 def object_file(
     module: ir.Module, processor: Processor, listener: Listener | None = None, *, level: int = 2
 ) -> bytes:
-    """At `level` 0 the code comes several times as soon, and is slower."""
+    """Optimises the module and emits an object file. `level` 0 compiles several times faster, and gives slower code."""
     machine = _target_machine(processor, level)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     with binding.create_context() as context, binding.parse_assembly(str(module), context) as parsed:

@@ -1,7 +1,10 @@
-"""Which elements of a tile a vector's lanes stand for.
+"""A place says which elements of a tile are in a vector's lanes.
 
-Every size is a power of two, so an element's row-major index is a string of bits, and a shape op only moves bits about.
-A place says where each bit comes from: the lane's number, a loop's counter, or a constant.
+For example, in an 8 x 8 tile the low three bits of an element's row-major index are its column. A vector that holds
+one row takes those bits from the lane's number, and the other three from a loop's counter. A transpose swaps them.
+
+Every size is a power of two, so any shape op only moves index bits about. A place gives the source of each bit: the
+lane's number, a loop's counter, or a constant.
 """
 
 from __future__ import annotations
@@ -34,7 +37,7 @@ class Counter:
 class Bit(NamedTuple):
     source: Counter | str
     number: int
-    """Which bit of the counter, or of the lane's number. Of a constant, its value."""
+    """Which bit of the counter or of the lane's number this is. For a constant, the bit's value."""
 
 
 ZERO, ONE = Bit("constant", 0), Bit("constant", 1)
@@ -49,14 +52,14 @@ def constant_bits(number: int, width: int) -> list[Bit]:
 
 
 def axis_bits(shape: Shape, axis: int) -> range:
-    """The positions that the axis has in an index."""
+    """The positions of the axis' bits in a row-major index."""
     low = sum(map(log2, shape[axis + 1 :]))
     return range(low, low + log2(shape[axis]))
 
 
 class Place(NamedTuple):
     bits: tuple[Bit, ...]
-    """The lowest first."""
+    """The source of each bit of the index, the lowest first."""
     lanes: int
 
     @staticmethod

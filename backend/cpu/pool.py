@@ -1,4 +1,4 @@
-"""The pool of threads, as Python sees it. `pool_routines.py` says how it works."""
+"""The Python interface to the thread pool that runs native steps. `pool_routines.py` says how the pool works."""
 
 from __future__ import annotations
 
@@ -16,16 +16,22 @@ _METH_FASTCALL = 0x80
 
 
 class Reporter(Protocol):
-    """`arguments` and `tile` are addresses, which last for the call."""
+    """Callbacks for a step's prints and faults.
+
+    `arguments` and `tile` are addresses that are valid only during the call.
+    """
 
     def print(self, arguments: int, site: int, program: int, tile: int) -> None: ...
 
     def fault(self, arguments: int, site: int, program: int, value: int, detail: int) -> None:
-        """Raises."""
+        """Raises the fault's exception."""
 
 
 class Pool:
-    """There is one, and it is never freed. A launch calls `settle` first if the pool has no number of threads."""
+    """The process's one thread pool, which is never freed.
+
+    A launch first calls `settle` if the thread count is not set.
+    """
 
     def __init__(self, processor: Processor, settle: Callable[[], None]) -> None:
         self._memory = (ctypes.c_int64 * (State.END + LINE))()
@@ -55,5 +61,5 @@ class Pool:
         self._state[State.OPENMP : State.OPENMP + len(addresses)] = [*addresses]
 
     def forget_threads(self) -> None:
-        """For the child of a fork."""
+        """Resets the pool in the child of a fork, which inherits no threads."""
         ctypes.memset(self._state, 0, 8 * State.TIMES)

@@ -1,13 +1,14 @@
-"""The launcher's threads, as machine code: Python would take longer to hand a step over than most steps run.
+"""Generates the thread pool as machine code, since Python would take longer to hand a step over than most steps run.
 
-A step is a *job*. Its caller starts on it alone, and offers the rest to the pool once that looks worthwhile. The rest
-is then cut into a part for each member of a team. Each works through its own part, which its cache may still hold
-from the last launch, and then through the others'. So the caller never waits for a thread that has not begun.
+A run of a step is a *job*. The calling thread starts it alone, and offers the rest to the pool once that looks
+worthwhile. The remaining programs are then cut into a part for each member of a team. A member runs its own part
+first, whose data its cache may still hold from the last launch, and then steals from the others. So the caller never
+waits for a thread that has not started.
 
-The pool has one job at a time. Another caller works alone until it is free.
+The pool runs one job at a time. A second caller works alone until the pool is free.
 
-After each of torch's ops, its OpenMP threads spin for milliseconds on the very cores that helpers would need. So a
-job may borrow those threads as its team.
+After each torch op, torch's OpenMP threads spin for milliseconds on the cores that our helpers would need. So a job
+may borrow those threads as its team.
 """
 
 from __future__ import annotations
@@ -29,13 +30,13 @@ from .words import Operand, Routine, Word
 _WORTH_SHARING = 10_000
 _WORK_FOR_A_THREAD = 4_000
 _WORTH_STARTING = 1_000_000
-"""Threads are started once launches have lacked them for this much work."""
+"""The pool starts threads only once launches have done this much work without the threads that they wanted."""
 _SPIN = 200_000
-"""How long a thread waits awake. Waking one takes tens of microseconds."""
+"""How long a thread spins before it sleeps. Waking one takes tens of microseconds."""
 _SELFISH_SPIN = 10_000
-"""After this, a waiting helper lets any other thread have its core."""
+"""After spinning this long, a helper yields its core to any other thread."""
 _BETWEEN_SIGNALS = 50_000_000
-"""Looking for a signal takes the GIL, for which a busy Python thread makes us wait 5 ms."""
+"""The time between checks for signals. A check takes the GIL, which can mean a 5 ms wait for a busy Python thread."""
 
 _FAULT = range(Worker.SITE, Worker.DETAIL + 1)
 
@@ -55,13 +56,13 @@ def c_string(text: str) -> int:
 
 
 def for_good(thing: object) -> object:
-    """Our threads outlive the interpreter, which frees what it can as it ends."""
+    """Leaks a reference to the object, since our threads outlive the interpreter, which frees what it can at exit."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
     return thing
 
 
 class Routines:
-    """They hold addresses of this process, so they are built anew in each."""
+    """The pool's routines. They embed addresses of this process, so each process generates its own."""
 
     def __init__(self, processor: Processor, state: int, settle: int) -> None:
         self.module, self._futex_number, self._settle = ir.Module(), _FUTEX[processor.machine], settle
@@ -84,7 +85,7 @@ class Routines:
             self.code.give(0 if result is None else result)
 
     def call(self, callee: str | Callable[..., Any], *arguments: Operand) -> Word:
-        """One of these routines, or a function of C's or Python's."""
+        """Emits a call to one of these routines, or to a named function of the C library or of Python's C API."""
         if callee in OPENMP_FUNCTIONS:
             return self.code.run(self.pool[State.OPENMP + OPENMP_FUNCTIONS.index(callee)], *arguments)
         if isinstance(callee, str):
@@ -113,10 +114,13 @@ class Routines:
         return time[0] * 10**9 + time[1]
 
     def enter(self, member: Word, job: Word, number: Word) -> Word:
-        """False if there is no memory. A thread keeps its workspace, whose size is in the line before it."""
+        """Prepares a member for the job, and gives false if memory ran out.
+
+        Each thread caches its workspace, whose size is stored in the cache line before it.
+        """
         code, size = self.code, job[Job.HEADER][Header.WORKSPACE_BYTES]
         block = code.variable(self.call("pthread_getspecific", self._workspace_key))
-        # It is taken away, since a signal's handler may launch in the middle of this job.
+        # Take the workspace out of its cache, since a signal handler may launch in the middle of this job.
         self.call("pthread_setspecific", self._workspace_key, 0)
         with code.when(block), code.when(block[0] < size):
             self.call("free", block)
@@ -153,7 +157,10 @@ class Routines:
             job[Job.FAULT_LOCK] = 0
 
     def work(self, member: Word) -> None:
-        """After a fault the lower programs still run, so that which one is reported does not depend on timing."""
+        """Runs a member's part, and then steals from the others.
+
+        After a fault the lower-numbered programs still run, so the fault that is reported does not depend on timing.
+        """
         code, job, began = self.code, member[Member.JOB], self.call(self.now)
         team = job[Job.TEAM]
         with code.counting(team) as turn:
@@ -207,7 +214,10 @@ class Routines:
 
     @contextmanager
     def _float_mode(self, wanted: Operand, old: Word) -> Iterator[None]:
-        """A thread may have had subnormals flushed, as by `torch.set_flush_denormal`. `old` keeps its own mode."""
+        """Switches to the `wanted` floating-point mode for the block, and saves the thread's own in `old`.
+
+        Threads' modes can differ: `torch.set_flush_denormal` flushes subnormals, for example.
+        """
         self.call("fegetmode", old)
         self.call("fesetmode", wanted)
         yield
@@ -242,7 +252,8 @@ class Routines:
             with self._float_mode(job.at(Job.FLOAT_MODE), code.on_stack(1)):  # New threads inherit it.
                 self.call("GOMP_parallel_start", code.address_of(self._routines[self.borrowed]), 0, 0)
             code.give()
-        # The bits are cleared first. Afterwards, a helper that has seen this offer could lose its bit for good.
+        # Clear the bits before making the offer. Otherwise a helper that has seen the offer could lose its bit for
+        # good.
         bits = self._power_above(team - 1) - 1
         sleepers = pool.update(State.SLEEPERS, "and", bits ^ -1)
         pool.update(State.OFFERS, "add", 1)
@@ -250,7 +261,10 @@ class Routines:
             self._futex(State.OFFERS, _FUTEX_WAKE_BITSET, MOST_THREADS, bits=bits)
 
     def _borrowable(self, job: Word) -> Word:
-        """The size of OpenMP's team, or 0. For another caller or another size, OpenMP would start new threads."""
+        """The size of the OpenMP team that the job may borrow, or 0.
+
+        Only the main thread's team is borrowed, at its own size, since OpenMP would otherwise start new threads.
+        """
         code, pool, count = self.code, self.pool, self.code.variable(0)
         with code.when(job[Job.HEADER][Header.MAY_BORROW] & pool[State.OPENMP].differs(0)):
             size = self.call("omp_get_max_threads").as_int()
@@ -296,19 +310,22 @@ class Routines:
         )
 
     def _is_null(self, result: Word) -> Word:
-        """Drops what a Python call gave. Null says that it raised."""
+        """Releases the result of a Python call, and gives whether it was null, which means that the call raised."""
         self.call("Py_DecRef", result)
         return result.equals(0)
 
     def _in_python(self, job: Word, raises: Callable[[], Word]) -> None:
-        """An exception stops the job, and stays set until `launch` returns."""
+        """Emits a call into Python, with the GIL. An exception stops the job, and stays set until `launch` returns."""
         self.call("PyEval_RestoreThread", job[Job.PYTHON_THREAD])
         with self.code.when(raises()):
             job.update(Job.LIMIT, "min", STOP)
         self.call("PyEval_SaveThread")
 
     def finish(self, member: Word) -> Word:
-        """The caller's share of a team's job. It returns once no helper is at it, with the time that all spent."""
+        """Runs the caller's share of a team's job, and waits for every helper to leave.
+
+        Gives the time that they all spent.
+        """
         code, pool, job = self.code, self.pool, member[Member.JOB]
         self.call(self.work, member)
         pool.update(State.JOB, "xchg", 0)
@@ -335,7 +352,9 @@ class Routines:
         return self.code.word(True)
 
     def run_job(self, member: Word) -> None:
-        """Alone, the caller takes growing ranges, and judges by each what the rest would take."""
+        """Runs a job. The caller starts alone on growing ranges of programs, and uses their times to decide whether
+        to share the rest.
+        """
         code, job = self.code, member[Member.JOB]
         header, programs, began = job[Job.HEADER], job[Job.LIMIT], job[Job.LAST_LOOK]
         with code.when(header[Header.THREADS] | programs.equals(1) | self.pool[State.THREADS].equals(1)):
@@ -364,7 +383,7 @@ class Routines:
         time[0], time[1] = header[Header.SIZES], spent
 
     def launch(self, reporter: Word, given: Word, _count: Word) -> Word:
-        """Python calls it, with the GIL. It gives None, or null for an exception."""
+        """The entry point, which Python calls with the GIL. It returns None, or null for an exception."""
         code, header = self.code, self.call("PyBytes_AsString", given[0])
         with (
             code.when(self.pool[State.THREADS].equals(0)),

@@ -1,4 +1,7 @@
-"""Integers that rise evenly along a vector's lanes. In this form, addresses show when they are consecutive."""
+"""Ramps: integer vectors that are kept symbolic as a base plus a step for each lane, such as `base + lane`.
+
+An address in this form shows whether its lanes are consecutive, and so whether a vector access will do.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from .llvm import I64, Builder, LlvmType, Register, constants, element_type, lan
 from .places import lane_offsets
 
 _LARGEST_STEP = 2**24
-"""With factors of 32 bits, a ramp's reach then cannot overflow an i64."""
+"""With steps up to this and factors of 32 bits, a ramp's range cannot overflow an i64."""
 
 Steps = tuple[int, ...]
 """What each bit of the lane's number adds."""
@@ -27,9 +30,9 @@ class Ramp:
     base: Register
     terms: dict[Register | None, Steps]
     conditions: tuple[Register, ...] = ()
-    """A ramp that was widened is right only if no lane had wrapped."""
+    """Run-time conditions under which the ramp is valid. A widened ramp is valid only if no lane had wrapped."""
     recipe: tuple[Callable[..., Register], Sequence[Chunk]] | None = None
-    """With conditions, how to work out the lanes whether or not they hold."""
+    """For a ramp with conditions, a way to compute the lanes that is right whether or not they hold."""
 
     @property
     def fixed_steps(self) -> Steps | None:
@@ -113,7 +116,7 @@ def _scaled(ramp: Ramp, number: int) -> list[tuple[Register | None, Steps]]:
 def linear(
     b: Builder, code: Opcode, operands: Sequence[Chunk], build: Callable[..., Register]
 ) -> Ramp | None:
-    """The op on ramps and scalars, if that is a ramp. `build` makes it of scalars, or of vectors."""
+    """The op's result as a ramp, or None if it is not one. `build` emits the op on scalars or on vectors."""
     if not all(isinstance(operand, Ramp) or is_uniform(operand) for operand in operands):
         return None
     ramps = [_as_ramp(operand) for operand in operands]
@@ -142,7 +145,7 @@ def linear(
 
 
 def converted(b: Builder, ramp: Ramp, source: DType, target: DType, build: Callable[..., Register]) -> Ramp:
-    """A cast between integers, which `build` makes of a scalar or a vector."""
+    """Casts a ramp between integer types. `build` emits the cast of a scalar or a vector."""
     if target.bits == source.bits:
         return ramp
     if target.bits < source.bits:

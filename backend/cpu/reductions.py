@@ -19,7 +19,7 @@ from .tiles import Reader, Stored, Tile, Tiles, load_run, rooms_of, store_run
 
 
 def reduce(tiles: Tiles, op: Op) -> list[Tile]:
-    """Whole chunks are combined in a loop, and then the lanes of that total."""
+    """Lowers a reduction: a loop combines whole vectors, and then the lanes of that total are combined."""
     b, (source,), kind = tiles.b, op.operands, Combine(op.attrs["kind"])
     working = DType.F32 if source.dtype.is_half else source.dtype
     lanes, axis = min(tiles.lanes, source.type.size), axis_bits(source.shape, op.attrs["axis"])
@@ -55,7 +55,7 @@ def reduce(tiles: Tiles, op: Op) -> list[Tile]:
 
 
 def fold(tiles: Tiles, op: Op) -> list[Tile]:
-    """Neighbours are combined, and then neighbouring results, as the executor does. So rounding errors stay small."""
+    """Lowers a fold as a pairwise tree, as the executor does, which keeps rounding errors small."""
     axis = axis_bits(op.operands[0].shape, op.attrs["axis"])
     current, size = [tiles[operand] for operand in op.operands], op.operands[0].type.size
 
@@ -86,7 +86,10 @@ def shiftable(tiles: Tiles, type_: Type) -> Stored:
 
 
 def scan(tiles: Tiles, op: Op) -> list[Tile]:
-    """Each round combines every element with the one `reach` before it, and doubles that reach."""
+    """Lowers a scan in logarithmic rounds.
+
+    Each combines every element with the one `reach` before it, and doubles `reach`.
+    """
     b, shape, axis = tiles.b, op.operands[0].shape, op.attrs["axis"]
     if shape[axis] == 1:
         return [tiles[operand] for operand in op.operands]

@@ -1,4 +1,4 @@
-"""Hints, assumptions and assertions, which are all checked, and printing."""
+"""Lowers hints, assumptions, assertions and prints. Hints and assumptions are checked at run time too."""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
-"""Where a tile's elements are, and the loops that read and write them a chunk at a time.
+"""How native code holds tiles, and the loops that read and write them a chunk (one vector) at a time.
 
-A tile is a scalar if all its elements are equal, one vector if it is small, `Stored` in the workspace, or `Lazy`.
+A tile is held as a scalar if all its elements are equal, and as one vector if it is small. A larger one is either
+`Stored` in the workspace, or `Lazy`.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from .ramps import Chunk, spread
 
 @dataclass(frozen=True, eq=False)
 class Stored:
-    """Row-major, with a byte for each bool."""
+    """A tile in the workspace, row-major, with a byte for each bool."""
 
     address: Register
     dtype: DType
@@ -31,11 +32,13 @@ class Stored:
 
 @dataclass(frozen=True, eq=False)
 class Lazy:
-    """Whoever reads it works it out, so a chain of elementwise ops stays in registers."""
+    """A tile that its reader computes chunk by chunk, so that a chain of elementwise ops is fused and stays in
+    registers.
+    """
 
     at: Callable[[Reader, Place], Chunk]
     rooms: frozenset[Room]
-    """Those that it reads."""
+    """The rooms of the workspace that computing it reads."""
 
 
 Tile: TypeAlias = Register | Stored | Lazy
@@ -73,7 +76,7 @@ def store_run(b: Builder, stored: Stored, index: Register, value: Register) -> N
 
 
 class Reader:
-    """Reads tiles in one stretch of code, in which it works nothing out twice."""
+    """Reads tiles within one stretch of code, and reuses any chunk that it has already computed there."""
 
     def __init__(self, frame: Frame) -> None:
         self.frame, self.b = frame, frame.b
@@ -125,7 +128,10 @@ class Tiles:
         self.frame, self.b, self.lanes = frame, frame.b, frame.b.processor.lanes
         self.of: dict[Value, Tile] = dict(frame.params)
         self.destinations: dict[Value, Stored] = {}
-        """Where a value will have to go anyway, as the next one that a loop carries does."""
+        """Rooms that values will have to end up in, such as a loop's next carried tile.
+
+        Computing them there saves a copy.
+        """
 
     def __getitem__(self, value: Value) -> Tile:
         return self.of[value]
@@ -170,7 +176,7 @@ class Tiles:
                 store_run(self.b, room, place.first(self.b), spread(self.b, chunk, place.lanes))
 
     def make(self, values: Sequence[Value], source: Source) -> list[Tile]:
-        """Works out tiles of one shape here and now."""
+        """Materialises tiles of one shape at the current position."""
         type_ = values[0].type
         if self.is_small(type_):
             chunks = source(Reader(self.frame), Place.whole(type_.size))

@@ -1,4 +1,7 @@
-"""The ops that make or rearrange a tile with no arithmetic. Each tells its reader where else to read."""
+"""Lowers the ops that make or rearrange a tile with no arithmetic.
+
+Each is a view, which only changes where its reader reads.
+"""
 
 from __future__ import annotations
 
@@ -51,7 +54,10 @@ def transpose(tiles: Tiles, op: Op) -> list[Tile]:
 
 
 def transposed_in_blocks(tiles: Tiles, op: Op) -> Stored | None:
-    """Square blocks are turned in registers, so that both sides are whole vectors. None if it has no such blocks."""
+    """Transposes square blocks in registers, so that loads and stores are whole vectors.
+
+    None if the op has no such blocks.
+    """
     b, positions = tiles.b, _transposed_bits(op)
     dtype = held_as(op.result.type)
     width = min(log2(min(b.processor.vector_bytes // dtype.bytes, 16)), len(positions))
@@ -74,7 +80,7 @@ def transposed_in_blocks(tiles: Tiles, op: Op) -> Stored | None:
             for n in range(side)
         ]
         for bit in (1 << number for number in range(width)):
-            # This bit of the lane's number changes places with this bit of the line's.
+            # Swap this bit of the lane's number with the same bit of the line's number.
             lines = [
                 b.shuffle(
                     lines[n & ~bit],

@@ -24,7 +24,7 @@ def _comparison(sign: str) -> Callable[[Word, Operand], Word]:
 
 
 class Word:
-    """A signed integer, a truth, or the address of some words, which it reads and writes atomically."""
+    """A signed integer, a boolean, or an address. Indexing an address reads or writes a word atomically."""
 
     def __init__(self, code: Routine, value: Register) -> None:
         self.code, self._value = code, value
@@ -49,11 +49,11 @@ class Word:
         return Word(self.code, self.code.load_atomic(self._pointer(index), "seq_cst", 8))
 
     def __setitem__(self, index: Operand, value: Operand) -> None:
-        """Later reads may overtake it. None overtakes `update`."""
+        """A release store, which later reads may overtake. `update` is sequentially consistent."""
         self.code.store_atomic(self.code.register(value), self._pointer(index), "release", 8)
 
     def update(self, index: Operand, how: str, value: Operand) -> Word:
-        """Gives the old value. `how` is an operation of LLVM's `atomicrmw`."""
+        """An atomic update, which gives the old value. `how` is an operation of LLVM's `atomicrmw`."""
         code = self.code
         return Word(code, code.atomic_rmw(how, self._pointer(index), code.register(value), "seq_cst"))
 
@@ -61,7 +61,7 @@ class Word:
         return self.code.inttoptr(self.at(index).value, _ADDRESS)
 
     def as_int(self) -> Word:
-        """What a C function that returns `int` meant."""
+        """The low 32 bits, sign-extended, for the result of a C function that returns `int`."""
         return Word(self.code, self.code.sext(self.code.trunc(self.value, I32), I64))
 
 
@@ -80,7 +80,7 @@ class Routine(Builder):
     def __init__(
         self, module: ir.Module, processor: Processor, name: str, arity: int | list[LlvmType]
     ) -> None:
-        """One that C calls with floats lists its parameters' types."""
+        """`arity` is the number of word parameters, or a list of types for a function that C calls with floats."""
         function = ir.Function(
             module, ir.FunctionType(I64, [I64] * arity if isinstance(arity, int) else arity), name
         )
@@ -134,7 +134,7 @@ class Routine(Builder):
 
     @contextmanager
     def looping(self) -> Iterator[Callable[[Word], None]]:
-        """Repeats its body. What it yields leaves the loop if its argument is true."""
+        """Builds an endless loop. It yields a function, `leave_if(condition)`, that emits a conditional break."""
         start, end = self.append_basic_block(), self.append_basic_block()
 
         def leave_if(condition: Word) -> None:

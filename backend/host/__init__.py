@@ -1,1 +1,4 @@
-"""The host's side of a launch: contracts and plans are lowered to one program, which is printed as Python or as C."""
+"""The host's side of a launch.
+
+Contracts and plans are lowered to one host program, which is printed as Python, C or Rust.
+"""

@@ -1,4 +1,6 @@
-"""Prints a host program as the body of a C function that has a `Call *c`. c_support.c is its device."""
+"""Prints a host program as the body of a C function that takes a `Call *c`. c_support.c has the functions that it
+calls.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +30,7 @@ from .values import Node, Value
 
 _DEVICE_FIELDS = {"sms": "sms", "arch": "arch", "driver": "driver", "shared_bytes": "sharedBytes"}
 _INFIX = {"and": "&&", "or": "||", "+": "+", "-": "-"}
-# As calls, since compilers warn of comparisons whose answers they can guess.
+# These operators are printed as calls, since C compilers warn of comparisons whose results they can predict.
 _CALLS = {"*": "times", "//": "floorDiv", "mod": "floorMod", "==": "isEqual", "!=": "differs", "<": "isBelow"}
 _CALLS["<="] = "isAtMost"
 
@@ -116,7 +118,7 @@ class Printer:
         self._named.add(value)
 
     def _launch(self, block: Sequence[Statement]) -> Iterator[str]:
-        """Whatever can fail comes before the first launch."""
+        """Prints a branch's block, with everything that can fail before the first launch."""
         (take,) = (each for each in block if isinstance(each, TakeScratch))
         yield f"TRY(takeScratch(c, {self.text(take.size)}));"
         yield "if (c->sizeWanted) return TEENYC_OK;"

@@ -130,7 +130,7 @@ class _Entry:
         )
 
     def definitions(self) -> Iterator[str]:
-        """Parameters go by their positions here, where no name of the user's can hide one of ours."""
+        """The C definitions. Parameters are named by position here, so that no user's name can shadow one of ours."""
         yield from self.code.definitions()
         params = list(enumerate(self.signature.params))
         flags = {presence_of(param.name): f"p{index} != NULL" for index, param in params}

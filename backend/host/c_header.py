@@ -1,4 +1,6 @@
-"""What NAME.h and NAME_cpu.h have in common: the results, and how an instance and its parameters are declared."""
+"""What NAME.h and NAME_cpu.h have in common: the result codes, and the declarations of instances
+and their parameters.
+"""
 
 from __future__ import annotations
 
@@ -29,9 +31,9 @@ RESULTS = f"""\
 class ParameterNames(NamedTuple):
     own: str
     length: str
-    """Of a pointer, or of the array that has one for each member."""
+    """The name of a pointer's length, or for a list the name of its array of lengths."""
     items: str
-    """Of a list's number of items."""
+    """The name of a list's number of items."""
 
 
 def instance_name(stem: str, kernel: PackedKernel, instance: Instance) -> str:
@@ -49,7 +51,7 @@ def instance_comment(signature: Signature, instance: Instance) -> str:
 
 
 def parameter_names(signature: Signature, *others: str) -> list[ParameterNames]:
-    """None is one of `others`, or the grid's."""
+    """C names for the parameters, which clash neither with `others` nor with the grid's names."""
     taken = Names(*others, *(() if signature.grid else GRID))
     own = [taken.add(_unreserved(param.name)) for param in signature.params]
     return [
@@ -91,5 +93,5 @@ def head(start: str, parameters: Sequence[str]) -> str:
 
 
 def _unreserved(name: str) -> str:
-    """Added underscores cannot make a name safe that starts with two: `__asm_` would become a keyword."""
+    """Puts `p` before a name that C reserves. Appending underscores would not do: `__asm_` would become a keyword."""
     return f"p{name}" if re.match(r"[^A-Za-z0-9]{2}|[^A-Za-z0-9][A-Z]", name) else name

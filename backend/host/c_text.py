@@ -1,4 +1,4 @@
-"""Names, comments, strings and numbers, as C spells them. Users' text never becomes code."""
+"""Escapes names, comments, strings and numbers for C, so that text from a user's source can never become code."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Names:
         self._taken = set(taken)
 
     def add(self, wanted: str, *suffixes: str) -> str:
-        """The name is free with each of the suffixes too."""
+        """A new identifier like `wanted`. The same identifier with each of the suffixes is reserved too."""
         name = re.sub(r"\W|^(?=\d)|^$", "_", wanted, flags=re.ASCII)
         if name in _RESERVED or _RESERVED_FORMS.fullmatch(name):
             name += "_"
@@ -55,7 +55,7 @@ def string(text: str) -> str:
 
 
 def blob(data: bytes) -> str:
-    """As string literals, which compile many times faster than a list of numbers."""
+    """The bytes as C string literals, which compile many times faster than a list of numbers."""
     return "\n".join(_quoted(data[at : at + _BYTES_PER_LINE]) for at in range(0, len(data), _BYTES_PER_LINE))
 
 

@@ -1,4 +1,7 @@
-"""Lowers an instance's contract and variants to a host program. This is the only code that launches read plans by."""
+"""Lowers an instance's contract and variants to a host program.
+
+Every launch, from Python, C or Rust, reads plans through this.
+"""
 
 from __future__ import annotations
 
@@ -39,7 +42,7 @@ _BAD_SIZE = "a size overflows, or divides by zero"
 
 
 class Rung(NamedTuple):
-    """A variant, for the launches that meet its guard and `needs`, and none of `unless`."""
+    """A variant, which a launch takes if its guard and `needs` hold, and no condition in `unless` does."""
 
     variant: Variant
     needs: tuple[Expr, ...] = ()
@@ -47,7 +50,10 @@ class Rung(NamedTuple):
 
 
 class Lowering:
-    """For one instance. `known` has the leaves that will be the same in every launch."""
+    """Lowers the host program of one instance.
+
+    `known` has the values of the leaves that are the same in every launch.
+    """
 
     def __init__(
         self, signature: Signature, bindings: Mapping[str, bool | int | str], known: Mapping[Expr, int]
@@ -71,7 +77,9 @@ class Lowering:
         self._values = Values(ranges | {leaf: (value, value) for leaf, value in {**consts, **known}.items()})
 
     def source_grid(self) -> tuple[list[Statement], list[Value]]:
-        """What comes before the host program when the grid is the one in the source, and that grid's sizes."""
+        """The statements that compute the grid of `#[launch(grid = ..)]`, to run before the host program, and its
+        three sizes.
+        """
         sizes = [self._values.of(size) for size in (*self._signature.grid, 1, 1, 1)[:3]]
         is_defined, grid = self._values.all_of(each for _, each in sizes), [size for size, _ in sizes]
         refusal = self._require(is_defined, Cause.BAD_GRID, "the grid overflows, or divides by zero")
@@ -80,7 +88,10 @@ class Lowering:
     def program(
         self, contract: Contract, rungs: Sequence[Rung], otherwise: Sequence[Refuse] = ()
     ) -> list[Statement]:
-        """A launch that no rung takes meets `otherwise`. If that lets it by, it reaches the program's end."""
+        """The host program.
+
+        A launch that no rung takes runs the refusals in `otherwise`, and if none applies, reaches the end.
+        """
         values = self._values
         statements: list[Statement] = [*self._check_pointers()]
         grid = [values.input(expr.grid(axis), unchecked=(LOWEST, HIGHEST)) for axis in range(3)]
@@ -126,7 +137,7 @@ class Lowering:
         return self._values.all_of(self._values.compare("!=", size, 0) for size in grid)
 
     def _block(self, variant: Variant) -> list[Statement]:
-        """Whatever can fail comes before the first step."""
+        """The statements that launch a variant, with everything that can fail before the first step."""
         plan, values = variant.plan, self._values
         sizes = _Sizes(values)
         named = self._arguments(plan, sizes)
@@ -161,7 +172,7 @@ class Lowering:
         ]
 
     def _arguments(self, plan: Plan, sizes: _Sizes) -> dict[str, Argument]:
-        """All but the descriptors, which each step has laid out in its own way."""
+        """The steps' arguments by name, except for descriptors, which each step lays out in its own way."""
         named: dict[str, Argument] = {}
         for name, _, is_pointer, *_ in self._params:
             reach = (sizes.of(leaf(name)) for leaf in (expr.address, expr.before, expr.extent))
@@ -174,7 +185,10 @@ class Lowering:
         return named
 
     def _pass_tables(self, variant: Variant, named: dict[str, Argument], sizes: _Sizes) -> list[Upload]:
-        """Adds them to `named`. A GPU's steps get theirs in scratch memory."""
+        """Adds the tables of the list parameters to `named`.
+
+        For a GPU, returns the uploads that put them in scratch memory.
+        """
         every = self.tables | {
             extents_of(name): table._replace(is_of_extents=True) for name, table in self.tables.items()
         }
@@ -230,7 +244,7 @@ class _Sizes:
         return value
 
     def reserve(self, size: Expr, is_needed: Value = 1) -> Value:
-        """The offset of a new part."""
+        """Reserves `size` bytes of scratch memory, and returns their offset."""
         rounded = expr.mul(expr.cdiv(expr.apply("max", size, 1), SCRATCH_ALIGNMENT), SCRATCH_ALIGNMENT)
         offset, part = self.reserved, self._values.select(is_needed, self.of(rounded, is_needed), 0)
         self.reserved = self._values.arithmetic("+", offset, part)

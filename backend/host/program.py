@@ -1,4 +1,7 @@
-"""What a host program is made of. It is a list of statements, and ends at the first refusal or branch taken."""
+"""The statements of a host program.
+
+A program is a flat list of them, and ends at the first refusal or branch that is taken.
+"""
 
 # Annotations here are not postponed: NamedTuple would compile each one, which slows every start.
 from collections import Counter
@@ -16,7 +19,7 @@ if TYPE_CHECKING:
     from ...ir.nodes import Function
 
 _MOST_LEVELS = 12
-"""Of one statement's value. Python's parser limits how deeply brackets nest."""
+"""The deepest nesting of one statement's value. Python's parser limits how deeply brackets nest."""
 
 
 class Cause(Enum):
@@ -26,7 +29,7 @@ class Cause(Enum):
 
 
 class Compute(NamedTuple):
-    """From here to the end of the block, the value goes by a name."""
+    """Computes a value once, and names it for the rest of the block."""
 
     value: Node
 
@@ -40,7 +43,10 @@ class Refuse(NamedTuple):
 
 
 class Branch(NamedTuple):
-    """Its block takes scratch, encodes descriptors, uploads tables and runs steps. It refuses only before those."""
+    """A guarded block that takes scratch, encodes descriptors, uploads tables and runs steps.
+
+    Any refusals in it come first.
+    """
 
     when: Value
     block: Sequence["Statement"]
@@ -54,7 +60,7 @@ class TakeScratch(NamedTuple):
 
 
 class Parameter(NamedTuple):
-    """A scalar of the kernel's, as the caller gave it."""
+    """A scalar parameter of the kernel, as the caller gave it."""
 
     name: str
     dtype: str
@@ -75,7 +81,7 @@ class Pointer(NamedTuple):
 
 
 class Encode(NamedTuple):
-    """A TMA descriptor. The statement itself is the argument that a step takes."""
+    """Encodes a TMA descriptor. A step's arguments refer to the descriptor by this statement."""
 
     when: Value
     base: Pointer
@@ -91,7 +97,10 @@ class Encode(NamedTuple):
 
 
 class Table(NamedTuple):
-    """The items of a list parameter, as the caller gave them. Only a CPU's step takes one as it is."""
+    """The items of a list parameter, as the caller gave them.
+
+    A CPU's step takes this directly, and a GPU's needs an `Upload`.
+    """
 
     name: str
     dtype: str
@@ -113,7 +122,7 @@ class Upload(NamedTuple):
 
 Argument: TypeAlias = Parameter | Integer | Pointer | Encode | Table
 StepCode: TypeAlias = "Binary | Function | str"
-"""For the executor it is IR, or the text of it."""
+"""What a step runs: a binary, or for the executor the IR or its text."""
 
 
 class RunStep(NamedTuple):
@@ -122,14 +131,14 @@ class RunStep(NamedTuple):
     arguments: tuple[Argument, ...]
     code: StepCode
     ir: "Function | str" = ""
-    """What a binary was compiled from, by which a native step's faults are worded."""
+    """The IR that the binary was compiled from, which is used to word a native step's faults."""
 
 
 Statement: TypeAlias = Compute | Refuse | Branch | TakeScratch | Encode | Upload | RunStep
 
 
 def values_in(statement: Statement | Argument) -> Sequence[Value]:
-    """Those that it uses itself, and not those of its block or of a descriptor that it is passed."""
+    """The values that a statement uses directly, without those of its block or of a descriptor that it is passed."""
     match statement:
         case Compute(value=node):
             return node.operands
@@ -168,7 +177,7 @@ def uses_in(statements: Sequence[Statement], *results: Value) -> Counter[Node]:
 
 
 def needs_device(statement: Statement) -> bool:
-    """A launch that is empty, or refused at once, needs no CUDA context."""
+    """Whether the statement needs the device. A launch that is empty, or refused early, then needs no CUDA context."""
     if isinstance(statement, Branch) and any(isinstance(each, RunStep) for each in statement.block):
         return True
     uses = uses_in([], statement.value) if isinstance(statement, Compute) else uses_in([statement])
@@ -176,11 +185,14 @@ def needs_device(statement: Statement) -> bool:
 
 
 def with_computes(statements: Sequence[Statement], *results: Value) -> list[Statement]:
-    """Each value that has several users is computed once, just before the first of them. `results` come last."""
+    """Adds a `Compute` for each value that has several users, just before the first of them.
+
+    `results` count as used last.
+    """
     uses = uses_in(statements, *results)
 
     def visit(value: Value, named: set[Node], into: list[Statement]) -> int:
-        """How many levels it has once it is printed."""
+        """Names the value if it needs a name, and returns how deeply its printed form nests."""
         if isinstance(value, int) or value in named or value.head == "input":
             return 0
         levels = 1 + max([visit(operand, named, into) for operand in value.operands])

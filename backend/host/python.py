@@ -1,7 +1,7 @@
-"""Prints a host program as a Python function that decides a launch, and gives back what makes it.
+"""Prints a host program as a Python function that picks the variant for a launch, and returns a function that runs it.
 
-All that the program reads is a parameter of that function, so equal parameters mean an equal decision. What is
-left for the launch itself is the stream, the scalars that decide nothing, and the scratch memory.
+Everything that the program reads is a parameter of the first function, so its result can be cached by its arguments.
+The second function needs only the stream and the scalars that no decision reads, and takes the scratch memory itself.
 """
 
 from __future__ import annotations
@@ -43,38 +43,45 @@ def run_nothing(*values: object) -> None:
 
 
 class Device(Protocol):
-    """Where steps run. Each method is called once for a statement, and what it returns once for a launch."""
+    """Where steps run. Each method is called once for a statement, and returns a function that is called for each
+    launch.
+    """
 
     target: Target
     checks_bounds: bool
     """If so, a pointer is passed as its address, `before` and extent. Else it is just the address."""
 
     def scratch(self, take: TakeScratch) -> Callable[..., None]:
-        """Takes the size, a function, the stream and some values. It calls that with the address and the rest."""
+        """Returns a function of the size, a callback, the stream and some values, which calls the callback with the
+        address and the rest.
+        """
 
     def encoder(self, encode: Encode) -> Callable[..., Any]:
-        """Takes the span, the base, the sizes and the pitches. It returns the descriptor."""
+        """Returns a function of the span, the base, the sizes and the pitches, which returns the descriptor."""
 
     def uploader(self, upload: Upload) -> Callable[..., None]:
-        """Takes the stream, the address and each table's list."""
+        """Returns a function of the stream, the address and each table's list, which uploads the tables."""
 
     def step(self, step: RunStep, early: Sequence[Argument], late: Sequence[Argument]) -> Callable[..., Run]:
-        """Takes the grid's three sizes and the `early` values. What it returns takes the stream and the `late` ones."""
+        """Returns a function of the grid's three sizes and the `early` values.
+
+        That returns a `Run` of the stream and the `late` ones.
+        """
 
 
 class Decider(NamedTuple):
     decide: Callable[..., Run | Refuse | None]
-    """None says that no branch took the launch."""
+    """The printed host program. It returns None if no variant's guard accepts the launch."""
     inputs: tuple[Expr, ...]
     """The leaves that `decide` takes."""
     unread: tuple[Parameter | Table, ...]
     """The scalars and lists that a run takes."""
     memo: dict[tuple[int, ...], Run]
-    """For its callers to keep runs in, by their inputs."""
+    """A cache, for callers to fill, from the inputs of `decide` to the run that it returned."""
 
 
 def variable(leaf: Any, signature: Signature) -> str:
-    """Parameters go by their positions, so that no text of the user's gets into the code."""
+    """The variable that holds a leaf. Parameters are named by position, so that no user's text gets into the code."""
     kind, name = leaf
     return f"{kind}{name if kind == 'grid' else [param.name for param in host_params(signature)].index(name)}"
 
@@ -107,9 +114,9 @@ def decider(
 
 
 class Printer:
-    """For statements that only compute and refuse. Its lines need `scope` as their globals.
+    """Prints statements that only compute and refuse. The printed lines need `scope` as their globals.
 
-    To refuse, they run the line `refusal` if that is given, and else return the statement.
+    A refusal is printed as the line `refusal` if that is given, and else as a `return` of the statement.
     """
 
     def __init__(self, signature: Signature, refusal: str = "") -> None:
@@ -167,7 +174,10 @@ class _LaunchPrinter(Printer):
         self._unread, self._device = unread, device
 
     def _launch(self, block: Sequence[Statement]) -> Iterator[str]:
-        """What needs no scratch memory is done now. The rest goes into a function `run`."""
+        """Prints a branch's block.
+
+        What needs no scratch memory is done while deciding, and the rest goes into a function `run`.
+        """
         (take,) = (each for each in block if isinstance(each, TakeScratch))
         self._descriptors: dict[Encode, str] = {}
         self._kept: dict[str, str] = {}
@@ -218,7 +228,7 @@ class _LaunchPrinter(Printer):
             yield f"return partial({self._constant('take', self._device.scratch(take))}, {self.text(take.size)}, run)"
 
     def _keep(self, value: Value) -> str:
-        """Its name within `run`."""
+        """The name by which `run` refers to a value that was computed while deciding."""
         text = self.text(value)
         return text if isinstance(value, int) else self._kept.setdefault(text, f"kept{len(self._kept)}")
 
@@ -243,7 +253,10 @@ def _is_late(argument: Argument) -> bool:
 
 
 def _apart(partners: Sequence[int], may_share: bool, starts: Sequence[int], ends: Sequence[int]) -> bool:
-    """`partners` has a bit for each span that one must not meet. It sweeps through the spans by their starts."""
+    """Whether no span overlaps one of its partners, found in one sweep by start address.
+
+    `partners` has a bit mask for each span. With `may_share`, spans that start at the same address may overlap.
+    """
     by_end: list[tuple[int, int]] = []
     open_spans, excused, last_start = 0, 0, -1
     for start, end, index in sorted(zip(starts, ends, range(len(starts)), strict=True)):

@@ -1,4 +1,4 @@
-"""An instance's whole host program, for a caller that has no teenyc beside it: C and Rust print this."""
+"""An instance's complete host program, with every variant, for callers that run without teenyc. C and Rust print it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ Settings = dict[str, bool | int | str | None]
 
 
 def own_settings(kernel: PackedKernel, instance: Instance) -> Settings:
-    """Those in which the kernel's instances differ. None is for a choice that was left to the compiler."""
+    """This instance's values of the settings in which the kernel's instances differ.
+
+    None means that the compiler chose.
+    """
 
     def settings(of: Instance) -> Settings:
         return {**of.bindings, "num_warps": of.num_warps, "num_stages": of.num_stages}
@@ -32,11 +35,11 @@ def own_settings(kernel: PackedKernel, instance: Instance) -> Settings:
 
 
 class Standalone:
-    """Every GPU target that was built is in it. The card and its driver pick one at each launch."""
+    """A host program that covers every GPU target that was built. Each launch picks one by the card and its driver."""
 
     def __init__(self, signature: Signature, instance: Instance) -> None:
         self._name, self._instance = signature.name, instance
-        # The caller gives a pointer's length, and nothing below it.
+        # The caller gives each pointer's length, so no element lies below its address.
         known = {expr.before(param.name): 0 for param in signature.params}
         self._lowering = Lowering(signature, instance.bindings, known)
         self.dtypes, self.source_grid = self._lowering.dtypes, self._lowering.source_grid
@@ -46,14 +49,17 @@ class Standalone:
         return self._lowering.program(self._instance.contract, [*self._rungs()], self.no_code())
 
     def loads(self) -> Iterator[tuple[Value, list[Binary]]]:
-        """The first whose condition holds has all the code that the device can be given."""
+        """A condition and the binaries for each target.
+
+        The first whose condition holds has all the code that the device can need.
+        """
         for target in self._targets:
             binaries = (binary for variant in self._instance.targets[target] for binary in variant.binaries)
             uploader = [UPLOADER] if self._lowering.tables else []
             yield self._lowering.holds(self._runs(target)), [*dict.fromkeys(binaries), *uploader]
 
     def no_code(self) -> list[Refuse]:
-        """For a device that runs none of the targets. The last refuses always."""
+        """The refusals for a device that can run none of the targets. The last is unconditional."""
         refusals = []
         for target in self._targets:
             if drivers.needed_by(sample := self._sample(target)) > drivers.OLDEST:
@@ -64,7 +70,7 @@ class Standalone:
         return [self._lowering.no_code(*each) for each in (*refusals, (1, last))]
 
     def _sample(self, target: str) -> bytes:
-        """One assembler made all the images of a target."""
+        """One image of the target, which stands for all of them, since one assembler made them."""
         return self._instance.targets[target][0].binaries[0].image
 
     def _is_for(self, target: str) -> Expr:
@@ -74,7 +80,10 @@ class Standalone:
         return expr.any_of(*(expr.equal(ARCH, arch) for arch in cards))
 
     def _runs(self, target: str) -> Expr:
-        """The PTX comes last, so it also stands in for cubins that the driver is too old for."""
+        """The condition that the device runs a target.
+
+        PTX is tried last, so it also serves a driver that is too old for the cubins.
+        """
         version = drivers.needed_by(self._sample(target))
         return expr.all_of(
             self._is_for(target), expr.at_most(version, DRIVER) if version > drivers.OLDEST else 1

@@ -1,14 +1,14 @@
-"""The kernel that writes a launch's tables to the GPU. Their words are its own parameters.
+"""A tiny kernel that writes the tables of list parameters to the GPU. The tables' words are passed as its parameters.
 
-The driver copies those when it is called, and into a graph that is being captured. So nothing waits, and no memory of
-the host's has to outlive the call, as it would for a copy. It takes a destination, a count of words, and the words.
+The driver copies parameters at the call, and into a graph that is being captured. So, unlike a memcpy, this never
+waits, and needs no host memory to outlive the call. The kernel takes a destination, a count of words, and the words.
 """
 
 from ...ir.lists import WORD_BYTES
 from ...ir.plans import Binary
 
 UPLOAD_WORDS = 508
-"""What one launch carries: every driver takes 4 KB of parameters."""
+"""The most words that one upload carries. Every driver takes 4 KB of parameters."""
 
 _PTX = f"""\
 .version 7.0

@@ -1,8 +1,9 @@
-"""The integers of a host program.
+"""The integer values of a host program.
 
-A launch expression can be undefined. A value cannot: an expression becomes a value, and a condition under which
-that value counts. So a value may be computed early and once, and a printer needs no notion of overflow. Every
-value fits in 128 signed bits.
+A launch expression such as `a / b` can be undefined, but a value cannot. So each expression is lowered to a pair: a
+value that is always safe to compute, and the condition under which the expression is defined, here `b != 0`. A value
+may therefore be computed early and once, and a printer needs no notion of overflow. Every value fits in 128 signed
+bits.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from ...ir.expr import HIGHEST, LOWEST, Expr
 
 Interval = tuple[int, int]
 _PAIRS_WORTH_A_SWEEP = 6
-"""For each buffer. Fewer pairs than this are quicker to compare one by one."""
+"""A sweep for overlaps pays from this many pairs for each buffer. Fewer are quicker to compare one by one."""
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv}
 
 
@@ -46,7 +47,7 @@ def span_of(value: Value) -> Interval:
 
 
 class Values:
-    """Makes values, and folds what their ranges decide. `ranges` has that of every leaf."""
+    """Builds values, and folds whatever their ranges decide. `ranges` has the range of every leaf."""
 
     def __init__(self, ranges: Mapping[Expr, Interval]) -> None:
         self._ranges = ranges
@@ -61,7 +62,10 @@ class Values:
         return node
 
     def input(self, leaf: Expr, unchecked: Interval | None = None) -> Value:
-        """`unchecked` is its range before the program has refused what lies outside the usual one."""
+        """A value that reads a leaf.
+
+        `unchecked` is a wider range, for a read before the program has checked the leaf.
+        """
         return self._node("input", (), unchecked or self._ranges[leaf], leaf)
 
     def arithmetic(self, head: str, a: Value, b: Value) -> Value:
@@ -105,7 +109,10 @@ class Values:
         return condition.operands[0] if condition.head == "not" else self._node("not", (condition,), (0, 1))
 
     def select(self, condition: Value, a: Value, b: Value, span: Interval | None = None) -> Value:
-        """`span` is for a caller that knows better than to join those of `a` and `b`."""
+        """`a` if the condition holds, and else `b`.
+
+        A caller that knows a tighter range than their union passes it as `span`.
+        """
         if isinstance(condition, int) or a == b:
             return a if condition else b
         ends = (*span_of(a), *span_of(b))
@@ -116,14 +123,17 @@ class Values:
         return value if low >= 0 and high <= 1 else self.compare("!=", value, 0)
 
     def holds(self, condition: Expr) -> Value:
-        """Whether it is defined and true."""
+        """A value that is 1 where the condition is defined and true."""
         if isinstance(condition, tuple) and condition[0] == "and":
             return self.all_hold(condition[1:])
         value, is_defined = self.of(condition)
         return self.all_of([is_defined, self._truth(value)])
 
     def all_hold(self, conditions: Iterable[Expr]) -> Value:
-        """Many tests that buffers are disjoint become one, whose cost does not grow with the number of pairs."""
+        """Whether all the conditions hold.
+
+        Many tests that buffers are disjoint merge into one sweep, whose cost does not grow with the pairs.
+        """
         others: list[Expr] = []
         by_proviso: dict[Expr, dict[Expr, tuple[Expr, ...]]] = {}
         for condition in conditions:
@@ -148,7 +158,7 @@ class Values:
         return self.all_of([*map(self.holds, others), *sweeps])
 
     def of(self, expression: Expr) -> tuple[Value, Value]:
-        """Its value, and whether it is defined."""
+        """Lowers an expression to its value, and the condition that it is defined."""
         if isinstance(expression, int):
             return _clamped(int(expression), 2**126), 1
         if (known := self._lowered.get(expression)) is None:
@@ -209,7 +219,7 @@ class Values:
             case "+" | "-":
                 return self.arithmetic(head, a, b)
             case "*":
-                # Past this, a literal makes every product but zero overflow.
+                # Clamp literals: beyond this size, any product with a nonzero value overflows anyway.
                 a, b = (_clamped(each, 2**63 + 1) if isinstance(each, int) else each for each in (a, b))
                 return self.arithmetic(head, a, b)
             case "/":
@@ -239,7 +249,7 @@ class Values:
         return self.compare(head, a, b)
 
     def _modulo(self, value: Value, divisor: Value) -> Value:
-        """By a positive divisor."""
+        """`value` modulo a positive divisor."""
         if isinstance(value, int) and isinstance(divisor, int):
             return value % divisor
         return self._node("mod", (value, divisor), (0, span_of(divisor)[1] - 1))
@@ -250,7 +260,9 @@ def _clamped(number: int, limit: int) -> int:
 
 
 def _as_overlap_test(condition: Expr) -> tuple[tuple[Expr, ...], Expr] | None:
-    """Of "these two buffers are disjoint, or else have one address and a proviso holds": their bounds, and that."""
+    """Matches "two buffers are disjoint, or else have one address and a proviso holds". Returns their bounds and the
+    proviso.
+    """
     match condition:
         case ("disjoint", *bounds):
             proviso: list[Expr] = [0]
@@ -267,7 +279,7 @@ def _as_overlap_test(condition: Expr) -> tuple[tuple[Expr, ...], Expr] | None:
 
 
 def _pointers_of(bounds: list[Expr]) -> list[Expr]:
-    """The addresses of two buffers, if each reaches from a little below its own to a little above."""
+    """The addresses of the two buffers, if each one's bounds are its address minus `before` and plus its extent."""
     pointers = []
     for start, end in (bounds[:2], bounds[2:]):
         match start, end:

@@ -1,1 +1,1 @@
-"""From IR to cubins. Nothing else imports Triton."""
+"""The GPU backend: takes IR to cubins through Triton. No other package imports Triton."""

@@ -55,7 +55,7 @@ class Arithmetic:
             scalar = self.bitcast(self.constant(bits, DType.I8), dtype).handle
         elif dtype.is_fp8:
             scalar = self.builder.get_null_value(self.type_of(Type(dtype)))
-        elif dtype.is_half:  # The builder makes these through a decimal string of six places.
+        elif dtype.is_half:  # The builder would round these to six decimal places.
             scalar = self.builder.create_fp_trunc(self.builder.get_fp32(value), self.type_of(Type(dtype)))
         elif dtype.is_float:
             scalar = getattr(self.builder, f"get_{_CONSTANT_NAMES[dtype]}")(value)
@@ -94,7 +94,7 @@ class Arithmetic:
         builder, target = self.builder, self.type_of(type_)
         if not type_.shape or type_.dtype.bytes == pointers.type.dtype.bytes:
             return Tile(builder.create_bitcast(pointers.handle, target), type_)
-        # Triton would take lanes that were consecutive elements to be so still.
+        # Go through integers, or Triton would assume that lanes which were consecutive elements still are.
         words = Type(DType.I64, type_.shape)
         addresses = Tile(builder.create_ptr_to_int(pointers.handle, self.type_of(words)), words)
         return Tile(
@@ -116,7 +116,7 @@ class Arithmetic:
         builder, source, type_ = self.builder, value.type.dtype, Type(dtype, value.type.shape)
         if source is dtype:
             return value
-        if source.is_fp8 or dtype.is_fp8:  # `lower_fp8` has left only those that are one instruction.
+        if source.is_fp8 or dtype.is_fp8:  # `lower_fp8` has left only the casts that are one instruction.
             rounding = ir.ROUNDING_MODE.RTNE if dtype.is_fp8 else None
             return Tile(builder.create_fp_to_fp(value.handle, self.type_of(type_), rounding), type_)
         if dtype is DType.BOOL:
@@ -154,7 +154,7 @@ class Arithmetic:
         return Tile(handle, type_)
 
     def _to_f32_rounding_to_odd(self, value: Tile) -> Tile:
-        """Rounding this to 16 bits gives what one rounding of the value would."""
+        """Converts to f32, rounding to odd, so that a later rounding to 16 bits is not a double rounding."""
         source = value.type.dtype
         if source.bits <= 16:
             return self.cast(value, DType.F32)
@@ -204,7 +204,7 @@ def _library(name: str, in_f32: Rule | None = None) -> Rule:
 
 
 def _power_of_two(math: Arithmetic, a: Tile) -> Handle:
-    """Keeping subnormal results would take three more instructions beside this one."""
+    """`exp2` in one instruction, which flushes subnormal results. Keeping them would take three more."""
     return math.assembly("ex2.approx.ftz.f32 $0, $1;", "=f,f", a)
 
 

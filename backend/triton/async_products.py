@@ -1,7 +1,8 @@
-"""Sees that a tensor-core product has its operands, and that nothing touches its values while it is running.
+"""Finds and mends races on asynchronous tensor-core products in the TTGIR.
 
-Products end in the order in which they start. Hopper's `wgmma` writes registers, and a wait says how many products
-may still be running. Blackwell's `tcgen05` writes tensor memory, and a wait names the barrier of one.
+A product's operands must be ready when it starts, and nothing may touch its operands or its result while it runs.
+Products finish in the order in which they start. Hopper's `wgmma` writes registers, and a wait says how many products
+may still be running. Blackwell's `tcgen05` writes tensor memory, and a wait names one product's barrier.
 """
 
 from __future__ import annotations
@@ -31,13 +32,13 @@ _COUNTING: dict[str, Callable[..., int]] = {
     "arith.cmpi sge": operator.ge,
     "arith.select": lambda condition, first, second: first if condition else second,
 }
-"""How a pipeline steps through the slots of a buffer."""
+"""The integer ops with which a software pipeline steps through the slots of a buffer."""
 _TURNS = 4
-"""Of a loop, after which the products that are running repeat themselves."""
+"""How many iterations of a loop are simulated. After that many, the pattern of running products repeats."""
 
 
 def wait_for_register_operands(module: Module) -> bool:
-    """The next turn of a loop may overwrite the registers that a running `wgmma` reads."""
+    """Waits for a `wgmma` that reads registers, since the loop's next iteration may overwrite them while it runs."""
     changed = False
     for loop in module.having("scf.for"):
         (body,) = loop.regions
@@ -49,7 +50,10 @@ def wait_for_register_operands(module: Module) -> bool:
 
 
 def wait_for_shared_operands(module: Module) -> bool:
-    """A pipeline has a spare slot for a running `wgmma` to read, but only if nothing else uses the loaded tile."""
+    """Makes a `wgmma` synchronous if its shared memory is overwritten while it runs.
+
+    Triton's pipeline keeps a spare slot for a running `wgmma`, but only if nothing else uses the loaded tile.
+    """
     products = [op for op in rehearsed(module).overtaken if op.name == WGMMA]
     for product in products:
         module.lines[product.first] = module.lines[product.first].replace("isAsync = true", "isAsync = false")
@@ -57,7 +61,10 @@ def wait_for_shared_operands(module: Module) -> bool:
 
 
 def fence_copies(module: Module) -> bool:
-    """The tensor cores read shared memory by another path than `cp.async` writes it, and may see old values."""
+    """Adds a fence after each wait for `cp.async`.
+
+    Tensor cores read shared memory by another path, and could see old values.
+    """
     if not (module.having(WGMMA, _TCGEN) and module.having("ttg.async_copy_global_to_local")):
         return False
     for wait in module.having("ttg.async_wait"):
@@ -66,7 +73,10 @@ def fence_copies(module: Module) -> bool:
 
 
 def wait_for_readers(module: Module) -> bool:
-    """One warp starts a product for all, and may overwrite tensor memory that the others are still reading."""
+    """Adds a barrier after each read of tensor memory.
+
+    One warp starts a product for all, and could overwrite what the others still read.
+    """
     loads = module.having("ttng.tmem_load")
     for load in loads:
         module.lines[load.last] += f"\ngpu.barrier{module.location(load)}"
@@ -85,7 +95,7 @@ class _Slot(NamedTuple):
 
     allocation: Op
     number: int | None = None
-    """None for any."""
+    """The slot's number in its buffer, or None if it could be any."""
 
     def meets(self, other: _Slot) -> bool:
         numbers = {self.number, other.number}
@@ -94,7 +104,7 @@ class _Slot(NamedTuple):
 
 class _Integer(NamedTuple):
     value: int | None
-    """None for any."""
+    """The integer's value, or None if it is unknown."""
 
 
 _UNKNOWN: frozenset[object] = frozenset([_Integer(None)])
@@ -110,7 +120,10 @@ class _Product(NamedTuple):
 
 
 class Rehearsal:
-    """Walks both sides of each branch, and a few turns of each loop."""
+    """An abstract interpreter that tracks running products.
+
+    It walks both sides of each branch, and a few iterations of each loop.
+    """
 
     def __init__(self) -> None:
         self.reads_too_early = False
@@ -119,7 +132,7 @@ class Rehearsal:
         self.running: list[_Product] = []
         self.started = 0
         self.origins: dict[str, frozenset[object]] = {}
-        """The memory or the integers that each value may be, or the products whose result it may be."""
+        """What each value may be: a slot of memory, an integer, or the result of a product."""
 
     def of(self, *names: str) -> frozenset[object]:
         return frozenset().union(*(self.origins.get(name, _UNKNOWN) for name in names))
@@ -221,7 +234,7 @@ class Rehearsal:
             self.running = list(before)
             yields.append(self.run(region))
             afters.append(set(self.running))
-        # Triton puts the wait for a barrier under the condition on which its product started.
+        # Triton guards the wait for a barrier with the same condition that started its product.
         waited = {product for product in before if product.barriers} - (afters[0] & afters[1])
         self.running = sorted((afters[0] | afters[1]) - waited, key=lambda product: product.number)
         return [first | second for first, second in zip(*yields, strict=False)]

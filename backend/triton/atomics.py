@@ -55,7 +55,10 @@ def _emit(math: Arithmetic, op: Op, name: str, pointers: Tile, values: Tile, mas
 def _float_extremum(
     math: Arithmetic, op: Op, kind: Combine, pointers: Tile, values: Tile, mask: Tile
 ) -> Tile:
-    """Positive floats are ordered as signed integers, and negative ones in reverse as unsigned integers."""
+    """A float atomic min or max, as integer atomics.
+
+    Positive floats sort as signed integers, and negative ones in reverse as unsigned.
+    """
     is_nan = math.apply(Opcode.NE, values, values)
     pointers, bits = _as_bits(math, pointers, values)
     by_sign, reversed_ = ("MAX", "UMIN") if kind is Combine.MAX else ("MIN", "UMAX")

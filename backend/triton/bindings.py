@@ -35,7 +35,10 @@ def disassembler() -> str:
 
 
 class Toolchain:
-    """Triton's passes and phases for one target. Running them ourselves also spares its hash of its own library."""
+    """Triton's passes and phases for one target.
+
+    Running them directly also avoids Triton's slow hash of its own library.
+    """
 
     def __init__(self, settings: Settings, fuses_floats: bool = False) -> None:
         self.settings = settings
@@ -56,7 +59,7 @@ class Toolchain:
         self.phases: dict[str, Callable[[Any, dict[str, Any]], Any]] = {}
         backend.add_stages(self.phases, options, Language.TRITON)
         self.metadata: dict[str, Any] = dict(options.__dict__)
-        # The second steers round a fault in the register allocator of ptxas 13.
+        # The second flag works round a bug in the register allocator of ptxas 13.
         self.ptxas = (str(get_ptxas(settings.arch).path), "--fmad=false", "--regAllocOptLevel=2")
 
     def manager(self, chosen: Iterable[TritonPass]) -> Any:
@@ -69,7 +72,7 @@ class Toolchain:
 
     def run(self, module: Any, chosen: Iterable[TritonPass]) -> None:
         manager = self.manager(chosen)
-        manager.enable_debug()  # Which obeys MLIR_ENABLE_DUMP.
+        manager.enable_debug()  # This lets MLIR_ENABLE_DUMP take effect.
         manager.run(module, "teenyc")
 
     def parse(self, text: str) -> Any:

@@ -1,4 +1,7 @@
-"""Takes one function to a cubin, by the first way through Triton that is sound. It needs no GPU."""
+"""Compiles one function to a cubin, with no need for a GPU.
+
+If Triton crashes, hangs or emits code that our checks refuse, the compile is retried in a plainer `Way`.
+"""
 
 from __future__ import annotations
 
@@ -42,7 +45,7 @@ _MOST_NOTES, _WIDEST_NOTE = 4, 300
 
 
 class BackendHung(CompileError):
-    """More attempts would take too long."""
+    """Triton or ptxas timed out, and more attempts would take too long."""
 
 
 class _Failure(Exception):
@@ -65,11 +68,12 @@ def compile_function(
     with_sass: bool = False,
     on_detour: Callable[[Diagnostic], None] = lambda diagnostic: None,
 ) -> Binary:
-    """With `as_ptx`, the image is PTX text, and registers and spills are unknown and given as 0.
+    """Compiles the function, trying plainer ways until one succeeds.
 
-    `without_tensor_cores` gives the function for the plainest way, and is called only if that is tried.
-    `listener` hears the SASS only `with_sass`: the disassembler takes longer to start than most compiles.
-    `on_detour` hears of it if the usual way was not taken.
+    - With `as_ptx`, the image is PTX text, and registers and spills are unknown and given as 0.
+    - `without_tensor_cores` gives the function for the plainest way, and is called only if that way is tried.
+    - `listener` gets the SASS only if `with_sass` is set, since the disassembler is slower to start than most compiles.
+    - `on_detour` gets a diagnostic if the usual way was not taken.
     """
     verify(function)
     if refusals := gpu_refusals(function):
@@ -107,7 +111,7 @@ def compile_function(
 
 
 def _specializing(function: Function, usual: Settings) -> Settings:
-    """Raises Unsound if the warps cannot be specialized."""
+    """The settings for a warp-specialised compile. Raises Unsound if the warps cannot be specialised."""
     stages = [op.attrs["stages"] for op in function.walk() if "stages" in op.attrs] or [usual.num_stages]
     if usual.max_registers is not None:
         raise Unsound("they set their own numbers of registers, which `max_registers` forbids")
@@ -127,7 +131,7 @@ def _ways_for(function: Function) -> list[Way]:
 
 
 def _time_limit(instructions: int) -> float:
-    """In seconds, for Triton and for ptxas each: many times what they should need."""
+    """The timeout in seconds, for Triton and for ptxas each. It is many times what they should need."""
     setting = os.environ.get("TEENYC_COMPILE_TIMEOUT")
     if setting is None:
         return 60 + instructions // 100
@@ -211,7 +215,10 @@ def _refusal(function: Function, arch: int, setback: _Failure | Unsound) -> Diag
 
 
 def _detour(function: Function, way: Way, setbacks: Sequence[_Failure | Unsound]) -> Diagnostic:
-    """What a check refuses, it will always refuse. A crash may be the machine's, so that is a warning."""
+    """Says why a plainer way was taken.
+
+    A refusal is repeatable, so it is a remark. A crash may be this machine's, so it is a warning.
+    """
     failure = next((each for each in setbacks if isinstance(each, _Failure)), None)
     if failure is None:
         message = f"`{function.name}` is compiled {way}, since otherwise {setbacks[0]}"

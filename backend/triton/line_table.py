@@ -20,10 +20,10 @@ _SASS_CALL = re.compile(r"\bCALL\.\S+ `\((\S+)\)")
 
 
 def columns_of(function: Function) -> dict[tuple[str, int, int], int]:
-    """For each file, line and column, the column that Triton is told.
+    """Maps each file, line and column to the column that Triton is given.
 
-    Triton keeps an op's line and column, but gives it the kernel's file even if it is from a module's. So a place
-    moves to the right until no other file has the same.
+    Triton keeps an op's line and column, but attributes it to the kernel's file even if it is from a module. So a
+    column is moved to the right until no other file has that position, which lets the true file be recovered later.
     """
     spans = [span for span in (function.span, *(op.span for op in function.walk())) if span]
     places = sorted({(span.source.name, span.line, span.column) for span in spans})
@@ -55,11 +55,11 @@ def with_true_lines(ptx: str, function: Function) -> str:
 
 
 def sass_with_true_lines(sass: str, ptx: str) -> str:
-    """`sass` has notes of both source lines and PTX lines, and the result only those of source lines.
+    """Corrects the source lines in `sass`, using its notes of PTX lines, and drops those notes.
 
-    ptxas gives no line to a warp group's product, which then seems a part of whatever was scheduled before it. But
-    products keep their order, so each is found in the PTX by counting from the fence that opens its group.
-    A subroutine, such as the slow path of a division, has no line either, and gets that of its first caller.
+    ptxas gives no line to a `wgmma`, which then seems part of whatever was scheduled before it. But products keep
+    their order, so each is found in the PTX by counting from the fence that opens its group. A subroutine, such as
+    the slow path of a division, has no line either, and gets that of its first caller.
     """
     files = dict(_PTX_FILE.findall(ptx))
     fences, numbers, products, note = set(), [], [], ""

@@ -29,11 +29,11 @@ _MENDS: dict[str, Callable[[Module], bool]] = {
     "scan_layouts": mend_layouts.mend_scans,
     "histogram_layouts": mend_layouts.mend_histograms,
 }
-"""Each edits the finished TTGIR if its fault shows there, and says whether it did."""
+"""The TTGIR workarounds. Each edits the finished TTGIR if its bug shows there, and returns whether it did."""
 
 
 def warm_up() -> None:
-    """Triton asks each ptxas for its version, and remembers the answer."""
+    """Fills Triton's cache of ptxas versions, so that later compiles need not run ptxas to ask."""
     for arch in (80, 100):
         get_ptxas(arch)
 
@@ -90,7 +90,7 @@ class _Lowering:
         ptx = stagger.with_staggered_barriers(ptx)
         self._show("ptx", lambda: ptx)
         return Lowered(
-            # File names reach its comments, and ptxas takes only ASCII.
+            # File names appear in the PTX's comments, and ptxas takes only ASCII.
             ptx.encode("ascii", "backslashreplace").decode(),
             symbol_of(self.function),
             32 * metadata["num_warps"],
@@ -119,7 +119,7 @@ class _Lowering:
             os.environ["DISABLE_MMA_V5"] = "1"
         chosen = list(pass_list.chosen(pass_list.TTGIR, VERSION, settings, self.faults))
         if any(op.attrs.get("alone") for op in self.function.walk()):
-            # It compares each access with all that it is linked to, in time that grows with the cube of those.
+            # Inline only after `coalesce`, which compares each access with all that are linked to it, in cubic time.
             chosen.insert(
                 [each.name for each in chosen].index("coalesce") + 1, pass_list.TritonPass("inliner")
             )
@@ -153,11 +153,14 @@ class _Lowering:
 
 
 def _needs_thread_locality(function: Function, arch: int) -> bool:
-    """Without that pass, a gather's whole source goes through shared memory."""
+    """Whether Triton's `thread_locality` pass must run.
+
+    Without it, a gather's whole source goes through shared memory.
+    """
     ops = list(function.walk())
     gathers = [(op.operands[0].type, op.result.type) for op in ops if op.code is Opcode.GATHER]
     return (
         any(source.size * source.dtype.bits // 8 > CARDS[arch].shared_bytes for source, _ in gathers)
-        and all(result.size <= source.size for source, result in gathers)  # It aborts on others.
+        and all(result.size <= source.size for source, result in gathers)  # The pass aborts on others.
         and not any(op.code is Opcode.FOR and contains(op, (Opcode.REDUCE, Opcode.FOLD)) for op in ops)
     )

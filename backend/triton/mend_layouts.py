@@ -1,7 +1,7 @@
-"""Finds the layouts on which Triton lowers an op wrongly, and gives the op one on which it is right.
+"""Finds ops whose layout Triton would lower wrongly, and converts their operands to a layout that works.
 
-A layout says which element each register, lane and warp holds. Each bit of a lane's number either walks one
-axis or is idle, so that two lanes hold the same element. So it is for warps.
+A layout says which element each register, lane and warp holds. Each bit of a lane's number either steps along one
+axis or is idle, in which case two lanes hold the same element. The same goes for a warp's number.
 """
 
 from __future__ import annotations
@@ -16,21 +16,23 @@ from typing import Any
 from .ttgir import Module, Op, Tensor, tensors_in
 
 Axes = Sequence[int | None]
-"""For each bit from the lowest, the axis that it walks."""
+"""For each bit from the lowest, the axis that it steps along, or None if it is idle."""
 
 
 def mend_reductions(module: Module) -> bool:
-    """Triton shuffles across neighbouring bits, and numbers the warps as if each axis' bits stood together."""
+    """Mends reductions in which the axis' lane or warp bits are not adjacent, which Triton's shuffles assume."""
     return _mend(module, "tt.reduce", _reduces_wrongly)
 
 
 def mend_scans(module: Module) -> bool:
-    """Triton miscounts idle registers and lanes, and a thread's second run of elements along the axis."""
+    """Mends scans in which Triton would miscount idle registers and lanes, or a thread's second run along the axis."""
     return _mend(module, "tt.scan", _scans_wrongly)
 
 
 def mend_histograms(module: Module) -> bool:
-    """Triton counts an element once for each register that holds it."""
+    """Mends histograms whose layout repeats elements, since Triton counts an element once for each register that
+    holds it.
+    """
     changed = False
     for op in module.having("tt.histogram"):
         source = tensors_in(op.rest)[0]
@@ -50,7 +52,10 @@ def mend_histograms(module: Module) -> bool:
 
 
 def narrow_dot_operands(module: Module) -> bool:
-    """An operand that was loaded in a narrower type gets more elements a lane than its type or its size allows."""
+    """Lowers the `kWidth` of a `dot` operand that was loaded in a narrower type.
+
+    Triton picks more than the type or size allows.
+    """
     changed = False
     for dot in module.having("tt.dot"):
         left = tensors_in(dot.rest)[0]
@@ -58,7 +63,8 @@ def narrow_dot_operands(module: Module) -> bool:
         most = 1 if bits == 64 else max(32 // bits, left.shape[-1] // 8)
         if "kWidth" not in left.layout or dot.number("kWidth") <= most:
             continue
-        # Until layouts are propagated, only the dot has this one, with its two conversions and any widening of fp8.
+        # Before layouts are propagated, only the dot uses this layout, with its two conversions and any widening of
+        # fp8.
         assert dot.parent is not None
         makers = {
             value: op
@@ -82,7 +88,7 @@ def _field(layout: str, name: str) -> list[Any]:
 
 
 def _reduces_wrongly(layout: str, shape: tuple[int, ...], axis: int) -> bool:
-    if "#ttg.linear" not in layout:  # In every other kind, an axis' bits do stand together.
+    if "#ttg.linear" not in layout:  # Every other layout keeps an axis' bits adjacent.
         return False
     sliced = [int(dim) for dim in re.findall(r"slice<\{dim = (\d+)", layout)]
     lanes, warps = ([_axis_of(basis, sliced) for basis in _field(layout, name)] for name in ("lane", "warp"))
@@ -117,7 +123,7 @@ def _scans_wrongly(layout: str, shape: tuple[int, ...], axis: int) -> bool:
 
 
 def _plain_layout(shape: tuple[int, ...], num_warps: int) -> str:
-    """Row-major, one element at a time, with the idle bits last."""
+    """A row-major blocked layout with one element for each thread, and the idle bits last."""
     left, spread = list(shape), []
     for count in (32, num_warps):
         sizes = [1] * len(shape)

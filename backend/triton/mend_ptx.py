@@ -15,7 +15,9 @@ _REDUX = re.compile(r"redux\.sync\.(\S+)\s+(%\w+), ([^,;]+), [^;]+;")
 _PACKED_ADDITION = re.compile(r"(?<=^\t)add\.s16x2\s+(%\w+), ([^,;]+), ([^,;]+);", re.MULTILINE)
 _WIDENING = re.compile(r"cvt\.u64\.u32\s+(%rd\d+),")
 _DESCRIPTOR = re.compile(r"(or|add)\.[bs]64\s+(%rd\d+), (%rd\d+), (-?\d+);")
-"""Of a product's operand in shared memory: a 14-bit address, and constant fields that no sum carries into."""
+"""Matches arithmetic on a `wgmma` operand's descriptor: a 14-bit shared address, and constant fields that no sum
+carries into.
+"""
 _TARGETS = re.compile(r"[a-z][\w.:]*\s+(\{[^}]*\}|%\w+)")
 _FLAG = re.compile(r"selp\.[bsu](?:16|32|64)\s+(%\w+), (?:0|-?1), (?:0|-?1), ")
 _BITWISE = re.compile(r"\b(or|and)\.b(16|32|64)\s+(%\w+), (%\w+), (%\w+);")
@@ -27,14 +29,17 @@ _PRODUCT = re.compile(r"wgmma\.mma_async[^;]+;")
 
 
 def without_conditional_redux(ptx: str, function: Function) -> str:
-    """When ptxas predicates a short branch, it can give a `redux` another predicate, which leaves lanes out."""
+    """Replaces `redux` with shuffles.
+
+    When ptxas predicates a short branch, it can give a `redux` the wrong predicate.
+    """
     if any(op.code in CONTROL and contains(op, (Opcode.REDUCE, Opcode.FOLD)) for op in function.body.ops):
         return _REDUX.sub(_butterfly, ptx)
     return ptx
 
 
 def without_packed_additions(ptx: str) -> str:
-    """ptxas 12.9 loses a constant that two of them share."""
+    """Splits packed 16-bit additions, since ptxas 12.9 loses a constant that two of them share."""
     return _PACKED_ADDITION.sub(
         r"{ .reg .b32 word; .reg .b16 half<4>; "
         r"mov.b32 word, \2; mov.b32 {half0, half1}, word; mov.b32 word, \3; mov.b32 {half2, half3}, word; "
@@ -44,7 +49,9 @@ def without_packed_additions(ptx: str) -> str:
 
 
 def without_shared_descriptor_sums(ptx: str) -> str:
-    """ptxas 12.8 loses an address that two groups of products add to in 64 bits. So they add in 32."""
+    """Adds to `wgmma` descriptors in 32 bits, since ptxas 12.8 loses an address that two groups of products add to in
+    64.
+    """
     groups = [
         set(re.findall(r"%rd\d+", "".join(_PRODUCT.findall(group))))
         for group in ptx.split("wgmma.commit_group")
@@ -69,9 +76,9 @@ def without_shared_descriptor_sums(ptx: str) -> str:
 
 
 def without_invariant_operands(ptx: str) -> str:
-    """ptxas can reuse the registers of a product's left operand in a loop, though the next turn needs them.
+    """Keeps ptxas from reusing the registers of a loop-invariant left operand, which the next iteration still needs.
 
-    So the loop writes one register of each such four, with an `xor` of a zero that ptxas cannot see.
+    The loop is made to write one register of each such group of four, with an `xor` of a zero that ptxas cannot see.
     """
     blocks, mended = blocks_of(ptx), []
     written: defaultdict[str, set[str]] = defaultdict(set)
@@ -90,7 +97,9 @@ def without_invariant_operands(ptx: str) -> str:
 
 
 def without_merged_fp8_pairs(ptx: str) -> str:
-    """ptxas merges a cast to fp8 into the `mov` that packs it, though the other half is made from the cast's result."""
+    """Packs fp8 pairs with `prmt`. ptxas would merge the cast into the packing `mov`, although the other half reads
+    the cast's result.
+    """
     pairs = set(_FP8_PAIR.findall(ptx))
     uses = Counter(re.findall(r"%rs\d+", ptx) if pairs else ())
 
@@ -107,7 +116,9 @@ def without_merged_fp8_pairs(ptx: str) -> str:
 
 
 def without_ors_of_flags(ptx: str) -> str:
-    """ptxas turns these into logic on predicates, and drops negations. Of 0, 1 and -1, a maximum is the same."""
+    """Replaces an `or` of flags with a maximum, which is the same for 0, 1 and -1. ptxas would use predicates, and
+    drop negations.
+    """
     writes = Counter(re.findall(r"%\w+", " ".join(_TARGETS.findall(ptx))))
     flags = {register for register in _FLAG.findall(ptx) if writes[register] == 1}
 

@@ -1,4 +1,4 @@
-"""What Triton's `combine` pass does that pays, and that no op of teenyc's IR can say."""
+"""The useful rewrites of Triton's `combine` pass, which teenyc leaves out, that cannot be written in teenyc's IR."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ _RESULT = re.compile(r"-> tensor<((?:\d+x)+)\w+>")
 
 
 def fold_reshapes_into_loads(module: Module) -> bool:
-    """A block that only loses leading axes of size 1 is loaded in its new shape. Else it goes through registers."""
+    """Folds a reshape that only drops leading axes of size 1 into its descriptor load, so the block need not pass
+    through registers.
+    """
     changed = False
     for load in module.having("tt.descriptor_load"):
         reshape, *others = [op for op in module.after(load) if load.results[0] in op.values] or [load]

@@ -1,4 +1,4 @@
-"""What passes between the caller and Triton's process. Neither side needs the other's imports to read it."""
+"""The messages between the caller and Triton's process. Neither side needs the other's imports to unpickle them."""
 
 from __future__ import annotations
 
@@ -24,10 +24,10 @@ class Lowered(NamedTuple):
     scratch_bytes: int
     tensor_maps: Sequence[dict[str, Any]]
     ptxas: Sequence[str]
-    """The program, and the options that go with this Triton."""
+    """The ptxas command, with the options for this version of Triton."""
     nvdisasm: str
     texts: dict[str, str]
 
 
 class Unsound(Exception):
-    """Triton finished, and our checks refuse what it made."""
+    """Triton finished, but teenyc's checks found a fault in its output."""

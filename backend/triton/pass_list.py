@@ -1,4 +1,4 @@
-"""Which of Triton's passes run, from TTIR to the finished TTGIR. A test holds the table to Triton's own lists.
+"""Which of Triton's passes run, from TTIR to the finished TTGIR. A test compares this table with Triton's own lists.
 
 The passes after these only lower the TTGIR to LLVM, and all of them run.
 """
@@ -13,7 +13,10 @@ from .workarounds import VERSIONS
 
 
 class Way(IntEnum):
-    """How much of Triton a compile trusts. Each way leaves out all that the one before it does."""
+    """How many of Triton's optimisations a compile uses.
+
+    Each way disables all that the one before it does, and more.
+    """
 
     WITH_SPECIALIZED_WARPS = -1
     """Only for a kernel that asks for it."""
@@ -38,16 +41,16 @@ class Settings(NamedTuple):
 
 class TritonPass(NamedTuple):
     name: str
-    """Triton's, less its `add_`."""
+    """The pass's name in Triton, without its `add_`."""
     arguments: Callable[[Settings], tuple[Any, ...]] = lambda settings: ()
     versions: Container[int] = VERSIONS
-    """Those of Triton that run it here."""
+    """The versions of Triton that run the pass at this position."""
     archs: Container[int] = range(1000)
-    """Those for which they do."""
+    """The architectures for which they run it."""
     left_out: str = ""
     """Why teenyc does not run it."""
     fault: str = ""
-    """The entry in `workarounds.py` for which it is left out, if it would be wrong."""
+    """If the pass is left out for giving wrong code, the name of that entry in `workarounds.py`."""
     dropped_by: Way | None = None
 
 
@@ -171,7 +174,10 @@ TTGIR = (
 )
 
 BEFORE_CHECKS = (_SELECTS,)
-"""The lowering starts with this. It takes a `select` of a running product back into the branch that waits for it."""
+"""Triton's lowering starts with this pass.
+
+It moves a `select` of a running product back into the branch that waits for it.
+"""
 
 
 def of_triton(table: tuple[TritonPass, ...], version: int, arch: int) -> Iterator[TritonPass]:

@@ -13,11 +13,11 @@ class Block(NamedTuple):
     text: str
     depth: int = 0
     loop: str = ""
-    """The name of the first block of the innermost loop around it."""
+    """The name of the header block of the innermost loop around this block."""
 
 
 def blocks_of(ptx: str) -> list[Block]:
-    """Their texts make up the whole."""
+    """Splits the PTX into basic blocks. Joining their texts gives the PTX back."""
     blocks = []
     for text in _START.split(ptx):
         name, comments = head.groups() if (head := _HEAD.match(text)) else ("", "")

@@ -20,7 +20,7 @@ _SPARE_BYTES = 1 << 20
 
 
 class PtxasFailed(Exception):
-    """With what it printed."""
+    """ptxas failed. The message is what it printed."""
 
 
 class Usage(NamedTuple):
@@ -34,7 +34,7 @@ class Usage(NamedTuple):
 
 
 def read_usage(log: str, symbol: str) -> Usage | None:
-    """From the log of `assemble`. The functions that the kernel calls have lines of their own."""
+    """Reads one kernel's usage from the log of `assemble`, ignoring the entries for the functions that it calls."""
     found = re.search(
         rf"Function properties for {re.escape(symbol)}\s+(\d+) bytes stack frame, (\d+) bytes spill stores, "
         r"(\d+) bytes spill loads\s+.*Used (\d+) registers(.*)",
@@ -90,13 +90,13 @@ def assemble(ptx: str, ptxas: Sequence[str], arch: int, seconds: float) -> tuple
         cubin = output.read_bytes() if output.exists() else b""
         if done.returncode == 0 and _is_whole(cubin):
             return cubin, done.stderr
-        # On a full disk ptxas says little or nothing, so this asks the disk.
+        # On a full disk ptxas says little or nothing, so try a write, which raises the real error.
         (folder / "spare").write_bytes(bytes(len(cubin) + _SPARE_BYTES))
     raise PtxasFailed(done.stderr or f"it ended with status {done.returncode} and no whole cubin")
 
 
 def _is_whole(elf: bytes) -> bool:
-    """Whether the file reaches the end of both its tables, which come last."""
+    """Whether an ELF file is complete: it must reach the end of both header tables, which come last."""
     if len(elf) < 64:
         return False
     segments, sections, segment_size, segment_count, section_size, section_count = struct.unpack_from(

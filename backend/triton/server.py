@@ -23,7 +23,10 @@ from typing import Any, NamedTuple
 _START = f"import json, sys; sys.path[:] = json.loads(sys.argv[1]); from {__name__} import serve; serve()"
 _SECONDS_TO_START = 600
 _servers: dict[str, socket.socket] = {}
-"""Holds at most one, which forked callers share. `setdefault` settles a race to start it, with no lock."""
+"""The connection to the server, if any, which forked callers share.
+
+`setdefault` settles a race to start it without a lock.
+"""
 
 
 class Answer(NamedTuple):
@@ -42,14 +45,17 @@ def _socket_pair(kind: int = socket.SOCK_STREAM) -> tuple[socket.socket, socket.
 
 
 def start() -> socket.socket:
-    """Returns at once. An early call lets Triton's import overlap the caller's own work."""
+    """Starts the server if need be, without waiting for it.
+
+    An early call lets Triton's import overlap the caller's own work.
+    """
     if server := _servers.get("server"):
         return server
     ours, theirs = _socket_pair(socket.SOCK_SEQPACKET)
     atexit.register(ours.close)
     flags = "-PB" if sys.dont_write_bytecode else "-P"
     with theirs:
-        # In a process group of its own, Ctrl-C does not reach it. It must not hold the caller's pipes open either.
+        # Its own process group keeps Ctrl-C from the server. It must not hold the caller's pipes open either.
         os.posix_spawn(
             sys.executable,
             [sys.executable, flags, "-c", _START, json.dumps(list(map(str, sys.path)))],

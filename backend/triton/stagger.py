@@ -1,13 +1,14 @@
-"""Has a loop's two warp groups take turns on the tensor cores: one multiplies while the other works out its softmax.
+"""Ping-pong scheduling for attention: one warp group uses the tensor cores while the other computes its softmax.
 
-Triton's barriers keep them in step, so the tensor cores idle while both do arithmetic. In a loop that reads only by
-TMA and `wgmma`, a turn needs just one barrier. It must come after each warp has waited for the last turn's products,
-and before any refills a buffer. Here one group arrives at the start of that stretch, and the other near its end.
+Triton's barriers keep the two groups in step, so the tensor cores idle while both do arithmetic. In a loop that reads
+only by TMA and `wgmma`, an iteration needs just one barrier. It must come after each warp has waited for the last
+iteration's products, and before any warp refills a buffer. So one group arrives at the start of that stretch, and the
+other near its end:
 
     s = first(i);  wait;  [one group arrives]  p = f(s);  [the other arrives]  start total = second(p, i);  refill
 
 The places are marked in the TTGIR, where the loop's form is plain. The barriers are set in the PTX, which shows
-whether anything else in the loop goes through shared memory, and so needs Triton's.
+whether anything else in the loop goes through shared memory, and so still needs Triton's barriers.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from .async_products import WGMMA, WGMMA_WAIT, rehearsed
 from .ttgir import Module, Op
 
 ATTRIBUTE = "stagger"
-"""Of a loop that is to be rewritten."""
+"""The attribute that marks a loop to be rewritten."""
 
 _EARLY, _LATE = "// one warp group waits here", "// the other warp group waits here"
 _COPY = "ttng.async_tma_copy_global_to_local"
@@ -31,12 +32,12 @@ _NEEDS_A_BARRIER = re.compile(
 )
 _GROUPS = """.reg .pred is_early; .reg .b32 thread; mov.b32 thread, %tid.x;
 shfl.sync.idx.b32 thread, thread, 0, 31, -1; setp.lt.u32 is_early, thread, 128;"""
-"""The shuffle shows ptxas that a warp's threads agree."""
+"""The shuffle shows ptxas that the value is uniform across a warp."""
 _BARRIER = re.compile(r"\bbar(?:rier)?\.(?:cta\.)?sync(?:\.aligned)?\s+0;")
 
 
 def mark_places(module: Module) -> bool:
-    """A loop that is not in the expected form stays as it is."""
+    """Marks where each group arrives at the barrier. A loop that is not in the expected form stays as it is."""
     loops = [op for op in module.having("scf.for") if ATTRIBUTE in module.lines[op.last]]
     return any([_mark(module, loop) for loop in loops])  # noqa: C419 (each has to be marked)
 
@@ -63,13 +64,14 @@ def _mark(module: Module, loop: Op) -> bool:
         attributes = 'constraints = "=r", packed_element = 1 : i32, pure = false'
         return f'%{name}{loop.first} = tt.elementwise_inline_asm "{text}" {{{attributes}}} -> i32{where}'
 
-    # ptxas moves arithmetic past a barrier, but not past the loop that waits for a tile. So one stands beside each.
+    # ptxas moves arithmetic past a barrier, but not past the loop that waits for a tile. So such a wait goes beside
+    # each barrier.
     tile_wait = _wait_for_operand(loop, last)
     again = [lines[tile_wait.first]] if tile_wait else []
     is_ahead = tile_wait is not None and tile_wait.first < wait.first
     lines[wait.last] = "\n".join([lines[wait.last], comment("early", _EARLY), *again * is_ahead])
     lines[last.first] = "\n".join([*again, comment("late", _LATE), lines[last.first]])
-    # Triton counts on the loop's barriers to part what comes before it from what comes after.
+    # Triton relies on the loop's barriers to separate the code before the loop from the code after it.
     following = module.after(loop)[0]
     lines[loop.first] = f"gpu.barrier{where}\n{lines[loop.first]}"
     lines[(following if following.name == WGMMA_WAIT else loop).last] += f"\ngpu.barrier{where}"
@@ -77,7 +79,10 @@ def _mark(module: Module, loop: Op) -> bool:
 
 
 def _wait_for_operand(loop: Op, product: Op) -> Op | None:
-    """For its right-hand tile. That is not refilled in this turn, so the wait can be repeated, and returns at once."""
+    """The wait for the product's right-hand tile.
+
+    This iteration does not refill that tile, so a repeated wait returns at once.
+    """
     (body,) = loop.regions
     views = {op.results[0]: op.values[0] for op in body if op.name.startswith("ttg.memdesc_")}
 
@@ -90,7 +95,10 @@ def _wait_for_operand(loop: Op, product: Op) -> Op | None:
 
 
 def _refills_what_is_read(module: Module, later_waits: list[Op]) -> bool:
-    """One group may be just past the turn's first wait when the other refills. So the later waits do not count."""
+    """Whether a refill could overwrite a buffer that is still being read.
+
+    One group may be just past the iteration's first wait when the other refills, so the later waits do not count.
+    """
     lines = list(module.lines)
     for wait in later_waits:
         lines[wait.first] = re.sub(r"pendings = \d+", "pendings = 99", lines[wait.first])

@@ -6,15 +6,17 @@ import struct
 
 _TEXT_SECTION = b".nv_debug_ptx_txt\0"
 _ALIGNMENT = 1024
-"""What follows moves by a multiple of this."""
+"""The data after the removed text moves by a multiple of this, to stay aligned."""
 _TABLES = struct.Struct("<32xQQ6xHHHHH")
-"""Of an ELF64 header: where segments and sections are listed, those lists' strides and lengths, and the names."""
+"""The fields of an ELF64 header: the offsets, entry sizes and lengths of the segment and section tables, and the
+names' section.
+"""
 _TABLE_STARTS = 32, 40
 _SEGMENT_START, _SECTION_START, _SECTION_SIZE = 8, 24, 32
 
 
 def without_ptx_text(cubin: bytes) -> bytes:
-    """The table of source lines stays."""
+    """The cubin without its embedded PTX. The table of source lines stays."""
     image = bytearray(cubin)
     segments, sections, segment_stride, segment_count, stride, count, names = _TABLES.unpack_from(image)
 

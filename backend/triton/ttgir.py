@@ -66,7 +66,10 @@ class Op:
 
 
 class Module:
-    """An edit changes a line in place, or adds to it, so that the numbers of the others stay."""
+    """A TTGIR module as lines of text.
+
+    An edit changes a line in place, or appends to it, so that line numbers stay valid.
+    """
 
     def __init__(self, text: str) -> None:
         self.lines = text.split("\n")

@@ -90,7 +90,7 @@ class _Emitter:
         self.builder.set_loc(location)
 
     def _emit_region(self, block: Block, target: Any) -> list[Handle]:
-        """A hint may rebind a value, which must not outlast the region."""
+        """Emits a region's ops. A hint may rebind a value, and that binding is undone at the region's end."""
         hinted = {
             op.operands[0]: self.handles.get(op.operands[0]) for op in block.ops if op.code is Opcode.HINT
         }
@@ -116,7 +116,7 @@ class _Emitter:
             self._yield(self._emit_region(block, target))
 
     def _fill_with_call(self, block: Block, target: Any) -> None:
-        """The block becomes a function, which `lowering.py` inlines again once its accesses have their layouts."""
+        """Outlines the block as a function, which `lowering.py` inlines again once its accesses have their layouts."""
         builder, inner = self.builder, list(block.walk())
         blocks = [block, *(region for op in inner for region in op.regions)]
         own = {value for op in inner for value in op.results}.union(*(each.args for each in blocks))
@@ -129,7 +129,8 @@ class _Emitter:
         passed = [value for value in outer if value.op not in constants]
         types = ([self.math.type_of(value.type) for value in values] for values in (passed, block.yields))
         name = f"{symbol_of(self.function)}_part{next(self._parts)}"
-        # It stands in no block, which would get the function, and at no line, which each inlined op would name.
+        # A fresh builder has no block, into which the function would go, and no source line, which each inlined op
+        # would get.
         bare = ir.builder(self.context)
         callee = bare.get_or_insert_function(
             self.module, name, builder.get_function_ty(*types), "private", False
@@ -150,7 +151,7 @@ class _Emitter:
         return [made.get_result(index) for index in range(len(op.results))]
 
     def _statement(self, ptx: str) -> None:
-        """Inline assembly has to have a result."""
+        """Emits a PTX statement. Inline assembly must have a result, so it gets a dummy one."""
         self.builder.create_inline_asm(f"{ptx} mov.b32 $0, 0;", "=r", [], [self.math.type_of(I32)], False, 1)
 
     def if_(self, op: Op, condition: Tile) -> list[Handle]:
@@ -178,7 +179,7 @@ class _Emitter:
         if op.attrs.get("warp_specialize") and self.specializes:
             made.set_attr("tt.warp_specialize", self.builder.get_unit_attr())
         self._fill(op.regions[0], made.get_body(0))
-        # The pipeliner cannot mask a statement, in the turns that it runs past the end.
+        # The pipeliner runs iterations past the loop's end, and cannot predicate an assembly statement in them.
         if op.attrs.get("unroll") == 1 and op.attrs.get("stages", 1) == 1 and not contains(op, [Opcode.DOT]):
             with self._inside(made.get_body(0)):
                 self.builder.set_insertion_point_to_start(made.get_body(0))
@@ -195,7 +196,8 @@ class _Emitter:
             (condition,) = self._emit_region(op.regions[0], test)
             self.builder.create_condition_op(condition, [test.arg(index) for index in range(len(types))])
         with self._inside(body):
-            # ptxas unrolls a loop as if its counter could not wrap. Those that cannot are `for` loops by now.
+            # ptxas unrolls a loop as if its counter could not wrap. Loops whose counters cannot wrap are `for` loops
+            # by now.
             self._statement('.pragma "nounroll";')
             self.builder.create_yield_op(self._emit_region(op.regions[1], body))
         return self._results(made, op)
@@ -251,7 +253,10 @@ class _Emitter:
         )
 
     def _caching(self, op: Op, allowed: Sequence[str]) -> tuple[Any, ...]:
-        """Both are hints. PTX takes only some modifiers on each access, and not together with a policy."""
+        """The cache modifier and eviction policy, both hints.
+
+        PTX takes only some modifiers on each access, and none with a policy.
+        """
         cache = op.attrs.get("cache") if op.attrs.get("cache") in allowed else None
         if op.attrs.get("volatile"):
             return cache_arguments(self.builder, None, None)
@@ -289,7 +294,7 @@ class _Emitter:
             self._caching(op, _STORE_CACHING),
         )
         if op.attrs.get("ordered"):
-            self._statement("bar.sync 0;")  # Triton pipelines no loop that has a barrier of its own kind.
+            self._statement("bar.sync 0;")  # Triton would not pipeline a loop with its own barrier op.
         if op.operands[2].constant is True:
             self.builder.create_store(pointers.handle, stored.handle, *caching)
         else:
@@ -316,7 +321,10 @@ class _Emitter:
         self.builder.create_descriptor_store(descriptor.handle, values.handle, self._own_copies(offsets))
 
     def _own_copies(self, offsets: Sequence[Tile]) -> list[Handle]:
-        """To halve a block between two warp groups, Triton moves its offset, for every other user of that value too."""
+        """Private copies of the offsets.
+
+        When Triton halves a block between two warp groups, it changes the offset for all its users.
+        """
         if not self.halves_blocks:
             return [each.handle for each in offsets]
         return [
@@ -331,7 +339,8 @@ class _Emitter:
     def hint(self, op: Op, subject: Tile) -> None:
         value, kind, values = op.operands[0], Hint(op.attrs["kind"]), op.attrs["values"]
         if value.shape:
-            # An attribute speaks for every use of the value, so it must have been made where the hint holds.
+            # An attribute applies to every use of the value, so the value must be defined in the block where the hint
+            # holds.
             if value.op in self.block.ops and not value.op.regions and value.constant is None:
                 subject.handle.set_attr(_HINT_ATTRIBUTES[kind], ir.make_attr(list(values), self.context))
         elif kind is not Hint.MULTIPLE_OF:
@@ -342,7 +351,7 @@ class _Emitter:
             self.handles[value] = self._with_low_bits_cleared(subject, values[0].bit_length() - 1)
 
     def _with_low_bits_cleared(self, subject: Tile, count: int) -> Handle:
-        """The same value, in a form from which Triton can see what it divides by."""
+        """The same value, in a form from which Triton's analysis can see its alignment."""
         math, is_pointer = self.math, subject.type.is_pointer
         number = (
             Tile(self.builder.create_ptr_to_int(subject.handle, math.type_of(I64)), I64)
@@ -378,9 +387,9 @@ class _Emitter:
 
 
 def _would_be_widened(loop: Op) -> bool:
-    """From a count such as `cdiv(n, BLOCK)`, LLVM can show that `t * BLOCK + lane` does not wrap.
+    """Whether LLVM would widen the loop's indices to 64 bits, which doubles the registers and the comparisons.
 
-    It then works out every lane's index in 64 bits, at twice the registers and twice the comparisons.
+    It does so when a trip count such as `cdiv(n, BLOCK)` lets it prove that `t * BLOCK + lane` does not wrap.
     """
     end = loop.operands[1]
     is_computed = end.type == I32 and end.op is not None and end.constant is None
@@ -388,7 +397,7 @@ def _would_be_widened(loop: Op) -> bool:
 
 
 def _can_pad_with(fill: Value) -> bool:
-    """Otherwise the fill is selected after the load."""
+    """Whether Triton's masked load handles this fill correctly. Otherwise the fill is selected after the load."""
     if fill.dtype.is_int and fill.dtype.bits < 32:
         # Triton packs a constant fill into words with its sign spread over the neighbours.
         return fill.constant is not None and 0 <= fill.constant < 1 << (fill.dtype.bits - 1)

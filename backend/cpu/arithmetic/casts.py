@@ -33,14 +33,14 @@ def cast(x: Term, source: DType, target: DType, toward_zero: bool = False) -> Te
 
 
 def widened(x: Term, source: DType) -> Term:
-    """A 16-bit float as an f32."""
+    """Widens a 16-bit float to f32."""
     if source is DType.F16:
         return x.to("bitcast", _HALF).to("fpext", F32)
     return (x.to("zext", I32) << 16).real
 
 
 def rounded(x: Term, target: DType) -> Term:
-    """An f32 as a 16-bit float, or either float as an f32."""
+    """Rounds an f32 to a 16-bit float, or an f32 or f64 to f32."""
     if target is DType.F32:
         return x.to("fptrunc", F32)
     if target is DType.F16:
@@ -62,7 +62,7 @@ def _saturated(x: Term, target: DType) -> Term:
         result = like(x.register, element)
         name = "fptosi.sat" if target.is_signed else "fptoui.sat"
         return Term(x.b, x.b.intrinsic(name, result, [x.register], [result, x.register.type]))
-    # For x86, LLVM would take that intrinsic a lane at a time.
+    # On x86, LLVM would scalarise the saturating intrinsic, so clamp by hand.
     if target.is_signed:
         x = where(x.is_nan(), 0, x)
     x = where(x > target.min, x, target.min)
@@ -73,7 +73,7 @@ def _saturated(x: Term, target: DType) -> Term:
 
 
 def _integer_as_float(x: Term, source: DType, target: DType) -> Term:
-    """For a 16-bit target, a float that rounds to it as the integer would."""
+    """Converts an integer to f32 or f64. For a 16-bit target, the result rounds to it as the integer itself would."""
     conversion = "sitofp" if source.is_signed else "uitofp"
     if target is not DType.BF16 or source.bits < 32:  # What an f32 cannot hold is infinite as an f16.
         return x.to(conversion, F64 if target is DType.F64 else F32)
@@ -84,6 +84,6 @@ def _integer_as_float(x: Term, source: DType, target: DType) -> Term:
 
 
 def _odd_f32(x: Term) -> Term:
-    """An inexact result is made odd. It is then never a tie for the rounding that follows."""
+    """Narrows to f32, rounding to odd, so that the next rounding is not a double rounding."""
     result = _truncated(x, DType.F32)
     return (result.bits | (abs(result.to("fpext", F64)) < abs(x)).to("zext", I32)).real

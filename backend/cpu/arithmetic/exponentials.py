@@ -11,19 +11,19 @@ LOG2_E = 1 / math.log(2)
 
 
 def _reach(layout: Format) -> int:
-    """Two to this power is infinite, and its reciprocal rounds to zero."""
+    """An exponent so large that two to its power overflows, and two to its negative rounds to zero."""
     return layout.bias + layout.fraction + 2
 
 
 def _split(x: Term, offset: int) -> tuple[Term, Term]:
-    """r, and `n + offset` in the low bits of an integer."""
+    """Range reduction for `x = n log(2) + r`. Returns r, and an integer with `n + offset` in its low bits."""
     n, biased = nearest_integer(x, LOG2_E, offset)
     high, low = LN2[x.format.bits]
     return fma(n, -low, fma(n, -high, x)), biased
 
 
 def _scaled(x: Term, twice_biased: Term) -> Term:
-    """`x * 2^n`. No float need hold the power, so it comes as two factors, and only the second rounds."""
+    """`x * 2^n`. The power may not fit a float, so it is applied as two factors, of which only the second rounds."""
     fraction = x.format.fraction
     first = twice_biased >> 1 << fraction
     return x * first.real * ((twice_biased << fraction) - first).real
@@ -40,7 +40,7 @@ def exp(x: Term) -> Term:
 
 
 def long_exp(x: Term, tail: Term) -> Term:
-    """`exp(x + tail)`. Little is lost before the last rounding, so a result that a float can hold is exact."""
+    """`exp(x + tail)` in extended precision, so that a result which a float can represent comes out exact."""
     layout = x.format
     limit = _reach(layout) / LOG2_E
     x, tail = _clamped(x, limit), where(abs(x) < limit, tail, 0)
@@ -75,7 +75,7 @@ def tanh(x: Term) -> Term:
 
 
 def erf(x: Term) -> Term:
-    """`1 - exp(-u)`, where u is smooth enough for one polynomial to serve from 0 to where the result is 1."""
+    """Computes erf as `1 - exp(-u)`. One polynomial fits u all the way from 0 to where erf rounds to 1."""
     if x.format is SINGLE:
         size = abs(x).at_most(4)
         excess = polynomial(size, ERF[32])

@@ -53,7 +53,7 @@ def remainder(x: Term, y: Term) -> Term:
 
 
 def half_fma(dtype: DType, *operands: Term) -> Term:
-    """The product is exact in f64. An inexact sum is made odd, so that it is rounded only once."""
+    """`fma` on 16-bit floats. The product is exact in f64, and the sum is rounded to odd to avoid double rounding."""
     x, y, z = (operand.to("fpext", F64) for operand in operands)
     total, lost = exact_sum(x * y, z)
     inexact = (abs(lost) > 0).to("zext", I64)

@@ -39,7 +39,8 @@ def binary(code: Opcode, dtype: DType, x: Term, y: Term) -> Term:
 def _high_product(x: Term, y: Term) -> Term:
     if x.element == I32:
         return (x.to("zext", I64) * y.to("zext", I64) >> 32).to("trunc", I32)
-    # By halves. Given 128-bit integers in a loop, LLVM may come to divide them, for which it calls a library.
+    # Multiply by 32-bit halves. With 128-bit integers in a loop, LLVM may introduce a division, which calls a
+    # library.
     low = 0xFFFFFFFF
     first = (x >> 32) * (y & low) + ((x & low) * (y & low) >> 32)
     second = (x & low) * (y >> 32) + (first & low)
@@ -47,7 +48,7 @@ def _high_product(x: Term, y: Term) -> Term:
 
 
 def _divided(code: Opcode, dtype: DType, x: Term, y: Term) -> Term:
-    by_multiplying = is_constant(y.register)  # LLVM sees to that.
+    by_multiplying = is_constant(y.register)  # LLVM multiplies by a constant's reciprocal.
     # A lane that would fault divides by one, so that LLVM can assume nothing from a division.
     faults = y.equals(0) | y.equals(-1) & x.equals(dtype.min) if dtype.is_signed else y.equals(0)
     y = where(faults, 1, y)
@@ -65,9 +66,10 @@ def _divided(code: Opcode, dtype: DType, x: Term, y: Term) -> Term:
 
 
 def _quotient_by_floats(dtype: DType, x: Term, y: Term) -> Term:
-    """No processor divides vectors of integers.
+    """Divides through floats, since no processor divides vectors of integers.
 
-    The reciprocal is a little too large: by more than two roundings lose, and by too little to reach the next integer.
+    The reciprocal is made slightly too large: enough to outweigh two roundings, but too little to reach the next
+    integer.
     """
     real, excess = (F64, 2.0**-40) if dtype.bits == 32 else (F32, 2.0**-20)
     conversion = "sitofp" if dtype.is_signed else "uitofp"

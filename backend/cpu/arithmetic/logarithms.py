@@ -10,7 +10,7 @@ from .terms import Term, fma, ordered_sum, out_of_line, polynomial, where
 
 
 def _split(x: Term) -> tuple[Term, Term]:
-    """n and f, with `1 + f` within a factor of the root of 2 from 1."""
+    """Range reduction for `x = 2^n (1 + f)`. Returns n and f, with `1 + f` between sqrt(1/2) and sqrt(2)."""
     layout = x.format
     is_subnormal = x < layout.least_normal
     bits = where(is_subnormal, x * 2.0**layout.fraction, x).bits
@@ -25,13 +25,18 @@ def _split(x: Term) -> tuple[Term, Term]:
 
 
 def _with_special_cases(x: Term, logarithm: Term) -> Term:
-    """LLVM would merge the tests for `0 < x < inf` into something far slower."""
+    """Handles zero, negatives, infinity and NaN. It avoids testing `0 < x < inf`, which LLVM turns into far slower
+    code.
+    """
     unbounded = logarithm.at_least(x - x.format.largest)
     return where(x > 0, unbounded, where(x.equals(0), -math.inf, x.of(math.nan)))
 
 
 def _log1p(f: Term) -> Term:
-    """`2 s` is `f - s f`, so the rounding of s touches only the smaller term."""
+    """`log(1 + f)`, with `s = f / (f + 2)`.
+
+    Writing `2 s` as `f - s f` confines the rounding of s to the smaller term.
+    """
     s = f / (f + 2)
     square = s * s
     return fma(s, fma(square, polynomial(square, LOG[f.format.bits]), -f), f)
@@ -53,7 +58,7 @@ def _exact_product(x: Term, y: Term) -> tuple[Term, Term]:
 
 
 def _long_log(x: Term) -> tuple[Term, Term]:
-    """The logarithm and its tail. `exp` multiplies their error by up to 745."""
+    """The logarithm as a head and a tail, for `pow`, whose `exp` multiplies the error by up to 745."""
     bits = x.format.bits
     n, f = _split(x)
     reciprocal = 1 / (f + 2)
@@ -74,7 +79,7 @@ def _long_log(x: Term) -> tuple[Term, Term]:
 @out_of_line
 def power(x: Term, y: Term) -> Term:
     logarithm, tail = _long_log(abs(x))
-    large = 2.0**x.format.bias  # This acts as infinity does, but that it can be multiplied by zero.
+    large = 2.0**x.format.bias  # It acts as infinity here, but multiplying it by zero gives no NaN.
     bounded = y.at_least(-large).at_most(large)
     product, loss = _exact_product(bounded, _with_special_cases(abs(x), logarithm))
     size = long_exp(product, fma(bounded, tail, loss))

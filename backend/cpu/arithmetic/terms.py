@@ -1,4 +1,4 @@
-"""LLVM values with Python's operators, so that formulas read as formulas."""
+"""Wraps LLVM values with Python's operators, so that numerical code reads like mathematics."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ class Term:
         return self.b.processor.machine == "x86_64"
 
     def of(self, other: Operand) -> Term:
-        """A number in this term's type. A term stays as it is."""
+        """A Python number as a constant of this term's type. A term is returned unchanged."""
         return other if isinstance(other, Term) else Term(self.b, constant(self.register.type, other))
 
     def op(self, instruction: str, *others: Operand) -> Term:
@@ -153,7 +153,7 @@ class Term:
         return self.to("bitcast", self.format.real)
 
     def at_least(self, bound: Operand) -> Term:
-        """NaN stays NaN. This is one instruction."""
+        """The maximum of the term and the bound, in one instruction. NaN stays NaN."""
         return where(self < bound, bound, self) if self.on_x86 else self.intrinsic("maximum", bound)
 
     def at_most(self, bound: Operand) -> Term:
@@ -187,7 +187,10 @@ def ordered_sum(larger: Term, smaller: Term) -> tuple[Term, Term]:
 
 
 def polynomial(x: Term, coefficients: Sequence[float]) -> Term:
-    """From the constant term up. A long one is two chains, which a core works on side by side."""
+    """Evaluates a polynomial, given from its constant term up.
+
+    A long one runs as two Horner chains, which overlap in the core.
+    """
     if len(coefficients) > 4:
         square = x * x
         return fma(_horner(square, coefficients[1::2]), x, _horner(square, coefficients[::2]))
@@ -203,13 +206,13 @@ def _horner(x: Term, coefficients: Sequence[float]) -> Term:
 
 def nearest_integer(x: Term, scale: float, offset: int = 0) -> tuple[Term, Term]:
     """The integer nearest to `x * scale`: as a float, and in the low bits of an integer, with the offset added."""
-    shifter = 1.5 * 2.0**x.format.fraction + offset  # Beside this, a float has no room for a fraction.
+    shifter = 1.5 * 2.0**x.format.fraction + offset  # Adding this rounds away the fraction.
     shifted = fma(x, scale, shifter)
     return shifted - shifter, shifted.bits
 
 
 def out_of_line(formula: Callable[..., Term]) -> Callable[..., Term]:
-    """Makes the formula a function of the module, emitted once for each type. It has its first operand's type."""
+    """Emits the formula as an out-of-line function, once for each type. Its result has its first operand's type."""
 
     @functools.wraps(formula)
     def call(*operands: Term) -> Term:

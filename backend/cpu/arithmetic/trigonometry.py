@@ -11,7 +11,7 @@ from .coefficients import ATAN, COS, HALF_PI, SIN, TWO_OVER_PI
 from .terms import DOUBLE, Term, exact_sum, fma, nearest_integer, out_of_line, polynomial, where
 
 _NEAR = {32: 2.0**20, 64: 2.0**40}
-"""Up to here, three floats hold enough of pi."""
+"""Up to this argument, range reduction with pi in three floats is accurate enough."""
 _WINDOW = ir.IntType(192)
 
 
@@ -61,7 +61,7 @@ def _turned_sine(r: Term, quarters: Term) -> Term:
 
 
 def _far_waves(x: Term, phase: int) -> Term:
-    """A lane at a time, in f64."""
+    """`_wave` for large arguments, computed lane by lane in f64."""
 
     def one(register: Register) -> Register:
         wave = _far_wave(Term(b, register).to("fpext", F64), Term(b, I64(phase)))
@@ -86,10 +86,10 @@ def _far_waves(x: Term, phase: int) -> Term:
 
 @out_of_line
 def _far_wave(x: Term, phase: Term) -> Term:
-    """For one f64 of at least 1, in integers.
+    """`_wave` for one f64 of at least 1, with range reduction in integers (the Payne-Hanek method).
 
-    x is `m * 256^k`. The digits of `2 / pi` that lie before a window add only whole turns to their product with x, and
-    those after it add too little to matter. What is left is in quarter turns, with 2 bits before the point.
+    Write x as `m * 256^k`. Only a window of the digits of `2 / pi` matters: earlier ones add whole turns to the
+    product with x, and later ones add too little. The product is in quarter turns, with 2 bits before the point.
     """
     b, fraction = x.b, DOUBLE.fraction
     exponent = (x.bits >> fraction & 0x7FF) - (DOUBLE.bias + fraction)

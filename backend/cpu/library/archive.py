@@ -1,4 +1,4 @@
-"""The two file formats of a static library: a little of ELF, and `ar` with its index of symbols."""
+"""Writes a static library: just enough of ELF, and the `ar` format with its index of symbols."""
 
 from __future__ import annotations
 
@@ -36,7 +36,10 @@ class _Object:
 
 
 def with_prefix(image: bytes, prefix: str) -> bytes:
-    """The object with the prefix on every name that it exports. A shared library that takes it in hides them."""
+    """The object with `prefix` on every exported name.
+
+    The names get hidden visibility, so a shared library does not export them.
+    """
     parsed, result = _Object(image), bytearray(image)
     names = parsed.names
     for at, name in parsed.exports():

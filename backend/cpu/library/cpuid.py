@@ -1,4 +1,4 @@
-"""Asks an x86-64 processor which level it has."""
+"""Generates the library's CPUID test of which x86-64 level (v3 or v4) the processor has."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class _Needs(NamedTuple):
     leaf_7_ebx: int
     extended_ecx: int
     saved_registers: int
-    """Of XCR0: those that the operating system keeps across a switch of threads."""
+    """The bits of XCR0 that show which vector registers the operating system saves on a thread switch."""
 
 
 def _bits(*places: int) -> int:
@@ -52,7 +52,7 @@ _XGETBV = bytes.fromhex("31c9 0f01d0 c3")
 
 
 class _FromBytes(ir.Function):  # type: ignore[misc]
-    """A function whose first instructions are given as bytes, and return. It is weak, so LLVM assumes nothing of it."""
+    """A function whose body is given as machine code. It is weak, so that LLVM assumes nothing about it."""
 
     def __init__(self, module: ir.Module, name: str, code: bytes) -> None:
         super().__init__(module, ir.FunctionType(I64, [], var_arg=True), name)

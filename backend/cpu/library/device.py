@@ -1,4 +1,6 @@
-"""The library's device: which of the built targets this processor runs, and how a step goes to the caller's threads."""
+"""Generates the static library's runtime, which picks a target for the processor and runs steps on the caller's
+threads.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +18,7 @@ from .writing import Field, Status, Writer
 RECORD_BYTES = WORKSPACE_ALIGNMENT
 """A worker's part of the workspace starts with the words of `Worker`, and then has its tiles."""
 _TURNS = 8
-"""How many times each worker comes back for programs, so that a slow one holds the others up little."""
+"""How many times each worker fetches more programs. Several small turns keep a slow worker from delaying the rest."""
 
 
 class Job(IntEnum):
@@ -32,12 +34,12 @@ class Job(IntEnum):
     FAULTS = 6
     """The address of the step's table, from `faults.py`."""
     TURN = 7
-    """How many programs a worker takes at once. This and the next are the device's own."""
+    """How many programs a worker takes at once. This module sets this word and the next itself."""
     NEXT = 8
 
 
 def target_number(code: Writer, library: str) -> Word:
-    """It counts the built targets from 1, and is 0 if the processor can run none."""
+    """The number of the built target that this processor runs, from 1, or 0 if it can run none."""
     return code.run(code.elsewhere(f"{library}.target_number"))
 
 
@@ -66,7 +68,7 @@ def _choose_target(code: Writer, targets: Sequence[str]) -> None:
     if code.processor.machine != "x86_64":
         code.give(1)
         return
-    # In a virtual machine, asking takes longer than a small launch.
+    # Cache the answer: in a virtual machine, CPUID takes longer than a small launch.
     known = code.data(b"\xff" * 8, is_constant=False)
     with code.when(known[0] < 0):
         number, present = code.word(0), levels_present(code)

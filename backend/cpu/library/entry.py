@@ -1,4 +1,4 @@
-"""Prints an instance's host program as its two public functions, for one machine."""
+"""Prints an instance's host program as LLVM IR for its two public functions: the launch, and the workspace's size."""
 
 from __future__ import annotations
 
@@ -47,11 +47,11 @@ class StepInLibrary(NamedTuple):
     symbol: str
     faults: bytes
     shared_from: int | None
-    """From how many programs it is worth waking the caller's threads. None if it has to stay on one."""
+    """The fewest programs for which waking the caller's threads pays. None if the step must run on one thread."""
 
 
 Steps = Mapping[tuple[Binary, str], StepInLibrary]
-"""By binary and IR text, since equal code may come from different lines."""
+"""The steps, keyed by binary and IR text, since equal code may come from different source lines."""
 
 
 class Entry(NamedTuple):
@@ -59,13 +59,13 @@ class Entry(NamedTuple):
     signature: Signature
     instance: Instance
     targets: Sequence[str]
-    """Those of one machine, the best first."""
+    """The targets of one machine, the best first."""
 
     def lowering(self, *, has_buffers: bool) -> Lowering:
-        # A C caller gives a pointer's length, and nothing below it.
+        # A C caller gives each pointer's length, so no element lies below its address.
         zero = (expr.before,) if has_buffers else (expr.before, expr.extent, expr.address)
         known = {leaf(param.name): 0 for param in self.signature.params for leaf in zero}
-        # No native plan gains much by knowing more of a list.
+        # Assume the worst of a list's values and overlaps, since no native plan gains much from knowing them.
         lists = [param.name for param in self.signature.params if param.is_list]
         known |= {expr.arg(leaf): 1 for name in lists for leaf in (name, sharing_of(name))}
         if not has_buffers:
@@ -88,7 +88,9 @@ def _c_type(dtype: DType) -> LlvmType:
 
 
 class _Function(ABC):
-    """What the two have in common: their parameters, the values of those, and the order of the statements."""
+    """What the launch and size functions share: their parameters, the values of those, and the
+    order of the statements.
+    """
 
     def __init__(
         self, module: ir.Module, entry: Entry, library: str, machine: str, *, launches: bool
@@ -142,7 +144,9 @@ class _Function(ABC):
                     self._take(statement.block)
 
     def _workspace(self, block: Sequence[Statement], workers: Word) -> tuple[Word, Word, int]:
-        """Its bytes: in all, of the plan's scratch, and of each worker's part, which follow that."""
+        """Three sizes in bytes: the whole workspace, the plan's scratch at its start, and each worker's part after
+        that.
+        """
         (take,) = (each for each in block if isinstance(each, TakeScratch))
         tiles = max(_binary(each).scratch_bytes for each in block if isinstance(each, RunStep))
         part = math.ceil((RECORD_BYTES + tiles) / SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
@@ -268,7 +272,10 @@ class _Launch(_Function):
 
 
 class _Size(_Function):
-    """It has no buffers to look at, so it gives the most that any variant needs whose other facts hold."""
+    """The size function.
+
+    It is given no buffers, so it returns the largest workspace among the variants whose other facts hold.
+    """
 
     def __init__(self, module: ir.Module, entry: Entry, library: str, machine: str) -> None:
         super().__init__(module, entry, library, machine, launches=False)

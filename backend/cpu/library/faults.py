@@ -1,4 +1,4 @@
-"""What a C caller is told of each op that can fault. The texts are whole before the library is linked."""
+"""The message that a C caller gets for each op that can fault. The messages are fixed text, made at compile time."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ _CAUSES = {
 
 
 def fault_table(kernel: str, step: Structure, sources: Mapping[str, Source]) -> bytes:
-    """Rows of a site and where its text starts, and then the texts. The last row has -1, and stands for any site."""
+    """A table of rows (site, offset of its message), then the messages.
+
+    The last row has the site -1, and matches any.
+    """
     said = {
         site: f"{cause}, in `{kernel}`{_excerpt(op, sources)}"
         for site, op in enumerate(step.ops)

@@ -27,17 +27,20 @@ from .header import header
 from .writing import BASELINES
 
 _SHARED_FROM_ELEMENTS = 2**16
-"""A step that touches fewer is done in about the time that threads take to wake."""
+"""A step that touches fewer elements runs on one thread, since waking others would take about as long."""
 
 
 RunAll = Callable[[Sequence[Callable[[], list[bytes]]]], Iterable[list[bytes]]]
-"""Gives the results in order. It may work on them side by side."""
+"""Runs the jobs, possibly in parallel, and returns their results in order."""
 
 
 def library_files(
     stem: str, package: Package, sources: Sequence[Source], run_all: RunAll
 ) -> dict[str, bytes]:
-    """For a package that has only CPU code. With code for both machines, AArch64's archive has its name."""
+    """The library's files, for a package with only CPU code.
+
+    If it has both machines', AArch64's archive has that in its name.
+    """
     built = package.kernels[0].instances[0].targets
     machines: dict[str, list[str]] = {}
     for name in filter(built.__contains__, PROCESSORS):
@@ -64,7 +67,7 @@ def library_files(
 
 
 def _objects(entry: Entry, library: str, machine: str, sources: Sequence[Source]) -> list[bytes]:
-    """Each instance has its own, so that a program takes in only those that it calls."""
+    """The object files of one instance. Instances share none, so that the linker takes only those that are called."""
     steps: dict[tuple[Binary, str], StepInLibrary] = {}
     objects = []
     for variant, _, _ in entry.rungs():
@@ -84,7 +87,10 @@ def _objects(entry: Entry, library: str, machine: str, sources: Sequence[Source]
 
 
 def _shared_from(step: Structure) -> int:
-    """A launch from C reads no clock, so a loop is taken to be long."""
+    """The fewest programs that are worth several threads.
+
+    The C library times nothing, so any loop is assumed to be long.
+    """
     if step.having(*LOOPS, Opcode.DOT):
         return 2
     return _SHARED_FROM_ELEMENTS // max(1, sum(op.operands[0].type.size for op in step.accesses))

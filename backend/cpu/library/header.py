@@ -1,4 +1,4 @@
-"""NAME_cpu.h. It is the same for every machine."""
+"""Writes NAME_cpu.h, the static library's header, which is the same for every machine."""
 
 from __future__ import annotations
 
@@ -70,7 +70,10 @@ const char *{target}(void);
 
 
 def header(library: str, target: str, links: str, entries: Iterable[tuple[str, Signature, Instance]]) -> str:
-    """`target` is the name of the function that gives it, and `links` says what to link with."""
+    """The header's text.
+
+    `target` names the function that reports the chosen target, and `links` says what to link with.
+    """
     return _HEADER.format(
         title=comment(f"{GENERATED} For C or C++. Link with {links}."),
         guard=f"TEENYC_LIBRARY_{library}",

@@ -67,7 +67,10 @@ class ValuePrinter:
         return arithmetic[head](left, right) if head in arithmetic else b.icmp_signed(head, left, right)
 
     def _divided(self, node: Node) -> Register:
-        """By magnitudes, which fit 64 bits even where the values do not. A wider division would call libgcc."""
+        """Divides the magnitudes, which fit 64 bits even where the signed values do not.
+
+        A wider division would call libgcc.
+        """
         b, wide = self._b, _type_for(node, *node.operands)
         dividend, divisor = (self.of(each, wide) for each in node.operands)
         spans = [*map(span_of, node.operands)]

@@ -1,4 +1,4 @@
-"""What the library's own functions are written with, and what they agree on with the header."""
+"""Helpers for generating the static library's own functions, and the layouts that they share with its header."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..llvm import I8, I64, LlvmType
 from ..words import Routine, Word
 
 BASELINES = {"x86_64": PROCESSORS["x86-64-v3"]._replace(name="x86-64"), "aarch64": PROCESSORS["aarch64"]}
-"""For each machine, what these functions are compiled for. They must run on a processor that no step can."""
+"""For each machine, the baseline that these functions are compiled for. They must run even where no step can."""
 
 
 class Field(IntEnum):
@@ -39,7 +39,7 @@ class Status(IntEnum):
 
 
 class Writer(Routine):
-    """A function of the library. Only a public one is seen from outside a shared library that takes it in."""
+    """Builds one function of the library. A shared library that links it exports only the public ones."""
 
     def __init__(
         self,

@@ -99,7 +99,7 @@ def crate_name(stem: str) -> str:
 
 
 def rust_files(stem: str, package: Package) -> dict[str, bytes]:
-    """lib.rs has all the Rust: to replace that one file is to replace the crate."""
+    """The crate's files. All the Rust is in lib.rs, so replacing that one file replaces the crate."""
     functions, types = Names("load"), Names()
     kernels = [_Kernel(kernel, number, functions, types) for number, kernel in enumerate(package.kernels, 1)]
     modules = {name: module for kernel in kernels for name, module in kernel.modules.items()}
@@ -151,7 +151,7 @@ def _type(dtype: str) -> str:
 
 
 class _Kernel:
-    """Its two public functions. They are generic over the settings in which its instances differ."""
+    """A kernel's two public functions. They are generic over the settings in which its instances differ."""
 
     def __init__(self, kernel: PackedKernel, number: int, functions: Names, types: Names) -> None:
         self._kernel, signature = kernel, kernel.signature

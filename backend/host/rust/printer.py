@@ -44,7 +44,8 @@ class InstanceModule:
             code += bytes(-len(code) % ALIGNMENT)
             starts.append(len(code))
             code += binary.image + b"\0"
-        # Named by its contents, so that a rebuild that is killed cannot pair one program with another's code.
+        # The file is named by its contents, so that an interrupted rebuild cannot pair one program with another's
+        # code.
         self.code, self.code_name = bytes(code), f"code-{file_checksum(bytes(code))[:16]}.bin"
 
         decide = [*self._source_grid(host)] if signature.grid else ["let grid = call.grid;"]

@@ -1,4 +1,6 @@
-"""Names, comments and strings, as Rust and its lints want them. Users' text never becomes code."""
+"""Escapes names, comments and strings for Rust and its lints, so that text from a user's source can
+never become code.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +37,10 @@ class Names:
         self._taken = {*_RESERVED, *taken}
 
     def add(self, name: str, *suffixes: str) -> str:
-        """The name is free with each of the suffixes too. They stand before the underscores that it is given."""
+        """A new identifier like `name`, which is reserved with each of the suffixes too.
+
+        Any added underscores follow the suffix.
+        """
         marks = ""
         while any(name + suffix + marks in self._taken for suffix in ("", *suffixes)):
             marks += "_"
@@ -44,7 +49,10 @@ class Names:
 
 
 def with_suffix(name: str, suffix: str) -> str:
-    """Of a name that `Names` gave. Two underscores within a name would not be snake case."""
+    """Adds a suffix to a name from `Names`, before its trailing underscores.
+
+    Two within a name would not be snake case.
+    """
     stem = name.rstrip("_")
     return stem + suffix + name[len(stem) :]
 
@@ -55,7 +63,7 @@ def comment(text: str, marker: str = "//") -> Iterator[str]:
 
 
 def verbatim(text: str) -> str:
-    """For a doc comment. Read as Markdown, the text could hold a test for cargo to run."""
+    """Fences the text for a doc comment. Otherwise it could contain a code block that cargo would run as a test."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", text))])
     return f"{fence}text\n{text}\n{fence}"
 
