@@ -1,7 +1,7 @@
-"""What a kernel needs of every launch. This reads the frontend's IR and assumes nothing.
+"""Derives a kernel's contract: the buffers that it writes, and the preconditions that every launch must meet.
 
-A launch is refused for an op only where some program is sure to run it, and where all that the refusal rests
-on is defined.
+For example, a descriptor must fit within its tensor. The analysis reads the frontend's IR and assumes no facts. It
+refuses a launch for an op only if some program is sure to run that op, and every expression involved is defined.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from ..ir.plans import Contract, Requirement
 
 _AXES = frozenset(range(3))
 _MOST_COMPARED = 8
-"""Earlier requirements that may make a new one needless."""
+"""How many earlier requirements are checked for one that makes a new requirement redundant."""
 
 
 def contract_of(function: Function) -> Contract:
@@ -90,7 +90,7 @@ class Launch:
         return self._corners[last_along]
 
     def surely_runs(self, op: Op) -> Expr:
-        """It is never undefined."""
+        """The condition that some program is sure to run the op. The condition is defined in every launch."""
         probes = (
             [self.uniform] if self.uniform.reaches(op) is not None else map(self.corner, (frozenset(), _AXES))
         )
@@ -98,7 +98,9 @@ class Launch:
         return expr.any_of(*map(self.intervals.surely, known))
 
     def view(self, descriptor: Op, probe: Probe) -> View | None:
-        """None unless its shape and strides are the same for the whole launch, and the probe knows its base."""
+        """The descriptor's view, or None unless its shape and strides are launch-uniform and the
+        probe knows its base.
+        """
         base, shape, strides = descriptor_parts(descriptor)
         roots, known = self.indices.roots(base), self.uniform.values
         if (
@@ -124,7 +126,8 @@ def _offsets_reach(indices: Indices) -> Iterator[Requirement]:
     limits: dict[Value, int] = {}
     for pointer in accessed & (by_i32 - by_others):
         for root in indices.roots(pointer):
-            most = DType.I32.max * pointer.dtype.bytes // root.dtype.bytes  # They differ after a cast.
+            # The two widths differ after a cast.
+            most = DType.I32.max * pointer.dtype.bytes // root.dtype.bytes
             limits[root] = min(most, limits.get(root, most))
     for root in indices.params_among(limits):
         name, subject = root.name, "a member of " * root.type.is_list
@@ -149,7 +152,7 @@ def overreach(descriptor: Op, view: View) -> str:
 
 
 def _views_made(launch: Launch, descriptor: Op) -> list[View]:
-    """The one view that all programs make, or the two at the ends of a batch."""
+    """The view that all programs make. If each program has its own, as in a batch, the views at the two ends."""
     if view := launch.view(descriptor, launch.uniform):
         return [view]
     if launch.uniform.reaches(descriptor) is None or not _is_a_batch(launch.indices, descriptor):
@@ -161,7 +164,9 @@ def _views_made(launch: Launch, descriptor: Op) -> list[View]:
 
 
 def _is_a_batch(indices: Indices, descriptor: Op) -> bool:
-    """Whether its base moves in step with the program ids."""
+    """Whether the descriptor's base is computed from program ids and host values by additions and multiplications
+    alone.
+    """
     from_ids = indices.upstream([descriptor.operands[0]], lambda value: indices.host(value) is None)
     plain = (Opcode.ADDPTR, Opcode.ADD, Opcode.MUL, Opcode.CAST, Opcode.PROGRAM_ID)
     return all(

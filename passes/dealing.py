@@ -1,4 +1,4 @@
-"""Joins a ladder of plans into one function, for a host that launches the source's own grid and checks nothing.
+"""Joins a ladder of plans into one kernel, for a foreign host such as teenygrad, which launches the source's own grid.
 
     if this program is a worker {
         if the launch is large && guard 1 { its share of plan 1's grid }
@@ -6,8 +6,9 @@
         else { the source's programs, from its own to the next worker's }
     }
 
-Programs have no order among themselves, so one may do another's work. Since that goes for the last rung too, a spare
-program leaves before it has tested any guard.
+Such a host tests no guard, so the device does. Programs are unordered, so one may do another's work: the work is
+*dealt* to some of them, the *workers*, and the *spares* exit. The last rung is dealt too, so a spare can exit before it
+has tested any guard.
 """
 
 from __future__ import annotations
@@ -31,14 +32,19 @@ from .device_guard import DeviceGuard
 from .shared.dealing_costs import SMALL_BITS, Deal
 
 _MOST_PROGRAMS_BITS = 30
-"""Of a launch that is dealt, and of a plan's grids together, so that their numbers add up in an i32."""
+"""A dealt launch has under 2^30 programs, and a plan's grids together no more than that, so their numbers add up in
+an i32.
+"""
 _FLOAT_BIAS, _FLOAT_FRACTION_BITS = 127, 23
 
 
 def joined(
     source: Function, reshaped: Sequence[Variant], own: Sequence[Variant], deal: Deal, sms: int
 ) -> Function:
-    """The `own` rungs keep the source's grid, and the last has no guard. A large launch tries the others first."""
+    """The joined function.
+
+    The `own` rungs keep the source's grid, and the last has no guard. A large launch tries `reshaped` first.
+    """
     return _Joining(reshaped, own, deal, sms).run(source)
 
 
@@ -66,7 +72,10 @@ class _Joining(Rewriter):
         return self._guard().holds(self._on_this_card(self.deal.is_large if self.reshaped else 0))
 
     def _thin_out(self) -> None:
-        """Most spare programs leave by the size of the grid alone: each instruction that they run shows in the time."""
+        """Decides which programs are workers.
+
+        Most spares exit on the grid's size alone, since each instruction that they run costs time.
+        """
         b, deal, (x, y, z), (across, down, deep) = self.b, self.deal, self.ids, self.sizes
         self.number = b.add(x, b.mul(across, b.add(y, b.mul(down, z))))
         rows = b.mul(down, deep)
@@ -91,7 +100,7 @@ class _Joining(Rewriter):
         return b.apply(Opcode.EQ, b.apply(Opcode.AND, run, b.sub(period, 1)), 0)
 
     def _logarithm(self, value: Value) -> Value:
-        """Of an f32, rounded down."""
+        """The base-2 logarithm of an f32, rounded down."""
         b = self.b
         return b.sub(b.apply(Opcode.SHR, b.bitcast(value, DType.I32), _FLOAT_FRACTION_BITS), _FLOAT_BIAS)
 
@@ -105,11 +114,14 @@ class _Joining(Rewriter):
         return DeviceGuard(self.b, self.source.params, self.intervals)
 
     def _on_this_card(self, value: Expr) -> Expr:
-        """The number of SMs only ever decides what pays, so a common card's will do."""
+        """Substitutes a common card's number of SMs.
+
+        That is safe, since the number affects only speed and never results.
+        """
         return expr.substitute(value, {expr.SM_COUNT: self.sms})
 
     def _first_that_holds(self, rungs: Sequence[Variant]) -> list[Value]:
-        """Gives whether any did."""
+        """Runs the first rung whose guard holds, and gives whether there was one."""
         if not rungs:
             return [self.b.mask(False)]
         guard, plan = self._guard(), rungs[0].plan
@@ -150,7 +162,7 @@ class _Joining(Rewriter):
         return [self.b.mask(True)]
 
     def _stand_in(self, program: Callable[[Sequence[Value]], object]) -> None:
-        """Runs this program, and the spare ones at its place in the runs that follow."""
+        """Runs this worker's own program, and then those of the spares at the same position in the following runs."""
         b, (x, y, z), (across, down, _), run = self.b, self.ids, self.sizes, 2**self.deal.run_bits
         # A grid that is too large to count has no halvings.
         left = b.apply(Opcode.MAX, b.apply(Opcode.CDIV, b.sub(self.count, self.number), run), 1)
@@ -171,7 +183,10 @@ class _Joining(Rewriter):
         )
 
     def _share(self, programs: Sequence[_Program]) -> None:
-        """The steps' grids are one range of numbers, which the workers take in turns."""
+        """Runs a worker's share of the steps.
+
+        Their grids are numbered as one range, which the workers take round-robin.
+        """
         b = self.b
         counts = [b.mul(b.mul(each.grid[0], each.grid[1]), each.grid[2]) for each in programs]
         ends = list(itertools.accumulate(counts, b.add, initial=b.const(0)))
@@ -190,7 +205,7 @@ class _Joining(Rewriter):
             b.for_(begin, end, [], turn, stages=1)
 
     def _first_number(self, total: Value) -> tuple[Value, Value]:
-        """This worker's, which is `total` or more if it has none, and how many workers there are."""
+        """This worker's first program number, which is `total` or more if it has no work, and the number of workers."""
         b, bits, run = self.b, self.deal.run_bits, 2**self.deal.run_bits
         shift, lane = b.add(self.halvings, bits), b.apply(Opcode.AND, self.number, run - 1)
         runs, own = b.apply(Opcode.SHR, self.count, shift), b.apply(Opcode.SHR, self.number, shift)
@@ -198,7 +213,8 @@ class _Joining(Rewriter):
         workers = b.add(b.mul(runs, run), in_last)
         if not self.deal.is_spread:
             return b.add(b.mul(own, run), lane), workers
-        # The last quarter of the runs is left out, so that the last to work are done when those have started.
+        # Leave out the last quarter of the runs, so that the last workers finish while those spares are still being
+        # launched.
         needed = b.apply(Opcode.MAX, b.apply(Opcode.CDIV, total, run), 1)
         gap, _ = self._divided(b.sub(runs, b.apply(Opcode.SHR, runs, 2)), needed)
         place, rest = self._divided(own, b.apply(Opcode.MAX, gap, 1))
@@ -209,7 +225,10 @@ class _Joining(Rewriter):
         return self._divided(b.add(b.apply(Opcode.MAX, b.sub(end, first), 0), b.sub(workers, 1)), workers)[0]
 
     def _divided(self, dividend: Value, divisor: Value) -> tuple[Value, Value]:
-        """The quotient and the remainder. Neither side is negative, which saves half of the instructions."""
+        """The quotient and the remainder.
+
+        Neither operand is negative, and unsigned division takes half the instructions.
+        """
         b = self.b
         quotient = b.cast(
             b.apply(Opcode.DIV, b.cast(dividend, DType.U32), b.cast(divisor, DType.U32)), DType.I32
@@ -218,7 +237,7 @@ class _Joining(Rewriter):
 
 
 class _Program(Rewriter):
-    """A step's body, with its own place in its own grid."""
+    """Inlines a step's body, with the program ids and grid sizes of that step's own grid."""
 
     def __init__(
         self,
@@ -231,7 +250,10 @@ class _Program(Rewriter):
         super().__init__(b)
         self.function, self.arguments, self.grid = function, arguments, grid
         self.stages = stages
-        """Triton has one setting for a function, which is the last rungs'. The others set their loops'."""
+        """Triton has one `num_stages` for a function, which goes to the last rungs.
+
+        The others set it on their loops.
+        """
 
     def at(self, ids: Sequence[Value]) -> list[Value]:
         self.ids = ids

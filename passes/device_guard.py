@@ -1,4 +1,4 @@
-"""Works launch expressions out on the device, for a host that evaluates none."""
+"""Evaluates guards and other launch expressions inside the kernel, for a foreign host, which evaluates none."""
 
 from __future__ import annotations
 
@@ -33,10 +33,12 @@ _SAFELY_IN_I64 = 2.0**62
 
 
 class DeviceGuard:
-    """One guard, and the values that rest on it. It never passes a guard that the host would not.
+    """Device code for one guard, and for the values that depend on it. It never passes a guard that the host would
+    fail.
 
-    To stay cheap it fails a few more: where a divisor is negative, a value is past 2^62, or a part that
-    the host would skip is undefined. The builder shares what the guards around this one have worked out.
+    To stay cheap it fails a few that the host would pass: where a divisor is negative, a value is past 2^62, or an
+    operand that the host would short-circuit is undefined. The builder reuses what the enclosing guards have
+    computed.
     """
 
     def __init__(self, b: Builder, params: Sequence[Value], intervals: Intervals) -> None:
@@ -45,7 +47,10 @@ class DeviceGuard:
         self._computed: dict[Expr, Value] = {}
 
     def holds(self, guard: Expr, values: Sequence[Expr] = ()) -> Value:
-        """It fails too unless `value` would be exact for each of those."""
+        """Whether the guard holds.
+
+        The result is also false unless the method `value` would be exact for each of `values`.
+        """
         for value in values:
             self._exact(self.intervals.simplify(value))
         return self.b.all_of(self.value(guard, DType.BOOL), *self._defined)
@@ -86,7 +91,7 @@ class DeviceGuard:
             )
         if head == "i32":
             return b.cast(self._exact(operands[0]), DType.I32)
-        # Many programs pay for the guard, and a 64-bit division is a hundred instructions.
+        # Use the narrowest type: many programs evaluate the guard, and a 64-bit division is a hundred instructions.
         dtype = self._narrowest(value, *operands)
         values = [b.cast(self._exact(operand), dtype) for operand in operands]
         if head == "if":

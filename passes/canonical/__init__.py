@@ -1,1 +1,1 @@
-"""Passes that give the analyses loops and indices that they can read."""
+"""Canonicalisation: passes that put loops and indices into a form that the analyses can read."""

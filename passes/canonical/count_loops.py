@@ -1,11 +1,11 @@
-"""Turns a counted `while` into a `for`, since Triton pipelines only those.
+"""Turns a counted `while` into a `for`, since Triton pipelines only `for` loops.
 
-while i < n { body(i); i += step }      for t in 0..cdiv(n - first, step) { body(first + t * step) }
+    while i < n { body(i); i += step }      for t in 0..cdiv(n - first, step) { body(first + t * step) }
 
 The condition may be several comparisons that must all hold, and each may scale and shift its counter.
 
-Where the counter might overflow, as on its way to a loaded limit, the `while` stays around the `for`. That takes the
-counter as far as it can go without wrapping, so the `while` runs once, but for a loop that does wrap.
+If the counter might overflow, as when the limit is loaded from memory, the `while` stays around the `for`. The `for`
+takes the counter as far as it can go without wrapping, so the `while` runs only once unless the counter does wrap.
 """
 
 from __future__ import annotations
@@ -99,7 +99,10 @@ def _read_condition(draft: Draft, loop: Op) -> _Count:
 
 
 def _gains_a_pipeline(draft: Draft, loop: Op, comparisons: Sequence[_Comparison]) -> bool:
-    """No analysis gains by a `for` inside a `while`. Its steps have to be positive."""
+    """Whether a `for` inside the `while` would pay. No analysis gains by that, only the pipelining of a `dot`.
+
+    It asks for the fact that the steps are positive.
+    """
     if contains(loop, LOOPS) or not contains(loop, [Opcode.DOT]):
         return False
     conditions = []
@@ -112,7 +115,7 @@ def _gains_a_pipeline(draft: Draft, loop: Op, comparisons: Sequence[_Comparison]
 
 
 def _comparisons_in(condition: Value) -> list[tuple[Op, bool]]:
-    """The condition is that each of them gives its truth value."""
+    """The comparisons in a condition, each with the truth value that it must have for the condition to hold."""
     found: list[tuple[Op, bool]] = []
     pending = [(condition, True)]
     while pending:
@@ -125,7 +128,7 @@ def _comparisons_in(condition: Value) -> list[tuple[Op, bool]]:
             pending.append((op.operands[0], not holds))
         elif op := value.made_by(Opcode.AND if holds else Opcode.OR):
             pending += [(operand, holds) for operand in reversed(op.operands)]
-        # That is `&&`, or `||`.
+        # This select is how `&&` and `||` are lowered.
         elif (op := value.made_by(Opcode.SELECT)) and op.operands[1 + holds].constant == (not holds):
             pending += [(op.operands[2 - holds], holds), (op.operands[0], holds)]
         else:
@@ -161,7 +164,7 @@ def _read_comparison(indices: Indices, loop: Op, comparison: Op, holds: bool) ->
 
 
 def _first_bounds(indices: Indices, loop: Op, comparison: _Comparison) -> Bounds | None:
-    """Of the moving value, when it is first compared."""
+    """The range of the moving value at the first comparison."""
     counter, init = loop.regions[0].args[comparison.counter.slot], loop.operands[comparison.counter.slot]
     if comparison.moving is counter:
         return indices.bounds(init)
@@ -171,7 +174,10 @@ def _first_bounds(indices: Indices, loop: Op, comparison: _Comparison) -> Bounds
 
 
 def _cannot_wrap(indices: Indices, loop: Op, comparison: _Comparison) -> expr.Expr:
-    """Nor can the count, which is worked out in the signed type of the same width."""
+    """The condition that neither the counter nor the trip count wraps.
+
+    The count has the signed type of the counter's width.
+    """
     first = _first_bounds(indices, loop, comparison)
     limit, step = indices.bounds(comparison.limit), indices.bounds(comparison.counter.step)
     if first is None or limit is None or step is None:
@@ -200,7 +206,7 @@ class _Counting(DraftRewriter):
         self.counted = counted
 
     def _trips(self, comparison: _Comparison) -> Value:
-        """Not positive if there are none."""
+        """The trip count, which is zero or negative if the loop does not run."""
         b, signed = self.b, DType.integer(comparison.limit.dtype.bits, signed=True)
         first, limit = self[comparison.moving], self[comparison.limit]
         distance = b.cast(b.sub(limit, first) if comparison.rises else b.sub(first, limit), signed)
@@ -208,7 +214,10 @@ class _Counting(DraftRewriter):
         return b.apply(Opcode.CDIV, b.add(distance, int(comparison.inclusive)), stride)
 
     def _trips_before_wrapping(self, comparison: _Comparison) -> Value:
-        """Given that the comparison holds, so that its distance fits the unsigned type."""
+        """How many iterations can run before the counter wraps.
+
+        The comparison must hold, so that the distance fits the unsigned type.
+        """
         b, unsigned = self.b, DType.integer(comparison.limit.dtype.bits, signed=False)
         first, limit = self[comparison.moving], self[comparison.limit]
         distance = b.cast(b.sub(limit, first) if comparison.rises else b.sub(first, limit), unsigned)
@@ -263,6 +272,6 @@ class _Counting(DraftRewriter):
         results = b.for_(start, end, without_counters(firsts), iteration, **op.attrs)
         finals = with_counters(results, b.apply(Opcode.MAX, start, end))
         if plain and not plain.rises:
-            # As a difference, it would get the loose bounds of two unrelated values.
+            # Written as a difference, this would get the loose bounds of two unrelated values.
             finals[plain.counter.slot] = b.apply(Opcode.MIN, start, end)
         return finals

@@ -1,4 +1,6 @@
-"""Replaces the flag of each optional pointer by a constant, so that only the code for this launch is left."""
+"""Specialises on optional pointers: each `is_some` flag becomes a constant, so the code for the
+other case is removed.
+"""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ def lift_breaks(draft: Draft) -> Draft | None:
     flags = {}
     for loop in draft.indices.having(Opcode.WHILE):
         slots = (slot for slot, init in enumerate(loop.operands) if init.constant is False and not init.shape)
-        # The frontend carries the flags of a loop's jumps last.
+        # The frontend puts the flags for a loop's `break` and other jumps last among its carried values.
         if (slot := max(slots, default=None)) is not None and _breaks_first(draft, loop, slot):
             draft.context.remark(loop.span, "its `break` is now a part of its condition")
             flags[loop] = slot
@@ -30,7 +30,7 @@ def _only_computes(op: Op) -> bool:
 
 
 def _behind(draft: Draft, loop: Op, value: Value) -> list[Op]:
-    """The ops of one iteration that the value comes from."""
+    """The ops within one iteration that the value depends on."""
     indices = draft.indices
 
     def is_made_inside(each: Value) -> bool:

@@ -1,4 +1,4 @@
-"""Turns a small `if` that only computes into selects, which the analyses can see through."""
+"""If-conversion: turns a small `if` with no side effects into selects, which the analyses can see through."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ def select_branches(draft: Draft) -> Draft | None:
 
 
 def _saves_work(draft: Draft, branch: Op) -> bool:
-    """Whether it skips arithmetic on a product, as attention skips its mask. No analysis reads such a tile."""
+    """Whether the branch skips costly arithmetic in a `dot` loop, as attention skips its mask.
+
+    No analysis reads such a tile.
+    """
     loops = draft.indices.loops_around(branch)
     floats = [value for value in branch.results if value.type.is_number and value.dtype.is_float]
     return any(

@@ -1,4 +1,4 @@
-"""Counts a loop in i32 where its bounds fit, as those of `step_by` nearly always do."""
+"""Narrows a loop's index from i64 to i32 where its bounds fit, as those of `step_by` nearly always do."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Raises a kernel to formulas, and gives those tiles of the compiler's own choosing."""
+"""Raises a kernel to formulas, and schedules them with tiles of the compiler's own choosing. See docs/formulas.md."""

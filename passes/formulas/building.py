@@ -35,16 +35,21 @@ class StepBuilder(DraftRewriter):
         self._body()
 
     def host(self, value: Expr, stem: str = "size") -> Value:
-        """As an i32."""
+        """A host expression as an i32 value: the parameter that it equals, or else a new one that the host computes."""
         params = (p for p in self.draft.function.params if p.type == Type(DType.I32))
         return next((p for p in params if expr.arg(p.name) == value), None) or self.from_host(value, stem)
 
     def buffer(self, pointer: Value) -> Value:
-        """A parameter, or scratch memory that another step may have named first."""
+        """The step's parameter for a buffer, which is the kernel's own or scratch memory that another step may have
+        named first.
+        """
         return self.param(pointer.name, pointer.type)
 
     def is_inside(self, access: Load | Write) -> bool:
-        """Whether the guard shows that it stays within its buffer. Only a CPU would test that."""
+        """Whether the guard proves that the access is in bounds.
+
+        Only a CPU's steps need this, since only they test bounds.
+        """
         return False
 
     @contextmanager
@@ -57,10 +62,11 @@ class StepBuilder(DraftRewriter):
 
 
 class Tile:
-    """Terms at some positions of their indices. The positions are i32 scalars, or tensors that broadcast together.
+    """Builds the IR of terms at given positions of their indices.
 
-    `live` has a mask for each index whose positions may lie outside the box. A load takes those of its own indices.
-    `known` has the values of sums and products, and of whatever else the schedule works out for itself.
+    The positions are i32 scalars, or tensors that broadcast together. `live` has a mask for each index whose
+    positions may lie outside the box, and a load uses the masks of its own indices. `known` has the values of sums
+    and products, and of any other term that the schedule builds itself.
     """
 
     def __init__(
@@ -75,7 +81,7 @@ class Tile:
         self.positions, self.live, self.known = dict(positions), dict(live), dict(known or {})
 
     def value(self, term: Term) -> Value:
-        """With a size of 1 along the axes that it does not depend on, or a scalar."""
+        """The term's value. It has size 1 along the axes that the term does not depend on, or is a scalar."""
         if term not in self.known:
             with self.b.at(self.spans.get(term)):
                 self.known[term] = self._build(term)
@@ -105,7 +111,7 @@ class Tile:
         raise AssertionError(f"the schedule has not worked out a {type(term).__name__}")
 
     def integer(self, polynomial: Polynomial, dtype: DType = DType.I32) -> Value:
-        """The smallest tensors are added first, so that few additions are of the whole tile."""
+        """The polynomial's value. The smallest tensors are added first, so that few additions are of the whole tile."""
         b, total = self.b, self.b.const(0, Type(dtype))
         addends = []
         for monomial, factor in polynomial.terms.items():
@@ -131,7 +137,7 @@ class Tile:
         return self.b.apply(Opcode.ADDPTR, self.step.buffer(base), self.integer(offset))
 
     def mask(self, indices: frozenset[Index]) -> Value:
-        """Where those indices are inside the box."""
+        """The mask that is true where those indices are inside the box."""
         return self.b.all_of(*dict.fromkeys(live for index, live in self.live.items() if index in indices))
 
     def together(self, *values: Value) -> list[Value]:
@@ -148,7 +154,10 @@ class Tile:
         return tuple(added)
 
     def write(self, writes: Sequence[Write]) -> None:
-        """Every value is worked out first, since one may load the element that another is stored to."""
+        """Emits the writes.
+
+        All the values are computed first, since one may load the element that another is stored to.
+        """
         values = []
         for write in writes:
             with self.b.at(write.span):
@@ -168,5 +177,5 @@ class Tile:
 
 
 def _order(atom: Atom) -> str:
-    """A monomial is a set, whose order changes from run to run."""
+    """A sort key for a monomial's atoms, since a set's order changes from run to run."""
     return repr(atom) if isinstance(atom, Host | Index) else "~"

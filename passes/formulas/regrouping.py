@@ -1,4 +1,4 @@
-"""Turns sums into products and back, and parts the two, so that each gets the schedule that suits it."""
+"""Turns sums into products and back, and separates the two, so that each gets the schedule that suits it."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def with_products(context: Context, formula: Formula) -> Formula:
         is_worth_it = cpu_product_costs.is_worth_tiling(rows, columns, depth, is_window)
         return term.dtype in (DType.F32, DType.F64) and context.pays(is_worth_it)
 
-    # A grouped convolution has two sides only once its channels are split into the group and the rest.
+    # A grouped convolution is a matrix product only once its channels are split into the group and the rest.
     has_sums = any(isinstance(term, Reduce) and len(term.free) > 1 for term in formula.terms)
     (plain,) = with_plain_digits(context, [formula]) if context.processor and has_sums else [formula]
     regrouped = Rewriting(change=as_product).formula(plain)
@@ -75,7 +75,10 @@ def without_single_row(context: Context, formula: Formula) -> Formula:
 
 
 def without_reductions(context: Context, formula: Formula) -> tuple[list[Formula], Formula]:
-    """A statistic of one operand, such as each row's norm, goes to scratch, by formulas that must run first."""
+    """Moves a statistic of one operand, such as each row's norm, to scratch memory.
+
+    Returns the formulas that compute those, which must run first, and what is left of the formula.
+    """
     products = [term for term in formula.terms if isinstance(term, Product)]
     spans = [{*each.over} for each in products] + [
         side.free - {*p.over} for p in products for side in p.parts

@@ -1,4 +1,6 @@
-"""Rewrites formulas in other indices: several as one flat range, or one as its digits."""
+"""Changes a formula's indices: flattens several into one range, or splits one into its quotient and
+remainder (digits).
+"""
 
 from __future__ import annotations
 
@@ -37,7 +39,7 @@ from ..shared.facts import Fact
 
 _MOST_DIGITS = 4
 _LONGEST_RANGE = 2**31 - 2**20
-"""So that the lanes of a last tile, which lie past the range, still fit an i32."""
+"""The longest flat range. The margin lets the last tile's lanes, which lie past the range, still fit an i32."""
 
 
 def quotient(dividend: Polynomial, divisor: Expr) -> Polynomial:
@@ -45,7 +47,7 @@ def quotient(dividend: Polynomial, divisor: Expr) -> Polynomial:
 
 
 def from_host(value: Expr) -> Polynomial:
-    """With its products opened, so that it cancels against an offset's own."""
+    """A host expression as a polynomial, with its products expanded so that they can cancel against an offset's."""
     match value:
         case ("*", left, right):
             return from_host(left) * from_host(right)
@@ -69,9 +71,10 @@ def row_major(indices: Sequence[Index]) -> Polynomial:
 
 
 class Rewriting:
-    """Puts polynomials in place of indices, and then gives each term to `change`, after its parts.
+    """Substitutes polynomials for indices, and then passes each term to `change`, subterms first.
 
-    A box or a sum that had a replaced index gets those of its polynomial. `offsets` go first, in accesses only.
+    A box or a sum that had a replaced index gets the indices of its polynomial. `offsets` are replaced first, and
+    only in accesses.
     """
 
     def __init__(
@@ -89,7 +92,7 @@ class Rewriting:
     def formula(self, old: Formula) -> Formula:
         writes = tuple(Write(**self._fields(write, write._fields)) for write in old.writes)
         spans: dict[Term, Span | None] = {}
-        for term, new in self.made.items():  # Parts come first, and so keep their own.
+        for term, new in self.made.items():  # Subterms come first, and so keep their own spans.
             if not all(part in spans for part in new.parts):
                 _credit_like(spans, new, term, old.spans)
             credit(spans, new, old.spans.get(term))
@@ -130,7 +133,7 @@ class Rewriting:
         if not isinstance(atom, Opaque):
             return Polynomial.of(atom)
         new = self.term(atom.term)
-        # What `change` makes a polynomial is exact, whereas the kernel's own may wrap.
+        # A polynomial that `change` made is exact, so it can be inlined. The kernel's own may wrap.
         is_opened = isinstance(new, Position) and not isinstance(atom.term, Position)
         return new.polynomial if isinstance(new, Position) and is_opened else Polynomial.of(Opaque(new))
 
@@ -138,7 +141,9 @@ class Rewriting:
 def _credit_like(
     spans: dict[Term, Span | None], new: Term, old: Term, sources: Mapping[Term, Span | None]
 ) -> None:
-    """Where a term was made again as a whole, its loads and ops take the sources of the old ones, in order."""
+    """For a term that was rebuilt as a whole, copies the source positions of the old loads and ops to the new ones,
+    in order.
+    """
 
     def kind(term: Term) -> object:
         return type(term), getattr(term, "code", None), getattr(term, "pointer", None)
@@ -158,7 +163,10 @@ def replacing(known: Mapping[Term, Term]) -> Callable[[Term], Term]:
 def flattened(
     formulas: Sequence[Formula], indices: Sequence[Index], flat: Index | None = None
 ) -> tuple[list[Formula], Index]:
-    """The indices, outermost first, as one. In an offset that is dense in them, the quotients cancel."""
+    """Flattens the indices, given outermost first, into one.
+
+    In an offset that is dense in them, the divisions cancel.
+    """
     if len(indices) == 1:
         return list(formulas), indices[0]
     flat = flat or Index("*".join(index.name for index in indices), volume(indices))
@@ -171,7 +179,7 @@ def flattened(
 
 
 def with_plain_digits(context: Context, formulas: Sequence[Formula]) -> list[Formula]:
-    """Each index that the kernel divides by a divisor of its extent becomes two, and one of extent 1 is dropped."""
+    """Splits in two each index that the kernel divides by a divisor of its extent. An index of extent 1 is dropped."""
     formulas = Rewriting(change=lambda term: _as_quotient(context, term)).formulas(formulas)
     for term in (term for formula in formulas for term in formula.terms if isinstance(term, Quotient)):
         index = next(iter(term.free), None)
@@ -179,7 +187,7 @@ def with_plain_digits(context: Context, formulas: Sequence[Formula]) -> list[For
             continue
         is_whole = term.divisor == index.extent
         count = 1 if is_whole else expr.apply("/", index.extent, term.divisor)
-        # Rows are mostly whole, but a length need be no multiple of a constant.
+        # A length is usually a multiple of a row's length, but need not be a multiple of a constant.
         kind = Fact.INCIDENTAL if isinstance(term.divisor, int) else Fact.RANGE
         if is_whole or context.assume(kind, expr.equal(expr.apply("%", index.extent, term.divisor), 0)):
             high, low = Index(f"{index.name}/", count), Index(f"{index.name}%", term.divisor)
@@ -193,7 +201,9 @@ def with_plain_digits(context: Context, formulas: Sequence[Formula]) -> list[For
 
 
 def with_shared_digits(formulas: Sequence[Formula]) -> list[Formula]:
-    """Where one load walks as a flat range what another walks by digits, as in a group norm, both use those."""
+    """If one load uses a flat index where another uses its digits, as in a group norm, rewrites
+    both to use the digits.
+    """
     terms = [term for formula in formulas for term in formula.terms]
     loads = [term for term in terms if isinstance(term, Load)]
     for whole, parted in itertools.permutations(loads, 2):
@@ -222,7 +232,10 @@ def _polynomial_of(term: Term) -> Polynomial | None:
 
 
 def _as_quotient(context: Context, term: Term) -> Term:
-    """The card has no integer division, but a `Quotient` takes two multiplications."""
+    """Turns a division into a `Quotient`, which takes two multiplications.
+
+    A GPU has no integer division instruction.
+    """
     if not (isinstance(term, Apply) and term.code in (Opcode.DIV, Opcode.REM) and term.dtype is DType.I32):
         return term
     dividend, by = map(_polynomial_of, term.operands)

@@ -19,7 +19,7 @@ from .regrouping import holds_product, with_products, without_reductions, withou
 def schedule_formulas(draft: Draft) -> list[Draft] | None:
     context, span = draft.context, draft.function.span
     with draft.attempt(span):
-        # They tune a loop for a GPU. A CPU gains far more by a schedule of its own.
+        # Loop attributes tune a loop for a GPU. A CPU ignores them here, since it gains far more from a schedule.
         if not context.processor and (loop := next(filter(asked_of, draft.function.walk()), None)):
             raise Declined("this loop has attributes, so the kernel keeps its own loops", loop)
         formulas = raise_kernel(draft)
@@ -29,7 +29,10 @@ def schedule_formulas(draft: Draft) -> list[Draft] | None:
 
 
 def scheduled(draft: Draft, formulas: list[Formula], *, at_any_cost: bool = False) -> list[Draft]:
-    """Raises Declined. With `at_any_cost` the kernel's own tiles are no rival, so any schedule will do."""
+    """The steps for the formulas. Raises Declined.
+
+    With `at_any_cost` the kernel's own tiles are not an option, so any schedule will do.
+    """
     context = draft.context
     with draft.attempt(draft.function.span):
         regrouped = [with_products(context, formula) for formula in formulas]

@@ -18,7 +18,7 @@ def processor_of(context: Context) -> Processor:
 
 
 class NativeStep(StepBuilder):
-    """A `Tile` of this step marks as `inside` the accesses that `views` hold, and those to the plan's scratch."""
+    """A CPU step. Its accesses to scratch memory, and those that `views` proves in bounds, are marked `inside`."""
 
     def __init__(self, draft: Draft, grid: Sequence[Expr], views: Views) -> None:
         super().__init__(draft, grid)

@@ -1,4 +1,4 @@
-"""Asks once for a launch that accesses stay within their buffers, so that no tile need be tested."""
+"""Hoists bounds checks into the guard: it asks once that a launch's accesses are in bounds, so no tile needs a test."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ from ..reindexing import Rewriting
 
 
 class Views(NamedTuple):
-    """The buffers that hold every offset of their accesses, at every point of the box.
+    """The buffers whose accesses are proved to be in bounds at every point of the box.
 
-    It goes by buffer, so that it still holds of the formulas in other indices. A schedule must mask the lanes that it
-    puts outside the box, and must not take away a load's own mask.
+    The proof is recorded by buffer, so it survives a change of indices. A schedule must mask the lanes that it puts
+    outside the box, and must keep a load's own mask.
     """
 
     unmasked: frozenset[str]
-    """For writes, and loads with no mask of their own."""
+    """The buffers for which this holds of writes, and of loads with no mask of their own."""
     masked: frozenset[str]
 
     def hold(self, access: Access) -> bool:
@@ -57,7 +57,7 @@ def _is_masked(access: Access) -> bool:
 
 
 def _on_host(term: Term) -> Term:
-    """So that a quotient or a remainder by an argument has bounds."""
+    """Treats an i32 argument as a host value, so that a quotient or a remainder by it has bounds."""
     if isinstance(term, Argument) and term.dtype is DType.I32:
         return Position(DType.I32, of_host(expr.arg(term.param.name)))
     return term

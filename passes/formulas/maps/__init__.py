@@ -1,1 +1,1 @@
-"""The schedules of maps, windows and sums. `schedule.py` is the way in."""
+"""The GPU's schedules for elementwise maps, windows (stencils) and sums. `schedule.py` is the entry point."""

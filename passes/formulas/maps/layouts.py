@@ -19,7 +19,7 @@ Access = Load | Write
 
 
 def accesses_of(formulas: Iterable[Formula]) -> list[Access]:
-    """The writes come first."""
+    """The formulas' writes, then their loads."""
     formulas = list(formulas)
     loads = dict.fromkeys(term for formula in formulas for term in formula.terms if isinstance(term, Load))
     return [*(write for formula in formulas for write in formula.writes), *loads]
@@ -33,24 +33,26 @@ def heaviest(formulas: Iterable[Formula], indices: Collection[Index]) -> list[Ac
 
 
 def loads_among(accesses: Iterable[Access]) -> int:
-    """At least 1."""
+    """The number of loads among the accesses, but at least 1."""
     return max(1, sum(isinstance(each, Load) for each in accesses))
 
 
 def stride(offset: Polynomial, index: Index) -> int | None:
-    """If it is a constant."""
+    """The offset's stride along the index if that is a constant, and else None."""
     is_hidden = any(index in term.free for term in opaque_terms(offset))
     return None if is_hidden else offset.coefficient(index).constant
 
 
 def streams(access: Access, index: Index) -> bool:
-    """Whether neighbours along the index are neighbours in memory, under one mask."""
+    """Whether the access is contiguous along the index, with a mask that does not depend on that index."""
     others = [getattr(access, "mask", None), *getattr(access, "indirect", ())]
     return stride(access.offset, index) == 1 and not any(term and index in term.free for term in others)
 
 
 def crosses(access: Access, index: Index, others: Iterable[Index]) -> bool:
-    """Whether it takes long steps along the index, and runs along one of the others."""
+    """Whether the access has a long stride along the index, and is contiguous along one of the others, as in a
+    transpose.
+    """
     is_near = abs(step) <= SHORT_STRIDE if (step := stride(access.offset, index)) is not None else False
     return not is_near and any(stride(access.offset, other) == 1 for other in others)
 
@@ -60,7 +62,10 @@ def vector_of(accesses: Iterable[Access]) -> int:
 
 
 def by_stride(indices: Iterable[Index], offset: Polynomial) -> list[Index]:
-    """Longest first. With no sizes to go by, a product of more of them is taken to be longer."""
+    """The indices, largest stride first.
+
+    The sizes are unknown, so a product of more of them is assumed to be larger.
+    """
 
     def length(index: Index) -> tuple[int, int]:
         terms = offset.coefficient(index).terms.items()
@@ -74,7 +79,9 @@ def free_in(access: Access) -> frozenset[Index]:
 
 
 def in_memory_order(formula: Formula, heavy: Sequence[Access], *, may_decline: bool) -> list[Index]:
-    """As a write lies, or failing that a load, if the fastest of its indices has a known stride."""
+    """The box's indices in the memory order of a write, or failing that a load, whose fastest index
+    has a known stride.
+    """
     orders = [(by_stride(formula.box, each.offset), each.offset) for each in heavy]
     known = (order for order, offset in orders if len(order) < 2 or stride(offset, order[-1]))
     if (order := next(known, None)) is None and may_decline:
@@ -85,7 +92,9 @@ def in_memory_order(formula: Formula, heavy: Sequence[Access], *, may_decline: b
 def made_dense(
     context: Context, formulas: Sequence[Formula], indices: Sequence[Index]
 ) -> list[Formula] | None:
-    """If the heaviest accesses have no gaps between those indices: with offsets from which that is plain."""
+    """The formulas with offsets rewritten to be dense in those indices, or None if the heaviest
+    accesses may have gaps.
+    """
     conditions: list[Expr] = []
     dense: dict[Polynomial, Polynomial] = {}
     for access in heaviest(formulas, indices):
@@ -101,7 +110,7 @@ def made_dense(
             if wanted is None or found is None or not own:
                 return None
             conditions.append(1 if step == own else expr.equal(found, wanted))
-    # A package counts on whole grids, but not on strides that are arguments: padded rows are too common.
+    # A package assumes whole grids, but not that a stride argument is dense, since padded rows are too common.
     rests_on_grid = (any(leaf[0] == "grid" for leaf in expr.leaves_of(c)) for c in conditions if c != 1)
     if not context.assume(Fact.RANGE if all(rests_on_grid) else Fact.INCIDENTAL, *conditions):
         return None

@@ -1,4 +1,4 @@
-"""Finds the sums whose lanes outside the box change nothing by themselves, and so need no select."""
+"""Finds the sums whose out-of-range lanes already hold a neutral value, and so need no select."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ _KEEP_ZERO = (Opcode.ADD, Opcode.SUB, Opcode.MUL, Opcode.CAST, Opcode.ABS, Opcod
 
 
 def filled_for_maxima(formulas: Sequence[Formula], sums: Sequence[Reduce]) -> list[Formula]:
-    """A load that only the box's edge masks may have any fill, so one that a maximum takes gets minus infinity."""
+    """Gives a fill of minus infinity to loads that feed a maximum.
+
+    Any fill is allowed where only the box's edge masks the load.
+    """
     loads = (_float_load(term.body) for term in sums if term.kind is Combine.MAX)
     lowest: dict[Term, Term] = {
         load: replace(load, fill=Const(load.dtype, -math.inf)) for load in loads if load and load.mask is TRUE
@@ -27,7 +30,7 @@ def ignores_padding(term: Reduce, index: Index) -> bool:
         case Combine.MAX, body:
             load = _float_load(body)
             return load is not None and _fills(load, index, -math.inf)
-        # Where the maximum is no number, or is minus infinity too, the lanes inside the box give NaN as well.
+        # If the maximum is NaN or minus infinity, these lanes give NaN, but so do the lanes inside the box.
         case Combine.ADD, Apply(
             code=Opcode.EXP, operands=(Apply(code=Opcode.SUB, operands=(x, Reduce() as top)),)
         ):
@@ -36,7 +39,7 @@ def ignores_padding(term: Reduce, index: Index) -> bool:
 
 
 def _float_load(term: Term) -> Load | None:
-    """The load that it is, or is a cast of."""
+    """The float load that the term is, or is a cast of. Otherwise None."""
     source = (
         term.operands[0] if isinstance(term, Apply) and term.code is Opcode.CAST and not term.attrs else term
     )

@@ -1,4 +1,4 @@
-"""Passes sums from one step to the next through scratch memory: whole, or in the parts that programs made."""
+"""Passes sums from one step to the next through scratch memory: whole, or as each program's partial sum."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ from .sweeps import first_of, sums_in
 
 class Parts(NamedTuple):
     saving: Formula
-    """Stores each part of the sums that wait on no other."""
+    """The formula that stores the partial sums, for the sums that depend on no other."""
     free: list[Formula]
-    """The maps that wait on no sum, and so run beside that."""
+    """The maps that depend on no sum, and so run in the same step as `saving`."""
     adding: list[Formula]
-    """For the second step, whose sums are over `part`."""
+    """The formulas of the second step, which sum over `part`."""
     part: Index
     left: list[Formula]
-    """To run after both."""
+    """The formulas that are left to run after both steps."""
 
 
 def in_parts(
@@ -37,7 +37,10 @@ def in_parts(
     *,
     parts_last: bool,
 ) -> Parts:
-    """Each sum has a part for each point of `within`. With `parts_last`, those of one sum lie side by side."""
+    """Splits each sum into a partial sum for each point of `within`.
+
+    With `parts_last`, one sum's parts are contiguous.
+    """
 
     def offset(*parts: Index) -> Polynomial:
         return row_major([*kept, *parts] if parts_last else [*parts, *kept])

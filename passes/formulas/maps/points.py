@@ -63,7 +63,7 @@ def schedule_points(draft: Draft, formula: Formula, *, may_be_small: bool, may_d
     is_regular = is_aligned and all(streams(each, inner) for each in moving)
     if is_regular and context.assume(Fact.DIVISIBLE, expr.divides(vector, inner.extent)):
         return _by_vectors(draft, formula, order, vector, loads_among(heavy))
-    if not context.has_host:  # Peeling rests on more facts than a ladder on the device has rungs for.
+    if not context.has_host:  # Peeling needs more cases than a foreign host's ladder has rungs for.
         depth = dealing_costs.depth_of(draft, block * dealing_costs.BYTES_OF_A_LANE * loads_among(heavy))
         return _by_elements(draft, formula, order, block * depth)
     if all(streams(each, inner) for each in heavy) and (dense := made_dense(context, [formula], order)):
@@ -82,7 +82,7 @@ def _lanes(step: StepBuilder, block: Value, size: int) -> Value:
 
 
 def _by_elements(draft: Draft, formula: Formula, order: Sequence[Index], block: int) -> Draft:
-    """Neighbouring threads take neighbouring points, which is best for gathers and windows."""
+    """Gives consecutive points to consecutive threads, which coalesces best for gathers and windows."""
     (formula,), flat = flattened([formula], order)
     step = StepBuilder(draft, [expr.cdiv(flat.extent, block)])
 
@@ -96,7 +96,10 @@ def _by_elements(draft: Draft, formula: Formula, order: Sequence[Index], block: 
 
 
 def _by_vectors(draft: Draft, formula: Formula, order: Sequence[Index], vector: int, streamed: int) -> Draft:
-    """No vector straddles two rows, so indices and whatever a row shares are worked out once for each."""
+    """Gives each thread whole vectors.
+
+    None straddles two rows, so indices and per-row values are computed once a vector.
+    """
     inner, lane = order[-1], Index("lane", vector)
     formula = Rewriting({inner: Polynomial.of(inner) + Polynomial.of(lane)}).formula(formula)
     (formula,), flat = flattened([formula], order)
@@ -117,7 +120,7 @@ def _by_vectors(draft: Draft, formula: Formula, order: Sequence[Index], vector: 
 
 
 class _Aligned(Scope):
-    """Tells Triton of the accesses that start on 16 bytes where their index is 0."""
+    """A scope that gives Triton alignment hints for the accesses that are 16-byte aligned where their index is 0."""
 
     accesses: frozenset[tuple[Value, Polynomial]] = frozenset()
 
@@ -130,7 +133,9 @@ class _Aligned(Scope):
 
 
 def _peeled(draft: Draft, formula: Formula, order: Sequence[Index], *, is_aligned: bool) -> Draft:
-    """Dense rows of any length, at any address: whole vectors, and one more program for the ends."""
+    """Schedules dense rows of any length and address by peeling: whole vectors, and one more
+    program for the two ends.
+    """
     context = draft.context
     (formula,), flat = flattened([formula], order)
     starts = {
@@ -201,7 +206,7 @@ def _head(
 def _transposed(
     draft: Draft, formula: Formula, order: Sequence[Index], heavy: Sequence[Access]
 ) -> Draft | None:
-    """Tiles, if some access runs along another index and takes long steps along the fastest."""
+    """Schedules 2-D tiles if some access is contiguous along another index, and has a long stride along the fastest."""
     context, across = draft.context, order[-1]
     crossing = (a for a in heavy if not 0 < abs(stride(a.offset, across) or 0) <= map_costs.SHORT_STRIDE)
     down = next((index for each in crossing for index in order[:-1] if streams(each, index)), None)
@@ -236,7 +241,9 @@ def _transposed(
 def _sharing_loads(
     draft: Draft, formula: Formula, order: Sequence[Index], window: Window, block: int
 ) -> Draft | None:
-    """Each thread takes several values of an index that the window's tiles do not depend on, such as a filter."""
+    """Gives each thread several values of an index that the window's loads do not depend on, such as a filter, to
+    reuse those loads.
+    """
     loads = [term for term in walk([window]) if isinstance(term, Load) and order[-1] in term.free]
     unused = [
         index for index in order[:-1] if index in window.free and all(index not in t.free for t in loads)
@@ -261,7 +268,7 @@ def _sharing_loads(
         at = _lanes(step, step.program_id(0), block)
         scope = Scope(step, formula.spans, {flat: at}, {flat: b.less(at, step.host(flat.extent))})
         wanted = [b.add(b.mul(step.program_id(1), count), copy) for copy in range(count)]
-        # A copy past the box repeats the last one, so that the loop needs no mask for it.
+        # A position past the box repeats the last one, so that the loop needs no mask for it.
         totals = scope.windows(
             window, [{shared: b.apply(Opcode.MIN, each, b.sub(extent, 1))} for each in wanted]
         )

@@ -32,7 +32,10 @@ def prepared(context: Context, formulas: Sequence[Formula]) -> list[Formula]:
 
 
 def _require_shallow_nests(formulas: Sequence[Formula]) -> None:
-    """A short sum is written out for each addend of the sums round it, which is exponential in the stages of a sort."""
+    """Declines deeply nested short sums.
+
+    Each is unrolled within those around it, which is exponential in the stages of a sort.
+    """
     copies: dict[Term, int] = {}
     for term in walk(term for formula in formulas for term in formula.terms):
         if isinstance(term, Reduce):
@@ -45,7 +48,7 @@ def _require_shallow_nests(formulas: Sequence[Formula]) -> None:
 
 
 def _with_its_tail(context: Context, term: Term) -> Term:
-    """A sum, and one that goes on from where it ends as a peeled last step does, are one sum."""
+    """Joins a sum with a second one that continues where it ends, as a peeled last iteration does."""
     match term:
         case Apply(operands=(Reduce(over=(index,)) as head, Reduce(over=(later,)) as tail)):
             if not (term.code.value == head.kind.value == tail.kind.value) or index == later:
@@ -71,7 +74,10 @@ def _with_its_tail(context: Context, term: Term) -> Term:
 
 
 def _widened(context: Context, term: Term) -> Term:
-    """A CPU would also convert a maximum of 16-bit floats to f32 and back, at each step."""
+    """Does a sum of 16-bit floats in f32.
+
+    On a CPU it does a maximum so too, which would otherwise convert at every step.
+    """
     if not (
         isinstance(term, Reduce) and term.dtype.is_half and (term.kind is Combine.ADD or context.processor)
     ):
@@ -81,12 +87,14 @@ def _widened(context: Context, term: Term) -> Term:
 
 
 def taps_of(term: Reduce) -> float:
-    """Infinite unless it is a constant."""
+    """The number of addends (taps) of a reduction, or infinity if that is not a constant."""
     return count if isinstance(count := volume(term.over), int) else math.inf
 
 
 def may_be_window(term: Reduce, boxes: set[Index]) -> bool:
-    """Whether it is tiny, or has a short side along which neighbouring points lie close or overlap."""
+    """Whether the reduction is tiny, or has a short side along which neighbouring points read close or overlapping
+    data.
+    """
     if not boxes.isdisjoint(term.over):
         return False
     short = [i for i in term.over if isinstance(i.extent, int) and i.extent <= map_costs.LONGEST_WINDOW_SIDE]
@@ -110,7 +118,7 @@ class Windows:
         loads = [each for each in walk([term.body]) if isinstance(each, Load)]
         lead = max(loads, key=lambda load: len(load.free), default=None)
         order = by_stride(term.over, lead.offset) if lead else term.over
-        # Short sides go innermost, where they can be written out.
+        # Short sides go innermost, where they can be unrolled.
         order = sorted(order, key=lambda index: isinstance(index.extent, int))
         own = {index: Index(f"{index.name}'{next(self.numbers)}", index.extent) for index in order}
         body = Rewriting({old: Polynomial.of(new) for old, new in own.items()}).term(term.body)

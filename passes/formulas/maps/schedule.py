@@ -1,4 +1,7 @@
-"""Schedules the formulas that have no product. Those that share their sums' indices run together, and read once."""
+"""Schedules the formulas that have no product.
+
+Those that share their sums' indices are fused, and read their data once.
+"""
 
 from __future__ import annotations
 
@@ -20,12 +23,15 @@ from .sweeps import sums_in
 
 
 def schedule_maps(draft: Draft, formulas: Sequence[Formula], beside_products: bool) -> list[Draft]:
-    """With `beside_products` the kernel's own tiles are given up anyway, so any schedule will do."""
+    """Schedules the formulas.
+
+    With `beside_products` the kernel's own tiles are no longer an option, so any schedule will do.
+    """
     context, tile = draft.context, largest_tile(draft.indices.ops)
     may_be_small = beside_products or bool(draft.indices.having(*LOOPS))
     if (
         context.is_thrifty
-    ):  # A package would pay for the other passes' variants too, if it left small launches to them.
+    ):  # Leaving small launches to the other passes would add their variants to a package too.
         may_be_small |= tile < cost_model.FULL_BLOCK
     elif not may_be_small and not context.pays(
         map_costs.has_work_to_reshape(draft.programs, tile), Fact.LARGE
@@ -65,7 +71,10 @@ def schedule_maps(draft: Draft, formulas: Sequence[Formula], beside_products: bo
 
 
 def _column_to_keep(draft: Draft, formula: Formula) -> Index | None:
-    """Of a map whose kernel has a program for each column. Those are few, and should load a column's values once."""
+    """The column index of a map whose kernel has a program for each column.
+
+    Those few programs should load per-column values once.
+    """
     if cost_model.column_axis(draft) is None or len(formula.box) != 2:
         return None
     heavy = heaviest([formula], formula.box)
@@ -75,13 +84,13 @@ def _column_to_keep(draft: Draft, formula: Formula) -> Index | None:
 
 
 def _fits(formula: Formula, kept: Sequence[Index], summed: Sequence[Index]) -> bool:
-    """Whether a program that sweeps those indices can work it out."""
+    """Whether a program that sweeps those indices can compute the formula."""
     has_box = set(formula.box) in ({*kept}, {*kept, *summed})
     return has_box and all({*t.over} == {*summed} and t.free.issubset(kept) for t in sums_in(formula.terms))
 
 
 def _over_its_sums(formula: Formula) -> Formula:
-    """Where the box walks by its digits what a sum walks as one range, as a group norm does: by that range."""
+    """Flattens box indices that together cover a sum's range, as in a group norm, into that sum's own index."""
     sums = sums_in(formula.terms)
     digits = [index for index in formula.box if all(index not in term.free for term in sums)]
     count = from_host(volume(digits))

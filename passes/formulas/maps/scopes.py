@@ -1,4 +1,6 @@
-"""Tiles within tiles, so that a term is worked out once, where the last of its indices is set."""
+"""Nested scopes of index positions, so that each term is built once, in the outermost scope that
+has all its indices.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +29,10 @@ Positions = Mapping[Index, Value]
 
 @dataclass(frozen=True, eq=False)
 class Window(Reduce):
-    """A reduction that each point works out by itself. Its indices are its own, with the fastest last."""
+    """A small reduction that each point computes by itself, such as a pooling window.
+
+    Its indices are its own, the fastest last.
+    """
 
 
 def neutral(b: Builder, term: Reduce, shape: tuple[int, ...]) -> Value:
@@ -39,7 +44,10 @@ def combined(b: Builder, term: Reduce, total: Value | None, addend: Value) -> Va
 
 
 def divided(step: StepBuilder, dividend: Value, divisor: Expr) -> Value:
-    """Both fit 31 bits, so the top half of `2 * dividend * cdiv(2^63, divisor)` is exact."""
+    """Divides by multiplying with a reciprocal.
+
+    Both sides fit 31 bits, so the top half of `2 * dividend * cdiv(2^63, divisor)` is exact.
+    """
     b = step.b
     unsigned = b.cast(dividend, DType.U32)
     if isinstance(divisor, int):
@@ -59,7 +67,7 @@ def digits(step: StepBuilder, number: Value, radix: Expr) -> tuple[Value, Value]
 
 
 class Scope(Tile):
-    """A tile that leaves to its parent whatever depends on none of its own indices."""
+    """A tile that has its parent build every term that depends on none of its own indices."""
 
     def __init__(
         self,
@@ -82,7 +90,10 @@ class Scope(Tile):
         return super().value(term)
 
     def hoist(self, terms: Iterable[Term]) -> None:
-        """Comes before a loop that works those out: what its scopes leave to this one must be built outside it."""
+        """Builds the loop-invariant terms here.
+
+        Call it before a loop, whose scopes would otherwise build them inside it.
+        """
         for term in walk(terms):
             if term.free.issubset(self.positions):
                 self.value(term)
@@ -96,7 +107,10 @@ class Scope(Tile):
         return super()._build(term)
 
     def integer(self, polynomial: Polynomial, dtype: DType = DType.I32) -> Value:
-        """With one multiplication for each index or quotient. Scalars go last, so that taps share the rest."""
+        """The polynomial's value, with one multiplication for each index or quotient.
+
+        Scalars are added last, so taps share the rest.
+        """
         b = self.b
         multipliers: defaultdict[Monomial, dict[Monomial, int]] = defaultdict(dict)
         for monomial, factor in polynomial.terms.items():
@@ -116,7 +130,10 @@ class Scope(Tile):
         return b.add(tensors, uniform)
 
     def pointers(self, base: Value, offset: Polynomial) -> Value:
-        """A tap's constant is added to the pointer, where it becomes part of the instruction."""
+        """The access's pointers.
+
+        A tap's constant offset is added last, so that it becomes the instruction's immediate.
+        """
         taps = {
             index: step * int(at.constant)
             for index, at in self.positions.items()
@@ -125,12 +142,15 @@ class Scope(Tile):
         return self.b.apply(Opcode.ADDPTR, super().pointers(base, offset.without(taps)), sum(taps.values()))
 
     def added(self, term: Reduce, total: Value | None) -> Value:
-        """The total, with this tile's addend."""
+        """The total, with this tile's addend combined into it."""
         with self.b.at(self.spans.get(term)):
             return combined(self.b, term, total, self.value(term.body))
 
     def windows(self, term: Window, copies: Sequence[Positions]) -> list[Value]:
-        """Its value with each of those further positions. They share a loop, and the loads that they can."""
+        """The window's value at each of the further positions in `copies`.
+
+        They share one loop, and any loads that they can.
+        """
         b, looped, taps, count = self.b, list(term.over), list[Index](), 1
         while looped and isinstance(size := looped[-1].extent, int) and count * size <= map_costs.MOST_TAPS:
             taps, count = [looped.pop(), *taps], count * size

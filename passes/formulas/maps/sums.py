@@ -1,4 +1,6 @@
-"""Schedules formulas that share the indices of their sums: by rows or by columns, and in pieces if a sum is long."""
+"""Schedules formulas that share the indices of their sums: by rows or by columns, and split among programs if a sum
+is long.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +40,10 @@ def schedule_sums(
     *,
     may_decline: bool,
 ) -> Scheduled:
-    """Every sum is over `summed`. Each box is `kept`, with or without those."""
+    """Schedules the formulas together.
+
+    Every sum must be over `summed`, and each box must be `kept`, with or without `summed`.
+    """
     return _Sums(draft, formulas, kept, summed, may_decline).schedule()
 
 
@@ -85,7 +90,7 @@ class _Sums:
         for outer, inner in pairwise(self.order):
             if (outer in self.is_summed) != (inner in self.is_summed):
                 continue
-            # Kept rows gain nothing by it, since a tile takes them as one range anyway.
+            # Merging kept rows gains nothing, since a tile takes them as one range anyway.
             if (inner in self.is_summed or not self.by_rows) and (
                 dense := made_dense(self.context, self.formulas, [outer, inner])
             ):
@@ -138,7 +143,9 @@ class _Sums:
         return self._whole(sweep, "rows are swept")
 
     def _planes(self, plane: Index, kept: Index, row: Index) -> Scheduled | None:
-        """Short rows that lie side by side are added plane to plane, as columns are."""
+        """Sums short rows that lie side by side, such as each channel's pixels, by first adding whole planes as
+        columns.
+        """
         context, order = self.context, [plane, kept, row]
         if not context.has_host or not self.is_contiguous or self.order[-3:] != order:
             return None
@@ -160,7 +167,7 @@ class _Sums:
         )
         few = replace(sweep, tiling=self._of_columns(map_costs.few_columns))
         if not context.has_host and not self._only_adds_sums():
-            # Beside a product it takes too little of the time to be worth a second rung.
+            # Beside a product, this sum takes too little of the time to be worth a second variant.
             has_enough = self.may_decline and context.pays(map_costs.has_enough_columns(sweep.programs))
             return self._whole(sweep if has_enough else few, "columns are swept")
         if context.assume(Fact.INCIDENTAL, map_costs.has_enough_columns(sweep.programs)):
@@ -181,7 +188,10 @@ class _Sums:
         return dealing_costs.pipelined(tiling, self.loaded_bytes)
 
     def _has_whole_vectors(self) -> bool:
-        """Whether the rung is one for regular tensors. It keeps no fact, since either tiling is right."""
+        """Whether this variant is for rows of whole vectors.
+
+        It adds no fact to the guard, since either tiling is correct.
+        """
         with self.context.facts.on_trial():
             return self.is_contiguous and self.context.assume(
                 Fact.DIVISIBLE, expr.divides(self.vector, self.order[-1].extent)
@@ -231,7 +241,9 @@ class _Sums:
         return Index("piece", count)
 
     def _only_adds_sums(self) -> bool:
-        """Whether each piece can do as the kernel does, and add its own sums to memory."""
+        """Whether the kernel only adds its sums to memory atomically, so that each piece can add
+        its own partial sums.
+        """
         maps = [each for each in self.formulas if len(each.box) > len(self.kept)]
         results = [write for each in self.formulas if each not in maps for write in each.writes]
         is_additive = all(map(_only_adds_a_sum, results)) and not any(sums_in(each.terms) for each in maps)
@@ -244,7 +256,9 @@ class _Sums:
         )
 
     def _in_pieces(self, sweep: Sweep, fold: _Fold = list) -> Scheduled:
-        """One step leaves the first sums' parts in scratch memory, and the next adds those in a fixed order."""
+        """Splits the sums in two steps: one leaves partial sums in scratch memory, and the next adds them in a fixed
+        order.
+        """
         kept, piece = self.kept, self._piece(sweep, by_atomics=False)
         within = (*(index for index in sweep.kept if index not in kept), piece)
         parts = in_parts(self.context, self.formulas, kept, within, parts_last=True)
@@ -268,7 +282,10 @@ def _only_adds_a_sum(write: Write) -> bool:
 def _row_class(
     context: Context, rows: Expr, length: Expr, vector: int, is_read_again: bool
 ) -> tuple[Tiling, bool] | None:
-    """Its tiling, and whether that holds a whole row. A bound that the kernel's own block sets is one more class."""
+    """The tiling for the row's class of length, and whether one tile holds a whole row.
+
+    A bound on the length that the kernel's own block sets counts as one more class.
+    """
     known = Premises(context.facts.intervals, context.facts.guard)
     spans = (1 << power for power in range(_WIDEST_HELD.bit_length()))
     highest = context.facts.intervals.of(length)[1]
@@ -286,7 +303,10 @@ def _row_class(
 
 
 def _is_written_so(draft: Draft, sweep: Sweep) -> bool:
-    """Whether each program has one whole row already. Its own fills then do the work of a sweep's selects."""
+    """Whether the kernel already gives each program one whole row.
+
+    Its loads' fills then save the selects that a sweep needs.
+    """
     indices, tiling = draft.indices, sweep.tiling
     if tiling.kept > 1 or largest_tile(indices.ops) != tiling.span or indices.having(*LOOPS, Opcode.ATOMIC):
         return False
@@ -294,7 +314,7 @@ def _is_written_so(draft: Draft, sweep: Sweep) -> bool:
     is_plain = all(
         a.offset and [a.offset.coefficient(lane).constant for lane in a.lanes] == [1] for a in rows
     )
-    # `peel_edges` gives odd rows their vectors, but only under a plain mask.
+    # `peel_edges` vectorises rows of odd length, but only under a plain mask.
     masks = [mask_of(access.op) for access in rows]
     is_plain &= sweep.has_vectors or all(mask and mask.made_by(Opcode.LT) for mask in masks)
     return is_plain and not draft.context.options.eager

@@ -1,4 +1,7 @@
-"""Builds a step whose programs sweep along the indices of some sums, once for each sum that waits on another."""
+"""Builds a reduction step.
+
+Its programs sweep the summed indices once, and again for each sum that depends on an earlier one.
+"""
 
 from __future__ import annotations
 
@@ -19,19 +22,21 @@ from .scopes import Scope, Window, combined, digits, neutral
 
 
 def sums_in(terms: Iterable[Term]) -> list[Reduce]:
-    """The reductions that lanes share, each after those that it needs."""
+    """The reductions other than windows, in dependency order."""
     return [term for term in walk(terms) if isinstance(term, Reduce) and not isinstance(term, Window)]
 
 
 def first_of(sums: Sequence[Reduce]) -> list[Reduce]:
-    """Those that wait on none of the others."""
+    """The sums that depend on none of the others."""
     return [term for term in sums if set(sums).isdisjoint(sums_in([term.body]))]
 
 
 @dataclass(frozen=True)
 class Sweep:
-    """A program has a tile of the `kept` indices, at one point of the `batch`. Its loop takes tiles of the `summed`
-    ones, at each point of the `outer`. Every sum is over those last two groups, and each group is outermost first.
+    """How a step tiles its sums. A program has a tile of the `kept` indices, at one point of the `batch`.
+
+    Its loop takes tiles of the `summed` indices, at each point of the `outer` ones. Every sum is over `outer` and
+    `summed`. Each group lists its outermost index first.
     """
 
     batch: tuple[Index, ...]
@@ -40,16 +45,16 @@ class Sweep:
     summed: tuple[Index, ...]
     tiling: Tiling
     by_rows: bool = True
-    """Whether the summed indices run along memory. If not, the kept ones do."""
+    """Whether the summed indices are the contiguous ones in memory. If not, the kept ones are."""
     has_vectors: bool = True
-    """Whether rows may be whole vectors, as far as their length goes."""
+    """Whether the rows' length allows vector accesses."""
     is_contiguous: bool = False
     is_whole: bool = False
-    """Whether one trip is known to be enough. Then there is no loop, and each element is loaded once."""
+    """Whether one iteration is known to be enough. Then there is no loop, and each element is loaded once."""
     piece: Index | None = None
-    """Which share of the trips a program takes. Its sums are then partial."""
+    """For a split sum, the index of a program's share of the iterations. Its sums are then partial."""
     end: Expr | None = None
-    """For columns whose last row may be short: how many elements there are. That row is added by itself."""
+    """The total number of elements, for a sum of columns whose last row may be short. That row is added separately."""
 
     @property
     def programs(self) -> Expr:
@@ -60,7 +65,7 @@ class Sweep:
         return expr.mul(volume(self.outer), expr.cdiv(volume(self.summed), self.tiling.span))
 
     def step(self, draft: Draft, formulas: Sequence[Formula]) -> Draft:
-        """Each formula's box has all the summed indices, or none."""
+        """Builds the step. Each formula's box must have all the summed indices, or none."""
         builder = _Sweeping(draft, self, formulas)
         made, tiling = builder.step(builder.sweep_all, self.tiling.warps), self.tiling
         is_plain = tiling.kept == tiling.chunks == 1 and self.is_contiguous
@@ -77,7 +82,7 @@ class _Sweeping(StepBuilder):
         formulas, self.kept = flattened(formulas, sweep.kept)
         formulas, self.outer = flattened(formulas, sweep.outer)
         self.formulas, self.summed = flattened(formulas, sweep.summed)
-        # One row is a plain vector: Triton might lay the axes of a gather out either way.
+        # A single row is a 1-D tensor. With two axes, Triton might lay a gather out along either.
         self.rank = 1 + (self.tiling.kept > 1)
         self.axis = self.rank - 1 if sweep.by_rows else 0
         sizes = [self.tiling.kept] * self.rank
@@ -145,7 +150,7 @@ class _Sweeping(StepBuilder):
         return self.host(expr.apply("/", self.sweep.end, self.kept.extent), "rows")
 
     def _add_short_row(self, root: Scope, sums: Sequence[Reduce], writes: Sequence[Write]) -> None:
-        """In the first piece. Its mask may end anywhere, which would keep the loop from moving vectors."""
+        """Adds the short last row, in the first piece. In the loop, its mask would prevent vector accesses."""
         assert self.sweep.end is not None
         b, length = self.b, self.host(expr.apply("%", self.sweep.end, self.kept.extent), "rest")
         live = b.all_of(b.less(root.positions[self.kept], length), b.less(self.program_id(1), 1))
@@ -155,7 +160,10 @@ class _Sweeping(StepBuilder):
         )
 
     def _loop(self, root: Scope, sums: Sequence[Reduce], writes: Sequence[Write]) -> list[Value]:
-        """Pieces take the trips in turn, so that the programs that run together read one stretch of memory."""
+        """The sweep's loop.
+
+        Pieces take its iterations round-robin, so that programs which run together read one stretch of memory.
+        """
         b, piece = self.b, self.sweep.piece
         count = self.host(self.sweep.trips, "trips")
         first, step = (root.positions[piece], self.host(piece.extent, "pieces")) if piece else (0, 1)
@@ -174,7 +182,10 @@ class _Sweeping(StepBuilder):
         writes: Sequence[Write],
         totals: Sequence[Value | None],
     ) -> list[Value]:
-        """No store comes before the last load, since the load would then have to wait for it."""
+        """Builds one iteration.
+
+        All loads come before any store, since a load would have to wait for an earlier store.
+        """
         b, found = self.b, []
         for term, total in zip(sums, totals, strict=True):
             needs_select = not ignores_padding(term, self.summed)

@@ -1,1 +1,1 @@
-"""The schedules of formulas with a `dot`. `schedule.py` is the way in."""
+"""The GPU's schedules for formulas with a `dot`. `schedule.py` is the entry point."""

@@ -1,4 +1,4 @@
-"""Reads a formula as batches of matrix products: which of its indices are rows, columns and depth."""
+"""Reads a formula as batched matrix products: which of its indices are rows (M), columns (N) and depth (K)."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ class Axis(NamedTuple):
     """One side of a matrix. Each part lists its slowest index first."""
 
     inner: tuple[Index, ...]
-    """Flattened, they run along a tile's lanes."""
+    """The indices that are flattened along a tile's lanes."""
     outer: tuple[Index, ...] = ()
-    """Each has one value in a tile."""
+    """The indices that have a single value within a tile."""
 
     @property
     def length(self) -> Expr:
@@ -34,7 +34,10 @@ class Axis(NamedTuple):
 
 
 class Operand(NamedTuple):
-    """A copy in scratch memory has inner indices of its own, at the same positions as those it stands for."""
+    """One operand of a product.
+
+    A copy in scratch memory has its own inner indices, in the positions of those that they replace.
+    """
 
     term: Term
     side: Axis
@@ -54,7 +57,7 @@ class Contraction:
     rows: Axis
     columns: Axis
     loops: dict[Axis, tuple[Sum, ...]]
-    """The sums over each depth."""
+    """The sums, grouped by their depth axis. Each group is one loop."""
 
     @property
     def sums(self) -> list[Sum]:
@@ -69,7 +72,7 @@ class Contraction:
         return all(each.left == each.right for each in self.sums)
 
     def in_a_step(self, size: int) -> int:
-        """The elements along the depth, of that many bytes of the widest operand."""
+        """How many elements along the depth make `size` bytes of the widest operand."""
         return size // max(each.left.term.dtype.bytes for each in self.sums)
 
     def with_sums(self, change: Callable[[Sum], Sum]) -> Contraction:
@@ -93,7 +96,9 @@ def loads_in(*terms: Term) -> list[Load]:
 
 
 def is_unpacked(operand: Operand) -> bool:
-    """Whether it makes several elements along the depth from each that it loads, as of 4-bit weights."""
+    """Whether the operand unpacks several elements along the depth from each one that it loads, as
+    with 4-bit weights.
+    """
     followed = {index for load in loads_in(operand.term) for index in load.free}
     depth = operand.term.free.intersection(operand.depth.outer + operand.depth.inner)
     return bool(depth & followed and depth - followed)
@@ -102,7 +107,10 @@ def is_unpacked(operand: Operand) -> bool:
 def contraction_of(
     formula: Formula, fills_a_side: Callable[[Index], bool], fills_a_step: Callable[[Index], bool]
 ) -> Contraction:
-    """Of several indices on one axis, one that is long enough has the lanes to itself."""
+    """Classifies the formula's indices.
+
+    If an axis has several, one that is long enough gets the tile's lanes to itself.
+    """
     products = [term for term in formula.terms if isinstance(term, Product)]
     operands = [operand for product in products for operand in product.parts]
     if any(isinstance(term, Reduce) for term in formula.terms):
@@ -137,7 +145,7 @@ def contraction_of(
 
 
 def _by_stride(indices: Sequence[Index], offsets: Sequence[Polynomial]) -> list[Index]:
-    """The longest first, by a guess: a product of more sizes is longer."""
+    """The indices, largest stride first, guessing that a product of more sizes is larger."""
 
     def length(index: Index) -> tuple[int, int]:
         terms = (term for offset in offsets for term in offset.coefficient(index).terms.items())

@@ -1,4 +1,4 @@
-"""Works operands out into scratch memory, as aligned matrices that lie the way that the hardware wants."""
+"""Computes awkward operands into scratch memory, as aligned matrices in the layout that the hardware wants."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Copy(NamedTuple):
 
 
 class Matrices(NamedTuple):
-    """A stack of them in scratch memory. Rows are padded, so that no mask cuts a vector."""
+    """A stack of matrices in scratch memory. Rows are padded, so that no mask cuts a vector."""
 
     element: Load
     slow: Axis
@@ -46,7 +46,7 @@ class Matrices(NamedTuple):
         line: int,
         is_needed: Expr = 1,
     ) -> Matrices:
-        """Each row is a multiple of `line` elements long."""
+        """Allocates the matrices, with each row padded to a multiple of `line` elements."""
         size = expr.mul(expr.cdiv(fast.length, line), line)
         down, across = Index("scratch_row", slow.length), Index("scratch_column", size)
         offset = Polynomial.of(across)
@@ -74,7 +74,7 @@ def plan_copy(context: Context, operand: Operand, batch: Sequence[Index], along_
 
 
 def copying_step(draft: Draft, formula: Formula, copies: Sequence[Copy]) -> Draft:
-    """One launch for them all: each has a range of the programs."""
+    """One step that makes all the copies. Each copy gets a range of the programs."""
     size = COPY_TILE // 4 if draft.context.options.eager else COPY_TILE
     counts = [expr.mul(*_tile_counts(copy, size)) for copy in copies]
     step = StepBuilder(draft, [expr.add(*counts)])

@@ -32,9 +32,9 @@ class Run(NamedTuple):
     outer: tuple[Value, ...]
     start: Value
     granule: int
-    """What the start is a multiple of."""
+    """A number that the start is known to be a multiple of."""
     may_overlap: bool = False
-    """With the tile before it."""
+    """Whether the tile may overlap the one before it."""
 
 
 class View(NamedTuple):
@@ -43,7 +43,7 @@ class View(NamedTuple):
     pointer: Value
     start: Expr
     strides: dict[Index, Expr]
-    """The last is 1, and the one before it is the matrix's other index."""
+    """The stride of each index. The last is 1, and the one before it belongs to the matrix's other index."""
 
     @property
     def fastest(self) -> Index:
@@ -51,7 +51,7 @@ class View(NamedTuple):
 
 
 def digits(step: StepBuilder, number: Value, extents: Sequence[Expr]) -> list[Value]:
-    """Those of a mixed-radix numeral, the slowest first. The first takes all that is left."""
+    """The digits of a mixed-radix number, the slowest first. The first digit is not reduced by its extent."""
     found: list[Value] = []
     for extent in reversed(extents[1:]):
         radix = step.host(extent)
@@ -61,14 +61,14 @@ def digits(step: StepBuilder, number: Value, extents: Sequence[Expr]) -> list[Va
 
 
 def run_of(step: StepBuilder, axis: Axis, size: int, number: Value) -> Run:
-    """That of the axis' tile of this number."""
+    """Where the tile with this number lies along the axis."""
     extents = [*(index.extent for index in axis.outer), expr.cdiv(axis.length, size)]
     *outer, last = digits(step, number, extents)
     return Run(axis, size, tuple(outer), step.b.mul(last, size), size)
 
 
 def aligned_view(context: Context, pointer: Value, offset: Polynomial, axes: Sequence[Axis]) -> View | None:
-    """Asks for the facts that whole vectors need, and TMA."""
+    """The access as a `View`, or None. It asks for the facts that vector accesses and TMA need."""
     known, indices = strides_of(offset), [index for axis in axes for index in axis.inner]
     if known is None or len(indices) != 2 or not known.steps.keys() >= set(indices):
         return None
@@ -92,7 +92,7 @@ def aligned_view(context: Context, pointer: Value, offset: Polynomial, axes: Seq
 
 
 def _divides(divisor: int, size: Expr) -> Expr:
-    """A pitch that was rounded up needs no fact."""
+    """The condition that the divisor divides the size. A pitch that was rounded up to a multiple needs no fact."""
     factors = size[1:] if isinstance(size, tuple) and size[0] == "*" else ()
     return 1 if any(_divides(divisor, factor) == 1 for factor in factors) else expr.divides(divisor, size)
 
@@ -109,7 +109,7 @@ def may_use_tma(context: Context) -> bool:
 
 
 class MatrixTile(Tile):
-    """Its values have two axes, one for each run."""
+    """A 2-D tile of terms, with one axis for each of its two runs."""
 
     def __init__(
         self,
@@ -153,7 +153,7 @@ class MatrixTile(Tile):
     def store(self, write: Write, value: Value, **attrs: object) -> None:
         attrs["repeated"] = any(run.may_overlap for run in self.runs) or None
         view = None if write.combine else self._view(write.pointer, write.offset)
-        # TMA writes on to the next 16 bytes.
+        # A TMA store writes up to the next multiple of 16 bytes, so rows must be whole vectors.
         if view is None or not self.step.context.assume(
             Fact.DIVISIBLE, expr.divides(vector_length(value.dtype), view.fastest.extent)
         ):
@@ -191,5 +191,5 @@ class MatrixTile(Tile):
         return (run.start if (run := self._run_along(i)) else self.positions[i] for i in view.strides)
 
     def _turned(self, tile: Value, view: View) -> Value:
-        """From the order of the window's axes to that of the view's, or back."""
+        """Transposes a tile between the order of its own axes and that of the view's, if they differ."""
         return tile if view.fastest in self.runs[1].axis.inner else self.b.transpose(tile, (1, 0))

@@ -1,4 +1,4 @@
-"""The steps that multiply tiles, and that add up the pieces of a sum that was split."""
+"""The GPU's GEMM step, and the step that adds up the pieces of a split-K sum."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ Totals = Mapping[Term, Value]
 
 
 def tile_count(work: Contraction, rows: int, columns: int) -> Expr:
-    """For one item of the batch. Of a symmetric result, square tiles cover only half."""
+    """The number of tiles for one item of the batch. Square tiles cover only half of a symmetric result."""
     down, across = work.rows.tiles(rows), work.columns.tiles(columns)
     if work.is_symmetric and rows == columns:
         return expr.apply("/", expr.mul(down, expr.add(down, 1)), 2)
@@ -35,35 +35,37 @@ def tile_count(work: Contraction, rows: int, columns: int) -> Expr:
 
 
 class Split(NamedTuple):
-    """Each program sums one piece of the depth, and leaves that in scratch memory."""
+    """Split-K: each program sums one piece of the depth, and leaves that in scratch memory."""
 
     piece: Index
     share: Expr
-    """The steps in a piece."""
+    """How many iterations of the K loop a piece has."""
     partials: dict[Term, Load]
-    """By product."""
+    """For each product, the load of its partial sums."""
     rows: Axis
     columns: Axis
     is_needed: Expr
-    """Where it is not, there is one piece, and its programs do the rest of the formula."""
+    """The condition that the launch splits. If it is false there is one piece, whose programs run the epilogue too."""
 
 
 class Traffic(NamedTuple):
-    """How tiles come and go."""
+    """How a product's tiles are loaded, stored and assigned to programs."""
 
     loads_by_tma: tuple[bool, bool]
     """For the left operand, and the right."""
     stores_by_tma: bool = False
     turns_left: bool = False
-    """Whether the left operand lies the wrong way for the tensor cores."""
+    """Whether the left operand has the wrong layout for the tensor cores, and must be transposed in registers."""
     may_overlap: bool = False
     """Whether an element of the result can be worked out and stored twice."""
     workers: Expr = 0
-    """The most programs, which then take tiles in turns. With 0, each tile has its own."""
+    """For a persistent kernel, the most programs, which loop over the tiles. With 0, each tile has its own program."""
 
 
 def _sums_steps_apart(draft: Draft) -> bool:
-    """As `fma(dot(a, b), 1, total)` does. The author has then chosen a lower error over a little speed."""
+    """Whether the kernel sums each K step from zero, as in `fma(dot(a, b), 1, total)`, trading a little speed for
+    less error.
+    """
     return any(
         (dot := fma.operands[0].made_by(Opcode.DOT))
         and uses_plain_multipliers(dot)
@@ -113,7 +115,7 @@ class Multiplying:
         down, across = self._on_diagonals(number) if self.is_mirrored else self._in_bands(number)
         rows = self._strips(self._run(work.rows, tiling.rows, down), tiling.strip or tiling.rows)
         columns = self._strips(self._run(work.columns, tiling.columns, across), tiling.columns)
-        # The widest goes last: only the last few instructions run on while the next loads are started.
+        # The widest strip goes last, since only the last few instructions overlap with the next loads.
         blocks = list(itertools.product(rows, reversed(columns)))
         totals: list[dict[Term, Value]] = [{} for _ in blocks]
         for depth, sums in work.loops.items():
@@ -142,7 +144,10 @@ class Multiplying:
         return b.if_(b.less(0, self.step.host(split.is_needed, "is_split")), in_part, whole)
 
     def _run(self, axis: Axis, size: int, number: Value) -> Run:
-        """The last tile moves back inside, as TMA takes four times as long to fill a row with zeros as to fetch it."""
+        """Where a tile lies along the axis.
+
+        The last tile may move back inside, since TMA zero-fills a row four times slower than it fetches one.
+        """
         b, run = self.b, run_of(self.step, axis, size, number)
         formula = self.work.formula
         pointers = [each.pointer for each in formula.writes] + [
@@ -156,7 +161,7 @@ class Multiplying:
         return run._replace(start=start, granule=unit, may_overlap=True)
 
     def _strips(self, run: Run, most: int) -> list[Run]:
-        """Each is a power of two, as a tensor's sides must be."""
+        """Cuts a run into strips whose sizes are powers of two, as a tensor's must be."""
         strips: list[Run] = []
         while left := run.size - (done := sum(each.size for each in strips)):
             size = 2 ** (min(left, most).bit_length() - 1)
@@ -168,7 +173,9 @@ class Multiplying:
         return strips
 
     def _in_bands(self, number: Value) -> tuple[Value, Value]:
-        """Tiles that run at the same time then share their operands in the L2 cache."""
+        """Orders tiles in bands of rows (grouped ordering), so that concurrent tiles share their operands in the L2
+        cache.
+        """
         b, step = self.b, self.step
         down, across = self.work.rows.tiles(self.tiling.rows), self.work.columns.tiles(self.tiling.columns)
         band = b.mul(step.host(across, "across"), TILES_IN_A_BAND)
@@ -180,7 +187,10 @@ class Multiplying:
         return b.add(top, b.apply(Opcode.REM, within, height)), b.apply(Opcode.DIV, within, height)
 
     def _on_diagonals(self, number: Value) -> tuple[Value, Value]:
-        """The first half of the diagonals that wrap round has one of each tile and its mirror image."""
+        """Orders a symmetric result's tiles by wrapped diagonals.
+
+        The first half of those has one tile of each mirrored pair.
+        """
         b, side = self.b, self.step.host(self.work.rows.tiles(self.tiling.rows), "down")
         down = b.apply(Opcode.REM, number, side)
         return down, b.apply(Opcode.REM, b.add(down, b.apply(Opcode.DIV, number, side)), side)
@@ -219,7 +229,8 @@ class Multiplying:
             following = []
             for (_, (product, _, _)), (left, right), total in zip(parts, factors, totals, strict=True):
                 b.span = spans.get(product) or b.span
-                # Triton hands the tensor cores a value that was worked out in registers, however it lay.
+                # Adding zero forces the operand through registers, from which Triton feeds the tensor cores in any
+                # layout.
                 turned = b.add(left, 0.0) if self.traffic.turns_left else left
                 first = b.const(0, total.type) if self.sums_steps_apart else total
                 summed = b.one(Opcode.DOT, [turned, right, first], precision=product.precision)
@@ -237,10 +248,10 @@ class Multiplying:
             return b.for_(start, end, zeros, multiply)
 
     def _part(self, columns: Run, writes: Sequence[Write]) -> int:
-        """How many columns to store at a time, since each takes shared memory on its way out."""
+        """How many columns to store at a time, since a store is staged through shared memory."""
         if self.traffic.workers:
             return self.tiling.part // max(write.pointer.dtype.bytes for write in writes)
-        # For a total that is stored as it is, Triton would take that memory before the loop gives its own back.
+        # For a total with no epilogue, Triton would allocate that memory before the loop has freed its own.
         is_bare = not self.items and any(isinstance(write.value, Product) for write in writes)
         return columns.size // 2 if self.traffic.stores_by_tma and is_bare else columns.size
 
@@ -269,7 +280,7 @@ class Multiplying:
 
 
 def adding_step(draft: Draft, work: Contraction, split: Split) -> Draft:
-    """Adds the pieces in order, and does the rest of the formula."""
+    """The second step of split-K: adds the pieces in order, and runs the epilogue."""
     (height, width), piece, partials = ADDING_TILE, split.piece, split.partials
     counts = [*(index.extent for index in work.batch), work.rows.tiles(height), work.columns.tiles(width)]
     step = StepBuilder(draft, [expr.mul(*counts, split.is_needed)])

@@ -1,4 +1,4 @@
-"""Finds what keeps a product's operands from streaming to the multipliers, and which of them to copy."""
+"""Finds what keeps a product's operands from streaming straight to the multipliers, and decides which to copy first."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from .matrix_tiles import View, aligned_view, is_scratch, may_use_tma
 
 
 class Unit(Enum):
-    """What multiplies."""
+    """The hardware that does the multiplying."""
 
     TENSOR_CORES = auto()
     THREE_PASSES = auto()
@@ -32,9 +32,9 @@ class Unit(Enum):
 
 class Feeding(NamedTuple):
     copies: dict[Operand, bool]
-    """With whether each copy is consecutive along the depth."""
+    """The operands to copy, each with whether its copy is contiguous along the depth."""
     forms: tuple[Form, Form]
-    """Of the left operands and the right, once those are made."""
+    """The forms of the left operands and of the right ones, once the copies are made."""
     is_swapped: bool = False
     is_left_uneven: bool = False
 
@@ -55,7 +55,7 @@ def unit_of(work: Contraction) -> Unit:
 
 
 def view_of(context: Context, operand: Operand) -> View | None:
-    """If TMA can bring it."""
+    """The operand's view if TMA can load it, and else None."""
     term = operand.term
     if not may_use_tma(context) or not isinstance(term, Load) or not term.is_plain:
         return None
@@ -82,7 +82,10 @@ def _moves_in_vectors(context: Context, load: Load, operand: Operand) -> bool:
 
 
 def _form_of(context: Context, operand: Operand, along_depth: bool | None) -> Form:
-    """`along_depth` is how the hardware wants it to lie, if that matters."""
+    """Classifies an operand.
+
+    `along_depth` says whether the hardware wants it contiguous along the depth, or is None for either.
+    """
     axes = operand.side, operand.depth
     matrices = [
         load for load in loads_in(operand.term) if not any(load.free.isdisjoint(axis.inner) for axis in axes)
@@ -104,7 +107,10 @@ def _sides(work: Contraction) -> tuple[list[Operand], list[Operand]]:
 
 
 def _lies_along_depth(operand: Operand) -> bool:
-    """Unless it plainly does not. A copy that need not turn it is quicker."""
+    """Whether the operand may be contiguous along the depth.
+
+    Its copy keeps that layout, since not transposing is quicker.
+    """
     found = [
         consecutive_index(load, operand)
         for load in loads_in(operand.term)
@@ -114,10 +120,10 @@ def _lies_along_depth(operand: Operand) -> bool:
 
 
 def feed_tensor_cores(context: Context, work: Contraction, problem: Problem) -> Feeding:
-    """Leaves the right operands ready, unless neither side is worth a copy."""
+    """Chooses the copies for tensor cores. The right operands end up ready, unless neither side is worth a copy."""
     sides, extents = _sides(work), (problem.rows, problem.columns)
     dtypes = {each.term.dtype for each in sides[0]}
-    # From Hopper on, Triton has the tensor cores transpose only 16-bit floats on their way in.
+    # From Hopper on, Triton has the tensor cores transpose only 16-bit float operands.
     turns_no_f32 = has_warp_group_products(context.arch) or has_tensor_memory(context.arch)
     along_depth = (
         True if any(each.bits == 8 for each in dtypes) or (turns_no_f32 and DType.F32 in dtypes) else None
@@ -133,10 +139,10 @@ def feed_tensor_cores(context: Context, work: Contraction, problem: Problem) -> 
         return Feeding({}, (Form.SCATTERED, Form.SCATTERED))
 
     def is_worth_a_copy(number: int) -> bool:
-        # A window of a convolution comes again for each tap, so its copy is larger than its source.
+        # A convolution reads each element again for every tap, so its (im2col) copy is larger than its source.
         is_window = any(_reads_again(load, each) for each in sides[number] for load in loads_in(each.term))
         form = Form.COMPUTED if is_window else forms[number]
-        # Blackwell's loop loses its pipeline if an operand is turned in it.
+        # On Blackwell, the loop is not pipelined if an operand is transposed in it.
         if (context.is_thrifty and not is_window) or (
             form is Form.TURNED and has_tensor_memory(context.arch)
         ):
@@ -156,7 +162,9 @@ def feed_tensor_cores(context: Context, work: Contraction, problem: Problem) -> 
 
 
 def _reads_again(load: Load, operand: Operand) -> bool:
-    """Whether it may come to an element twice, by steps along its side and along its depth."""
+    """Whether the load may read an element twice, by different steps along its side and its depth, as a convolution
+    does.
+    """
     side, depth = (
         [load.offset.coefficient(index) for index in axis.outer + axis.inner]
         for axis in (operand.side, operand.depth)
@@ -165,7 +173,7 @@ def _reads_again(load: Load, operand: Operand) -> bool:
 
 
 def starts_on_sectors(context: Context, operand: Operand) -> Expr:
-    """Of its rows, where TMA brings them."""
+    """The condition that the operand's rows start on memory sectors. It is 1 if TMA does not load the operand."""
     view = view_of(context, operand)
     return (
         expr.divides(SECTOR_BYTES // operand.term.dtype.bytes, list(view.strides.values())[-2]) if view else 1
@@ -173,7 +181,10 @@ def starts_on_sectors(context: Context, operand: Operand) -> Expr:
 
 
 def _evened(context: Context, work: Contraction, problem: Problem) -> Feeding:
-    """Of the widest tile, two rows in three are the right operand's, so one copy is enough."""
+    """Copies an operand whose rows do not start on sectors.
+
+    One copy is enough: in the widest tile, two rows in three are the right operand's.
+    """
     ready, extents = (Form.READY, Form.READY), (problem.rows, problem.columns)
     for number in (1, 0):
         side = _sides(work)[number]
@@ -184,7 +195,9 @@ def _evened(context: Context, work: Contraction, problem: Problem) -> Feeding:
 
 
 def feed_plain_multipliers(context: Context, work: Contraction, problem: Problem) -> Feeding:
-    """They are three times as slow on a right operand that is not consecutive along its columns."""
+    """Chooses the copies for FMA units, which are three times slower on a right operand that is not contiguous along
+    its columns.
+    """
     lefts, rights = _sides(work)
     ready = Form.READY, Form.READY
     if _worst(context, rights, False) is Form.READY:

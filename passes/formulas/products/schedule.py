@@ -79,7 +79,7 @@ def schedule_product(draft: Draft, formula: Formula) -> list[Draft]:
     tiling = tiling if traffic.workers or len(work.sums) > 1 else product_costs.without_persisting(tiling)
     context.remark(formula.writes[0].span, _described(work, tiling, traffic, len(copies)))
     if is_ragged and copies and all(view_of(context, operand) for operand in work.operands):
-        # Some such results could go in vectors, but not enough to be worth their variants.
+        # Some such results could be stored in vectors, but too few to be worth the extra variants.
         draft, traffic = replace(draft, aligned_from=None), traffic._replace(stores_by_tma=False)
     if tiling.pieces == 1:
         return [*steps, Multiplying(draft, work, tiling, traffic).finish()]
@@ -160,7 +160,7 @@ def _is_ragged(context: Context, work: Contraction, has_copies: bool) -> bool:
     if any(len(axis.inner) > 1 for axis in axes):
         return False
     for write in work.formula.writes:
-        # The length that made a narrower operand ragged counts as such for the result too.
+        # A length that made a narrower operand ragged counts as ragged for the result too.
         vector = max(map(vector_length, [write.pointer.dtype, *[work.sums[0].left.term.dtype] * has_copies]))
         fastest = (axis.length for axis in axes if has_unit_stride(write.offset, axis.inner[0]))
         if not context.assume(Fact.DIVISIBLE, *(expr.divides(vector, length) for length in fastest)):
@@ -171,7 +171,7 @@ def _is_ragged(context: Context, work: Contraction, has_copies: bool) -> bool:
 
 
 def _tiles_loaded(work: Contraction) -> list[Load]:
-    """After the loop."""
+    """The whole tiles that the epilogue loads."""
     loads = loads_in(*(write.value for write in work.formula.writes))
     return [
         load
@@ -185,7 +185,7 @@ def _traffic(
 ) -> Traffic:
     context, left = draft.context, work.sums[0].left
     if unit is Unit.PLAIN:
-        # Triton spills when it reads a TMA block that the plain multipliers need transposed.
+        # Triton spills registers when it reads a TMA block that the FMA units need transposed.
         lies_well = isinstance(left.term, Load) and consecutive_index(left.term, left) in left.depth.inner
         return Traffic(loads_by_tma=(lies_well, lies_well))
     is_split, options = tiling.pieces != 1 and not tiling.may_be_whole, context.options
@@ -193,7 +193,7 @@ def _traffic(
         _has_too_few_rows(context, work, tiling) if is_split and forms[0] is Form.READY else (False, False)
     )
     views = [view_of(context, operand) for operand in work.operands]
-    # With two totals in one flat loop, ptxas waits for each tensor-core instruction before the next.
+    # With two accumulators in one flattened loop, ptxas waits for each tensor-core instruction before the next.
     persists = all(views) and tiling.part and len(work.sums) == 1 and options.flatten_loops != "never"
     return Traffic(
         loads_by_tma=(not short[0], not short[1]),
@@ -207,11 +207,11 @@ def _traffic(
 
 
 def _has_too_few_rows(context: Context, work: Contraction, tiling: Tiling) -> tuple[bool, bool]:
-    """For each side, whether pointers should bring it, since TMA is slow to fill a tile with zeros."""
+    """For each side, whether to load it through pointers, since TMA is slow to fill most of a tile with zeros."""
     product, left, right = work.sums[0]
     operand = right if tiling.is_swapped else left
     term, depth = operand.term, operand.depth
-    # Only TMA rounds for nothing.
+    # Only TMA rounds to TF32 at no cost.
     if not isinstance(term, Load) or (term.dtype is DType.F32 and product.precision is Precision.TF32ROUNDED):
         return False, False
     is_short = (
@@ -223,7 +223,7 @@ def _has_too_few_rows(context: Context, work: Contraction, tiling: Tiling) -> tu
 
 
 def _may_repeat(context: Context, work: Contraction) -> bool:
-    """Whether a point does no harm by running twice."""
+    """Whether it is safe to compute and store a point twice."""
     writes = work.formula.writes
     loads = [load for load in _tiles_loaded(work) if not is_scratch(context, load.pointer)]
     apart = [buffers_apart(frozenset(), write.pointer, load.pointer, 0) for write in writes for load in loads]

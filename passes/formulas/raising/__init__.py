@@ -1,1 +1,4 @@
-"""Takes a kernel from tiles to formulas. `kernel.py` is the way in."""
+"""Raising: recovers formulas from a tiled kernel.
+
+`kernel.py` is the entry point, and docs/formulas.md has the method.
+"""

@@ -1,4 +1,4 @@
-"""Makes terms, in the simplest form that the bounds of their indices allow."""
+"""Builds terms, simplified as far as the bounds of their indices allow."""
 
 from __future__ import annotations
 
@@ -33,13 +33,17 @@ _MOST_TERMS, _MOST_FACTORS = 32, 10
 
 
 class Algebra(Conditions):
-    """Until it is finished, a `Load` has all its offsets in `indirect`, and first the sum of those with bounds."""
+    """Builds terms. Until raising finishes, a `Load` keeps all its offsets in `indirect`, led by the sum of those
+    that have bounds.
+    """
 
     def __init__(self, ranges: Ranges) -> None:
         super().__init__(ranges)
         self.spans: dict[Term, Span | None] = {}
         self.lanes: set[Index] = set()
-        """The variables that count elements of a tile, and not programs or trips, and those that are made of one."""
+        """The variables that count a tile's elements, rather than programs or iterations, and those
+        derived from one.
+        """
 
     def position(self, polynomial: Polynomial, dtype: DType = DType.I32) -> Term:
         polynomial = _recombined(polynomial, dtype)
@@ -66,7 +70,7 @@ class Algebra(Conditions):
         return self.apply(Opcode.SELECT, a.dtype, condition, a, b)
 
     def combine(self, kind: Combine, a: Term, b: Term) -> Term:
-        """For totals, where adding a zero of either sign changes nothing."""
+        """Combines two totals. It drops a neutral one, since the sign of a zero does not matter in a total."""
         neutral = identity(kind, a.dtype)
         return b if a is neutral else a if b is neutral else self.apply(OPCODES[kind], a.dtype, a, b)
 
@@ -114,7 +118,10 @@ class Algebra(Conditions):
         return None
 
     def _are_indices(self, *terms: Term) -> bool:
-        """Whether they have bounds. If so, their polynomials are exact from now on."""
+        """Whether all the terms have bounds.
+
+        If so, it demands that they do not wrap, so their polynomials are exact.
+        """
         if any(self.ranges.bounds(polynomial_of(term)) is None for term in terms):
             return False
         for term in terms:
@@ -150,7 +157,7 @@ class Algebra(Conditions):
         scale = bits + 1 if code is Opcode.AND else 1 << bits % dtype.bits
         if code is Opcode.SHL:
             return self.apply(Opcode.MUL, dtype, term, const(scale, dtype))
-        # A hash shifts and masks too, and is meant to wrap. It has large factors, where an index has none.
+        # A hash also shifts and masks, and is meant to wrap. Its large factors tell it from an index.
         polynomial = polynomial_of(term)
         is_plain = all(abs(factor) < 2**16 for factor in polynomial.terms.values()) and not is_host(
             polynomial
@@ -167,7 +174,9 @@ class Algebra(Conditions):
         return None
 
     def _divided(self, code: Opcode, dtype: DType, dividend: Polynomial, divisor: Polynomial) -> Term | None:
-        """Takes the whole multiples of the divisor out, where that leaves one atom or less than the divisor."""
+        """Simplifies a division by taking out whole multiples of the divisor, if that leaves one atom or less than
+        the divisor.
+        """
         if divisor.constant is not None and divisor.constant < 0:
             return None
         self.ranges.demand_positive(divisor)
@@ -195,7 +204,8 @@ class Algebra(Conditions):
         if mask is FALSE:
             return fill
         bounded = [offset for offset in offsets if self.ranges.bounds(polynomial_of(offset)) is not None]
-        # Their sum will have to fit an i32. That shows that none of them wraps, if there is one or none is negative.
+        # The offsets' sum will have to fit an i32. That proves that none wraps, if there is only one or none is
+        # negative.
         moving = [offset for offset in bounded if polynomial_of(offset)]
         is_shown = (len(moving) == 1 and moving[0].dtype.is_signed) or all(
             self.ranges.is_at_least_zero(polynomial_of(offset)) for offset in moving
@@ -220,7 +230,7 @@ class Algebra(Conditions):
         return load
 
     def total(self, kind: Combine, over: Sequence[Index], given: Term, body: Term) -> Term:
-        """Sums that lie directly inside one another become one."""
+        """Builds a sum. Directly nested sums are merged into one."""
         dtype, neutral = body.dtype, identity(kind, body.dtype)
         if body is neutral or given is FALSE:
             return neutral
@@ -228,7 +238,7 @@ class Algebra(Conditions):
             return body
         if kind is Combine.ADD and dtype.is_half:
             return self.cast(self.total(kind, over, given, self.cast(body, DType.F32)), dtype)
-        # Where a partial sum is rounded on its way into the total is part of the order of the sum.
+        # Rounding a partial sum on its way into the total counts as part of the sum's order, which may change.
         for narrow in operands_of(body, Opcode.CAST):
             for partial in operands_of(narrow, Opcode.CAST):
                 if partial.dtype is dtype and narrow.dtype.is_half and _holds_sum(partial, kind):
@@ -252,7 +262,7 @@ class Algebra(Conditions):
 
 
 def _holds_sum(term: Term, kind: Combine) -> bool:
-    """Whether it is such a sum, alone or combined with other terms in the same way."""
+    """Whether the term is a sum of that kind, alone or combined with other terms by the same op."""
     pending, seen = [term], set()
     while pending:
         if isinstance(each := pending.pop(), Sum) and each.kind is kind:

@@ -1,4 +1,4 @@
-"""The bounds of polynomials over a box, and the conditions on the launch that raising has come to rest on."""
+"""The bounds of polynomials over a box, and the conditions on the launch that raising has assumed so far."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ...shared.facts import Fact
 
 ZERO, ONE = Polynomial.of(0), Polynomial.of(1)
 Bounds = tuple[Polynomial, Polynomial]
-"""Inclusive, and in host values alone."""
+"""Inclusive bounds, as polynomials in host values alone."""
 
 
 def of_host(value: Expr) -> Polynomial:
@@ -35,14 +35,17 @@ def is_host(polynomial: Polynomial) -> bool:
 
 
 def polynomial_of(term: Term) -> Polynomial:
-    """Equal to the integer modulo its width."""
+    """An integer term's polynomial, which equals it modulo 2 to the power of its width."""
     if isinstance(term, Position):
         return term.polynomial
     return Polynomial.of(int(term.value) if isinstance(term, Const) else Opaque(term))
 
 
 def ratio(multiple: Polynomial, divisor: Polynomial) -> Polynomial | None:
-    """The quotient, if it is plain from how the two are written: one term, or one for each of the multiple's."""
+    """`multiple / divisor` if it is plain from their terms, and else None.
+
+    It has one term, or one for each of the multiple's.
+    """
     if not divisor:
         return None
     first = next(iter(divisor.terms.items()))
@@ -60,19 +63,22 @@ def _term_ratio(multiple: tuple[Monomial, int], divisor: tuple[Monomial, int]) -
 
 
 class Ranges:
-    """Whatever is demanded here is taken to be true from then on. `conditions` is what the guard must then show."""
+    """Bounds and assumptions.
+
+    A `demand` method assumes its condition from then on, and `conditions` lists what the guard must check.
+    """
 
     def __init__(self, context: Context) -> None:
         self._context = context
         self.extents: dict[Index, Polynomial] = {}
         self._least: dict[Host, int] = {}
         self._natural: set[Host] = set()
-        """Those that are not negative by what they are made of."""
+        """The host values that cannot be negative, by construction."""
         self._not_negative: dict[Polynomial, None] = {}
         self._others: dict[Expr, None] = {}
         self.shown_exact: set[Term] = set()
         self.doubtful: list[Expr] = []
-        """Further conditions, which a kernel of that form is as likely to break as to keep."""
+        """Further conditions, which a launch of such a kernel is as likely to break as to meet."""
         self._opaque: dict[Term, Bounds | None] = {}
 
     def index(self, name: str, extent: Polynomial) -> Index:
@@ -82,7 +88,7 @@ class Ranges:
         return index
 
     def is_empty_remainder(self, size: Polynomial) -> bool:
-        """Whether it is what whole blocks leave over, as `n - n / 32 * 32` is, and this launch shows it to be zero."""
+        """Whether the size is a remainder after whole blocks, such as `n - n / 32 * 32`, and is zero in this launch."""
         if len(size.terms) < 2 or (value := size.on_host()) is None:
             return False
         is_zero = expr.equal(value, 0)
@@ -106,14 +112,14 @@ class Ranges:
             self.demand(expr.equal(on_host(a), on_host(b)))
 
     def demand_positive(self, size: Polynomial) -> None:
-        """Of a product, each factor is taken to be."""
+        """Demands that the size is positive. For a product, it demands that of each factor."""
         if len(size.terms) == 1 and size.atoms and min(size.terms.values()) > 0:
             self._least |= {atom: 1 for atom in size.atoms if isinstance(atom, Host)}
         else:
             self.demand_at_most(ONE, size)
 
     def demand_fit(self, polynomial: Polynomial, dtype: DType = DType.I32) -> bool:
-        """That it fits that type, and an i32. False if it has no bounds."""
+        """Demands that the polynomial fits both `dtype` and i32. Returns False if it has no bounds."""
         if (bounds := self.bounds(polynomial)) is None:
             return False
         self.demand_at_most(Polynomial.of(max(dtype.min, DType.I32.min)), bounds[0])
@@ -121,7 +127,7 @@ class Ranges:
         return True
 
     def conditions(self) -> list[Expr]:
-        """Less those that another plainly implies."""
+        """The demanded conditions, without those that another plainly implies."""
         asked = [(atom, low) for atom, low in self._least.items() if low or atom not in self._natural]
         least = sorted((expr.at_most(low, atom.value) for atom, low in asked), key=repr)
         kept = [each for each in self._not_negative if not self.is_never_negative(each)]
@@ -131,7 +137,7 @@ class Ranges:
         return [*least, *map(_as_comparison, kept), *self._others]
 
     def is_never_negative(self, size: Polynomial) -> bool:
-        """Of host values, going by the least that each is known to be."""
+        """Whether a polynomial in host values is never negative, going by their known lower bounds."""
         if any(atom not in self._least for atom in size.atoms):
             return False
         if min(size.terms.values(), default=0) >= 0:
@@ -150,7 +156,10 @@ class Ranges:
         return bounds is not None and self.is_never_negative(bounds[0])
 
     def exact(self, term: Term) -> Polynomial:
-        """The integer itself. Where it has bounds, that is its polynomial, which is demanded not to wrap."""
+        """A polynomial that equals the term exactly.
+
+        If the term's own has bounds, it is demanded not to wrap, and else the term stays opaque.
+        """
         if not isinstance(term, Position):
             return polynomial_of(term)
         is_whole = term.dtype is DType.I64 and _is_lone(term.polynomial)
@@ -160,7 +169,10 @@ class Ranges:
         return Polynomial.of(Opaque(term))
 
     def bounds(self, polynomial: Polynomial) -> Bounds | None:
-        """None unless it is linear in atoms that have bounds. Their strides are demanded not to be negative."""
+        """The polynomial's bounds, or None unless it is linear in atoms that have bounds.
+
+        It demands that their strides are not negative.
+        """
         low = high = ZERO
         strides: set[Host] = set()
         for monomial, factor in polynomial.terms.items():
@@ -174,7 +186,7 @@ class Ranges:
         return low, high
 
     def most(self, polynomial: Polynomial, depth: int = 4) -> int | None:
-        """A constant that it never exceeds, as `min(a + 3, n) - max(a, 0)` never does 3. It must have bounds."""
+        """A constant upper bound, or None. For `min(a + 3, n) - max(a, 0)` it is 3. The polynomial must have bounds."""
         if polynomial.constant is not None or not depth:
             return polynomial.constant
         for term in opaque_terms(polynomial):
@@ -219,7 +231,7 @@ class Ranges:
         return self.quotient(head, a[0], divisor), self.quotient(head, a[1], divisor)
 
     def quotient(self, head: str, dividend: Polynomial, divisor: Polynomial) -> Polynomial:
-        """Of host values, by a positive one."""
+        """The quotient of two host polynomials. The divisor must be positive."""
         if (whole := ratio(dividend, divisor)) is not None:
             return whole
         value = expr.apply(head, on_host(dividend), on_host(divisor))

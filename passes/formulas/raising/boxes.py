@@ -1,6 +1,7 @@
-"""Changes the variables of a write or a sum, one for one, until they are the indices of a box.
+"""Changes the variables of a write or a sum until they are the indices of a box.
 
-Each change maps the old points to the new ones one to one, so a tile that was visited twice, or skipped, still is.
+For example, `tile * 32 + lane` under the mask `< n` becomes one index `i < n`. Each change is a bijection on the
+points, so it cannot hide a tile that the kernel visits twice, or skips.
 """
 
 from __future__ import annotations
@@ -83,11 +84,11 @@ class Scope:
         return single is not None and self.drop(single)
 
     def drop(self, variable: Index) -> bool:
-        """It must have one value."""
+        """Removes a variable, which must have only one value."""
         return self._replace([variable], [], {variable: ZERO})
 
     def _limit(self, condition: Term) -> tuple[Index, Polynomial, Polynomial] | None:
-        """Of `variable * scale < bound`, for a variable of this scope."""
+        """Matches `variable * scale < bound` for a variable of this scope, and returns the three."""
         if not isinstance(condition, Below) or len(condition.free) != 1 or condition.parts:
             return None
         (variable,) = condition.free
@@ -113,7 +114,10 @@ class Scope:
         return False
 
     def _clip_scaled(self) -> bool:
-        """Last, since a mask on lanes usually implies such a test of where a tile starts."""
+        """Clips a variable by a scaled bound.
+
+        This is tried last, since a mask on lanes usually implies such a test of a tile's start.
+        """
         for condition in conjuncts(self.given):
             if (limit := self._limit(condition)) and self.ranges.is_never_negative(limit[1] - ONE):
                 return self._shorten(limit[0], self.ranges.quotient("cdiv", limit[2], limit[1]), condition)
@@ -180,7 +184,7 @@ class Scope:
         return False
 
     def _is_used_whole(self, variable: Index) -> bool:
-        """Whether it stands in an offset, other than in `number - number / size * size`."""
+        """Whether the variable appears in an offset other than through `number - number / size * size`."""
         offsets = (polynomial_of(term.indirect[0]) for term in self._every_term() if isinstance(term, Load))
         return any(
             variable in each.atoms and all(variable not in term.free for term in opaque_terms(each))
@@ -191,7 +195,8 @@ class Scope:
         return next((each for each in self.variables if polynomial == Polynomial.of(each)), None)
 
     def _ungroup(self) -> bool:
-        """Tiles that are numbered down bands of `height` rows, of which the last may be lower.
+        """Undoes grouped ordering, in which tiles are numbered down bands of `height` rows. The last band may be
+        shorter.
 
         band = number / (height * columns)        low = min(rows - band * height, height)
         within = number % (height * columns)      row = band * height + within % low,  column = within / low
@@ -254,7 +259,7 @@ def _divisions(terms: Iterable[Term]) -> list[Apply]:
 
 
 def _common_ratio(polynomials: Sequence[Polynomial], high: Index, low: Index) -> Polynomial | None:
-    """What a step of one variable is worth in steps of the other, if that is the same wherever either stands."""
+    """The ratio of the coefficients of `high` and `low`, if it is the same in every polynomial that has either."""
     found = None
     for polynomial in polynomials:
         if high in polynomial.atoms or low in polynomial.atoms:

@@ -1,4 +1,4 @@
-"""Makes masks and comparisons, less whatever the bounds of their indices settle."""
+"""Builds masks and comparisons, folding whatever the bounds of their indices decide."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Conditions:
         return self.below(gap if code in (Opcode.LT, Opcode.GT) else gap - ONE)
 
     def below(self, polynomial: Polynomial) -> Term:
-        """`polynomial < 0`, with the minima and counts that bound it taken apart."""
+        """The condition `polynomial < 0`. A bound that is a minimum or a count is broken into simpler conditions."""
         if self.ranges.is_below_zero(polynomial):
             return TRUE
         if self.ranges.is_at_least_zero(polynomial):

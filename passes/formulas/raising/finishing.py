@@ -1,4 +1,4 @@
-"""Gives settled terms their final form, and formulas their shared indices."""
+"""The last stage of raising: gives terms their final form, and gives formulas their shared indices."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _Use = tuple[Value, Polynomial] | Index
 
 
 def split_offsets(algebra: Algebra, load: Term) -> tuple[Polynomial, tuple[Term, ...]]:
-    """The offset that has bounds, which is demanded to fit, and the others."""
+    """Splits a load's offsets into the one with bounds, which is demanded to fit an i32, and the indirect ones."""
     assert isinstance(load, Load)
     known = polynomial_of(load.indirect[0])
     algebra.ranges.demand_fit(known)
@@ -71,7 +71,7 @@ class Finisher:
     def named(
         self, variables: Sequence[Index], terms: Sequence[Term], outer: Mapping[Index, Index]
     ) -> dict[Index, Index]:
-        """`outer`, and an index for each of the variables."""
+        """The mapping `outer`, extended with an index for each of the variables."""
         names = dict(outer)
         for variable in variables:
             self.ranges.demand_fit(self.ranges.extents[variable])
@@ -135,7 +135,10 @@ class Finisher:
             self.ranges.demand_positive(self.ranges.exact(divisor))
 
     def _position(self, polynomial: Polynomial, dtype: DType, names: Mapping[Index, Index]) -> Term:
-        """A wide argument that is only data, as a seed is, need not fit an i32."""
+        """A finished integer term.
+
+        A wide argument that is only data, such as a seed, is made opaque, so it need not fit an i32.
+        """
         wide: dict[Atom, Polynomial] = {
             atom: Polynomial.of(Opaque(Argument(param.dtype, param)))
             for atom, param in self._arguments.items()

@@ -1,4 +1,4 @@
-"""Raises a whole kernel, and asks for the facts that its formulas rest on."""
+"""Raises a whole kernel, and asks for the facts that its formulas rely on."""
 
 from __future__ import annotations
 
@@ -30,13 +30,16 @@ from .reading import Reader
 from .writes import Raised, joined, raise_effect
 
 _MOST_OPS, _MOST_WRITES, _MOST_REGIONS = 800, 12, 16
-"""Raising takes more than linear time, and a longer kernel is seldom a few formulas."""
+"""The limits of raising. It takes more than linear time, and a longer kernel is seldom just a few formulas."""
 _WRITES = (Opcode.STORE, Opcode.DESCRIPTOR_STORE, Opcode.ATOMIC)
 _IGNORED = (Opcode.HINT, Opcode.ASSUME)
 
 
 def raise_kernel(draft: Draft, *, may_interleave: bool = False) -> list[Formula]:
-    """Raises Declined, so it belongs in an attempt. With `may_interleave`, a formula may write one buffer twice."""
+    """The kernel's formulas. It raises Declined, so call it within `Draft.attempt`.
+
+    With `may_interleave`, a formula may write one buffer twice.
+    """
     algebra = Algebra(Ranges(draft.context))
     reader, params = Reader(draft.indices, algebra), draft.function.params
     finisher = Finisher(algebra, params, Naming(param.name for param in params))
@@ -87,7 +90,10 @@ def _writes_of(draft: Draft) -> list[Op]:
 def _buffers_apart(
     draft: Draft, reader: Reader, groups: Sequence[Sequence[Raised]], may_interleave: bool
 ) -> Iterator[Expr]:
-    """A buffer may be both read and written only element for element, by one formula, and read first."""
+    """The no-alias conditions.
+
+    A buffer may be both read and written only if one formula reads each element and then writes it.
+    """
     every = [each for group in groups for each in group]
     for a, b in itertools.combinations(every, 2):
         yield buffers_apart(
@@ -117,7 +123,7 @@ def _is_in_place(draft: Draft, reader: Reader, writer: Raised, other: Raised, lo
     along_it = [total for total in sums if not indices_of(write.offset).isdisjoint(total.over)]
     if any(term in loads for term in walk(along_it)):
         return False
-    # The kernel itself must load each element in the lane and the trip that store it, and before that.
+    # The kernel itself must load each element before it stores it, in the same lane and iteration.
     as_read = [t for t in walk([other.effect.value]) if isinstance(t, Load) and t.pointer is pointer]
     return all(
         load.indirect == writer.effect.place.indirect

@@ -1,4 +1,4 @@
-"""Shows that no two points of a box write one element."""
+"""Proves that a write is injective: no two points of its box write the same element."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from .bounds import ONE, ZERO, Ranges, is_host, on_host, ratio
 
 
 def demand_one_to_one(ranges: Ranges, offset: Polynomial, variables: Sequence[Index]) -> list[Index]:
-    """Each stride must exceed all that the lesser ones span. Gives the variables, likeliest largest stride first."""
+    """Demands that each stride exceeds the span of all smaller ones.
+
+    Returns the variables, with the likely largest stride first.
+    """
     strides = {variable: offset.coefficient(variable) for variable in variables}
     if not is_host(offset.without(variables)) or not all(map(is_host, strides.values())):
         raise Declined("it does not write a strided view")
@@ -38,7 +41,7 @@ def demand_one_to_one(ranges: Ranges, offset: Polynomial, variables: Sequence[In
             span += stride * (ranges.extents[variable] - ONE)
 
     def is_possible(order: Sequence[Index]) -> bool:
-        """Of two strides that are multiples of one another, the lesser comes first."""
+        """Whether the order is plausible: if one stride is a multiple of another, the smaller must come first."""
         pairs = itertools.combinations(order, 2)
         return all(ratio(strides[a], strides[b]) is None for a, b in pairs)
 
@@ -53,7 +56,7 @@ def demand_one_to_one(ranges: Ranges, offset: Polynomial, variables: Sequence[In
 def demand_interleaved(
     ranges: Ranges, offsets: Sequence[Polynomial], variables: Sequence[Index]
 ) -> list[Index]:
-    """The same of several offsets that are evenly spaced, as those of the two halves of a row are."""
+    """Like `demand_one_to_one`, for several evenly spaced offsets, such as those of the two halves of a row."""
     gaps = [offset - offsets[0] for offset in offsets]
     for spacing in (gap for gap in gaps[1:] if gap and is_host(gap)):
         multiples = {
@@ -67,5 +70,5 @@ def demand_interleaved(
         if len(offsets) > 1:
             raise Declined("its accesses to one buffer are not evenly spaced")
         offset, every = offsets[0], list(variables)
-    ranges.bounds(offset)  # Which demands that no stride is negative.
+    ranges.bounds(offset)  # This demands that no stride is negative.
     return [each for each in demand_one_to_one(ranges, offset, every) if each in variables]

@@ -1,4 +1,7 @@
-"""How far formulas reach into each buffer. Buffers often lie end to end, so the bounds must be tight."""
+"""Bounds how far formulas reach into each buffer, for a foreign host, which gives no extents.
+
+Buffers often lie end to end, so the bounds must be tight.
+"""
 
 from __future__ import annotations
 
@@ -25,11 +28,11 @@ from .bounds import ONE, ZERO, Bounds, Ranges, host_part, is_host, of_host, on_h
 from .terms import conjuncts, operands_of
 
 _MOST_SELECTS = 8
-"""In one offset. Each may double the work."""
+"""The most selects in one offset that are analysed case by case. Each may double the work."""
 
 
 def reaches_of_writes(ranges: Ranges, writes: Sequence[Write]) -> dict[str, Reach]:
-    """Of the finished writes and all that they load. It may demand more of the ranges."""
+    """The reach of the finished writes, and of all their loads, in each buffer. It may add demands to `ranges`."""
     found: defaultdict[str, list[Bounds | None]] = defaultdict(list)
     for write in writes:
         found[write.pointer.name].append(ranges.bounds(write.offset))
@@ -45,7 +48,7 @@ def reaches_of_writes(ranges: Ranges, writes: Sequence[Write]) -> dict[str, Reac
 
 
 def _limit(ranges: Ranges, condition: Term) -> Polynomial | None:
-    """What is not negative exactly where the comparison holds."""
+    """A polynomial that is at least zero exactly where the comparison holds."""
     sides = operands_of(condition, Opcode.LT)
     if not sides or sides[0].dtype is not DType.I32:
         return None
@@ -57,7 +60,7 @@ def _limit(ranges: Ranges, condition: Term) -> Polynomial | None:
 
 
 def _bounds(ranges: Ranges, offset: Polynomial, limits: Sequence[Polynomial]) -> Bounds | None:
-    """Where none of the limits is negative."""
+    """The offset's bounds, over the points at which no limit is negative."""
     if ranges.bounds(offset) is None:
         return None
     selects = [term for term in walk(opaque_terms(offset)) if operands_of(term, Opcode.SELECT)]
@@ -73,7 +76,7 @@ def _bounds(ranges: Ranges, offset: Polynomial, limits: Sequence[Polynomial]) ->
 
 
 def _clipped(ranges: Ranges, offset: Polynomial, limits: Sequence[Polynomial]) -> Bounds | None:
-    """A part of the offset that limits bound, as they do a window's row, counts by those bounds."""
+    """The offset's bounds, using the limits for any part of it that they bound, such as a window's row."""
     low = high = ZERO
     for limit in limits:
         part = limit - host_part(limit)
@@ -98,5 +101,5 @@ def _clipped(ranges: Ranges, offset: Polynomial, limits: Sequence[Polynomial]) -
 def _tightest(
     ranges: Ranges, head: str, candidates: Sequence[Polynomial], otherwise: Polynomial
 ) -> Polynomial:
-    """Of those that are bounds, in host values alone."""
+    """The tightest of the candidate bounds that are in host values alone, or `otherwise` if none is."""
     return reduce(partial(ranges.extreme, head), [*filter(is_host, candidates)] or [otherwise])

@@ -22,13 +22,19 @@ from .terms import OPCODES, Sum, const, identity, is_index_type, operands_of
 
 _DEEPEST, _MOST_READS, _MOST_OFFSETS = 120, 6000, 12
 _MOST_READS_OF_A_SUM = 32
-"""Each stage of a sort doubles them, and it would take seconds to reach the other limits."""
+"""How often one sum may be read.
+
+Each stage of a sort doubles the reads, and the other limits would take seconds to reach.
+"""
 _POLYNOMIAL = (Opcode.ADD, Opcode.SUB, Opcode.MUL, Opcode.NEG, Opcode.CAST, Opcode.CONST)
 _RESHAPING = (Opcode.BROADCAST, Opcode.EXPAND_DIMS, Opcode.TRANSPOSE, Opcode.RESHAPE, Opcode.HINT)
 _ARITHMETIC = re.compile(
     r"\s*(add|sub|mul|fma|div|min|max|abs|neg|rcp|sqrt|rsqrt|ex2|lg2|sin|cos|tanh)(\.\w+)*\.b?f\d+\s+\$0(,\s*\$\d)+;\s*"
 )
-"""One float instruction on its operands alone. Other assembly may fault, or depend on the thread that runs it."""
+"""Matches one float instruction that reads only its operands.
+
+Other assembly may fault, or depend on the thread that runs it.
+"""
 
 Lanes = tuple[Polynomial, ...]
 """A position along each axis of a tensor."""
@@ -36,7 +42,7 @@ Lanes = tuple[Polynomial, ...]
 
 @dataclass(frozen=True, eq=False)
 class _Running(Term):
-    """What a loop has carried so far."""
+    """A placeholder for a loop's carried value at the start of an iteration."""
 
     value: Value
     lanes: Lanes
@@ -110,7 +116,7 @@ class Reader:
         return ZERO if variable.extent == 1 else Polynomial.of(variable)
 
     def _branches(self, op: Op) -> list[Term]:
-        """The conditions on which the op runs."""
+        """The conditions of the branches that enclose the op."""
         conditions = []
         for outer in self.indices.ancestors(op):
             if outer.code is Opcode.IF:
@@ -264,7 +270,10 @@ class Reader:
         return _Place(pointer, tuple(reversed(offsets)))
 
     def _stepping(self, value: Value, at: Lanes) -> tuple[Value, Term, Polynomial] | None:
-        """Of a value that a loop moves by a fixed amount: its first value, the amount, and how often so far."""
+        """For an induction variable: its first value, its step, and the number of steps so far.
+
+        None for any other value.
+        """
         op = value.op or self.indices.owner[value]
         if op.code is not Opcode.FOR:
             return None
@@ -309,7 +318,7 @@ class Reader:
         raise Declined("the loop carries a value that is neither a step nor a sum", op)
 
     def _addend(self, term: Term, running: Term, touched: set[Term], kind: Combine) -> Term | None:
-        """What the term combines the running total with, if that is all it does."""
+        """The addend, if the term only combines the running total with something. Otherwise None."""
         algebra, dtype = self.algebra, term.dtype
         if term is running:
             return identity(kind, dtype)

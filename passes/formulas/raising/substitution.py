@@ -1,4 +1,4 @@
-"""Makes terms again with some of their parts replaced."""
+"""Substitution: rebuilds terms with some of their parts replaced."""
 
 from __future__ import annotations
 
@@ -27,9 +27,10 @@ def rewritten(
     after: Callable[[Term], Term] | None = None,
     keeps_values: bool = False,
 ) -> list[Term]:
-    """With those atoms and terms replaced, and simplified again. `after` may change each term as it is made.
+    """The terms with `atoms` and `known` substituted, and simplified again. `after` may change each term as it is
+    built.
 
-    With `keeps_values`, each term takes no value that it did not take before.
+    With `keeps_values`, the caller promises that no term takes a value that it did not take before.
     """
     made = dict(known or {})
     atoms = atoms or {}
@@ -70,6 +71,9 @@ def _remade(
 
 
 def _within(algebra: Algebra, holder: Term, part: Term) -> Polynomial:
-    """What an opaque term stands for in a polynomial. One that is no wider may wrap as it will."""
+    """The polynomial that replaces an opaque part of `holder`.
+
+    It need not be exact if `holder` is no wider, and so wraps too.
+    """
     may_wrap = isinstance(holder, Position) and holder.dtype.bits <= part.dtype.bits
     return polynomial_of(part) if may_wrap else algebra.ranges.exact(part)

@@ -18,13 +18,13 @@ from .terms import Below, Sum, conjuncts, identity
 
 
 class SumScope(Scope):
-    """A sum's masks bound its box too, since the lanes that they turn off add the same thing each."""
+    """The scope of a sum. Its loads' masks can bound its box too, since all the masked lanes add the same value."""
 
     def __init__(self, algebra: Algebra, total: Sum) -> None:
         super().__init__(algebra, total.over, total.given, total.bodies)
         self.total, self.neutral = total, identity(total.kind, total.dtype)
         self.padding = self.neutral
-        """What the lanes past the box came to."""
+        """The value that the lanes outside the box contributed."""
 
     def settled(self) -> Term:
         self.settle()
@@ -47,7 +47,7 @@ class SumScope(Scope):
         return algebra.combine(total.kind, whole, self.padding)
 
     def _mask_window(self) -> None:
-        """A few addends, whose number differs from point to point, are all worked out and some are dropped."""
+        """Handles a few addends whose number varies from point to point, by computing them all and masking some off."""
         algebra, given = self.algebra, self.given
         count = expr.mul(*(each.extent for each in self.variables))
         if self.total.precision or not isinstance(count, int) or count > MOST_TAPS:
@@ -93,7 +93,7 @@ class SumScope(Scope):
         )
 
     def _adopt_mask(self) -> bool:
-        """A loop's own bound tests only where a tile starts. A mask that implies it can take its place."""
+        """Replaces a loop's own bound, which tests only where a tile starts, by a load's mask that implies it."""
         for mask in self._masks() if self.given is not TRUE else ():
             implies = any(self.algebra.implies(mask, each) for each in conjuncts(self.given))
             if implies and self._is_neutral(self._where_not(mask)):

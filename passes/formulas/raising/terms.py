@@ -33,7 +33,10 @@ class Sum(Term):
     kind: Combine
     over: tuple[Index, ...]
     given: Term
-    """Where it is false the bodies must not even be loaded, so it has to become a bound of the box."""
+    """The condition of an addend.
+
+    Where it is false the bodies must not even be loaded, so it has to become a bound of the box.
+    """
     bodies: tuple[Term, ...]
     precision: Precision | None
 
@@ -59,7 +62,7 @@ def is_index_type(dtype: DType) -> bool:
 
 
 def operands_of(term: Term, code: Opcode) -> tuple[Term, ...]:
-    """Empty unless the term is that op."""
+    """The term's operands if it applies that opcode, and else an empty tuple."""
     return term.operands if isinstance(term, Apply) and term.code is code else ()
 
 

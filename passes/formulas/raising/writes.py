@@ -42,7 +42,7 @@ class Raised(NamedTuple):
 
 
 def joined(algebra: Algebra, effects: list[Effect]) -> list[Effect]:
-    """Two stores to one place, of which a condition picks one, are a store of a selected value."""
+    """Merges two stores to one place under opposite conditions into one store of a selected value."""
     for (first, a), (second, b) in itertools.combinations(enumerate(effects), 2):
         if (a.place, a.variables) != (b.place, b.variables) or Opcode.ATOMIC in (a.op.code, b.op.code):
             continue
@@ -57,7 +57,7 @@ def joined(algebra: Algebra, effects: list[Effect]) -> list[Effect]:
 
 
 def raise_effect(draft: Draft, reader: Reader, finisher: Finisher, effect: Effect) -> Raised | None:
-    """None for one that this launch never makes."""
+    """Raises one store or atomic. Returns None if this launch never makes it."""
     algebra, op, kind = reader.algebra, effect.op, effect.op.attrs.get("kind")
     for condition in conjuncts(effect.given):
         truth = _on_host(algebra.ranges, condition)
@@ -88,7 +88,7 @@ def raise_effect(draft: Draft, reader: Reader, finisher: Finisher, effect: Effec
 
 
 def _on_host(ranges: Ranges, condition: Term) -> Expr | None:
-    """Of a condition that is the same for the whole launch."""
+    """The condition as a host expression, or None unless it is the same for the whole launch."""
     match condition:
         case Below() if is_host(condition.polynomial):
             return expr.apply("<", on_host(condition.polynomial), 0)
@@ -101,7 +101,7 @@ def _on_host(ranges: Ranges, condition: Term) -> Expr | None:
 
 
 def _gather_addends(scope: Scope, op: Op) -> None:
-    """Points that add to one element become a sum."""
+    """Turns the atomics of all the points that update one element into a single sum."""
     algebra, placing, kind = scope.algebra, scope.terms[1].free, op.attrs["kind"]
     summed = [variable for variable in scope.variables if variable not in placing]
     inner = [each for each in conjuncts(scope.given) if not each.free.isdisjoint(summed)]
@@ -117,12 +117,12 @@ def _with_settled_sums(draft: Draft, algebra: Algebra, terms: Sequence[Term]) ->
     def settled(term: Term) -> Term:
         return SumScope(algebra, term).settled() if isinstance(term, Sum) else term
 
-    # Twice, since what a sum's padding came to may be a sum itself.
+    # Twice, since the value of a sum's padding may be a sum itself.
     for _ in range(2):
         terms = rewritten(algebra, terms, after=settled)
     sides = [side for each in walk(terms) if isinstance(each, Sum) and each.precision for side in each.bodies]
     masks = [each for load in walk(sides) if isinstance(load, Load) for each in conjuncts(load.mask)]
-    # A descriptor of a whole batch bounds an operand by more than its own index, but is seldom reached.
+    # A descriptor of a whole batch masks an operand by other indices than its own, but that mask is seldom false.
     kind = Fact.INCIDENTAL if draft.context.has_host else Fact.RANGE
     idle = [
         mask
@@ -135,7 +135,10 @@ def _with_settled_sums(draft: Draft, algebra: Algebra, terms: Sequence[Term]) ->
 
 
 def _demand_true(scope: Scope, *, has_host: bool) -> None:
-    """What is left of a write's mask must hold all over its box. With no launch to look at, it is taken to."""
+    """Demands that the rest of a write's mask holds over its whole box.
+
+    Only a foreign host's plan counts that as likely.
+    """
     ranges = scope.ranges
     demand = ranges.doubtful.append if has_host else ranges.demand
     for condition in conjuncts(scope.given):
@@ -148,7 +151,9 @@ def _demand_true(scope: Scope, *, has_host: bool) -> None:
 
 
 def _drop_repeats(scope: Scope) -> None:
-    """A digit of the program id that the address lacks may be one that the grid never reaches."""
+    """Drops a digit of the program id that the address does not use, on the condition that the grid gives it only one
+    value.
+    """
     for variable in [each for each in scope.variables if each not in scope.terms[1].free]:
         if all(leaf[0] != "grid" for leaf in expr.leaves_of(variable.extent)):
             raise Declined("it writes an element more than once")

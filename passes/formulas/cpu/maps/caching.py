@@ -1,4 +1,6 @@
-"""Tells the caches what a step knows and they cannot guess: what it will soon need, and what nobody soon will."""
+"""Prefetches and non-temporal (streamed) stores, which tell the caches what a step will soon need
+and what it will not.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +23,10 @@ from .scopes import NativeScope
 
 
 def streaming(context: Context, formulas: Sequence[Formula], write: Write, *, is_in_order: bool) -> Expr:
-    """Whether its stores should go past the cache. Each launch decides, so that it takes no variant."""
+    """The condition for making a write's stores non-temporal.
+
+    It is tested at each launch, so it needs no extra variant.
+    """
     box = next(each.box for each in formulas if write in each.writes)
     is_alone = sum(len(each.writes) for each in formulas if each.box == box) == 1
     strides, size = strides_of(write.offset), write.pointer.dtype.bytes
@@ -33,7 +38,7 @@ def streaming(context: Context, formulas: Sequence[Formula], write: Write, *, is
         or any(each.name == write.pointer.name for each in context.scratch)
     ):
         return 0
-    # Outputs that take turns each leave a line part-written, unless their vectors are whole lines.
+    # Interleaved outputs each leave a cache line partly written, unless their vectors are whole lines.
     if is_in_order and is_alone:
         fills_lines = costs.rows_share_few_lines(row.extent, size)
     else:
@@ -52,7 +57,10 @@ def streaming(context: Context, formulas: Sequence[Formula], write: Write, *, is
 def _clear_of_loads(
     context: Context, formulas: Sequence[Formula], write: Write, box: Sequence[Index]
 ) -> list[Expr]:
-    """A load that waits for a streamed store costs little, unless that store waits for a costly op."""
+    """Conditions that keep loads from stalling behind a streamed store.
+
+    That matters only if the store waits for a costly op.
+    """
     terms = [term for each in formulas for term in each.terms]
     if costs.COSTLY.isdisjoint(term.code for term in terms if isinstance(term, Apply)):
         return []
@@ -90,7 +98,7 @@ def _flag(scope: NativeScope, condition: Expr) -> Value:
 
 
 def fetch_ahead(scope: NativeScope, accesses: Iterable[Access], index: Index, distance: int) -> None:
-    """The lines that this vector of each access will be in, once the index has moved on that far."""
+    """Prefetches the cache lines that each access will touch once `index` has advanced by `distance`."""
     b, ((along, _),) = scope.b, scope.first.items()
     places = {
         (each.pointer, each.offset): each.span if isinstance(each, Write) else scope.spans.get(each)

@@ -1,4 +1,4 @@
-"""Loops over an index, a vector at a time: where they start, and how they come to their end."""
+"""Vectorised loops over one index: where they start, and how they handle the tail that does not fill a vector."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Ending(Enum):
     MOVED_BACK = auto()
     """The last vector overlaps the one before, and needs no mask. A masked store is slow on some processors."""
     REPEATED = auto()
-    """Likewise, and a point may be worked out twice, so the last vector is one more trip of the loop."""
+    """Like MOVED_BACK, but a point may be computed twice, so the last vector is just one more iteration of the loop."""
 
 
 def writes_of(formulas: Iterable[Formula]) -> list[Write]:
@@ -47,14 +47,17 @@ def are_apart(context: Context, writes: Iterable[Write], formulas: Iterable[Form
 
 
 def may_repeat(context: Context, formulas: Sequence[Formula]) -> bool:
-    """Whether a point gives the same if it is worked out again, after it was stored."""
+    """Whether a point gives the same result if it is computed again after it was stored."""
     writes = writes_of(formulas)
     is_stored = all(write.combine is None for write in writes)
     return is_stored and context.assume(Fact.APART, are_apart(context, writes, formulas))
 
 
 def is_short(context: Context, length: Expr, limit: int, *, is_common: bool) -> bool:
-    """Whether it is under the limit. A package has a variant for that only if it is common, after the one for long."""
+    """Whether the length is under the limit.
+
+    A package gets a variant for short lengths only if `is_common`, after the one for long.
+    """
     if is_common and context.assume(Fact.PROFIT, expr.at_most(limit, length)):
         return False
     return context.assume(Fact.PROFIT if is_common else Fact.INCIDENTAL, expr.apply("<", length, limit))
@@ -70,7 +73,7 @@ def ending_of(context: Context, index: Index, formulas: Sequence[Formula]) -> En
 
 
 class Cut(NamedTuple):
-    """An index in pieces of one size. The last also takes what is left over, so that none is short."""
+    """An index cut into pieces of one size. The last piece also takes the remainder, so that none is short."""
 
     piece: Index
     size: Expr
@@ -93,7 +96,7 @@ def range_of(step: StepBuilder, scope: NativeScope, index: Index, by: Cut | None
 
 
 class Vectors:
-    """Those of one stretch of an index. The last is never empty, and the others are whole."""
+    """The vectors that cover one stretch of an index. The last is never empty, and the others are whole."""
 
     def __init__(self, scope: NativeScope, index: Index, start: Value, end: Value, ending: Ending) -> None:
         self.scope, self.index, self.start, self.end, self.ending = scope, index, start, end, ending
@@ -129,7 +132,10 @@ class Vectors:
     def loop(
         self, visit: Callable[[NativeScope, Sequence[Value]], list[Value]], totals: Sequence[Sequence[Value]]
     ) -> list[Sequence[Value]]:
-        """Over all but the last. Each trip takes one vector for each list of totals."""
+        """Loops over all the vectors but the last.
+
+        It is unrolled: each iteration takes one vector for each list of totals.
+        """
         b, count, width = self.b, len(totals), len(totals[0])
         if self.ending is Ending.ONLY_ONE:
             return list(totals)

@@ -1,4 +1,4 @@
-"""Takes neighbouring indices as one, where nothing needs them apart."""
+"""Loop collapsing: merges neighbouring indices into one, where nothing uses them separately."""
 
 from __future__ import annotations
 
@@ -14,7 +14,9 @@ from ...reindexing import flattened
 def merged(
     context: Context, formulas: Sequence[Formula], order: Sequence[Index], among: Collection[Index]
 ) -> tuple[list[Formula], list[Index]]:
-    """The last of `order` takes in those before it, while every access is dense in both, and both are `among` those."""
+    """Merges the last index of `order` with those before it, for as long as every access is dense in both and both
+    are in `among`.
+    """
     formulas, order = list(formulas), list(order)
     for pair in pairwise(reversed(order)):
         if not all(index in among for index in pair) or not _are_only_addresses(formulas, order[-2:]):

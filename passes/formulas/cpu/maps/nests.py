@@ -1,4 +1,4 @@
-"""One pass over the indices of some sums: it adds those up, and makes the writes that wait on none of them."""
+"""One pass over a nest of summed indices. It adds up their sums, and makes the writes that depend on none of those."""
 
 from __future__ import annotations
 
@@ -31,10 +31,13 @@ class NestPass:
     store: Callable[[Stores], object]
     fetch_ahead: Callable[[NativeScope], object]
     is_brief: bool
-    """Whether its loop without lanes is known to be short."""
+    """Whether the nest's scalar loop is known to be short."""
 
     def totals(self, scope: NativeScope, nest: Nest, held: dict[Index, NativeScope]) -> list[Value]:
-        """A vector for each sum. `held` keeps a row that is one vector, so that later passes load nothing again."""
+        """A vector of partial totals for each sum.
+
+        `held` caches a row that is a single vector, so later passes need not reload it.
+        """
         index, *inner = nest
         scope.hoist([*(term.body for term in self.sums), *terms_of(self.writes)])
         if index in self.endings:
@@ -53,7 +56,7 @@ class NestPass:
     def _in_blocks(
         self, scope: NativeScope, start: Value, end: Value, trip: Callable[..., list[Value]]
     ) -> list[Value]:
-        """Each block is summed apart, which keeps the error of a long sum low."""
+        """Sums in blocks, each from zero, which keeps the rounding error of a long sum low."""
         b, zeros, size = scope.b, self._zeros(scope), costs.ADDENDS_IN_A_BLOCK
         if self.is_brief or not any(term.kind is Combine.ADD and term.dtype.is_float for term in self.sums):
             return b.for_(start, end, zeros, trip, brief=True)

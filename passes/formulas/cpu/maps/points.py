@@ -32,7 +32,7 @@ def schedule_points(draft: Draft, formula: Formula, views: Views) -> Draft:
     if not has_windows and (down := crossed_along(formula, order)):
         if tiled := transposed(draft, formula, order, down, views):
             return tiled
-        # Rows too short for that are better scattered than gathered with a quotient for each lane.
+        # Rows that are too short for that are better scattered than gathered, which needs a division for each lane.
         if context.assume(Fact.INCIDENTAL, expr.at_most(processor_of(context).lanes, down.extent)):
             order = [*(index for index in order if index != down), down]
     (formula,), (*rows, across) = with_full_vectors(context, [formula], order, has_windows=has_windows)
@@ -40,7 +40,7 @@ def schedule_points(draft: Draft, formula: Formula, views: Views) -> Draft:
         context.remark(span, "one flat range")
         return Sweep((), across, {across: Ending.MASKED}).step(draft, [formula], views)
     ending, shared = ending_of(context, across, [formula]), None
-    # A window is long, so it should be built once.
+    # A window's unrolled code is long, so build it only once.
     if has_windows and may_repeat(context, [formula]):
         ending = Ending.REPEATED if ending is Ending.MOVED_BACK else ending
         shared = _sharing_index(context, formula, rows, across)
@@ -51,7 +51,10 @@ def schedule_points(draft: Draft, formula: Formula, views: Views) -> Draft:
 def with_full_vectors(
     context: Context, formulas: Sequence[Formula], order: Sequence[Index], *, has_windows: bool
 ) -> tuple[list[Formula], list[Index]]:
-    """Rows that are too short for a vector become one range. What is not dense in it is gathered."""
+    """Flattens rows that are too short for a vector into one range.
+
+    Accesses that are not dense in it become gathers.
+    """
 
     def count_of_short(limit: int) -> int:
         is_common = limit > costs.SHORTEST_SCATTERED_ROW
@@ -71,7 +74,10 @@ def with_full_vectors(
 
 
 def _sharing_index(context: Context, formula: Formula, rows: Sequence[Index], across: Index) -> Index | None:
-    """One that the window's vectors do not depend on, such as a convolution's filter."""
+    """An index that the window's vector loads do not depend on, such as a convolution's filter.
+
+    Its values can share those loads.
+    """
     window, *others = (term for term in formula.terms if isinstance(term, Window))
     loads = [term for term in walk([window]) if isinstance(term, Load) and across in term.free]
     unused = [index for index in rows if index in window.free and all(index not in t.free for t in loads)]

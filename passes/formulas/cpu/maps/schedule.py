@@ -1,4 +1,6 @@
-"""Schedules the formulas that have no product for a CPU. Those that can run together do, and read once."""
+"""Schedules the formulas that have no product, for a CPU. Formulas that can run together are fused, and read their
+data once.
+"""
 
 from __future__ import annotations
 
@@ -45,7 +47,9 @@ def schedule_maps(draft: Draft, formulas: Sequence[Formula], views: Views) -> li
 
 
 def _run_together(formulas: Sequence[Formula], kept: frozenset[Index]) -> bool:
-    """Whether one program can work them all out at a point of `kept`, with its lanes lying one way."""
+    """Whether one program can compute all the formulas at a point of `kept`, with its vectors along
+    one kind of index.
+    """
     nests = nests_of(formulas, kept)
     return (
         all(kept.issubset(each.box) and all(t.free == kept for t in sums_in(each.terms)) for each in formulas)
@@ -57,7 +61,10 @@ def _run_together(formulas: Sequence[Formula], kept: frozenset[Index]) -> bool:
 def _ahead(
     draft: Draft, term: Reduce, readers: Sequence[Formula], views: Views
 ) -> tuple[list[Draft], list[Formula]]:
-    """The sum gets steps of its own, and its readers load it."""
+    """Computes the sum in earlier steps of its own.
+
+    Returns those, and the remaining formulas, which now load the sum.
+    """
     kept = sorted(term.free, key=repr)
     require_range(draft.context, volume(kept))
     storing, rest = saved(draft.context, [term], kept, readers)

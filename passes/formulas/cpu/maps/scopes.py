@@ -1,4 +1,4 @@
-"""Terms on one vector of lanes, or on scalars."""
+"""Builds terms for a CPU, on one vector of lanes or on scalars."""
 
 from __future__ import annotations
 
@@ -29,10 +29,10 @@ class NativeScope(Scope):
     ) -> None:
         super().__init__(step, spans, positions, live, parent)
         self.first: dict[Index, Value] = parent.first if parent else {}
-        """For the index along which the lanes lie, the position of the first."""
+        """For the vectorised index, the position of the first lane."""
 
     def within(self, positions: Positions, live: Positions | None = None) -> NativeScope:
-        """For a loop's body: it knows what this one does, and keeps to itself what it adds."""
+        """A scope for a loop's body. It inherits this scope's values, and what it adds is not visible outside it."""
         inner = NativeScope(
             self.step, self.spans, {**self.positions, **positions}, {**self.live, **(live or {})}
         )
@@ -40,14 +40,16 @@ class NativeScope(Scope):
         return inner
 
     def vector(self, index: Index, start: Value, lanes: int, end: Value | None = None) -> NativeScope:
-        """With lanes along the index, which are masked from `end` on."""
+        """A scope with `lanes` consecutive positions of the index, which are masked off from `end` on."""
         at = self.b.add(self.b.arange(lanes), start)
         inner = self.within({index: at}, {index: self.b.less(at, end)} if end else None)
         inner.first = {index: start}
         return inner
 
     def hoist(self, terms: Iterable[Term]) -> None:
-        """All but what waits on a sum that has not been worked out."""
+        """Builds the terms that this scope's positions decide, except those that need a sum which
+        is not computed yet.
+        """
         can_build: dict[Term, bool] = {}
         pending = [(term, False) for term in reversed(list(terms))]
         while pending:
@@ -81,7 +83,10 @@ class NativeScope(Scope):
         return super()._build(term)
 
     def _consecutive_quotients(self, dividend: Polynomial, divisor: Expr, index: Index) -> Value:
-        """The first lane's quotient, and for the others a division of numbers so small that 32 bits do for it."""
+        """The quotients of consecutive dividends.
+
+        The first lane's is a full division, and the others need only a 32-bit multiplication.
+        """
         b, host, lanes = self.b, self.step.host, self.positions[index].type.size
         leading, rest = digits(self.step, self.at(self.first).integer(dividend), divisor)
         # With a longer divisor, only the distance to its next multiple matters.

@@ -1,4 +1,4 @@
-"""Finds a costly term that a row needs twice, as a softmax does its `exp`, so that it is worked out once."""
+"""Finds a costly term that a row needs twice, such as a softmax's `exp`, so that it is computed only once."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ...maps.sweeps import sums_in
 
 
 class Stash(NamedTuple):
-    """The sum that works the term out leaves it in the place of the write that needs it again."""
+    """A term that its sum stores in the output buffer, where the write that needs it again reads it back."""
 
     term: Term
     owner: Reduce
@@ -24,7 +24,7 @@ class Stash(NamedTuple):
 
 
 def outside_sums(*roots: Term) -> Iterator[Term]:
-    """The terms and their parts, outermost first, but nothing that only a sum holds."""
+    """The terms and their subterms, outermost first, without looking inside any sum."""
     terms = list(seen := dict.fromkeys(roots))
     for term in terms:
         yield term
@@ -34,12 +34,12 @@ def outside_sums(*roots: Term) -> Iterator[Term]:
 
 
 def ops_along(indices: Sequence[Index], *roots: Term) -> list[Opcode]:
-    """What a loop over those indices does on each trip."""
+    """The ops that a loop over those indices runs in each iteration."""
     return [t.code for t in outside_sums(*roots) if isinstance(t, Apply) and not t.free.isdisjoint(indices)]
 
 
 def stash_for(formulas: Sequence[Formula], kept: Sequence[Index]) -> Stash | None:
-    """It may be used only if the write's buffer is apart from all that are loaded."""
+    """A term that is worth stashing, or None. The caller must check that the write's buffer overlaps no loaded one."""
     found = (
         Stash(term, owner, write)
         for formula in formulas

@@ -1,4 +1,6 @@
-"""Schedules formulas whose sums share their results' indices: by rows or by columns, and in pieces if they are long."""
+"""Schedules, for a CPU, formulas whose sums share their results' indices: by rows or by columns, and in pieces if
+they are long.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +37,7 @@ def nests_of(formulas: Sequence[Formula], kept: frozenset[Index]) -> list[frozen
 
 
 def order_of(formulas: Sequence[Formula], kept: frozenset[Index], nest: frozenset[Index]) -> list[Index]:
-    """As the nest's heaviest load lies in memory."""
+    """The indices in the order in which the nest's heaviest load lies in memory."""
     indices = sorted(kept | nest, key=repr)
     heavy = heaviest(formulas, nest)
     lead = max(
@@ -51,7 +53,10 @@ def order_of(formulas: Sequence[Formula], kept: frozenset[Index], nest: frozense
 def schedule_sums(
     draft: Draft, formulas: Sequence[Formula], kept: frozenset[Index], views: Views
 ) -> Scheduled:
-    """Every sum is free in just the `kept` indices, which every box has. No two nests share an index."""
+    """Schedules the formulas together. Every sum must depend on exactly the `kept` indices, which every box has.
+
+    No two nests may share an index.
+    """
     return _Sums(draft, formulas, kept, views).schedule()
 
 
@@ -85,7 +90,7 @@ class _Sums:
                 self.context, self.formulas, order, set(order) - self.kept
             )
         order = self.orders[0]
-        # The lanes take the fastest index that is worth a vector.
+        # Vectorise the fastest index that is long enough for a vector.
         lanes = next((index for index in order[:0:-1] if not self._is_short(index)), order[0])
         if lanes in self.kept:
             return self._columns([*(i for i in order if i in self.kept and i != lanes), lanes])
@@ -101,7 +106,7 @@ class _Sums:
         return is_short(self.context, index.extent, limit, is_common=index == self.orders[0][-1])
 
     def _nest(self, order: Sequence[Index], last: Index | None) -> Nest:
-        """All its indices as one loop, but for one with lanes."""
+        """Flattens the summed indices into one loop, except for `last`, which is vectorised."""
         outer = [index for index in order if index not in self.kept and index != last]
         if not outer:
             return (last,) if last else ()
@@ -199,7 +204,9 @@ class _Sums:
 
 
 def _running(write: Write, group: Index) -> Write:
-    """Each group of rows but the first adds its sum to what the last one stored."""
+    """The write as a running total: each group of rows but the first adds its sum to what the group
+    before it stored.
+    """
     term = write.value
     assert isinstance(term, Reduce)
     is_later = Apply(DType.BOOL, Opcode.LT, (Const(DType.I32, 0), Position(DType.I32, Polynomial.of(group))))

@@ -28,21 +28,28 @@ from .stashing import Stash
 
 @dataclass(frozen=True)
 class Sweep:
-    """A program takes some points of `rows` in turn, and at each a stretch of `across`, a vector at a time.
+    """A step in which each program takes some points of `rows` in turn, and at each a stretch of `across`, a vector
+    at a time.
 
-    There it runs the `nests`, again and again until no sum waits on another. With no `across`, the lanes lie along
-    the last index of each nest.
+    At each vector it runs the `nests`, in as many passes as the dependences between its sums need. With no `across`,
+    the last index of each nest is vectorised instead.
     """
 
     rows: tuple[Index, ...]
     across: Index | None
     endings: Mapping[Index, Ending]
-    """For each index that has lanes."""
+    """How the loop over each vectorised index handles its tail."""
     nests: tuple[Nest, ...] = ()
     cuts: Mapping[Index, Cut] = field(default_factory=dict)
-    """The indices of nests of which a result takes one piece. The pieces are among the `rows`."""
+    """The summed indices that are split, so that each result covers one piece.
+
+    The pieces' indices are among the `rows`.
+    """
     group: Index | None = None
-    """Which few rows of its piece the nest takes. A program takes the groups in order, and goes `across` for each."""
+    """An index that picks the few rows of its piece that the nest covers.
+
+    A program takes the groups in order, and goes `across` for each.
+    """
     shared: Index | None = None
     """One of the `rows`, along which several results share each load of their window."""
     stash: Stash | None = None
@@ -85,7 +92,7 @@ class _Sweeping(NativeStep):
         super().__init__(draft, [programs], views)
 
     def _woven_rows(self, across: Index) -> Expr:
-        """How many rows lie in the same cache lines, and so should be in one program."""
+        """How many rows share cache lines, and so should be in one program."""
         offsets = [each.offset for each in accesses_of(self.formulas)]
         for row in self.rows[-1:]:
             if any(stride(each, row) == 1 and stride(each, across) not in (0, 1) for each in offsets):
@@ -102,7 +109,7 @@ class _Sweeping(NativeStep):
         if self.stretch:
             stretch, block = digits(self, block, self.blocks)
             root = root.within({self.stretch.piece: stretch})
-        # What no row changes is built here, where the builder will find it again.
+        # Build the row-invariant values here. The builder will reuse them inside the loop.
         for index, ending in self.sweep.endings.items():
             if index not in self.sweep.cuts:
                 vectors = Vectors(root, index, *range_of(self, root, index, self.stretch), ending)
@@ -165,7 +172,9 @@ class _Sweeping(NativeStep):
     def _fetch_ahead(
         self, scope: NativeScope, nest: Nest, sums: Sequence[Reduce], writes: Sequence[Write]
     ) -> None:
-        """The next group of columns' rows, or the next row while a later pass over this one leaves memory idle."""
+        """Prefetches the next group's rows in a sum of columns, or the next row while a later pass over this one
+        leaves memory idle.
+        """
         sweep, stash = self.sweep, self.sweep.stash
         loads = [
             term
@@ -206,7 +215,7 @@ class _Sweeping(NativeStep):
         writes: Sequence[Write],
         held: dict[Index, NativeScope],
     ) -> None:
-        """After it the scope knows those sums."""
+        """Runs one pass over a nest, and records the sums' values in the scope."""
         b, sweep = self.b, self.sweep
         fetch = partial(self._fetch_ahead, nest=nest, sums=sums, writes=writes)
         is_brief = sweep.group is not None or (
@@ -220,7 +229,7 @@ class _Sweeping(NativeStep):
     def _sharing_loads(self, scope: NativeScope, shared: Index) -> Stores:
         b, (window,) = self.b, self.windows
         first = b.mul(scope.positions[self.rows[self.sweep.rows.index(shared)]], self.copies)
-        # A copy past the box repeats the last one, so that it needs no mask.
+        # A position past the box repeats the last one, so that it needs no mask.
         highest = b.sub(self.host(shared.extent), 1)
         places = [{shared: b.apply(Opcode.MIN, b.add(first, copy), highest)} for copy in range(self.copies)]
         stores = []

@@ -1,7 +1,7 @@
-"""Schedules a map that reads along one index and writes along another.
+"""Schedules a map that reads along one index and writes along another, as a cache-blocked transpose.
 
-A program takes a block. It turns each such operand, in squares of registers, into memory of its own, and then works
-out the block's rows. So both sides meet memory in runs of whole cache lines.
+A program takes a block. It transposes each such operand into private memory, in squares of registers, and then
+computes the block's rows. So both reads and writes cover runs of whole cache lines.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ def _crossing(formula: Formula, order: Sequence[Index]) -> list[Load]:
 
 
 def crossed_along(formula: Formula, order: Sequence[Index]) -> Index | None:
-    """The index along which an operand runs, if it takes long steps along the last of `order`."""
+    """The index along which some operand is contiguous, if that operand has a long stride along the last of `order`."""
     return next(
         (index for each in _crossing(formula, order) for index in order[:-1] if streams(each, index)), None
     )
@@ -68,7 +68,7 @@ class _Transposing(NativeStep):
         self.cuts = {down: cut(down, costs.TRANSPOSED_ROWS), across: cut(across, costs.TRANSPOSED_COLUMNS)}
         self.places = [*batch, *(each.piece for each in self.cuts.values())]
         super().__init__(draft, [volume(self.places)], views)
-        # A last piece may be almost twice as long. The odd line keeps rows off the same sets of the cache.
+        # A last piece may be almost twice as long. The extra vector keeps rows from mapping to the same cache sets.
         self.pitch = 2 * costs.TRANSPOSED_COLUMNS + self.processor.lanes
 
     def program(self) -> None:
@@ -92,7 +92,10 @@ class _Transposing(NativeStep):
         return self.blocks[load].at(b.mul(b.sub(row, top), self.pitch), b.sub(column, left))
 
     def _turn(self, root: NativeScope, load: Load) -> None:
-        """The last square of each side moves back, so none has a mask."""
+        """Transposes a block of the load into private memory.
+
+        The last square of each side moves back, so none needs a mask.
+        """
         b, side = self.b, costs.square_side(self.processor, load.dtype.bytes)
 
         def squares(index: Index, visit: Callable[[Value], list[Value]]) -> list[Value]:
@@ -139,6 +142,7 @@ class _Transposing(NativeStep):
 
         ending = Ending.MASKED if any(write.combine for write in writes) else Ending.MOVED_BACK
         vectors = Vectors(scope, self.across, *self.ranges[self.across], ending)
-        last = worked_out(vectors.last())  # Before the vector that it overlaps may store in place.
+        # Compute it before the vector that it overlaps, which may store in place.
+        last = worked_out(vectors.last())
         vectors.loop(lambda vector, _: store(worked_out(vector)), [[]])
         return store(last)

@@ -1,4 +1,4 @@
-"""All that is chosen for a product before its steps are built."""
+"""The choices for a CPU product, such as its blocking and register tile, which are made before its steps are built."""
 
 from __future__ import annotations
 
@@ -37,7 +37,9 @@ class Layout(NamedTuple):
 
     @property
     def writes_registers(self) -> bool:
-        """Whether the rest of the formula is so slight that each register of totals should have a copy of it."""
+        """Whether the epilogue is small enough to be repeated for each register of totals, which are then stored
+        directly.
+        """
         (write, *others), across = self.formula.writes, self.columns.inner
         if others or write.combine or len(self.pairs) > 1 or self.rows.outer or self.columns.outer:
             return False

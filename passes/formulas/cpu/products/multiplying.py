@@ -1,4 +1,7 @@
-"""The step that multiplies: each program takes a block of the result, and sums it a register block at a time."""
+"""The CPU's GEMM step. Each program takes a block of the result, and sums it one register tile at a time.
+
+The *depth* is the summed (K) axis.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ from .totals import Totals
 
 
 class Pieces(NamedTuple):
-    """Each program sums one piece of the depth, and leaves that in scratch memory."""
+    """Split-K: each program sums one piece of the depth, and leaves that in scratch memory."""
 
     number: Index
     share: Expr
@@ -93,15 +96,17 @@ class Multiplying:
         return _Left(rows.pack, rows.readers)
 
     def _packed(self, pair: Pair, whole: Range, block: Expr) -> None:
-        """A block of the right operand stays in the L2 cache, while strips of the left one pass it."""
+        """Multiplies with a packed block of the right operand, which stays in the L2 cache while strips of the left
+        one stream past.
+        """
         b, places, layout, line = self.b, self.places, self.layout, pair.left.depth
         limits, (height, across, vector) = layout.limits, layout.registers
         left, totals = self._left(pair), self.totals
         right = PackedPanels(places, pair.right, across, layout.width, vector, limits.packed)
-        # Totals that need not wait for another block all go to the first rows, which stay in the L1 cache.
+        # Totals that no later block adds to all reuse the first rows of their buffer, which stay in the L1 cache.
         waits = b.less(places.size(block, "block"), b.sub(whole.end, whole.start))
         waits = b.mask(True) if len(layout.pairs) > 1 else waits
-        # Both operands are packed if the depth has several indices, and there it is one.
+        # If the depth has several indices, both operands are packed, and in the packed form it is a single index.
         line = Line((), Index("depth", line.length)) if line.outer else line
 
         def strip(depth: Range, rows: Range) -> None:
@@ -144,7 +149,10 @@ class Multiplying:
         ]
 
     def _in_place(self, pair: Pair, whole: Range, block: Expr) -> None:
-        """Each panel of the right operand is read from memory once, and meets all the rows while it is near."""
+        """Multiplies without packing.
+
+        Each panel of the right operand is read from memory once, and used for all rows while it is cached.
+        """
         b, places, layout, right = self.b, self.places, self.layout, pair.right
         left, (height, across, _) = self._left(pair), layout.registers
 
@@ -166,7 +174,9 @@ class Multiplying:
             places.by_edge(right.side, columns.start, across, vectors)
 
         def panel_along(depth: Range, apart: Value, first: Value) -> None:
-            """Its columns lie far apart, so that each leads on to one of the next panel, as prefetchers expect."""
+            """Picks a panel's columns far apart, so that each continues in memory into one of the next panel, as
+            prefetchers expect.
+            """
             strips(depth, [places.point(right.side, b.add(first, b.mul(apart, n))) for n in range(across)])
 
         def one_block(depth: Range) -> None:
@@ -182,7 +192,10 @@ class Multiplying:
     def _sum(
         self, pair: Pair, line: Line, depth: Range, lefts: Sequence[Reader], rights: Sequence[Reader]
     ) -> list[Value]:
-        """The innermost loop. For each of the left readers in turn, it gives the sum with each of the right ones."""
+        """The microkernel's loop.
+
+        For each of the left readers in turn, it gives the sum with each of the right ones.
+        """
         b, layout, dtype = self.b, self.layout, pair.left.dtype
         is_along = layout.form is Form.ALONG
 

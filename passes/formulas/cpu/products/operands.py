@@ -1,4 +1,4 @@
-"""Gets an operand to the registers: from where it lies, or from a block that is packed in private memory."""
+"""Loads a product's operands into registers: directly, or from a block that is packed in private memory."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ Reader = Callable[[Place], Value]
 
 
 def working_dtype(dtype: DType) -> DType:
-    """A block's sum of i8 is exact in f32, which multiplies and adds at once. Narrow integers wrap as i32 do."""
+    """The dtype to multiply in. i8 uses f32, which has FMA and is exact for one block's sum.
+
+    Other narrow integers wrap alike in i32.
+    """
     if dtype.is_half or dtype.is_fp8 or dtype is DType.I8:
         return DType.F32
     return dtype if dtype.bits >= 32 else DType.I32
@@ -52,12 +55,14 @@ class Matrix(NamedTuple):
 
     @property
     def is_ready(self) -> bool:
-        """Whether an element takes one instruction, at an address that steps evenly along the depth."""
+        """Whether the operand is a plain load in the working dtype, with one stride along the depth, and so needs no
+        packing.
+        """
         term = self.term
         return isinstance(term, Load) and term.is_plain and term.dtype is self.dtype and not self.depth.outer
 
     def at(self, places: Places, side: Place, depth: Place) -> Value:
-        """With zeros past the end of the depth."""
+        """The operand's value at a place, with zeros past the end of the depth."""
         b, scope = places.b, places.scope(side, depth)
         value = b.cast(scope.value(self.term), self.dtype)
         for live in depth.live.values():
@@ -69,7 +74,7 @@ class Matrix(NamedTuple):
 
 
 class Private:
-    """Memory of the program's own. Whoever uses it keeps within its size, which nothing tests."""
+    """A program's private buffer. Its accesses have no bounds test, so callers must stay within its size."""
 
     def __init__(self, step: NativeStep, dtype: DType, elements: int) -> None:
         self.b = step.b
@@ -99,7 +104,7 @@ def store(b: Builder, pointer: Value, value: Value) -> None:
 
 
 class PackedRows:
-    """Each row of a block lies along the depth. The rows come in whole strips."""
+    """A packed block in which each row is contiguous along the depth. The rows come in whole strips."""
 
     def __init__(self, places: Places, matrix: Matrix, strip: int, rows: int, depth: int) -> None:
         self.places, self.matrix, self.strip, self.width = places, matrix, strip, places.step.processor.lanes
@@ -128,7 +133,7 @@ class PackedRows:
         return self.memory.at(b.mul(b.sub(row, self._rows.start), self.pitch))
 
     def readers(self, first: Value) -> list[Reader]:
-        """For the strip that begins at that row."""
+        """A reader for each row of the strip that begins at `first`."""
         b, start, inner = self.places.b, self._start(first), self.matrix.depth.inner
 
         def read(row: int, at: Place) -> Value:
@@ -145,13 +150,13 @@ class PackedPanels:
     def __init__(
         self, places: Places, matrix: Matrix, size: int, width: int, vector: int, elements: int
     ) -> None:
-        """It is moved `width` elements at a time, and `vector` at a time if it has to be turned."""
+        """Packing copies `width` elements at a time, or `vector` at a time if it has to transpose."""
         self.places, self.matrix, self.size, self.width, self.vector = places, matrix, size, width, vector
         self.pitch = -(-size // width) * width
         self.memory = Private(places.step, matrix.dtype, elements)
 
     def pack(self, side: Range, depth: Range) -> None:
-        """It takes `pitch * (depth + vector)` elements for each panel."""
+        """Packs a block. Each panel takes `pitch * (depth + vector)` elements."""
         self._side, self._depth = side, depth
         matrix, places = self.matrix, self.places
 
@@ -165,7 +170,7 @@ class PackedPanels:
                 places.each_part(depth, STREAMS, copy)
 
     def _start(self, first: Value) -> Value:
-        """Of the panel that begins at that row or column."""
+        """A pointer to the panel that begins at that row or column."""
         b = self.places.b
         panel = self.places.divided(b.sub(first, self._side.start), self.size)
         deep = b.add(b.sub(self._depth.end, self._depth.start), self.vector)
@@ -205,7 +210,7 @@ class PackedPanels:
                 return [matrix.at(places, side, at) for side in sides]
 
             def some(at: Place) -> None:
-                # The edge shares the shuffles, which are much of a step's code.
+                # Only the loads branch. The edge case shares the shuffles, which are much of a step's code.
                 assert at.room
                 is_whole = b.apply(Opcode.GE, at.room, vector)
                 loaded = b.if_(is_whole, partial(rows, at._replace(live={})), partial(rows, at))
@@ -217,7 +222,7 @@ class PackedPanels:
         places.each(Range(places.size(0), places.size(self.size // vector)), square)
 
     def readers(self, first: Value, width: int) -> list[Reader]:
-        """For the panel that begins there, `width` of its rows or columns each."""
+        """Readers for the panel that begins at `first`, each of `width` rows or columns."""
         b, start = self.places.b, self._start(first)
 
         def reader(offset: int) -> Reader:
@@ -227,7 +232,7 @@ class PackedPanels:
 
 
 def transposed(b: Builder, rows: Sequence[Value]) -> list[Value]:
-    """The columns of a square of vectors: first those of each 16-byte square, and then the squares change places."""
+    """Transposes a square of vectors: first within each 16-byte square, and then by swapping those squares."""
     count = len(rows)
     small = SHUFFLE_BYTES // rows[0].dtype.bytes
     squares = [_woven(b, rows[first : first + small], count // small, 1) for first in range(0, count, small)]
@@ -236,7 +241,7 @@ def transposed(b: Builder, rows: Sequence[Value]) -> list[Value]:
 
 
 def _woven(b: Builder, values: Sequence[Value], parts: int, granule: int) -> Sequence[Value]:
-    """Zipping the first half of the values with the second, over and over, transposes each part's granules."""
+    """Transposes the granules of each part, by repeatedly interleaving the first half of the values with the second."""
     half, (size,) = len(values) // 2, values[0].shape
     for _ in range(half.bit_length()):
         zipped = []

@@ -1,4 +1,4 @@
-"""A long sum with few results is cut into pieces, which a further step adds in a fixed order."""
+"""Split-K for a CPU: a long sum with few results is cut into pieces, which a further step adds in a fixed order."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Places along the axes of a matrix, as the positions of a formula's indices."""
+"""Maps positions along a matrix's axes (rows, columns and depth) to the values of a formula's indices."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ from ..steps import NativeStep
 
 
 class Line(NamedTuple):
-    """An axis whose points are numbered in order. A vector never leaves its last index."""
+    """A matrix axis with its points numbered in order.
+
+    It may span several indices, but a vector stays within the last.
+    """
 
     outer: tuple[Index, ...]
     inner: Index
@@ -42,16 +45,16 @@ class Line(NamedTuple):
 
 class Place(NamedTuple):
     number: Value
-    """Of its first point, on the line."""
+    """The number of its first point on the line."""
     positions: Mapping[Index, Value]
     live: Mapping[Index, Value]
-    """Has the inner index, if some lanes may be outside the box."""
+    """The mask of the inner index, if some lanes may be outside the box."""
     room: Value | None = None
     """In a sweep, how many points lie between it and the end that masks it."""
 
 
 class Range(NamedTuple):
-    """Of the numbers on a line. It is not empty."""
+    """A range of the numbers on a line. It is never empty."""
 
     start: Value
     end: Value
@@ -67,9 +70,9 @@ class _WideScope(Scope):
 
 
 class Places:
-    """Every position that it gives is inside the box or masked, which is what lets accesses go untested.
+    """Builds positions on lines. Each is inside the box or masked, so accesses need no bounds tests.
 
-    It counts in i64. An i32 might wrap, for all that LLVM knows, which then would not step addresses.
+    It counts in i64: LLVM must assume that an i32 can wrap, and then would not strength-reduce the addresses.
     """
 
     def __init__(self, step: NativeStep, spans: Mapping[Term, Span | None]) -> None:
@@ -138,7 +141,7 @@ class Places:
         self.b.if_(condition, partial(_giving_nothing, then), partial(_giving_nothing, otherwise))
 
     def point(self, line: Line, number: Value, *, is_inside: bool = False) -> Place:
-        """Padding, and all past the end, repeats a point of the box."""
+        """The place of one point. A number in the padding or past the end repeats a point of the box."""
         outer, at = self._stretch(line, number)
         last = self.b.sub(self.size(line.inner.extent), 1)
         return Place(
@@ -151,7 +154,9 @@ class Places:
         return Place(number, outer | at, live)
 
     def by_edge(self, line: Line, number: Value, width: int, body: Callable[[bool], object]) -> None:
-        """Tells `body` whether that many points are all inside the box, so that only the edge has masks."""
+        """Builds `body` for the case that `width` points are all inside the box, and for the edge, so that only the
+        edge has masks.
+        """
         if line.outer:
             body(False)
             return

@@ -1,4 +1,4 @@
-"""Schedules a formula with matrix products for a CPU: which side takes the lanes, and whether it is packed."""
+"""Schedules a formula with matrix products for a CPU: which side is vectorised, and whether the operands are packed."""
 
 from __future__ import annotations
 
@@ -36,7 +36,8 @@ def schedule_product(draft: Draft, formula: Formula, views: Views) -> list[Draft
     work, form = _with_form(costs, _with_columns_last(costs, work))
 
     registers = costs.registers(form, work.rows.extent)
-    # Where the columns are several indices, each vector has its own stretch of the last, and a narrow one pads less.
+    # If the columns span several indices, each vector stays within the last one, so a narrow vector wastes less
+    # padding.
     is_narrow = work.columns.outer or form is Form.ALONG
     width = registers.vector if is_narrow else min(costs.processor.lanes, registers.columns)
     rows, columns = Line.of(work.rows), Line.of(work.columns, width)
@@ -59,7 +60,10 @@ def schedule_product(draft: Draft, formula: Formula, views: Views) -> list[Draft
 
 
 def _with_unit_strides(context: Context, formula: Formula) -> Formula:
-    """`unit_strides` looks along a kernel's lanes, and so misses a sum that takes one addend at a time."""
+    """Specialises on strides of 1 along the depth.
+
+    `unit_strides` looks only along a kernel's lanes, so it misses a scalar loop's.
+    """
     found: dict[Polynomial, Polynomial] = {}
     for product in (term for term in formula.terms if isinstance(term, Product)):
         for load in loads_in(product):
@@ -83,7 +87,7 @@ def _longest(lengths: list[Expr]) -> Expr:
 
 
 def _with_columns_last(costs: Costs, work: Contraction) -> Contraction:
-    """The columns take the lanes, so they should be consecutive in the result, and not in short stretches."""
+    """Transposes the product if that gives columns that are contiguous in the result, and long enough to vectorise."""
 
     def is_consecutive(axis: Axis) -> bool:
         return stride(work.formula.writes[0].offset, axis.inner[-1]) == 1
@@ -96,7 +100,7 @@ def _with_columns_last(costs: Costs, work: Contraction) -> Contraction:
 
 
 def _with_form(costs: Costs, work: Contraction) -> tuple[Contraction, Form]:
-    """If one side is short, it becomes the rows."""
+    """Chooses the product's `Form`. If one side is short, the product is transposed to make that side the rows."""
     rows, columns, turned = work.rows.extent, work.columns.extent, work.transposed()
     depths = [(depth.extent, depth.inner[-1].extent) for depth in work.loops]
     for form in _forms_in_place(work):
@@ -109,7 +113,7 @@ def _with_form(costs: Costs, work: Contraction) -> tuple[Contraction, Form]:
 
 
 def _forms_in_place(work: Contraction) -> Iterator[Form]:
-    """Those in which the right operands could be read as they lie."""
+    """The forms that could read the right operands without packing them."""
     rights = [_matrix(each.right) for each in work.sums]
     if all(right.streams_along(right.depth.inner) for right in rights):
         yield Form.ALONG

@@ -1,4 +1,4 @@
-"""A program's totals between its registers and the result, and the rest of the formula."""
+"""A program's accumulators on their way from registers to the result, and the epilogue (the rest of the formula)."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ from .places import Place, Places, Range
 
 
 class Totals:
-    """They wait in private memory. A long rest of the formula reads them there, and so is built only once."""
+    """A block's totals in private memory.
+
+    A long epilogue reads them from there, so that its code is built only once.
+    """
 
     def __init__(self, places: Places, layout: Layout, first_column: Value) -> None:
         self.places, self.layout, self.first_column = places, layout, first_column
@@ -36,12 +39,15 @@ class Totals:
         return self.memory[product].at(b.mul(row, self.pitch), b.sub(column, self.first_column))
 
     def slots(self, product: Product, row: Value, columns: Sequence[Value]) -> list[Value]:
-        """Those of a register block, row by row."""
+        """Pointers to the totals of one register tile, row by row."""
         rows = [self.places.b.add(row, down) for down in range(self.layout.registers.rows)]
         return [self._slot(product, each, column) for each in rows for column in columns]
 
     def added(self, slots: Sequence[Value], sums: Sequence[Value], adds: Value) -> list[Value]:
-        """Each block of the depth is summed apart, which keeps a long sum's error low."""
+        """Adds new sums to the stored totals if `adds`.
+
+        Summing each block of the depth from zero keeps a long sum's error low.
+        """
         b, pairs = self.places.b, list(zip(slots, sums, strict=True))
         return b.if_(
             adds, lambda: [b.add(load(b, slot, own.shape), own) for slot, own in pairs], lambda: sums
@@ -54,7 +60,7 @@ class Totals:
     def write_registers(
         self, writes: Sequence[Write], row: Value, columns: Sequence[Value], totals: Sequence[Value]
     ) -> None:
-        """For a register block that is whole, of the formula's one product."""
+        """Runs the epilogue straight from the registers, for a whole register tile of a formula with one product."""
         places, layout, (product,) = self.places, self.layout, self.memory
         rows = [
             places.point(layout.rows, places.b.add(row, n), is_inside=True)
@@ -67,7 +73,7 @@ class Totals:
             scope.write(writes)
 
     def write(self, writes: Sequence[Write], rows: Range, columns: Range, top: Value) -> None:
-        """The totals begin with those of row `top`."""
+        """Runs the epilogue on the stored totals, which begin with those of row `top`."""
         b, shape = self.places.b, (self.layout.width,)
 
         def totals(row: Place, columns: Place) -> dict[Term, Value]:
