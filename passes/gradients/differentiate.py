@@ -45,7 +45,8 @@ def differentiate(draft: Draft) -> list[Draft] | None:
     draft = hold_shifts(draft, {*request.outputs, *read})
     if options.optimize and not options.sanitize and "schedule_formulas" not in options.disabled:
         with draft.attempt(function.span):
-            return steps_of_formulas(draft, request, buffers_needed(function))
+            if steps := steps_of_formulas(draft, request, buffers_needed(function)):
+                return steps
     return steps_on_tiles(draft, request)
 
 

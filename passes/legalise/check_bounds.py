@@ -47,7 +47,10 @@ class _Tracking(DraftRewriter):
             return self.limits[pointer]
         b, name, zero = self.b, pointer.name, self.b.apply(Opcode.ADDRESS, pointer)
         below, above = (
-            b.mul(self.from_host(leaf(name), leaf.__name__, DType.I64), pointer.dtype.bytes)
+            b.mul(
+                self.from_host(self.context.without_scratch(leaf(name)), leaf.__name__, DType.I64),
+                pointer.dtype.bytes,
+            )
             for leaf in (expr.before, expr.extent)
         )
         return _Limits(zero, b.sub(zero, below), b.add(zero, above))
@@ -105,9 +108,11 @@ class _Tracking(DraftRewriter):
 
 class _Checks(_Tracking):
     def prologue(self) -> None:
-        name = self.context.fresh_name("fault_record")
-        self.context.scratch.insert(0, Scratch(name, "i64", len(FAULT_RECORD)))
-        self.record = self.param(name, pointer_to(DType.I64))
+        context = self.context
+        if not context.fault_record:  # The steps of a plan share one.
+            context.fault_record = context.fresh_name("fault_record")
+            context.scratch.insert(0, Scratch(context.fault_record, "i64", len(FAULT_RECORD)))
+        self.record = self.param(context.fault_record, pointer_to(DType.I64))
 
     def rewrite(self, op: Op) -> Sequence[Value]:
         b, operands = self.b, self.mapped(op.operands)

@@ -45,6 +45,7 @@ class Context:
     scratch: list[Scratch] = field(default_factory=list)
     descriptors: list[HostDescriptor] = field(default_factory=list)
     fault_sites: list[str] = field(default_factory=list)
+    fault_record: str = ""
     remarks: list[Diagnostic] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
     loop_lengths: dict[Expr, Expr] = field(default_factory=dict)
@@ -59,13 +60,15 @@ class Context:
     """How many the plan had when the pass was given its draft."""
 
     def assume(self, kind: Fact, *conditions: Expr) -> bool:
-        condition = expr.all_of(*conditions)
-        if self.scratch:
-            condition = _without_scratch(condition, {each.name: each.elements for each in self.scratch})
+        condition = self.without_scratch(expr.all_of(*conditions))
         if not self.has_host:
             # The whole ladder stands behind one test of the launch's size.
             condition = 1 if kind is Fact.LARGE else without_extents(condition, self.reaches)
         return self.facts.assume(kind, condition)
+
+    def without_scratch(self, value: Expr) -> Expr:
+        sizes = {each.name: each.elements for each in self.scratch}
+        return _without_scratch(value, sizes) if sizes else value
 
     def is_defined(self, *values: Expr) -> bool:
         """Asks that the host can evaluate them. A fact that was granted of a value shows that already."""

@@ -123,6 +123,22 @@ def long_rows(vector: int, *, is_read_again: bool) -> Tiling:
     return Tiling(1, MAP_THREADS * vector, 4 if vector > 1 else 8, MAP_WARPS)
 
 
+LONGEST_ROW_WITH_TOTALS = 8192
+"""For rows whose columns are summed on the way. A longer row and its totals would spill."""
+
+
+def tiling_with_totals(held: Tiling, *, has_vectors: bool) -> Tiling:
+    """No thread holds more than 16 elements. Whole vectors are fetched two rows ahead."""
+    return held._replace(warps=max(held.warps, held.span // 512), stages=3 if has_vectors else None)
+
+
+def workers_with_totals(blocks: Expr, tiling: Tiling) -> Expr:
+    """As many programs as the registers of the SMs hold at once. More would only leave more parts to add."""
+    elements_each = tiling.kept * tiling.span // (32 * tiling.warps)
+    warps = 24 if elements_each <= 8 else 16
+    return expr.apply("min", blocks, expr.mul(expr.SM_COUNT, max(1, warps // tiling.warps)))
+
+
 def whole_columns(vector: int) -> Tiling:
     """Each thread adds up its own."""
     return Tiling(MAP_THREADS * vector, 1, 8, MAP_WARPS)

@@ -48,7 +48,7 @@ def in_parts(
     ready = first_of(sums_in(term for formula in formulas for term in formula.terms))
     part = Index("part", volume(within))
     require_range(context, size := volume([*kept, part]))
-    buffers = {term: _scratch(context, "partial_sums", term.dtype, size) for term in ready}
+    buffers = {term: scratch_buffer(context, "partial_sums", term.dtype, size) for term in ready}
     spans = {term: span for formula in formulas for term, span in formula.spans.items()}
     saving = tuple(
         Write(buffer, offset(*within), term, None, spans.get(term)) for term, buffer in buffers.items()
@@ -56,7 +56,7 @@ def in_parts(
     free = [each for each in formulas if len(each.box) > len(kept) and not sums_in(each.terms)]
 
     totals: dict[Term, Term] = {
-        term: Reduce(term.dtype, term.kind, (part,), _load(buffer, offset(part)))
+        term: Reduce(term.dtype, term.kind, (part,), whole_load(buffer, offset(part)))
         for term, buffer in buffers.items()
     }
     rest = [each for each in formulas if each not in free]
@@ -75,18 +75,19 @@ def saved(
 ) -> tuple[Formula, list[Formula]]:
     """A formula that stores those sums, and the readers with loads in their place."""
     stored: dict[Term, Load] = {
-        term: _load(_scratch(context, "sums", term.dtype, volume(kept)), row_major(kept)) for term in sums
+        term: whole_load(scratch_buffer(context, "sums", term.dtype, volume(kept)), row_major(kept))
+        for term in sums
     }
     spans = {term: span for formula in readers for term, span in formula.spans.items()}
     writes = tuple(Write(to.pointer, to.offset, term, None, spans.get(term)) for term, to in stored.items())
     return Formula(tuple(kept), writes, spans), Rewriting(change=replacing(stored)).formulas(readers)
 
 
-def _scratch(context: Context, stem: str, dtype: DType, elements: Expr) -> Value:
+def scratch_buffer(context: Context, stem: str, dtype: DType, elements: Expr) -> Value:
     context.scratch.append(Scratch(name := context.fresh_name(stem), str(dtype), elements))
     return Value(pointer_to(dtype), name=name)
 
 
-def _load(buffer: Value, offset: Polynomial) -> Load:
+def whole_load(buffer: Value, offset: Polynomial) -> Load:
     zero = Const(buffer.dtype, 0.0 if buffer.dtype.is_float else 0)
     return Load(buffer.dtype, buffer, offset, TRUE, zero)

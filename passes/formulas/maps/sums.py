@@ -121,7 +121,7 @@ class _Sums:
         vector = self.vector if is_round else 1
         waiting = [each for each in self.formulas if row in each.box and sums_in(each.terms)]
         is_read_again = not outer and (bool(waiting) or first_of(self.sums) != self.sums)
-        tiling, is_held = _row_class(context, volume([*kept, *outer]), row.extent, vector, is_read_again) or (
+        tiling, is_held = row_class(context, volume([*kept, *outer]), row.extent, vector, is_read_again) or (
             None,
             False,
         )
@@ -279,7 +279,7 @@ def _only_adds_a_sum(write: Write) -> bool:
     return type(value) is Reduce and value.kind == write.combine and not sums_in([value.body])
 
 
-def _row_class(
+def row_class(
     context: Context, rows: Expr, length: Expr, vector: int, is_read_again: bool
 ) -> tuple[Tiling, bool] | None:
     """The tiling for the row's class of length, and whether one tile holds a whole row.

@@ -66,14 +66,14 @@ class Sweep:
 
     def step(self, draft: Draft, formulas: Sequence[Formula]) -> Draft:
         """Builds the step. Each formula's box must have all the summed indices, or none."""
-        builder = _Sweeping(draft, self, formulas)
+        builder = Sweeping(draft, self, formulas)
         made, tiling = builder.step(builder.sweep_all, self.tiling.warps), self.tiling
         is_plain = tiling.kept == tiling.chunks == 1 and self.is_contiguous
         lanes = tiling.kept * tiling.summed if self.has_vectors or is_plain else None
         return replace(made, aligned_from=lanes, has_plain_rows=is_plain and not self.has_vectors)
 
 
-class _Sweeping(StepBuilder):
+class Sweeping(StepBuilder):
     def __init__(self, draft: Draft, sweep: Sweep, formulas: Sequence[Formula]) -> None:
         super().__init__(draft, [sweep.programs, sweep.piece.extent if sweep.piece else 1])
         self.sweep, self.tiling = sweep, sweep.tiling
@@ -90,10 +90,21 @@ class _Sweeping(StepBuilder):
         self.shape = tuple(sizes)
 
     def sweep_all(self) -> None:
-        root = self._program()
-        maps = [formula for formula in self.formulas if self.summed in formula.box]
-        sums = sums_in(term for formula in self.formulas for term in formula.terms)
-        held = self._chunks(root, self.b.const(0)) if self.sweep.is_whole else None
+        root = self.program(self.program_id(0))
+        self.sweep_rows(
+            root, self.chunks(root, self.b.const(0)) if self.sweep.is_whole else None, self.formulas
+        )
+
+    def sweep_rows(
+        self,
+        root: Scope,
+        held: Sequence[Scope] | None,
+        formulas: Sequence[Formula],
+        further: Sequence[Term] = (),
+    ) -> None:
+        """It works out the sums among the `further` terms too."""
+        maps = [formula for formula in formulas if self.summed in formula.box]
+        sums = sums_in([*(term for formula in formulas for term in formula.terms), *further])
         while sums or maps:
             ready, free = first_of(sums), [each for each in maps if set(sums).isdisjoint(each.terms)]
             writes = [write for formula in free for write in formula.writes]
@@ -109,10 +120,10 @@ class _Sweeping(StepBuilder):
             if self.sweep.end is not None:
                 self._add_short_row(root, ready, writes)
             sums, maps = [t for t in sums if t not in ready], [each for each in maps if each not in free]
-        root.write([write for each in self.formulas if self.summed not in each.box for write in each.writes])
+        root.write([write for each in formulas if self.summed not in each.box for write in each.writes])
 
-    def _program(self) -> Scope:
-        b, size, number = self.b, self.tiling.kept, self.program_id(0)
+    def program(self, number: Value) -> Scope:
+        b, size = self.b, self.tiling.kept
         batch, block = self._digits(number, self.batch, expr.cdiv(self.kept.extent, size))
         at = b.along(b.add(b.arange(size), b.mul(block, size)), 1 - self.axis, 2) if size > 1 else block
         positions = {self.batch: batch, self.kept: at}
@@ -128,7 +139,7 @@ class _Sweeping(StepBuilder):
         is_exact = step == 1 or (isinstance(index.extent, int) and index.extent % step == 0)
         return self.b.mask(True) if is_exact else self.b.less(at, self.host(index.extent))
 
-    def _chunks(self, root: Scope, trip: Value) -> list[Scope]:
+    def chunks(self, root: Scope, trip: Value) -> list[Scope]:
         b, tiling = self.b, self.tiling
         outer, block = self._digits(trip, self.outer, expr.cdiv(self.summed.extent, tiling.span))
         scope, chunks = root.at({self.outer: outer}) if self.sweep.outer else root, []
@@ -170,7 +181,7 @@ class _Sweeping(StepBuilder):
         count = b.apply(Opcode.CDIV, b.sub(count, first), step)
 
         def trip(number: Value, *totals: Value) -> list[Value]:
-            return self._visit(self._chunks(root, b.add(b.mul(number, step), first)), sums, writes, totals)
+            return self._visit(self.chunks(root, b.add(b.mul(number, step), first)), sums, writes, totals)
 
         zeros = [neutral(b, term, self.shape) for term in sums]
         return b.for_(b.const(0), count, zeros, trip, independent=True, stages=self.tiling.stages)

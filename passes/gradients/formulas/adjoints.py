@@ -9,10 +9,11 @@ from ....ir.dtypes import DType
 from ....ir.formulas import TRUE, Apply, Formula, Index, Load, Product, Reduce, Term, walk
 from ....ir.nodes import Value
 from ....ir.opcodes import Combine, Opcode
+from ...formulas.maps.parts import whole_load
 from ...formulas.raising.terms import const
 from ...formulas.reindexing import Rewriting
 from ..rules import DERIVATIVES, Adjoint, Row, added, through_elementwise, wide
-from .terms import ON_TERMS, in_order, load, only_where, summed
+from .terms import ON_TERMS, in_order, only_where, summed
 
 
 def _without_marks(term: Term) -> Term:
@@ -38,7 +39,7 @@ class Adjoints:
 
         spans = {term: span for formula in formulas for term, span in formula.spans.items()}
         for box, write in writes:
-            seed = load(seeds[write.pointer], write.offset)
+            seed = whole_load(seeds[write.pointer], write.offset)
             self.spans[seed] = write.span
             self._add(write.value, Adjoint(ON_TERMS.cast(seed, wide(seed.dtype))), box, write.span)
         for term in reversed(terms):

@@ -10,36 +10,55 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from ....ir.diagnostics import Span
-from ....ir.formulas import Formula, Index, Load, Product, Reduce, Term, Write, credit, walk
+from ....ir.formulas import Apply, Formula, Index, Load, Product, Reduce, Term, Write, credit, walk
 from ....ir.nodes import Value
-from ....ir.plans import Scratch
-from ....ir.types import pointer_to
 from ...formulas.maps.layouts import by_stride
+from ...formulas.maps.parts import scratch_buffer, whole_load
 from ...formulas.reindexing import Rewriting, require_range, row_major, volume
 from ...shared.context import Context, Declined
-from .terms import in_order, load
+from .terms import in_order
 
 Sum = Reduce | Product
 _Sweep = tuple[frozenset[Index], frozenset[Index]]
 """The indices that a sum runs over, and those that it keeps."""
 
 
-def outermost_sums(
-    terms: Iterable[Term], looks_inside: Callable[[Sum], bool] = lambda term: False
-) -> list[Sum]:
+def outermost_sums(terms: Iterable[Term]) -> list[Sum]:
     found: list[Sum] = []
     pending, seen = list(terms)[::-1], set()
     while pending:
         if (term := pending.pop()) not in seen:
             seen.add(term)
-            if isinstance(term, Reduce | Product) and not looks_inside(term):
+            if isinstance(term, Reduce | Product):
                 found.append(term)
             else:
                 pending += reversed(term.parts)
     return found
 
 
-def _sweep(term: Sum) -> _Sweep:
+def _worth_saving(root: Term, stays: Callable[[Sum], bool]) -> list[Term]:
+    """The sums that cannot stay, each with whatever is made of it at the same indices, such as a variance's root.
+
+    A product is saved by itself, since two uses of it would each work it out again.
+    """
+    found: list[Term] = []
+    pending, seen = [root], set()
+    while pending:
+        if (term := pending.pop()) in seen:
+            continue
+        seen.add(term)
+        sums = outermost_sums([term]) if isinstance(term, Apply) and term.dtype.is_float else []
+        is_made_of_them = sums and all(
+            isinstance(each, Reduce) and each.free == term.free and not stays(each) for each in sums
+        )
+        if is_made_of_them or (isinstance(term, Reduce | Product) and not stays(term)):
+            found.append(term)
+        else:
+            pending += reversed(term.parts)
+    return found
+
+
+def sweep_of(term: Sum) -> _Sweep:
     return frozenset(term.over), term.free
 
 
@@ -70,21 +89,23 @@ class Stages:
 
     def with_sums_saved(self, term: Term, stays: Callable[[Sum], bool] = lambda term: False) -> Term:
         rewriting = Rewriting()
-        rewriting.made.update({each: self._save(each) for each in outermost_sums([term], stays)})
+        rewriting.made.update({each: self._save(each) for each in _worth_saving(term, stays)})
         return self.rewritten(term, rewriting)
 
-    def _save(self, term: Sum) -> Load:
+    def _save(self, term: Term) -> Load:
         if term not in self._saved:
             box, own = self.ordered(term.free), term.free.intersection(self._places)
             if not any(own <= tensor for tensor in self._tensors):  # As attention's scores would be.
                 raise Declined("it would keep sums that outnumber the elements of any of its buffers")
             require_range(self.context, volume(box))
-            self.context.scratch.append(
-                Scratch(name := self.context.fresh_name("sums"), str(term.dtype), volume(box))
-            )
-            self._saved[term] = saved = load(Value(pointer_to(term.dtype), name=name), row_major(box))
+            saved = whole_load(scratch_buffer(self.context, "sums", term.dtype, volume(box)), row_major(box))
+            self._saved[term] = saved
             self.add(box, [Write(saved.pointer, saved.offset, term, None, self.spans.get(term))])
         return self._saved[term]
+
+    def reads_saved(self, terms: Iterable[Term]) -> bool:
+        saved = {each.pointer for each in self._saved.values()}
+        return any(isinstance(term, Load) and term.pointer in saved for term in terms)
 
     def add(self, box: Sequence[Index], writes: Sequence[Write]) -> None:
         for write in writes:
@@ -99,7 +120,7 @@ class Stages:
     def in_turn(self) -> list[list[Formula]]:
         """A formula that nothing waits for joins the last that sweeps the same indices, so that they read once."""
         sweeps = [
-            {_sweep(term) for term in outermost_sums(each.terms) if isinstance(term, Reduce)}
+            {sweep_of(term) for term in outermost_sums(each.terms) if isinstance(term, Reduce)}
             for _, each in self._formulas
         ]
         latest: Mapping[_Sweep, int] = {
@@ -127,8 +148,8 @@ def _sums_that_stay(box: frozenset[Index], outermost: Sequence[Sum]) -> Callable
         kept = {term for term in products if {side.free & box for side in term.parts} == sides} - inner
         return kept.__contains__
     fitting = [
-        _sweep(term)
+        sweep_of(term)
         for term in outermost
         if isinstance(term, Reduce) and box in (term.free, term.free.union(term.over))
     ]
-    return lambda term: isinstance(term, Reduce) and _sweep(term) in fitting[:1]
+    return lambda term: isinstance(term, Reduce) and sweep_of(term) in fitting[:1]

@@ -8,9 +8,11 @@ from collections.abc import Collection, Mapping, Sequence
 from ....ir import expr
 from ....ir.expr import Expr
 from ....ir.formula_text import print_formulas
-from ....ir.formulas import TRUE, Formula, Index, Load, Term, Write, indices_of, strides_of, walk
+from ....ir.formulas import TRUE, Formula, Index, Load, Product, Term, Write, indices_of, strides_of, walk
 from ....ir.nodes import Value
 from ....ir.opcodes import Opcode
+from ...formulas.maps.parts import whole_load
+from ...formulas.maps.preparing import taps_of
 from ...formulas.raising.bounds import Ranges, of_host
 from ...formulas.raising.kernel import raise_kernel
 from ...formulas.raising.one_to_one import demand_interleaved
@@ -18,13 +20,16 @@ from ...formulas.reindexing import volume, with_plain_digits, with_shared_digits
 from ...formulas.schedule_formulas import scheduled
 from ...shared.context import Declined, Draft
 from ...shared.facts import Fact
+from ...shared.map_costs import MOST_TAPS
 from ..request import Request
-from ..totals import InFixedPoint, InScratch, Place, cleared, shared_total
+from ..totals import InFixedPoint, InScratch, Place, Total, cleared, shared_total
 from .adjoints import Adjoints
 from .gathering import gathered
+from .norms import with_column_totals
+from .picking import with_picks_in_rows
 from .scattering import scattering
-from .stages import Stages
-from .terms import ON_TERMS, load, summed
+from .stages import Stages, Sum
+from .terms import ON_TERMS, summed
 
 
 def steps_of_formulas(forward: Draft, request: Request, needed: Collection[Value]) -> list[Draft]:
@@ -59,9 +64,13 @@ class _Gradients:
         self.forward, self.context, self.request, self.stages = forward, forward.context, request, stages
         self.clearing: list[Draft] = []
         self.scattering: list[Draft] = []
+        self.formulas: list[Formula] = []
         self._started: set[Place] = set()
 
     def add(self, gradient: Place, adjoints: Mapping[Load, Term]) -> None:
+        strays: list[Load] = []
+        if not self.context.options.deterministic:
+            adjoints, strays = with_picks_in_rows(adjoints, writes_every_row=self.request.overwrite)
         strided = {
             each: share for each, share in adjoints.items() if strides_of(each.offset) and not each.indirect
         }
@@ -73,7 +82,11 @@ class _Gradients:
             if len(strided) == 1 or each not in strided or not self._in_place(gradient, {each: share})
         }
         if left:
-            self._scatter(gradient, left)
+            # A pick from another row is too rare to be worth a wider copy of the gradient.
+            is_rare = set(left) <= set(strays)
+            self._scatter(
+                gradient, left, Total(gradient) if is_rare else shared_total(self.context, gradient)
+            )
         self._start(gradient, 0)
 
     def _start(self, gradient: Place, distinct_elements: Expr) -> bool:
@@ -88,10 +101,10 @@ class _Gradients:
         replaces = self._start(gradient, expr.mul(volume(box), len(shares)))
         pointer, writes = gradient.buffer, []
         for write in shares:
-            earlier = ON_TERMS.cast(load(pointer, write.offset), write.value.dtype)
+            earlier = ON_TERMS.cast(whole_load(pointer, write.offset), write.value.dtype)
             value = write.value if replaces else ON_TERMS.apply(Opcode.ADD, earlier, write.value)
             writes.append(write._replace(pointer=pointer, value=ON_TERMS.cast(value, pointer.dtype)))
-        self.stages.add(box, writes)
+        self.formulas.append(Formula(tuple(box), tuple(writes), self.stages.spans))
 
     def _in_place(self, gradient: Place, adjoints: Mapping[Load, Term]) -> bool:
         """Where the loads read no element twice, the gradient is written at their own offsets."""
@@ -102,6 +115,16 @@ class _Gradients:
             return False
         ((indices, loads),), ranges = boxes.items(), Ranges(self.context)
         shares: list[Write] = []
+
+        def is_no_window(term: Sum) -> bool:
+            """A pooling window is too short to be swept as a row."""
+            return (
+                isinstance(term, Product)
+                or len(term.over) < 2
+                or not indices.issuperset(term.over)
+                or taps_of(term) > MOST_TAPS
+            )
+
         with self.forward.attempt(self.stages.spans.get(loads[0])):
             for index in sorted(indices, key=repr):
                 ranges.extents[index] = of_host(index.extent)
@@ -116,7 +139,7 @@ class _Gradients:
                 Write(
                     each.pointer,
                     each.offset,
-                    summed(adjoints[each], each.free - indices),
+                    self.stages.with_sums_saved(summed(adjoints[each], each.free - indices), is_no_window),
                     None,
                     self.stages.spans.get(each),
                 )
@@ -134,14 +157,14 @@ class _Gradients:
             self._write(gradient, found.box, [Write(gradient.buffer, found.offset, found.value, None, span)])
         return found is not None
 
-    def _scatter(self, gradient: Place, adjoints: Mapping[Load, Term]) -> None:
-        forward, stages, total = self.forward, self.stages, shared_total(self.context, gradient)
+    def _scatter(self, gradient: Place, adjoints: Mapping[Load, Term], total: Total) -> None:
+        forward, stages = self.forward, self.stages
         groups: defaultdict[frozenset[Index], list[Term]] = defaultdict(list)
         for each, share in adjoints.items():
             place = Load(
                 each.dtype, each.pointer, each.offset, each.mask, ON_TERMS.const(0, each.dtype), each.indirect
             )
-            stages.spans.setdefault(place, stages.spans.get(each))
+            stages.spans[place] = stages.spans[each] = stages.spans.get(each) or stages.spans.get(share)
             groups[each.free] += map(stages.with_sums_saved, (place, share))
         if isinstance(total, InScratch):
             self.scattering.append(total.clear(forward))
@@ -155,9 +178,12 @@ class _Gradients:
             )
 
     def steps(self) -> list[Draft]:
-        stages: list[list[Formula]] = self.stages.in_turn()
+        rows, left = with_column_totals(self.forward, self.stages, self.formulas)
+        for formula in left:
+            self.stages.add(formula.box, formula.writes)
+        stages = self.stages.in_turn()
         formulas = [formula for stage in stages for formula in stage]
-        if formulas:
+        if formulas and not rows:
             self.context.remark(self.forward.function.span, f"it computes\n{print_formulas(formulas)}")
         made = [step for stage in stages for step in scheduled(self.forward, stage, at_any_cost=True)]
-        return [*self.clearing, *made, *self.scattering]
+        return [*self.clearing, *rows, *made, *self.scattering]

@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from functools import reduce
 
-from ....ir.analysis.polynomial import Polynomial
 from ....ir.dtypes import DType
-from ....ir.formulas import TRUE, Apply, Const, Index, Load, Position, Product, Reduce, Term
-from ....ir.nodes import Value
+from ....ir.formulas import TRUE, Apply, Const, Index, Position, Product, Reduce, Term
 from ....ir.opcodes import COMPARISONS, Combine, Opcode
 from ...formulas.raising.terms import const, operands_of
 from ...formulas.reindexing import from_host, volume
@@ -45,10 +43,6 @@ def all_of(conditions: Iterable[Term]) -> Term:
 
 def only_where(condition: Term, term: Term) -> Term:
     return term if condition is TRUE else ON_TERMS.apply(Opcode.SELECT, condition, term, const(0, term.dtype))
-
-
-def load(pointer: Value, offset: Polynomial) -> Load:
-    return Load(pointer.dtype, pointer, offset, TRUE, const(0, pointer.dtype))
 
 
 def in_order(indices: Iterable[Index]) -> tuple[Index, ...]:

@@ -73,6 +73,14 @@ RAISED = {
         T::store(y + r * n + j, scaled * T::load(w + j, live) + T::load(b + j, live), live);""",
         {"x": (5, 11), "w": (11,), "b": (11,)}, lambda x, w, b: F.layer_norm(x, [11], w, b), 5, {"n": 11},
     ),
+    "layer norm of many long rows": Case(
+        """let (r, j) = (T::program_id(Axis::X), T::arange(0, 512)); let live = Some(j < n);
+        let v = T::load(x + r * n + j, live);
+        let scaled = v * T::rsqrt(T::sum(v * v) / n as D);
+        T::store(y + r * n + j, scaled * T::load(w + j, live) + T::load(b + j, live), live);""",
+        {"x": (2301, 264), "w": (264,), "b": (264,)}, lambda x, w, b: F.rms_norm(x, [264], w, 0.0) + b,
+        2301, {"n": 264},
+    ),
     "group norm": Case(
         """let (g, j) = (T::program_id(Axis::X), T::arange(0, 16));
         let (at, live) = (g * 3 * n + j, Some(j < 3 * n));
@@ -142,6 +150,10 @@ SCATTERED = {
     "an embedding": Case(
         f"{ROW}{LANES} T::store(y + r * n + j, T::load(x + T::load(picks + r) * n + j, live), live);",
         {"x": (8, 11)}, lambda x: x[PICKS], 5, {"picks": PICKS, "n": 11},
+    ),
+    "picks, some from other rows": Case(
+        f"{ROW} T::store(y + r, T::exp(T::load(x + r * n + T::load(picks + r))));",
+        {"x": (6, 4)}, lambda x: x.flatten()[np.arange(5) * 4 + PICKS].exp(), 5, {"picks": PICKS, "n": 4},
     ),
     "cross-entropy": Case(
         f"{ROW}{ONLINE} T::store(y + r, top + T::log(total) - T::load(x + r * n + T::load(picks + r)));",

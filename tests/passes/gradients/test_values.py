@@ -44,3 +44,15 @@ def test_half_types(name, dtype, launch):
 @pytest.mark.parametrize("name", ["attention", "attention a key at a time"])
 def test_attention_keeps_no_scores(name):
     assert not plan_of(check(KEPT[name], launch_on_cpu)).scratch
+
+
+def test_a_norms_weights_are_summed_in_the_pass_over_its_rows():
+    steps = plan_of(check(RAISED["layer norm of many long rows"], launch_on_cpu, np.float32)).steps
+    assert [("x" in step.arguments, "grad_w" in step.arguments) for step in steps] == [
+        (True, False),
+        (False, True),
+    ]
+
+
+def test_a_pick_needs_no_wide_copy_of_a_half_gradient():
+    assert not plan_of(check(SCATTERED["cross-entropy"], launch_on_cpu, np.float16)).scratch
