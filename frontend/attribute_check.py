@@ -13,6 +13,7 @@ from dataclasses import replace
 from ..ir.codes import Code
 from ..ir.diagnostics import Diagnostic, Span, did_you_mean, warning
 from ..ir.loop_attributes import LOOP_ATTRIBUTES
+from .attributes import DIFFERENTIABLE_KEYS, TUNE_KEYS
 from .crate import Crate
 from .items import (
     ITEM_STARTS,
@@ -43,6 +44,15 @@ _KERNEL_KEYS = ("backward", "dtypes")
 _LAUNCH_KEYS = ("grid", "num_warps", "num_stages", "max_registers", "disable")
 _CFG_NAMES = ("teenyc", "feature", "true")
 _CFG_OPERATORS = ("not", "all", "any")
+
+OUR_ATTRIBUTES: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys((*_OURS, *LOOP_ATTRIBUTES), ()),
+    **dict.fromkeys(KERNEL_ATTRIBUTES, _KERNEL_KEYS),
+    "launch": _LAUNCH_KEYS,
+    "tune": TUNE_KEYS,
+    "differentiable": DIFFERENTIABLE_KEYS,
+}
+"""Each with the names of its settings, for an editor to offer."""
 
 
 def near_miss(name: str, known: Collection[str]) -> str:

@@ -27,12 +27,15 @@ from .source_types import Ty
 from .typecheck import constant_of_value
 
 _OPTIONS = ("num_warps", "num_stages")
+DIFFERENTIABLE_KEYS = ("inputs", "outputs", "overwrite")
+TUNE_KEYS = ("key", *_OPTIONS)
+"""And the kernel's consts."""
 _ALLOWED: dict[str, tuple[Collection[int], str]] = {
     "num_warps": ((1, 2, 4, 8, 16, 32), "a power of two from 1 to 32"),
     "num_stages": (range(1, MAX_STAGES + 1), f"from 1 to {MAX_STAGES}"),
     "max_registers": (range(24, 256), "from 24 to 255"),
 }
-_FUNCTIONS = {"cdiv": "cdiv", "div_ceil": "cdiv", "min": "min", "max": "max"}
+GRID_FUNCTIONS = {"cdiv": "cdiv", "div_ceil": "cdiv", "min": "min", "max": "max"}
 _OPERATORS = {"&&": "and", "||": "or", **{o: o for o in ("+", "-", "*", "/", "%", "==", "!=", "<", "<=")}}
 _MIRRORED = {">": "<", ">=": "<="}
 
@@ -76,7 +79,7 @@ def backward_of(cx: Context, forward: Signature, kernel: Definition) -> Signatur
     """The derived kernel that `#[differentiable(..)]` asks for."""
     attribute = kernel.item.attribute("differentiable")
     assert attribute
-    given = dict(_settings(kernel, attribute.name, ["inputs", "outputs", "overwrite"]))
+    given = dict(_settings(kernel, attribute.name, list(DIFFERENTIABLE_KEYS)))
     params = [param.name for param in forward.params]
     nodes = [_listed(given[role]) if role in given else [] for role in ("inputs", "outputs")]
     inputs, outputs = ([_name_in(node, params, "parameter") for node in each] for each in nodes)
@@ -171,11 +174,11 @@ def _grid_size(cx: Context, node: syntax.Node, names: list[str], scope: Scope, d
         case syntax.Unary(operator="!"):
             return applied("not", node.operand)
         case syntax.Call(callee=syntax.Path(segments=[*_, last]), arguments=[a, b]) if (
-            last.name in _FUNCTIONS
+            last.name in GRID_FUNCTIONS
         ):
-            return applied(_FUNCTIONS[last.name], a, b)
-        case syntax.MethodCall(method=method, arguments=[other]) if method.name in _FUNCTIONS:
-            return applied(_FUNCTIONS[method.name], node.receiver, other)
+            return applied(GRID_FUNCTIONS[last.name], a, b)
+        case syntax.MethodCall(method=method, arguments=[other]) if method.name in GRID_FUNCTIONS:
+            return applied(GRID_FUNCTIONS[method.name], node.receiver, other)
         case syntax.MethodCall(receiver=syntax.Path(name=name), method=method, arguments=[]) if (
             method.name == "len" and length_of(name) in names
         ):

@@ -45,24 +45,18 @@ def next_mend(tokens: Sequence[Lexeme], text: str) -> Mend:
     if layout.braces.unclosed:
         return layout.missing_closing_brace(layout.braces.unclosed[-1])
     blocks = [*layout.braces.closer.items(), (-1, len(tokens))]
+    blocks.sort(key=lambda block: _is_balanced(layout.kinds[block[0] + 1 : block[1]]))  # Only to save time.
     return next(filter(None, (layout.mend_in_block(opener + 1, closer) for opener, closer in blocks)))
+
+
+def _is_balanced(kinds: list[str]) -> bool:
+    return kinds.count("(") == kinds.count(")") and kinds.count("[") == kinds.count("]")
 
 
 class _Layout:
     def __init__(self, tokens: Sequence[Lexeme], text: str) -> None:
-        self.tokens = tokens
+        self.tokens, self.text = tokens, text
         self.kinds = [token.kind for token in tokens]
-        self.line_start: list[int] = []
-        """For each token, the first token of its line."""
-        self.indent: list[int] = []
-        first = indent = end = 0
-        for index, token in enumerate(tokens):
-            if (newline := text.rfind("\n", end, token.start)) >= 0 or not index:
-                before = text[newline + 1 : token.start].expandtabs(4)
-                first, indent = index, len(before) - len(before.lstrip())
-            self.line_start.append(first)
-            self.indent.append(indent)
-            end = token.start + len(token.text)
         self.braces = self._pairs("{", range(len(tokens)))
 
     def _pairs(self, opener: str, indices: Iterable[int]) -> _Pairs:
@@ -78,7 +72,19 @@ class _Layout:
         return pairs
 
     def _starts_line(self, index: int) -> bool:
-        return index >= len(self.kinds) or self.line_start[index] == index
+        if not 0 < index < len(self.kinds):
+            return True
+        before = self.tokens[index - 1]
+        return "\n" in self.text[before.start + len(before.text) : self.tokens[index].start]
+
+    def _line_start(self, index: int) -> int:
+        """The first token of the token's line."""
+        return next(i for i in range(index, -1, -1) if self._starts_line(i))
+
+    def _indent(self, index: int) -> int:
+        start = self.tokens[index].start
+        before = self.text[self.text.rfind("\n", 0, start) + 1 : start].expandtabs(4)
+        return len(before) - len(before.lstrip())
 
     def _outside_braces(self, start: int, stop: int) -> Iterator[int]:
         """The tokens of a stretch. A nested block shows only as its `{`."""
@@ -91,7 +97,7 @@ class _Layout:
         first = brace
         while first and self.kinds[first - 1] not in (";", "{", "}"):
             first -= 1
-        return min(self.indent[first : brace + 1])
+        return min(map(self._indent, range(first, brace + 1)))
 
     def missing_closing_brace(self, unclosed: int) -> Mend:
         """The block that lost its `}` took that of the block around it, which is indented less."""
@@ -100,14 +106,14 @@ class _Layout:
             opener
             for opener, closer in self.braces.closer.items()
             if unclosed < opener < end and self._starts_line(closer)
-            if self.indent[closer] < self._margin(opener)
+            if self._indent(closer) < self._margin(opener)
         )
         opener = next(robbers, unclosed)
         while (outer := self._block_around(opener)) >= unclosed and self._end_by_indentation(outer) < opener:
             opener = outer  # It ended at an `else` that has no `}` before it.
         end = self._end_by_indentation(opener)
-        line = self.line_start[opener]
-        if self.kinds[line] in ("let", "use") and self.line_start[end - 1] == line:
+        line = self._line_start(opener)
+        if self.kinds[line] in ("let", "use") and self._line_start(end - 1) == line:
             end -= self.kinds[end - 1] == ";"
         return Mend(end, "}", opener)
 
@@ -117,14 +123,14 @@ class _Layout:
 
     def _end_by_indentation(self, opener: int) -> int:
         stop, margin = self.braces.closer.get(opener, len(self.kinds)), self._margin(opener)
-        is_flat = not margin and opener + 1 < stop and not self.indent[opener + 1]
+        is_flat = not margin and opener + 1 < stop and not self._indent(opener + 1)
         for index in self._outside_braces(opener + 1, stop):
             kind = self.kinds[index]
             if kind == "else" and self.kinds[index - 1] != "}":
                 return index
             # In a function that is not indented at all, only the next item shows where it ends.
             may_follow = not is_flat or kind in ("#", "fn", "pub", "struct", "impl", "mod")
-            if self._starts_line(index) and self.indent[index] <= margin and may_follow:
+            if self._starts_line(index) and self._indent(index) <= margin and may_follow:
                 return index
         return stop
 
@@ -133,7 +139,7 @@ class _Layout:
         start = self._line_above(stray) or 0
         for opener, closer in self.braces.closer.items():
             is_spread = self._starts_line(opener + 1) and self.tokens[closer].text
-            if start < closer < stray and is_spread and self.indent[closer] > self._margin(opener):
+            if start < closer < stray and is_spread and self._indent(closer) > self._margin(opener):
                 stray = closer
                 break
         head = self._line_above(stray) if self._starts_line(stray) else None
@@ -148,9 +154,9 @@ class _Layout:
 
     def _line_above(self, index: int) -> int | None:
         """The start of the nearest earlier line that is indented no more than the token's."""
-        earlier = reversed(range(self.line_start[index]))
+        earlier = reversed(range(self._line_start(index)))
         return next(
-            (i for i in earlier if self._starts_line(i) and self.indent[i] <= self.indent[index]), None
+            (i for i in earlier if self._starts_line(i) and self._indent(i) <= self._indent(index)), None
         )
 
     def _next_line(self, index: int) -> int:
@@ -179,7 +185,7 @@ class _Layout:
     def _cannot_be_inside(self, index: int, opener: int) -> bool:
         if self.kinds[index] == ";":  # One may stand within a line, in `[value; length]`.
             return self.kinds[opener] == "(" or self._starts_line(index + 1)
-        is_outdented = self._starts_line(index) and self.indent[index] <= self.indent[opener]
+        is_outdented = self._starts_line(index) and self._indent(index) <= self._indent(opener)
         return is_outdented or (self.kinds[index] == "let" and self.kinds[index - 1] != "if")
 
     def _closing(self, opener: int, end: int) -> Mend:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ..ir.codes import Code
 from ..ir.diagnostics import Diagnostic, Source, plain_text, warning
@@ -41,18 +42,23 @@ def read_source(path: Path, name: str) -> Source:
         raise error(Code.UNREADABLE, message) from None
 
 
+class Editing(NamedTuple):
+    """What an editor has at hand, which counts before the disk."""
+
+    unsaved: Mapping[str, str]
+    """The text of the open files, by their real paths."""
+    lexed: Sequence[TokenFile] = ()
+    """From before the last edit. The tokens of all that has not changed are used again."""
+
+
 class Crate:
     """A main file and its modules. All are read at once, so that a cache key can cover them."""
 
     def __init__(
-        self,
-        source: Source,
-        path: Path | None,
-        recovers: bool = False,
-        unsaved: Mapping[str, str] | None = None,
+        self, source: Source, path: Path | None, recovers: bool = False, editing: Editing | None = None
     ) -> None:
-        """`unsaved` has the text that an editor holds for some files, by their real paths."""
-        self._recovers, self._unsaved = recovers, unsaved or {}
+        self._recovers, (self._unsaved, lexed) = recovers, editing or Editing({})
+        self._lexed = {file.source.path: file for file in lexed}
         self.sources = [source]
         self.files: list[TokenFile] = []
         self.probed: list[Path] = []
@@ -67,6 +73,7 @@ class Crate:
         self.is_enabled = self._add_file(
             self.root, source, [path.parent, path.parent / path.stem] if path else []
         )
+        self._lexed.clear()
 
     @property
     def kernels(self) -> list[Definition]:
@@ -78,7 +85,10 @@ class Crate:
 
     def _add_file(self, namespace: Namespace, source: Source, folders: list[Path]) -> bool:
         """False if a `#![cfg]` leaves the file out."""
-        self.files.append(file := TokenFile(source, self._tokens_left, recovers=self._recovers))
+        file = self._lexed.get(source.path)
+        if not file or file.source is not source or file.errors or len(file.tokens) > self._tokens_left:
+            file = TokenFile(source, self._tokens_left, recovers=self._recovers, earlier=file)
+        self.files.append(file)
         self._tokens_left -= len(file.tokens)
         if is_enabled := read_attributes(file, 0, inner=True).is_enabled:
             self._add_items(namespace, file, range(len(file.tokens) - 1), folders)
@@ -134,6 +144,8 @@ class Crate:
             self._by_path[real] = module
             shown, unsaved = os.path.relpath(path, self._folder), self._unsaved.get(real)
             source = read_source(path, shown) if unsaved is None else make_source(unsaved, shown, str(path))
+            if (old := self._lexed.get(source.path)) and old.source.saved == source.saved:
+                source = old.source
             self.sources.append(source)
             if not self._add_file(
                 module, source, [path.parent / path.stem] * (path.stem != "mod") + [path.parent]

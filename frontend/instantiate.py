@@ -41,7 +41,11 @@ _KINDS = {
 
 
 def run_checked(
-    action: Callable[[Context], _T], span: Span, bindings: Bindings, stand_ins: frozenset[str] = frozenset()
+    action: Callable[[Context], _T],
+    span: Span,
+    bindings: Bindings,
+    stand_ins: frozenset[str] = frozenset(),
+    context: type[Context] = Context,
 ) -> _T | None:
     """Does the action until its guesses at open types hold, and raises the errors of that last time.
 
@@ -49,7 +53,7 @@ def run_checked(
     """
     decisions: Decisions = {}
     for _ in range(MAX_INFERENCE_ROUNDS):
-        cx, result = Context(bindings, stand_ins, decisions), None
+        cx, result = context(bindings, stand_ins, decisions), None
         try:
             result = action(cx)
         except CompileError as failure:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from itertools import accumulate
+from typing import NamedTuple
 
 from ..ir.codes import Code
 from ..ir.diagnostics import Diagnostic, Label, Source, Span
@@ -63,9 +64,43 @@ def join(first: Span, last: Span) -> Span:
     return Span(first.source, first.line, first.column, last.end_line, last.end_column)
 
 
+class _Lexed(NamedTuple):
+    """A text's tokens, before any bracket was mended."""
+
+    text: str
+    tokens: list[Token]
+    docs: dict[int, list[str]]
+
+    def compared_with(self, new: str) -> tuple[int, int, int]:
+        """How many tokens start the new text too, from where on its end is the same, and how far that has moved."""
+        old, sizes = self.text, range(min(len(self.text), len(new)) + 1)
+        head = bisect_left(sizes, True, key=lambda size: old[:size] != new[:size]) - 1
+        tail = bisect_left(sizes, True, key=lambda size: old[len(old) - size :] != new[len(new) - size :]) - 1
+        # A token can depend on the rest of its line, and on the two characters before it.
+        line = old.rfind("\n", 0, head)
+        kept = bisect_right(self.tokens, line, key=lambda token: token.start + len(token.text))
+        return kept, len(new) - tail + 2, len(new) - len(old)
+
+    def tokens_from(self, offset: int) -> range:
+        """Empty unless a token starts just there. It runs one further, to include the doc comments at the end."""
+        index = bisect_left(self.tokens, offset, key=lambda token: token.start)
+        starts_there = index < len(self.tokens) and self.tokens[index].start == offset
+        return range(index, len(self.tokens) + 1) if starts_there else range(0)
+
+
 class TokenFile:
-    def __init__(self, source: Source, most_tokens: int = MAX_TOKENS, *, recovers: bool = False) -> None:
-        """If it `recovers`, an unclosed string or bracket is mended and noted in `errors`, and not raised."""
+    def __init__(
+        self,
+        source: Source,
+        most_tokens: int = MAX_TOKENS,
+        *,
+        recovers: bool = False,
+        earlier: TokenFile | None = None,
+    ) -> None:
+        """If it `recovers`, an unclosed string or bracket is mended and noted in `errors`, and not raised.
+
+        `earlier` is the same file before an edit. Only the part that differs is then read again.
+        """
         self.source, self.recovers = source, recovers
         self.errors: list[Diagnostic] = []
         self.guesses: set[Token] = set()
@@ -77,7 +112,10 @@ class TokenFile:
         """The index of each opening bracket's partner."""
         self._line_starts = [0, *accumulate(len(line) + 1 for line in source.text.split("\n"))]
         self._is_cut_short = False
-        self._split(most_tokens)
+        self._split(most_tokens, earlier._unmended if earlier else None)
+        self._unmended: _Lexed | None = (
+            None if self.errors else _Lexed(source.text, list(self.tokens), self.docs)
+        )
         self._mend_brackets()
         self.errors.sort(key=lambda each: each.span.start if each.span else (0, 0))
         if self.errors and not recovers:
@@ -94,6 +132,9 @@ class TokenFile:
         starts = self._line_starts
         line, end_line = bisect_right(starts, start), bisect_right(starts, end)
         return Span(self.source, line, start - starts[line - 1] + 1, end_line, end - starts[end_line - 1] + 1)
+
+    def offset(self, line: int, column: int) -> int:
+        return self._line_starts[line - 1] + column - 1
 
     def after(self, index: int) -> int:
         """The index past this token, or past the whole group that it opens."""
@@ -113,9 +154,22 @@ class TokenFile:
             index = self.after(index)
         return [part for part in (*parts, range(start, extent.stop)) if part]
 
-    def _split(self, most_tokens: int) -> None:
+    def _copy_tokens(self, earlier: _Lexed, extent: range, shift: int) -> None:
+        """With the doc comments between them."""
+        moved = len(self.tokens) - extent.start
+        self.docs |= {at + moved: list(lines) for at, lines in earlier.docs.items() if at in extent[1:]}
+        self.tokens += [
+            Token(t.kind, t.text, t.start + shift, self) for t in earlier.tokens[extent.start : extent.stop]
+        ]
+
+    def _split(self, most_tokens: int, earlier: _Lexed | None) -> None:
         text = self.source.text
         position = shebang.end() if (shebang := _SHEBANG.match(text)) else 0
+        kept, same_from, shift = earlier.compared_with(text) if earlier else (0, len(text), 0)
+        if earlier and kept:
+            self.docs = {0: list(earlier.docs[0])} if 0 in earlier.docs else {}
+            self._copy_tokens(earlier, range(kept), 0)
+            position = self.tokens[-1].start + len(self.tokens[-1].text)
         while match := _TOKEN.match(text, position):
             kind = str(match.lastgroup)
             start, position = match.span(kind)
@@ -145,9 +199,13 @@ class TokenFile:
                     continue
                 kind, position = "STRING", end + len(closing)
                 word = text[start:position]
-            self.tokens.append(Token(kind, word, start, self))
+            if earlier and start >= same_from and (rest := earlier.tokens_from(start - shift)):
+                self._copy_tokens(earlier, rest, shift)
+                position = len(text)
+            else:
+                self.tokens.append(Token(kind, word, start, self))
             if len(self.tokens) > most_tokens:
-                raise too_many_tokens(self.tokens[-1].span)
+                raise too_many_tokens(self.tokens[most_tokens].span)
 
     def _end_open_string(self, start: int, end: int) -> int:
         """Ends a string with its line, and returns where that is.
@@ -206,10 +264,10 @@ class TokenFile:
         raise CompileError(*self.errors)
 
     def _mend(self, mend: Mend) -> None:
-        token = partner = self.tokens[mend.partner]
+        partner = self.tokens[mend.partner]
         labels = []
         if mend.kind == STRAY:
-            partner.kind = STRAY
+            token = self.tokens[mend.place] = Token(STRAY, partner.text, partner.start, self)
         else:
             before = self.tokens[mend.place - 1]
             self.tokens.insert(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import product
@@ -19,7 +18,7 @@ from ..ir.signature import Bindings, Signature
 from . import syntax
 from .attribute_check import attribute_warnings
 from .attributes import backward_of
-from .crate import Crate, make_source, read_source
+from .crate import Crate, Editing, make_source, read_source
 from .instantiate import instantiate, lower_kernel, run_checked, unique
 from .lookup import definition
 from .marker_check import marker_warnings
@@ -39,16 +38,16 @@ class Module:
         path: Path | None = None,
         *,
         recovers: bool = False,
-        unsaved: Mapping[str, str] | None = None,
+        editing: Editing | None = None,
     ) -> None:
         """One that `recovers` reads on after a syntax error, to find the other errors too. Report its `file_errors`."""
-        crate = Crate(source, path, recovers, unsaved)
+        crate = Crate(source, path, recovers, editing)
         self.source = source
         self.sources = crate.sources
         self.probed = crate.probed
         self.root = crate.root
         self.crate = crate
-        self._definitions: dict[str, Definition] = {}
+        self.definitions: dict[str, Definition] = {}
         self._signatures: dict[str, Signature] = {}
         self._warnings: dict[str, list[Diagnostic]] = {}
         self._met_while_lowering: dict[str, dict[Diagnostic, None]] = {}
@@ -58,16 +57,16 @@ class Module:
         for (namespace, name), kernel in found.items():
             if uses[name] > 1 and namespace.path:
                 name = "_".join((*namespace.path, name))
-                while name in uses or name in self._definitions:
+                while name in uses or name in self.definitions:
                     name += "_"
-            self._definitions[name] = kernel
+            self.definitions[name] = kernel
         self._forwards: dict[str, str] = {}
         """By the name of each kernel that `#[differentiable]` adds."""
         self.kernels: list[str] = []
-        for name, kernel in list(self._definitions.items()):
+        for name, kernel in list(self.definitions.items()):
             self.kernels.append(name)
-            if kernel.item.attribute("differentiable") and derived_name(name) not in self._definitions:
-                self._definitions[derived_name(name)], self._forwards[derived_name(name)] = kernel, name
+            if kernel.item.attribute("differentiable") and derived_name(name) not in self.definitions:
+                self.definitions[derived_name(name)], self._forwards[derived_name(name)] = kernel, name
                 self.kernels.append(derived_name(name))
 
     @property
@@ -83,7 +82,7 @@ class Module:
 
     def _kernel_at(self, span: Span | None) -> str:
         return next(
-            (name for name, kernel in self._definitions.items() if span and kernel.item.covers(span)), ""
+            (name for name, kernel in self.definitions.items() if span and kernel.item.covers(span)), ""
         )
 
     @property
@@ -121,10 +120,10 @@ class Module:
             raise CompileError(failure, *self.file_warnings)
 
     def definition(self, name: str) -> Definition:
-        if name not in self._definitions:
+        if name not in self.definitions:
             message = f"`{self.source.path}` has no kernel named `{name}`"
             raise error(Code.UNKNOWN_KERNEL, message, help=did_you_mean(name, self.kernels))
-        item, namespace = self._definitions[name]
+        item, namespace = self.definitions[name]
         return definition(namespace, item.name)
 
     def signature(self, name: str) -> Signature:

@@ -180,6 +180,10 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="a Rust file, or a folder of them")
     _add_selection(sub)
 
+    command("lsp", "run the language server, for an editor to start").add_argument(
+        "--stdio", action="store_true", help="talk over standard input and output, as it always does"
+    )
+
     add = command("inspect", "list a package's kernels, variants and resources").add_argument
     add("folder", type=Path, metavar="DIR", help="a package, or a folder of them")
 

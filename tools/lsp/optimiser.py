@@ -1,0 +1,62 @@
+"""Runs the passes on a kernel, to tell what they did to a loop or a memory access. No code is generated."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+from functools import cached_property
+from typing import NamedTuple
+
+from ...frontend.module import Module
+from ...ir.diagnostics import Diagnostic
+from ...ir.errors import CompileError
+from ...ir.nodes import Function
+from ...ir.options import Options
+from ...ir.pass_names import kernel_options
+from ...ir.signature import Bindings
+from ...passes.ladder import Rung
+from ...passes.pipeline import plan_function
+from ...passes.shared.context import Context
+from ...passes.shared.facts import Fact, Facts
+from ..console import diagnostics_of
+
+_STAND_IN_SIZES = (64, 32, 16)
+_USUAL_LAUNCH = frozenset(Fact) - {Fact.COLUMN_MAJOR, Fact.INCIDENTAL, Fact.SLIGHT}
+"""Large, with aligned row-major tensors that do not overlap. A package is planned for that launch first."""
+
+
+class Outcome(NamedTuple):
+    remarks: tuple[Diagnostic, ...] = ()
+    passes: tuple[str, ...] = ()
+    """Those that changed the kernel."""
+    failure: str = ""
+
+
+class Optimised:
+    """Making one is quick. Its `outcome` may take a second, and can be asked for on another thread."""
+
+    def __init__(self, module: Module, kernel: str, bindings: Bindings, arch: int) -> None:
+        self.arch = arch
+        self.stand_ins: Bindings = {}
+        """For the consts that have no value, since the passes need one."""
+        self._signature = module.signature(kernel)
+        self._function: Function | None = None
+        missing = [const for const in self._signature.consts if const.name not in bindings]
+        for size in _STAND_IN_SIZES[: None if missing else 1]:
+            self.stand_ins = {const.name: const.dtype == "bool" or size for const in missing}
+            with contextlib.suppress(CompileError), contextlib.redirect_stderr(io.StringIO()):
+                self._function = module.instantiate(kernel, bindings | self.stand_ins)
+                break
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        function, signature = self._function, self._signature
+        if function is None:
+            return Outcome(failure="it runs once the kernel has no errors")
+        try:
+            options = kernel_options(Options(), signature, function.span)
+            context = Context(Facts(Rung(_USUAL_LAUNCH)), options, self.arch, is_thrifty=True)
+            planned = plan_function(function, context, signature.num_warps, signature.num_stages)
+        except Exception as failure:
+            return Outcome(failure=diagnostics_of(failure)[0].message)
+        return Outcome(planned.remarks, planned.plan.passes)
