@@ -1,9 +1,11 @@
-"""Chooses a package's variants, with no launch to look at.
+"""Chooses which variants go into a package, ahead of time and so with no launch to look at.
 
-The frame of the ladder is fixed: regular tensors, column-major ones, row-major ones of any size and address, and last
-a variant that assumes nothing. Between them go rungs for mishaps: launches that miss one thing, such as an odd row
-length or one transposed operand, and should keep all that did not depend on it. There are more mishaps than a package
-has room for, so it takes those that save most, for their likelihood and their code.
+A ladder is a list of variants (rungs), of which a launch takes the first whose guard holds. Its *frame* is fixed:
+regular tensors, column-major ones, row-major ones of any size and address, and last a variant that assumes nothing.
+
+Between those go rungs for *mishaps*: launches that miss one fact, such as an odd row length or one transposed
+operand, and should keep every optimisation that did not need it. There are more mishaps than a package has room for,
+so it takes those with the best expected saving for their code size.
 """
 
 from __future__ import annotations
@@ -32,31 +34,37 @@ _SIZES = frozenset({Fact.PROFIT, Fact.LARGE, Fact.TILING})
 _ANY_LAYOUT = _WHOLE_VECTORS | _SIZES | {Fact.APART, Fact.RANGE}
 _ROUND, _ODD = 2**13, 2**13 - 1
 
-# How likely each mishap is taken to be.
+# The assumed relative likelihood of each mishap.
 _ODD_LENGTH, _OFFSET_VIEW, _OTHER_SIZE, _TRANSPOSED, _OVERLAP_OR_HUGE = 4.0, 2.0, 1.0, 0.4, 0.4
 _WHEN_SMALL = 0.25
-"""A small launch has less time to lose."""
+"""The weight of a mishap in a small launch, which has less time to lose."""
 _WRONG_SHAPE = 2.0
-"""What a launch is taken to lose in a variant that was made for another size or layout."""
+"""The assumed slowdown of a launch in a variant that was made for another size or layout."""
 _WORTH_A_RUNG = 1.1
 _ROOM, _ROOM_OF_A_MATMUL = 0.44, 0.75
-"""For the mishaps' code, as a share of the rest of the package. A large matmul has most to lose, and a short frame."""
+"""The budget for the mishaps' code, as a share of the rest of the package.
+
+A large matmul has most to lose, and a short frame.
+"""
 _MOST_MISHAPS, _MOST_WHEN_SMALL, _MOST_CLASSES, _MOST_TILINGS = 14, 4, 8, 10
-"""Each takes a run of the passes."""
+"""Limits on how many candidates are tried, since each takes a run of the passes."""
 _MOST_ON_A_DEVICE = 4
 _NATIVE_CLASSES, _CLASSES_WHEN_TRANSPOSED = (8, 2), 4
-"""A product's classes are four for few rows, four for few columns, and at the other end one for a long sum."""
+"""How many size classes a CPU's ladder keeps.
+
+A product has four for few rows, four for few columns, and at the other end one for a long sum.
+"""
 
 
 @dataclass(frozen=True)
 class Rung:
-    """A judge that stands for a kind of launch."""
+    """A judge that answers for an imagined kind of launch."""
 
     likely: frozenset[Fact]
     false: frozenset[Expr] = frozenset()
     """Conditions that are refused whatever their kind."""
     odd: frozenset[Expr] | None = frozenset()
-    """The integers and addresses that divide by nothing. None stands for all."""
+    """The integers and addresses that are treated as odd or misaligned. None stands for all of them."""
     asked: dict[Expr, Fact] = field(default_factory=dict, init=False, compare=False)
 
     def __call__(self, kind: Fact, condition: Expr) -> bool:
@@ -73,7 +81,7 @@ class Rung:
 
 @dataclass(frozen=True)
 class RecordedRung:
-    """The judge that `teenyc.load` would be for one launch."""
+    """A judge that answers for one recorded launch, as `teenyc.load` would."""
 
     leaves: Leaves
 
@@ -81,7 +89,10 @@ class RecordedRung:
         return expr.holds(condition, self.leaves)
 
     def exclusions(self, refused: Sequence[Expr]) -> tuple[Expr, ...]:
-        """For its variant's guard, which stands first, and so must let no launch in that deserves better."""
+        """Extra guard conditions: the negations of the refused facts.
+
+        This variant is tried first, so it must not catch launches that deserve a better one.
+        """
         return tuple(each for each in map(_opposite, refused) if expr.holds(each, self.leaves))
 
 
@@ -118,7 +129,7 @@ class _Tried:
         return bulk_of(self.variant)
 
     def slowness_for(self, other: _Tried) -> float:
-        """On the launches that the other's rung stands for. It is infinite if they fail this guard."""
+        """This variant's slowness on the launches that `other` stands for. It is infinite if they fail this guard."""
         for fact, kind in self._kinds.items():
             if fact not in other.guard and (kind in _LAYOUTS | _SIZES or not other.rung.grants(kind, fact)):
                 return math.inf
@@ -132,10 +143,13 @@ class _Mishap(NamedTuple):
 
 
 def recorded_rungs(plan: Planner, launches: Sequence[Leaves]) -> list[Judge]:
-    """One for each variant that the launches need."""
+    """A judge for each variant that the recorded launches need."""
 
     def order(leaves: Leaves) -> str:
-        """Processes write a recording in no fixed order, and get other addresses in each run."""
+        """A reproducible sort key.
+
+        Processes write a recording in no fixed order, and get other addresses in each run.
+        """
         addresses = {leaf for leaf in leaves if isinstance(leaf, tuple) and leaf[0] == "address"}
         return repr([value % ALIGNMENT if leaf in addresses else value for leaf, value in leaves.items()])
 
@@ -153,30 +167,34 @@ def short_ladder(plan: Planner) -> list[Judge]:
 
 
 def brief_ladder(plan: Planner) -> list[Judge]:
-    """The same, after the variant for large regular tensors."""
+    """Like `short_ladder`, with a variant for large regular tensors in front."""
     rungs = [Rung(_ANY_LAYOUT | {Fact.ROW_MAJOR}), regular_rung(), Rung(frozenset())]
     return _without_needless([_Tried(plan, rung) for rung in rungs])
 
 
 def device_ladder(plan: Planner, is_wanted: Callable[[Variant], bool]) -> list[Judge]:
-    """For a device that tests the guards itself. The rungs share one function, so there are few."""
+    """The ladder for a foreign host, where the kernel tests the guards itself.
+
+    All rungs share one function, so there are few.
+    """
     attempt = functools.cache(functools.partial(_Tried, plan))
     by_rows, by_columns = Rung(_ANY_LAYOUT | {Fact.ROW_MAJOR}), Rung(_ANY_LAYOUT | {Fact.COLUMN_MAJOR})
 
     def classes(rung: Rung, most: int) -> list[_Tried]:
         found = islice(_size_classes(attempt, rung, _SIZES), _MOST_CLASSES)
         wanted = [each for each in found if is_wanted(each.variant)]
-        # The passes that keep the author's tiles answer many questions, but the first answers win nearly all.
+        # The passes that keep the author's tiles have many size classes, but the first few give nearly all the gain.
         is_scheduled = any("schedule_formulas" in each.variant.plan.passes for each in wanted)
         return wanted[: most if is_scheduled else most // 2]
 
-    # Each step of each rung takes seconds to compile if it multiplies, and each has classes of its own.
+    # A matmul step takes seconds to compile, and each step has its own size classes. So several such steps get only
+    # one rung.
     if len((first := attempt(by_rows)).steps) > 1 and first.facts(Fact.TILING):
         return [by_rows]
     if not (regular := classes(by_rows, _MOST_ON_A_DEVICE)):
         return []
     layouts = [by_rows]
-    # Of several strides, no one way round is likely enough.
+    # With several strides, no one transposed layout is likely enough to get a rung.
     if len(regular[0].facts(Fact.ROW_MAJOR)) == 1 and attempt(by_columns).facts(Fact.COLUMN_MAJOR):
         layouts.append(by_columns)
         regular += classes(by_columns, 1)
@@ -185,7 +203,7 @@ def device_ladder(plan: Planner, is_wanted: Callable[[Variant], bool]) -> list[J
 
 
 def regular_rung(*, asks_apart: bool = True) -> Rung:
-    """For regular tensors of any size."""
+    """The rung for regular tensors of any size."""
     return Rung(_ANY_LAYOUT - _SIZES - (frozenset() if asks_apart else {Fact.APART}) | {Fact.ROW_MAJOR})
 
 
@@ -217,30 +235,32 @@ def ladder(plan: Planner, function: Function) -> list[Judge]:
     if columns:
         wanted.append((_ODD_LENGTH * _TRANSPOSED / max(layouts, 1) ** 2, replace(by_columns, odd=None)))
     mishaps = [_Mishap(likelihood, attempt(rung)) for likelihood, rung in wanted]
-    # A further class of size takes regular launches too, so it must not cost them more than it wins.
+    # A further size class catches regular launches too, so it must not cost them more than it wins.
     if irregular[0].slowness <= _WRONG_SHAPE * large.slowness:
         classes = islice(_size_classes(attempt, irregular[0].rung, _SIZES), _MOST_CLASSES)
         irregular = list(dict.fromkeys([*classes, *irregular]))
         mishaps += [_Mishap(_OTHER_SIZE, each) for each in irregular if each not in frame]
 
-    # The PTX has a regular variant and the last one, and is smaller than their cubins.
+    # The package's PTX has only a regular variant and the last one, and is smaller than their cubins.
     size = sum({each.steps: each.bulk for each in frame}.values()) + 0.6 * (small.bulk + last.bulk)
     extra = _worth_most(mishaps, frame, share * size)
     partial = sorted((each for each in extra if each not in irregular), key=lambda each: each.slowness)
     irregular = [each for each in irregular if each in frame or each in extra]
     ordered = [best, *regular, *columns, *partial, *irregular]
-    # A rewrite for large launches usually wins more than vectors do, so the class of size comes first.
+    # A rewrite for large launches usually wins more than vector accesses do, so sort by size class first.
     questions = list(dict.fromkeys(fact for each in regular for fact in each.facts(*_SIZES)))
     ordered.sort(key=lambda each: [fact not in each.guard for fact in questions])
     return _without_needless([*ordered, last])
 
 
 def native_ladder(plan: Planner) -> list[Judge]:
-    """For a CPU, which has no mishaps of alignment: some classes of size in each common layout, and then the rest."""
+    """The ladder for a CPU, where alignment does not matter: some size classes in each common layout, and then the
+    fallbacks.
+    """
     attempt = functools.cache(lambda rung: _Tried(plan, rung))
 
     def classes(rung: Rung, first: int, last: int = 0) -> list[_Tried]:
-        """So many of the narrowest and of the broadest, and the one for any size."""
+        """The `first` narrowest and the `last` broadest size classes, and the one for any size."""
         found = list(islice(_size_classes(attempt, rung, _SIZES), 3 * first))
         codes = list(dict.fromkeys(each.steps for each in found))
         kept = [*codes[:first], *codes[::-1][:last]]
@@ -267,10 +287,11 @@ def native_ladder(plan: Planner) -> list[Judge]:
 def _for_products(
     attempt: Callable[[Rung], _Tried], by_rows: Rung, by_columns: Rung, function: Function
 ) -> list[_Tried]:
-    """A variant for each schedule, and then the author's tiles for what those do not take.
+    """The ladder for a scheduled product: a variant for each schedule, and then the author's tiles for the remaining
+    launches.
 
-    Whatever is wrong with the operands, a copy mends it. So one rung for them, one for the results and one for both
-    stand for every odd length and address.
+    A copy mends any misalignment of the operands. So three rungs cover every odd length and address: one for the
+    operands, one for the results and one for both.
     """
 
     def tilings(rung: Rung, most: int) -> Iterator[_Tried]:
@@ -288,7 +309,7 @@ def _for_products(
     strides = attempt(by_rows).facts(Fact.ROW_MAJOR)[: 2 * is_lone]
     turned = [replace(by_rows, likely=by_rows.likely | _LAYOUTS, false=frozenset([each])) for each in strides]
     copying = replace(by_rows, odd=hot)
-    # With the operands copied, the lengths that it still asks about are those of the results.
+    # Once the operands are copied, the only lengths that the plan asks about are those of the results.
     of_results = {leaf for fact in attempt(copying).facts(Fact.DIVISIBLE) for leaf in expr.leaves_of(fact)}
     others = [*(turned or columns), copying, replace(by_rows, odd=cold | of_results), irregular]
     plain = [by_rows, *turned[1:], *columns, irregular]
@@ -301,7 +322,7 @@ def _for_products(
 
 
 def _size_classes(attempt: Callable[[Rung], _Tried], rung: Rung, kinds: frozenset[Fact]) -> Iterator[_Tried]:
-    """Answers each of the cost model's questions of those kinds both ways, yes first."""
+    """Enumerates size classes, by answering each of the cost model's questions of those kinds both ways, yes first."""
     pending: list[tuple[frozenset[Expr], int]] = [(frozenset(), 0)]
     while pending:
         unprofitable, settled = pending.pop()
@@ -311,7 +332,7 @@ def _size_classes(attempt: Callable[[Rung], _Tried], rung: Rung, kinds: frozense
 
 
 def _frame_classes(attempt: Callable[[Rung], _Tried], rung: Rung, most: int) -> list[_Tried]:
-    """The first few, and last the one for launches that are too small for any rewrite."""
+    """The first few size classes, and last the class of launches that are too small for any rewrite."""
     found = list(islice(_size_classes(attempt, rung, frozenset({Fact.PROFIT})), most))
     if found[-1].facts(*_SIZES):
         found.append(attempt(replace(rung, likely=rung.likely - _SIZES)))
@@ -319,7 +340,7 @@ def _frame_classes(attempt: Callable[[Rung], _Tried], rung: Rung, most: int) -> 
 
 
 def _mishaps(base: _Tried, indices: Indices) -> Iterator[tuple[float, Rung]]:
-    """The ways to miss one variant, each with its likelihood."""
+    """The ways in which a launch can just miss one variant, each with its likelihood."""
     rung = base.rung
 
     def leaves(kind: Fact) -> list[Expr]:
@@ -330,7 +351,8 @@ def _mishaps(base: _Tried, indices: Indices) -> Iterator[tuple[float, Rung]]:
         pitches = [pitch for pitch in lengths if lengths[pitch] == length]
         yield _ODD_LENGTH, replace(rung, odd=frozenset([length, *pitches]))
     addresses = leaves(Fact.ALIGNED)
-    # These stand for no launch of their own: one rung can do without all that the hottest loops do not need.
+    # These rungs have no likelihood of their own. Each serves several mishaps, by dropping every fact that the
+    # hottest loops do not need.
     if 0 < len(cold := _cold_addresses(indices).intersection(addresses)) < len(addresses):
         yield 0, replace(rung, odd=cold)
         yield 0, replace(rung, odd=cold, likely=rung.likely - {Fact.APART})
@@ -344,7 +366,10 @@ def _mishaps(base: _Tried, indices: Indices) -> Iterator[tuple[float, Rung]]:
 
 
 def _row_lengths(indices: Indices) -> dict[Expr, Expr]:
-    """By each descriptor's pitch. In a dense matrix the two are equal, but TMA asks only about the pitch."""
+    """Maps each descriptor's pitch to its row length.
+
+    In a dense matrix the two are equal, but TMA asks only about the pitch.
+    """
     lengths: dict[Expr, Expr] = {}
     for op in indices.having(Opcode.DESCRIPTOR):
         _, shape, strides = descriptor_parts(op)
@@ -367,7 +392,10 @@ def _cold_addresses(indices: Indices) -> frozenset[Expr]:
 
 
 def _worth_most(mishaps: Sequence[_Mishap], frame: Sequence[_Tried], room: float) -> list[_Tried]:
-    """Of the mishaps' own variants. Each may serve other mishaps too."""
+    """Greedily picks the mishaps' variants that save most for their size, within `room`.
+
+    Each may serve other mishaps too.
+    """
     now = [min(each.slowness_for(mishap.own) for each in frame) for mishap in mishaps]
     offers = {own: [own.slowness_for(mishap.own) for mishap in mishaps] for _, own in mishaps}
 
@@ -385,12 +413,12 @@ def _worth_most(mishaps: Sequence[_Mishap], frame: Sequence[_Tried], room: float
 
 
 def _without_needless(candidates: Sequence[_Tried]) -> list[Judge]:
-    """Also sees that none stands behind a guard that would catch all its launches."""
+    """Drops redundant variants, and moves any that an earlier, weaker guard would shadow in front of it."""
     kept: list[_Tried] = []
     for new in candidates:
         weaker = next((index for index, old in enumerate(kept) if old.guard <= new.guard), None)
         if weaker is not None:
-            # It assumes more than that one, so it is worth having if its code differs.
+            # The new variant assumes more than that one, so it is worth having if its code differs.
             if kept[weaker].steps != new.steps and kept[weaker].guard != new.guard:
                 kept.insert(weaker, new)
             continue

@@ -1,6 +1,6 @@
-"""A package's variants for a kernel with optional pointers: a ladder for each likely choice of those that are given.
+"""Chooses a package's variants for a kernel with optional pointers: a ladder for each likely set of given pointers.
 
-The last rungs test the pointers at run time, and so serve the choices that there was no room for.
+The last rungs test the pointers at run time, and so serve the sets that there was no room for.
 """
 
 from __future__ import annotations
@@ -20,12 +20,15 @@ from .shared.facts import Fact, Judge
 
 Ladder = Callable[[Planner], list[Judge]]
 _MOST_MIXED = 6
-"""Choices in which some are given and some are not. That is all of them, for up to three pointers."""
+"""The most ladders for launches that give some optional pointers and not others.
+
+That covers every case for up to three.
+"""
 
 
 @dataclass(frozen=True, eq=False)
 class WithOptions:
-    """A rung, for the launches whose flags have these values."""
+    """A judge like its rung, for the launches whose optional pointers' flags have these values."""
 
     rung: Judge
     flags: Leaves
@@ -35,7 +38,7 @@ class WithOptions:
 
 
 def option_ladder(plan: Planner, function: Function, whole: Ladder) -> list[Judge]:
-    """`whole` makes the ladder of a kernel that has no optional pointer."""
+    """The ladder of a kernel with optional pointers. `whole` makes the ladder of a kernel that has none."""
     optional = [param for param in function.params if is_presence(param.name)]
     users = Structure(function).users if optional else {}
     flags = [expr.arg(param.name) for param in optional if users[param]]
@@ -53,7 +56,7 @@ def option_ladder(plan: Planner, function: Function, whole: Ladder) -> list[Judg
 
 
 def _mixed(flags: Sequence[Expr]) -> Iterator[Leaves]:
-    """Those that leave out fewest come first."""
+    """The settings of the flags in which only some pointers are given, those that leave out fewest first."""
     for count in range(1, len(flags)):
         for missing in combinations(flags, count):
             yield {flag: int(flag not in missing) for flag in flags}

@@ -1,4 +1,4 @@
-"""The order of the passes, and the plan that they leave."""
+"""The pass pipeline: lists the passes in order, runs them, and assembles the plan from their result."""
 
 from __future__ import annotations
 
@@ -88,31 +88,31 @@ from .workarounds.round_operands import round_operands
 from .workarounds.unpipeline import unpipeline
 from .workarounds.widen_dots import widen_dots
 
-# These give the analyses loops and indices that they can read.
+# These put loops and indices into a form that the analyses can read.
 CANONICALISE: list[Pass] = [select_branches, lift_breaks, count_loops, shorten_indices]
 PREPARE: list[Pass] = [
     select_branches,
-    check_descriptors,  # While the loops are those that the contract read.
+    check_descriptors,  # Before the loops change from those that the contract read.
     lift_breaks,
     count_loops,
     shorten_indices,
-    mark_polls,  # Once a `while` that only counts is gone.
+    mark_polls,  # After `count_loops` has removed each `while` that only counts.
 ]
 TAILOR: list[Pass] = [fold_options, unit_strides]
 OPTIMISE: list[Pass] = [
     relax_atomics,
     solve_loops,
     forward_stores,
-    drop_dead_stores,  # Once the loads between them are gone.
-    schedule_formulas,  # While tiles have their true sizes.
+    drop_dead_stores,  # After `forward_stores` has removed the loads between them.
+    schedule_formulas,  # Before tiles are cut or padded.
     cut_tiles,
     pad_tiles,
     split_jobs,
     drop_idle_programs,
-    lay_out_operands,  # Once the grid tells how often each element is loaded.
+    lay_out_operands,  # After the grid is final, which tells how often each element is loaded.
     flip_descriptors,
     narrow_dots,
-    defer_sums,  # Which leaves loops that are elementwise.
+    defer_sums,  # Leaves elementwise loops, which the next two need.
     resize_strips,
     split_loops,
     describe_loads,
@@ -120,12 +120,12 @@ OPTIMISE: list[Pass] = [
 LEGALISE: list[Pass] = [
     choose_tma,
     loop_atomics,
-    order_memory,  # While a descriptor still shows its shape.
+    order_memory,  # Before lowering hides a descriptor's shape.
     lower_descriptors,
     specialize_warps,
 ]
-# Programs are merged only once they hold their barriers, since no analysis can tell afterwards that the
-# merged axis is independent.
+# Programs are merged only after their barriers are in place, since no analysis can tell afterwards that the merged
+# axis is independent.
 OPTIMISE_LEGAL: list[Pass] = [
     merge_programs,
     skip_zero_atomics,
@@ -134,14 +134,14 @@ OPTIMISE_LEGAL: list[Pass] = [
     pick_resources,
     persist,
     split_stores,
-    join_loops,  # While both use the same descriptors.
+    join_loops,  # While both loops still use the same descriptors.
     place_descriptors,
     fuse_sums,  # After the passes that look for additions.
     peel_edges,
     skip_masks,
 ]
 FINISH: list[Pass] = [
-    settle_polls,  # Once the number of threads is known.
+    settle_polls,  # After the number of threads is chosen.
     lower_fp8,
     pad_dots,
     align_accesses,
@@ -150,11 +150,11 @@ FINISH: list[Pass] = [
     unroll_loops,
 ]
 OPTIMISE_FINISHED: list[Pass] = [
-    order_programs,  # No analysis can follow a program's number after it.
+    order_programs,  # No analysis can follow program ids after this.
     stagger_warps,
 ]
-# These run on each step on its way to Triton. The plan keeps the IR from before them, which is what the CPU runs:
-# they would hide a division by zero from it.
+# These run on each step on its way to Triton. The plan keeps the IR from before them for the executor, since they
+# would hide a division by zero from it.
 WORKAROUNDS: list[Pass] = [
     add_in_dots,
     round_operands,
@@ -168,14 +168,14 @@ WORKAROUNDS: list[Pass] = [
     unpipeline,
 ]
 WITHOUT_TENSOR_CORES: list[Pass] = [widen_dots]
-"""These follow only if the backend comes to that way."""
+"""These run after the workarounds, only if the backend falls back to compiling without tensor cores."""
 
-# A CPU has these in place of all that follows PREPARE.
+# On a CPU, the NATIVE lists replace everything after PREPARE and TAILOR.
 NATIVE_OPTIMISE: list[Pass] = [
     relax_atomics,
     solve_loops,
     forward_stores,
-    drop_dead_stores,  # Once the loads between them are gone.
+    drop_dead_stores,  # After `forward_stores` has removed the loads between them.
     schedule_formulas,
     cut_tiles,
     pad_tiles,
@@ -202,7 +202,10 @@ PASSES: dict[str, Pass] = {
     )
 }
 NEED_A_HOST = frozenset(each.__name__ for each in (lay_out_operands, persist, describe_loads, order_programs))
-"""They need scratch memory, or pay only where programs start as the plan's own grid has them."""
+"""The passes that a foreign host goes without.
+
+They need scratch memory, or pay only if the plan's own grid is launched.
+"""
 RESHAPE = frozenset(
     each.__name__
     for each in (
@@ -214,9 +217,12 @@ RESHAPE = frozenset(
         merge_programs,
     )
 )
-"""They pay only in a large launch. For a foreign host, the last rungs go without them."""
+"""The passes that change the grid or the tiles, which pays only in a large launch.
+
+A foreign host's last rungs skip them.
+"""
 BEFORE_SCHEDULES = frozenset({*PREPARE, unit_strides, *OPTIMISE[: OPTIMISE.index(schedule_formulas) + 1]})
-"""The steps that `differentiate` has scheduled are past these."""
+"""The passes to skip for a step that `differentiate` has already scheduled."""
 RETILE = frozenset(
     {
         split_jobs,
@@ -231,9 +237,9 @@ RETILE = frozenset(
         split_stores,
     }
 )
-"""They improve on the author's tiles and grid, and so leave a schedule's alone."""
+"""The passes that improve on the author's tiles and grid. They skip a step whose tiles a schedule chose."""
 REWORK_PRODUCTS = frozenset({merge_programs, persist, split_stores, peel_edges, skip_masks})
-"""They would leave a kernel whose warps Triton cannot specialize."""
+"""The passes to skip for a warp-specialised step, since Triton could not specialise their output."""
 
 CHECK_PASSES = "TEENYC_CHECK_PASSES"
 """With this in the environment, as in the tests, the IR is verified after each pass and not only after the last."""
@@ -326,7 +332,10 @@ def _run_in_turn(
 
 
 def _check_outcome(each: Pass, before: Sequence[Draft], after: Sequence[Draft]) -> None:
-    """An AssertionError, so that no fallback takes a broken pass for a kernel that is hard to compile."""
+    """Verifies a pass's output.
+
+    It raises AssertionError, so that no fallback mistakes a broken pass for a hard kernel.
+    """
     for draft in after:
         try:
             if not any(draft.function is old.function for old in before):
@@ -336,7 +345,7 @@ def _check_outcome(each: Pass, before: Sequence[Draft], after: Sequence[Draft]) 
 
 
 def canonical(function: Function, arch: int = DEFAULT_ARCH, descriptors: str = "auto") -> Draft:
-    """The function as the analyses read it best. Its context's guard says in which launches that is exact."""
+    """The function after canonicalisation. It is equivalent in the launches that meet its context's guard."""
     context = Context(Facts(lambda kind, condition: True), Options(descriptors=descriptors), arch)
     padding = [pad_tiles] if descriptors == "strict" else []
     return run_passes(Draft(function, context), [*CANONICALISE, *padding])[0][0]
@@ -366,8 +375,9 @@ def plan_function(
     *,
     as_written: bool = False,
 ) -> Planned:
-    """`as_written` runs no pass, but for `differentiate`."""
-    if function.derivation and context.options.descriptors == "strict":  # The author wrote none of them.
+    """Runs the passes and builds the plan. With `as_written`, no pass runs but `differentiate`."""
+    # The author wrote none of its descriptors.
+    if function.derivation and context.options.descriptors == "strict":
         context.options = context.options._replace(descriptors="auto")
     if context.options.descriptors == "strict":
         context.facts.take_for_granted(demands_of_strict(function, context.arch)[1])
@@ -409,7 +419,7 @@ def plan_function(
 
 
 def _lost_attributes(function: Function, drafts: Sequence[Draft]) -> list[Diagnostic]:
-    """A remark for each loop of the source that had some, and that no step has any more."""
+    """A remark for each loop attribute in the source whose loop no step has any more."""
     asked = [(op.span, each) for op in function.walk() for each in asked_of(op).items()]
     left = [op for draft in drafts for op in draft.function.walk() if op.code is Opcode.FOR] if asked else []
     is_scheduled = any(draft.is_scheduled for draft in drafts)
@@ -423,7 +433,7 @@ def _lost_attributes(function: Function, drafts: Sequence[Draft]) -> list[Diagno
 
 
 def _as_step(draft: Draft, index: int, count: int) -> Function:
-    """With a name of its own for profilers to show, and without the parameters that it does not use."""
+    """The draft's function without unused parameters, and with a name of its own for profilers to show."""
     function = draft.function
     params = [param for param in function.params if draft.indices.users[param]]
     name = function.name if count == 1 else f"{function.name}_step{index + 1}"

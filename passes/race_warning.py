@@ -1,8 +1,9 @@
-"""Warns where one program may overwrite what another reads.
+"""Warns at compile time where one program may overwrite what another reads.
 
-A program is told from the others by the parts of its id: each axis, or the quotient and the remainder that
-the kernel splits it into. Programs that differ only in a part that a load ignores load the same elements.
-That is a race if the kernel also stores there. Where the source leaves it in doubt, there is no warning.
+For example, if programs `(i, j)` all load `x[i, :]` and each stores to a part of it, they race. Programs are told
+apart by the *parts* of their id: each grid axis, or the quotient and the remainder that the kernel splits it into.
+Programs that differ only in a part that a load ignores load the same elements, which is a race if the kernel also
+stores there. Where the source leaves that in doubt, there is no warning.
 """
 
 from __future__ import annotations
@@ -49,7 +50,7 @@ def race_warnings(function: Function) -> list[Diagnostic]:
         [_footprint(parts, access) for access in accesses if access.roots in shared]
         for accesses in (loads, stores)
     )
-    # Only accesses that start together can be a hazard.
+    # Only accesses that start at the same offset can be a hazard.
     by_start: defaultdict[Hashable, list[_Footprint]] = defaultdict(list)
     for load in loaded:
         if not parts.axes <= load.chosen_by:
@@ -72,7 +73,7 @@ class _IdParts:
         }
         self.axes = set(self._parts.values())
         self._splits: list[tuple[set[Hashable], set[Hashable]]] = []
-        """The parts that a dividend is made of, and its two halves."""
+        """For each division of an id, the parts that its dividend is made of, and its quotient and remainder."""
         remainders: dict[Hashable, list[Value]] = {}
         for op in indices.having(Opcode.REM, Opcode.SUB):
             key = tuple(map(indices.of, op.operands)) if op.code is Opcode.REM else indices.of(op.result)
@@ -92,10 +93,10 @@ class _IdParts:
                 self._behind[value].add(part)
         tests = (op.result for op in indices.having(*_COMPARISONS))
         self.for_a_few = indices.downstream(test for test in tests if _singles_out(self, test))
-        """The values that hang on a test which only a few programs may pass."""
+        """The values that depend on a test which only a few programs may pass."""
 
     def _search_behind(self, value: Value) -> set[Hashable]:
-        """Among the parts found so far."""
+        """The parts that the value is computed from, among those found so far."""
         reached = self.indices.upstream([value], lambda source: source not in self._parts)
         return {self._parts[source] for source in reached if source in self._parts}
 
@@ -104,7 +105,10 @@ class _IdParts:
         return {part for value in values for part in self._behind[value]}
 
     def implied_by(self, parts: set[Hashable]) -> set[Hashable]:
-        """A number gives both its halves, and both halves give the number."""
+        """The parts that these determine.
+
+        A number determines its quotient and remainder, and those two determine the number.
+        """
         known = set(parts)
         while found := [w | h for w, h in self._splits if (w <= known) != (h <= known)]:
             known.update(*found)
@@ -114,12 +118,12 @@ class _IdParts:
 class _Footprint(NamedTuple):
     access: Access
     chosen_by: set[Hashable]
-    """The parts of the id that its address follows."""
+    """The parts of the id that the access's address depends on."""
     masked_by: set[Hashable]
     start: Polynomial | None
     """Its offset in the first program's first lane and iteration, if that can be told."""
     is_for_a_few: bool
-    """Whether it may be left to one program."""
+    """Whether the access may be made by only one program."""
 
 
 def _footprint(parts: _IdParts, access: Access) -> _Footprint:
@@ -140,7 +144,9 @@ def _controls(indices: Indices, op: Op) -> list[Value]:
 
 
 def _singles_out(parts: _IdParts, condition: Value) -> bool:
-    """`id == n` and `id < 1` may, unlike the usual check `id < n`."""
+    """Whether the condition may pick a single program, as `id == n` and `id < 1` do, unlike the
+    usual check `id < n`.
+    """
     test = condition.made_by(*_COMPARISONS)
     if test is None or not parts.behind(test.operands):
         return False

@@ -1,1 +1,1 @@
-"""Passes that make a GPU do what the kernel means."""
+"""Legalisation: the passes that are needed for a backend to run the kernel correctly."""

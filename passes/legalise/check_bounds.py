@@ -32,7 +32,9 @@ class _Limits(NamedTuple):
 
 
 class _Tracking(DraftRewriter):
-    """Only the program knows which member of a list a pointer came from, so its limits go wherever it goes."""
+    """Carries a list member's limits along with each pointer into it, since only the running program knows which
+    member that is.
+    """
 
     def __init__(self, draft: Draft) -> None:
         super().__init__(draft)
@@ -42,7 +44,7 @@ class _Tracking(DraftRewriter):
         self.limits: dict[Value, _Limits] = {}
 
     def limits_of(self, pointer: Value) -> _Limits:
-        """It is tracked, or else a parameter."""
+        """The limits of a pointer, which must be tracked or be a parameter."""
         if pointer in self.limits:
             return self.limits[pointer]
         b, name, zero = self.b, pointer.name, self.b.apply(Opcode.ADDRESS, pointer)
@@ -147,7 +149,7 @@ class _Checks(_Tracking):
         return self.copy(op, operands)
 
     def _unless_any_outside(self, op: Op, operands: list[Value], inside: Value) -> list[Value]:
-        """A compare-and-swap has no mask."""
+        """Runs a compare-and-swap only if all its lanes are in bounds, since it has no mask."""
         b = self.b
         return b.if_(
             b.reduce_all(inside, Combine.AND),

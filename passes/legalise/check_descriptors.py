@@ -1,6 +1,7 @@
-"""Has the kernel test a descriptor that may reach past its tensor, where the host cannot tell whether it is made.
+"""Adds a run-time assertion for a descriptor that may reach past its tensor, where the host cannot tell whether it is
+made.
 
-The contract cannot refuse such a launch, since it may be a valid one.
+The contract cannot refuse such a launch, which is valid if the kernel never makes the descriptor.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from ..shared.pointers import element_of
 
 def check_descriptors(draft: Draft) -> Draft | None:
     if not draft.context.has_host or draft.context.options.sanitize:
-        return None  # No extent is known, or else every access is checked against it.
+        return None  # A foreign host gives no extents, and the sanitizer checks every access anyway.
     launch, doubtful = Launch(draft.indices), {}
     for op in draft.indices.having(Opcode.DESCRIPTOR):
         view = launch.view(op, launch.uniform)
@@ -32,7 +33,9 @@ def check_descriptors(draft: Draft) -> Draft | None:
 
 
 def _needs_no_test(launch: Launch, op: Op, view: View) -> Expr:
-    """It fits, or else the contract has the last word."""
+    """The condition that no assertion is needed: the descriptor fits, or else the contract already
+    decides the launch.
+    """
     defined, is_made = launch.intervals.defined, launch.uniform.reaches(op)
     if is_made is not None:
         is_judged = expr.all_of(defined(is_made), expr.any_of(expr.negation(is_made), defined(*view.parts)))
@@ -46,7 +49,7 @@ def _tested(rewriter: DraftRewriter, op: Op, view: View) -> Sequence[Value]:
     base, shape, strides = descriptor_parts(op)
 
     def real(value: Value) -> Value:
-        """An f64 is exact for any size that fits in memory, and cannot wrap back into it."""
+        """Converts to f64, which is exact for any size that fits in memory, and cannot wrap back into range."""
         return b.cast(value, DType.F64)
 
     sizes, start = [real(rewriter[n]) for n in shape], real(element_of(b, rewriter[base], view.root))

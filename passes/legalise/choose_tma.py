@@ -1,4 +1,7 @@
-"""Gives a descriptor to the TMA hardware, where every rule that the hardware breaks silently is met."""
+"""Uses TMA for each descriptor that meets all the hardware's rules.
+
+The hardware reports no broken rule, so each is checked here.
+"""
 
 from __future__ import annotations
 
@@ -41,7 +44,7 @@ class Rule(NamedTuple):
     condition: Expr
     text: str
     test: DeviceTest | None = None
-    """What the kernel can test for itself, where the rule is about a value that the host does not know."""
+    """A test that the kernel can make at run time, where the rule is about a value that the host does not know."""
 
     @property
     def is_about_emptiness(self) -> bool:
@@ -68,12 +71,15 @@ def choose_tma(draft: Draft) -> Draft | None:
 
 
 def strict_requirements(draft: Draft) -> list[Requirement]:
-    """The rules as demands on the launch. Raises CompileError for one that no launch can meet."""
+    """The TMA rules as requirements on the launch, for `descriptors="strict"`.
+
+    Raises CompileError for one that no launch can meet.
+    """
     requirements = []
     for op in draft.indices.having(Opcode.DESCRIPTOR):
         for rule in tma_rules(draft, op):
             if rule.is_about_emptiness and rule.condition == 0:
-                continue  # The kernel meets it with no pointers.
+                continue  # The kernel handles an empty shape without falling back to pointers.
             message = f"the descriptor over {_argument(draft, op)} cannot use TMA: {rule.text}"
             if rule.condition == 0:
                 help = "`auto` falls back to pointers here"
@@ -90,14 +96,17 @@ def _argument(draft: Draft, descriptor: Op) -> str:
 
 
 class _ValueRules:
-    """Words the rules about the integers of a descriptor, or of one access through it."""
+    """Builds the rules about the integers of a descriptor, or of one access through it."""
 
     def __init__(self, indices: Indices, descriptor: Op, access: Op | None = None) -> None:
         self.indices, self.descriptor, self.access = indices, descriptor, access
         self.promises = Promises(indices, access or descriptor)
 
     def test(self, value: Value, relation: Relation, number: int) -> DeviceTest | None:
-        """None for what follows from the arguments and the program's number, or would stop a pipeline."""
+        """A run-time test of the value.
+
+        None if the value follows from the arguments and program ids, or the test would prevent pipelining.
+        """
         indices, access, test = self.indices, self.access, DeviceTest(value, relation, number, self.access)
         is_followed = not value.type.is_pointer or indices.base(value) in indices.function.params
         if is_followed and not any(isinstance(atom, Unknown) for atom in indices.of(value).atoms):
@@ -130,7 +139,7 @@ class _ValueRules:
 
 
 def view_rules(draft: Draft, descriptor: Op) -> Iterator[Rule]:
-    """What building the descriptor takes, whatever is then done with it."""
+    """The rules for building the descriptor, whatever accesses then use it."""
     indices, rules = draft.indices, _ValueRules(draft.indices, descriptor)
     base, shape, strides = descriptor_parts(descriptor)
     inner = indices.host(strides[-1])
@@ -205,7 +214,10 @@ def _loops_with_dots(indices: Indices) -> set[Op]:
 
 
 def _needs_no_order(draft: Draft, op: Op) -> Expr:
-    """A barrier does not order TMA's writes, nor its reads after a write. It does order a write after a read."""
+    """The condition that a TMA access needs no ordering against the program's other accesses.
+
+    A barrier does not order TMA's writes, nor its reads after a write. It does order a write after a read.
+    """
     indices = draft.indices
     mine, conditions = describe(indices, op), []
     for other_op in indices.accesses if op.code in WRITES else indices.having(*WRITES):

@@ -54,7 +54,7 @@ def _nests(draft: Draft) -> list[Op]:
 
 
 def _fusable(draft: Draft, mode: str) -> dict[Op, Op]:
-    """Each outer loop that can take in its inner loop now."""
+    """The outer loops that can be fused with their inner loop now, each mapped to that loop."""
     fused, reasons = {}, []
     for outer in _nests(draft):
         try:
@@ -101,12 +101,15 @@ def _rectangular_inner(draft: Draft, outer: Op, mode: str) -> Op:
 
 
 def _gains_by_fusing(outer: Op, inner: Op) -> bool:
-    """Then the next tile's loads start while this tile's result is stored."""
+    """Whether fusing pays, which it does when the next tile's loads can start while this tile's result is stored."""
     return contains(inner, [Opcode.DOT]) and not contains(outer, [Opcode.BARRIER])
 
 
 def _is_remade(op: Op) -> bool:
-    """In each step of a fused loop. A descriptor cannot be carried, and a tile of indices takes many registers."""
+    """Whether the op is recomputed in each iteration of a fused loop.
+
+    A descriptor cannot be carried, and a tile of indices takes many registers.
+    """
     if op.code is Opcode.HINT:
         return bool(op.operands[0].op and _is_remade(op.operands[0].op))
     if any(result.type.is_descriptor for result in op.results):
@@ -131,7 +134,10 @@ class _Flattener(DraftRewriter):
         return VectorWidths(self.indices, 32 * (self.draft.num_warps or DEFAULT_WARPS)).consecutive_axes()
 
     def placeholder(self, value: Value) -> Value:
-        """Triton knows of a carried tile only what is true of its first value too. Zeros would make accesses scalar."""
+        """An initial value for a carried tile.
+
+        Triton's analysis assumes only what also holds of that value, so zeros would make accesses scalar.
+        """
         zeros = super().placeholder(value)
         if not value.shape or (axis := self._consecutive_axes.get(value)) is None:
             return zeros
@@ -167,9 +173,10 @@ class _Fusion(_Flattener):
         remade = dict.fromkeys(filter(_is_remade, before))
         made = [value for op in before if op not in remade for value in op.results]
         inits = inner.operands[2:]
-        # A fixed initial value is restored after the last step. Before the first, it would stall the `dot`.
+        # A fixed initial value is restored after the last inner iteration. Doing that before the first would stall
+        # the `dot`.
         fixed = [init.op not in before and init not in block.args for init in inits]
-        # Of a tile of pointers that moves as one, only the distance is carried.
+        # For a tile of pointers that all move by one step, carry only the distance.
         moves = [
             None if keep else _uniform_step(carried, following)
             for keep, carried, following in zip(fixed, body.args[1:], body.yields, strict=True)

@@ -1,8 +1,8 @@
-"""Builds TMA descriptors, with tests on the device for the rules that only it can settle.
+"""Builds TMA descriptors, with run-time tests for the rules that the host cannot check.
 
-A shape that may be empty needs no other way to run: the descriptor gets one that is not, and every access goes past its
-end. For any other rule the access runs by TMA or by pointers, as the test goes. The test stands outside as many loops
-as it can, so that each form of a loop is pipelined as a whole.
+A shape that may be empty needs no fallback: the descriptor gets a stand-in shape, and every access is moved past its
+end. For any other rule, a branch picks TMA or pointers. The branch is hoisted out of as many loops as possible (loop
+unswitching), so that each version of a loop is pipelined as a whole.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ class DeviceTest(NamedTuple):
     relation: Relation
     number: int
     access: Op | None = None
-    """The one that it is about, or None if it is about the view."""
+    """The access that the test is about, or None if it is about the descriptor itself."""
 
 
 def site_of(indices: Indices, descriptor: Op, access: Op, test: DeviceTest) -> Op:
@@ -108,7 +108,7 @@ class TmaBuilding(DraftRewriter):
         return results
 
     def _descriptor(self, op: Op) -> Value:
-        """It is legal whatever the tests give, since it is built before them."""
+        """Builds the TMA descriptor. It comes before the tests' branches, so it must be legal whatever they give."""
         b, vector, (old_base, old_shape, old_strides) = (
             self.b,
             vector_length(op.result.dtype),

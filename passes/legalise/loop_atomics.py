@@ -23,7 +23,7 @@ def _looped(rewriter: DraftRewriter, op: Op) -> Sequence[Value]:
     b, (pointers, values, mask) = rewriter.b, rewriter.mapped(op.operands)
     ordering = {name: op.attrs.get(name) for name in ("sem", "scope")}
     if mask.constant is not True and mask.shape:
-        # A compare-and-swap has no mask, so a masked lane goes to the element of one that is not.
+        # A compare-and-swap has no mask, so a masked lane is pointed at the element of an unmasked one.
         def highest(offsets: Value) -> Value:
             return b.reduce_all(b.select(mask, offsets, DType.I64.min), Combine.MAX)
 
@@ -35,7 +35,10 @@ def _looped(rewriter: DraftRewriter, op: Op) -> Sequence[Value]:
         return b.cast(b.reduce_all(b.cast(waiting, DType.I32), Combine.MAX), DType.BOOL)
 
     def attempt(waiting: Value, seen: Value) -> list[Value]:
-        """A lane that is done swaps in what it compares with, which changes nothing."""
+        """One round of compare-and-swap.
+
+        A lane that is done swaps in the value that it compares with, which changes nothing.
+        """
         kind = op.attrs["kind"]
         new = values if kind == Combine.XCHG else b.apply(Opcode(kind), seen, values)
         found = b.emit(

@@ -25,7 +25,7 @@ class _Lowering(DraftRewriter):
         self.address_types: dict[Op, DType] = {}
 
     def _address_type(self, descriptor: Op) -> DType:
-        """i32 takes half the registers, and reaches every element of all but the largest views."""
+        """i32 if it reaches every element of the view, since it takes half the registers. Otherwise i64."""
         _, shape, strides = descriptor_parts(descriptor)
         known = [value for size in (*shape, *strides) if (value := self.indices.host(size)) is not None]
         if len(known) < 2 * len(shape):

@@ -1,6 +1,6 @@
-"""Leaves only the fp8 casts and products that the target has instructions for.
+"""Emulates the fp8 casts and products that the target has no instructions for.
 
-From sm_89 on, those are f32 to fp8, fp8 to f16, and `dot`. Older cards and CPUs have none.
+From sm_89 on, the hardware has f32 to fp8, fp8 to f16, and `dot`. Older cards and CPUs have none of these.
 """
 
 from __future__ import annotations
@@ -39,17 +39,17 @@ def lower_fp8(draft: Draft) -> Draft | None:
 
 
 def _as_f32(b: Builder, value: Value) -> Value:
-    """One that rounds to fp8 as the value would. An integer that an f32 cannot hold saturates either way."""
+    """An f32 that rounds to fp8 as the value would. An integer that an f32 cannot hold saturates either way."""
     if value.dtype is not DType.F64:
         return b.cast(value, DType.F32)
-    # An inexact result is made odd, and is then never a tie.
+    # Round to odd, to avoid double rounding.
     cut = b.one(Opcode.CAST, [value], Type(DType.F32, value.shape), toward_zero=True)
     is_inexact = b.less(b.apply(Opcode.ABS, b.cast(cut, DType.F64)), b.apply(Opcode.ABS, value))
     return b.bitcast(b.apply(Opcode.OR, b.bitcast(cut, DType.U32), b.cast(is_inexact, DType.U32)), DType.F32)
 
 
 def _decoded(b: Builder, value: Value) -> Value:
-    """As f16, which holds every value. Its subnormals line up with those of fp8."""
+    """Decodes fp8 to f16, which holds every fp8 value, and whose subnormals line up with those of fp8."""
     bits = b.cast(b.bitcast(value, DType.U8), DType.U16)
     if value.dtype is DType.F8E5M2:
         return b.bitcast(b.apply(Opcode.SHL, bits, 8), DType.F16)

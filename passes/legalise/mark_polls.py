@@ -1,6 +1,7 @@
-"""Makes volatile the other loads by which a program may watch another, so that later passes have one kind to respect.
+"""Marks as volatile the loads by which a program may poll another, so that later passes need look for only one kind.
 
-`Cv` asks for that outright. `Cg` only goes past the SM's own cache, and is as often a hint for streaming.
+A load with the cache modifier `Cv` always counts. `Cg` only bypasses the SM's L1 cache, and is often just a streaming
+hint, so such a load counts only if its buffer may be written while it polls.
 """
 
 from __future__ import annotations

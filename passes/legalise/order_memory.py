@@ -1,7 +1,9 @@
-"""Keeps a program's accesses in source order: its threads do not wait for one another unless told to.
+"""Inserts barriers to keep a program's accesses in source order, since its threads do not otherwise wait for each
+other.
 
-A barrier goes between two accesses that may touch one element from different threads, and a loop with
-such a barrier is not pipelined, since that would move its loads above the stores that feed them.
+For example, `store(x + i, v); load(x + 127 - i)` needs one. A barrier goes between two accesses that may touch one
+element from different threads. A loop with such a barrier is not pipelined, since that would move its loads above the
+stores that feed them.
 """
 
 from __future__ import annotations
@@ -42,7 +44,7 @@ def _is_tma_store(op: Op) -> bool:
 
 
 class _Group:
-    """Accesses in source order. Two that only read never conflict, so the others are listed apart as well."""
+    """Accesses in source order. Two reads never conflict, so the other accesses are also listed in `active`."""
 
     def __init__(self) -> None:
         self.ops: list[Op] = []
@@ -56,12 +58,14 @@ class _Group:
 
 
 class _Exposure(NamedTuple):
-    """The accesses of some code that no barrier separates from what comes before it, and after it."""
+    """The accesses in a stretch of code that no barrier separates from the code before it, and from
+    the code after it.
+    """
 
     leading: _Group
     trailing: _Group
     has_barrier: bool
-    """On every path through it."""
+    """Whether every path through the code has a barrier."""
 
 
 class _Placement:
@@ -125,12 +129,15 @@ class _Placement:
         elif self._any_conflict(trailing, leading, op):
             self.at_end.add(op)
             trailing = _Group()
-        if op.code is Opcode.WHILE:  # It ends with its condition.
+        if op.code is Opcode.WHILE:  # A `while` ends with its condition.
             trailing.add(self._group(op.regions[0].walk()))
         return _Exposure(leading, trailing, False)
 
     def _orders_only_stores(self, loop: Op, trailing: _Group, leading: _Group) -> bool:
-        """Whether it is a persistent matmul whose tiles may overlap. A barrier would keep its pipeline to one tile."""
+        """Whether the loop is a persistent matmul in which only the stores may conflict.
+
+        A barrier would stop pipelining across tiles.
+        """
         stores, reads = trailing.active + leading.active, _Group()
         reads.ops = [op for op in dict.fromkeys(trailing.ops + leading.ops) if op not in self.active]
         pipelined = [op for op in reads.ops if self.draft.indices.loops_around(op)[0] is not loop]
@@ -166,7 +173,8 @@ class _Placement:
 
     def _conflict(self, first: Op, second: Op, loop: Op | None) -> bool:
         draft = self.draft
-        # One thread releases or acquires for all: the others have to be done before it, and wait after it.
+        # One thread releases or acquires for the whole program, so the others must finish before it and wait after
+        # it.
         if first in self.synchronising or second in self.synchronising:
             return True
         if draft.is_scheduled and first.code in WRITES:
@@ -182,7 +190,9 @@ class _Placement:
         return not self._assume(apart_within_iteration(draft, a, b, may_meet_lane_for_lane=feeds))
 
     def _assume(self, apart: Expr) -> bool:
-        """Most pairs of accesses come down to a condition that an earlier pair was granted."""
+        """Asks for a no-alias fact, through a cache, since most pairs of accesses reduce to a condition that was
+        already granted.
+        """
         if apart in self.granted:
             return True
         if is_granted := self.draft.context.assume(Fact.APART, apart):

@@ -1,4 +1,4 @@
-"""Pads a `dot` whose inner size is shorter than a tensor-core instruction, which would read past it."""
+"""Pads a `dot` whose inner (K) size is shorter than a tensor-core instruction's, which would read past it."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-"""Pads each tile to powers of two, which is all that the backends take, and lowers slices and concatenations.
+"""Pads each tile to powers of two, the only sizes that the backends take, and lowers slices and concatenations.
 
-The padding holds anything. It is masked out of each access, and replaced before an op that would read it into a true
-element, or that could fault on it.
+For example, a tile of 80 becomes one of 128. The padding lanes hold arbitrary values. They are masked out of each
+access, and replaced before any op that could fault on them or mix them into a real element, such as a reduction.
 """
 
 from __future__ import annotations
@@ -23,7 +23,9 @@ from ..shared.context import Draft, DraftRewriter
 from ..shared.pointers import by_offsets
 
 _MOST_SPLIT = 4
-"""A smaller part of a tile than this is picked by a reduction, since each split may change the layout."""
+"""A slice that is smaller than the tile over this is picked by a reduction and not by splits, since each split may
+change the layout.
+"""
 _MOVES = (Opcode.BROADCAST, Opcode.EXPAND_DIMS, Opcode.TRANSPOSE)
 
 
@@ -101,7 +103,8 @@ class _Padding(DraftRewriter):
             case code if code in MASK_SLOTS:
                 operands[MASK_SLOTS[code]] = b.all_of(operands[MASK_SLOTS[code]], self._true_lanes(shape))
             case Opcode.ATOMIC_CAS:
-                # It has no mask. Padding lanes go to a true lane's element, and swap in what they compare with.
+                # A compare-and-swap has no mask. Padding lanes point at a real lane's element, and swap in what they
+                # compare with.
                 live, (pointers, expected, values) = self._true_lanes(shape), operands
                 spare = self._moved(op, pointers, lambda tile: self._clamped(tile, shape))
                 operands = [b.select(live, pointers, spare), expected, b.select(live, values, expected)]
@@ -118,7 +121,7 @@ class _Padding(DraftRewriter):
         )
 
     def _positions(self, shape: Shape, axis: int) -> Value:
-        """Along one axis of a padded tile of that true shape."""
+        """Each lane's index along one axis of a padded tile, whose unpadded shape is `shape`."""
         return self.b.along(self.b.arange(padded(shape)[axis]), axis, len(shape))
 
     def _true_lanes(self, shape: Shape, axes: Iterable[int] | None = None) -> Value:
@@ -131,7 +134,10 @@ class _Padding(DraftRewriter):
         return b.select(live, self[old], b.const(fill, Type(old.dtype)))
 
     def _zeroed(self, old: Value, axis: int) -> Value:
-        """A select would take an operand of a `dot` through registers, so it uses a load's own zeros if it can."""
+        """The tile with zeros in the axis' padding.
+
+        It uses a load's own zero fill if it can, since a select would take a `dot` operand through registers.
+        """
         source, along = old, axis
         while op := source.made_by(Opcode.TRANSPOSE, Opcode.CAST):
             source, along = op.operands[0], new_axes_of(op).index(along) if op.code in _MOVES else along
@@ -143,7 +149,10 @@ class _Padding(DraftRewriter):
         return self._filled(old, [axis], 0)
 
     def _indices_within(self, gather: Op) -> Value:
-        """A true lane's index into the source's padding becomes one that faults, as it did."""
+        """A gather's indices, with those of padding lanes zeroed.
+
+        On a CPU, a real index into the source's padding still faults.
+        """
         b, (source, indices), axis = self.b, gather.operands, gather.attrs["axis"]
         picks = self._filled(indices, _odd_axes(indices.shape), 0)
         if axis in _odd_axes(source.shape) and self.context.processor:
@@ -152,7 +161,7 @@ class _Padding(DraftRewriter):
         return picks
 
     def _clipped_descriptor(self, access: Op) -> Value:
-        """Its shape ends where the true block does."""
+        """A descriptor for this access, whose shape ends where the unpadded block does."""
         b, view = self.b, access.operands[0].op
         assert view
         base, shape, strides = descriptor_parts(view)
@@ -168,7 +177,10 @@ class _Padding(DraftRewriter):
         )
 
     def _combine(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
-        """A fold or a scan. Unless it adds or multiplies, each element goes with a flag that says it is a true one."""
+        """Pads a fold or a scan.
+
+        Unless it only adds or multiplies, each element is paired with a flag that says whether it is real.
+        """
         b, region, axis = self.b, op.regions[0], op.attrs["axis"]
         only = region.yields[0].op
         is_plain = len(region.ops) == len(operands) == 1 and only and set(only.operands) == set(region.args)
@@ -204,7 +216,7 @@ class _Padding(DraftRewriter):
         return by_offsets(self.b, tile, self[anchor], move)
 
     def _taken(self, tile: Value, axis: int, indices: Value) -> Value:
-        """`indices` lie along the axis. Those outside the tile give any element."""
+        """Gathers along the axis. An index outside the tile gives an arbitrary element."""
         b, last = self.b, tile.shape[axis] - 1
         shape = (*tile.shape[:axis], indices.type.size, *tile.shape[axis + 1 :])
         if (scalar := splatted(tile)) is not None:

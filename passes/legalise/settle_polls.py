@@ -1,10 +1,11 @@
-"""Makes what a volatile load saw hold for the whole program.
+"""Makes all of a program's threads see the same result from a volatile load.
 
-Where a tile has fewer lanes than the program has threads, Triton has several threads load each lane. Another
-program may write in between, and then the warps disagree, take different branches and pair the wrong barriers.
-So one thread loads each lane, and a reduction hands it to the others.
+Where a tile has fewer lanes than the program has threads, Triton has several threads load each lane. Another program
+may write in between, and then the warps disagree, take different branches and wait at different barriers. So one
+thread loads each lane, and a reduction broadcasts it to the others.
 
-A volatile load also leaves the SM's cache as it was, unlike an acquiring atomic. So the other loads go past it.
+Unlike an acquiring atomic, a volatile load does not invalidate the SM's L1 cache. So the kernel's other loads are
+made to bypass it.
 """
 
 from __future__ import annotations

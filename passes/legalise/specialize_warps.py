@@ -1,4 +1,4 @@
-"""Takes `#[warp_specialize]` off the loops of a kernel that Triton could not safely specialize.
+"""Removes `#[warp_specialize]` from the loops of a kernel that Triton could not safely warp-specialise.
 
 Where it stays, the later passes leave the loop and its stores as they are, and the backend does the rest.
 """

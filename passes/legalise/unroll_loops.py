@@ -16,7 +16,7 @@ from ...ir.opcodes import LOOPS, Opcode
 from ..shared.context import Draft, DraftRewriter, replace_ops
 
 MOST_OPS = 4096
-"""In one unrolled loop, with the loops inside it."""
+"""The most ops in one unrolled loop, counting the loops inside it."""
 
 
 def unroll_loops(draft: Draft) -> Draft | None:

@@ -1,4 +1,4 @@
-"""Tells Triton which addresses and lengths divide by 16 bytes, so that it can move whole vectors."""
+"""Gives Triton hints that addresses and lengths are multiples of 16 bytes, so that it can vectorise accesses."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ from ..shared.vector_widths import VectorWidths
 
 _ROWS_TESTED_AS_ONE = 16
 _MOST_SIZES_TRIED = 24
-"""Each costs a pass over the function. The rest are asked for."""
+"""How many sizes are tested for whether their fact is needed.
+
+Each test walks the function, so the rest are just asked for.
+"""
 
 
 def align_accesses(draft: Draft) -> Draft | None:
@@ -53,7 +56,7 @@ def align_accesses(draft: Draft) -> Draft | None:
 
 
 def _is_an_unread_limit(value: Value) -> bool:
-    """The analysis reads only comparisons of i32."""
+    """Whether the value is a mask of u32 or 64-bit comparisons, which the index analysis does not read."""
     op = value.made_by(Opcode.LT, Opcode.GT)
     return bool(op and value.shape and op.operands[0].dtype in (DType.U32, DType.I64, DType.U64))
 
@@ -63,14 +66,17 @@ class _Hints(DraftRewriter):
         super().__init__(draft)
         self.aligned: set[Value] = set()
         self.multiples: dict[Expr, int] = {}
-        # For each length of vector, so that accesses along one chain of indices do not each walk all of it.
+        # What has been searched, by vector length, so that accesses along one chain of indices do not each walk all
+        # of it.
         self.searched_for_sizes: defaultdict[int, set[Value]] = defaultdict(set)
         self.searched_for_limits: defaultdict[int, set[Value]] = defaultdict(set)
         self.served: list[tuple[Op, Value]] = []
         """Each access that may move vectors, with each of its aligned buffers."""
 
     def consider_thriftily(self, accesses: Sequence[Op]) -> None:
-        """Asks only for what widens an access that matters, since a launch that misses one fact misses the variant."""
+        """Asks only for the facts that widen an important access, since in a package one false fact loses the whole
+        variant.
+        """
         with self.context.facts.on_trial():
             for op in accesses:
                 self.consider(op)
@@ -85,7 +91,7 @@ class _Hints(DraftRewriter):
         best = widths()
         wide = [op for op, width in zip(weighty, best, strict=True) if width > 1]
         self.aligned &= {root for op in wide for root in self.indices.roots(op.operands[0])}
-        # Of two factors that each would do, the later is kept: it is the row's length, as sizes are usually listed.
+        # If either of two factors would do, keep the later one. Sizes are usually listed with the row's length last.
         for size in list(self.multiples)[:_MOST_SIZES_TRIED]:
             multiple = self.multiples.pop(size)
             if widths() != best:
@@ -100,9 +106,10 @@ class _Hints(DraftRewriter):
         self.multiples = {size: n for size, n in list(self.multiples.items()) if self._divides(size, n)}
 
     def share_masks(self) -> None:
-        """A thread of a matmul copies from several rows, and tests them as one if their limit is a multiple of 16.
+        """Asks that a matmul's row limits are multiples of 16, so that a thread can test the several rows that it
+        copies as one.
 
-        Those tests stand between one product and the next.
+        Those tests delay each product.
         """
         pipelined = {self.indices.parent[dot] for dot in looped_dots(self.draft)}
         for op, _ in self.served:
@@ -131,7 +138,7 @@ class _Hints(DraftRewriter):
         lanes = [lane for lane in reversed(access.lanes) if lane not in unknown]
         lane = next((lane for lane in lanes if offset and offset.coefficient(lane).constant == 1), None)
         if offset is None or (lane is None and unknown):
-            # Triton may follow what we cannot, so it gets whatever is true of the sizes involved.
+            # Triton may analyse what we cannot, so it gets every hint that is true of the sizes involved.
             self._sizes_behind([pointers, *masks], vector)
         elif lane is None:
             return
@@ -141,7 +148,7 @@ class _Hints(DraftRewriter):
             indices = [offset, *(limit.bound for limit in limits), *(limit.position for limit in limits)]
             seen = SeenByTriton(self.indices, vector)
             terms = [term for index in indices for term in seen.choices(index.without([lane]))]
-            # A vector's worth of lanes in each thread is slower than one lane, unless it moves as a vector.
+            # Giving a thread several lanes is slower than giving it one, unless they move as a vector.
             if [] in terms or not all(self._one_divides(term, vector) for term in sorted(terms, key=len)):
                 self.context.decline(op.span, "its rows or its mask may not start and end on 16 bytes")
                 return

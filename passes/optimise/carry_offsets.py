@@ -1,8 +1,8 @@
-"""Has a loop carry one scalar in place of a tile of pointers or indices that it moves as a whole.
+"""Makes a loop carry one scalar offset, in place of a tile of pointers or indices that all move by the same step.
 
     for .. { load(p); p += step }      for .. { load(p + moved); moved += step }
 
-The CPU's backend then still sees which of the tile's elements are consecutive, and copies no tile on each turn.
+The CPU backend then still sees which of the tile's elements are consecutive, and copies no tile in each iteration.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ def carry_offsets(draft: Draft) -> Draft | None:
 
 
 def _moves(loop: Op) -> dict[int, tuple[Opcode, Value]]:
-    """For each such slot, the op that moves it, and by which scalar."""
+    """For each carried tile that moves by a scalar, by slot: the opcode that moves it, and that scalar."""
     moves = {}
     for slot, (carried, following) in enumerate(zip(loop_carried(loop), loop_body(loop).yields, strict=True)):
         op = following.made_by(Opcode.ADD, Opcode.SUB, Opcode.ADDPTR)

@@ -1,9 +1,9 @@
 """Cuts tiles into pieces at the borders of their slices, so that slicing and concatenating move no data.
 
-    let x = load(p + arange(0, 128));  f(x[0..64], x[64..128])
-    f(load(p + arange(0, 64)), load(p + arange(64, 128)))
+    before:  let x = load(p + arange(0, 128));  f(x[0..64], x[64..128])
+    after:   f(load(p + arange(0, 64)), load(p + arange(64, 128)))
 
-A size such as 80 is cut too, into 64 and 16, which spares the work that padding it to 128 would add.
+A size such as 80 is cut too, into 64 and 16, which saves the work that padding it to 128 would add.
 """
 
 from __future__ import annotations
@@ -57,15 +57,15 @@ def _only_moves_ones(op: Op) -> bool:
 
 
 class _Axes:
-    """Axes that must be cut alike form a class, which one of them stands for."""
+    """A union-find over tile axes. Axes that must be cut in the same places form a class, with one as its leader."""
 
     def __init__(self, structure: Structure) -> None:
         self._leaders: dict[Axis, Axis] = {}
         self._whole: list[Axis] = []
-        """Those of ops that cannot work in pieces."""
+        """The axes of ops that cannot work in pieces."""
         self._in_dots: list[Axis] = []
         self._parts: list[tuple[Axis, int, Axis]] = []
-        """An axis, and a stretch of it that starts there."""
+        """Each slice, as the whole axis, the slice's start, and the axis of the part."""
         self._tiles = [
             result for op in structure.ops for result in op.results if not result.type.is_descriptor
         ]
@@ -123,7 +123,7 @@ class _Axes:
             self._whole += [(value, axis) for value in values for axis in range(value.type.rank)]
 
     def cuts(self) -> dict[Axis, set[int]]:
-        """For each class that is to be cut, where."""
+        """The positions of the cuts, for each class of axes that is to be cut."""
         whole, in_dots = set(map(self.leader, self._whole)), set(map(self.leader, self._in_dots))
         parts = [(self.leader(axis), start, self.leader(part)) for axis, start, part in self._parts]
         while True:
@@ -148,7 +148,10 @@ class _Axes:
         return cuts
 
     def _spread(self, parts: Sequence[tuple[Axis, int, Axis]], whole: set[Axis]) -> dict[Axis, set[int]]:
-        """A slice cuts its source, and then each of the two has the other's cuts. It stops at too many."""
+        """Propagates cuts to a fixed point.
+
+        A slice cuts its source, and the two share each other's cuts. It stops at too many.
+        """
         cuts: defaultdict[Axis, set[int]] = defaultdict(set)
         count = -1
         while count != (count := sum(map(len, cuts.values()))):
@@ -178,7 +181,7 @@ def _moved(stretch: range, by: int) -> range:
 
 
 class _Cutting(DraftRewriter):
-    """A value that is in one piece is among `values`, as in any rewriter."""
+    """Rewrites ops piece by piece. A value that is not cut is in `values`, as in any rewriter."""
 
     def __init__(self, draft: Draft, axes: _Axes, cuts: dict[Axis, set[int]]) -> None:
         super().__init__(draft)
@@ -290,7 +293,7 @@ class _Cutting(DraftRewriter):
         )
 
     def _stretch(self, values: Sequence[Value], axis: int, box: Box) -> Value:
-        """That box of the values, laid end to end along the axis."""
+        """The part `box` of the concatenation of the values along the axis."""
         b, wanted, parts, start = self.b, box[axis], [], 0
         for value in values:
             for own in self._along(value, axis):

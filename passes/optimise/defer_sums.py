@@ -18,7 +18,7 @@ class _Sum(NamedTuple):
     slot: int
     addition: Op
     steps: list[Op]
-    """From the tile to what is added: reductions, and changes of shape."""
+    """The ops from the tile to the addend: reductions, and changes of shape."""
 
     @property
     def tile(self) -> Value:
@@ -87,7 +87,7 @@ class _Deferring(DraftRewriter):
         results = b.for_(
             start, end, inits + [b.const(0, each.tile.type) for each in sums], iteration, **op.attrs
         )
-        # A value that nothing else added to is still its initial self.
+        # A carried value that nothing else adds to still equals its initial value.
         loop = b.block.ops[-1].regions[0]
         totals = [inits[i] if loop.yields[i] is loop.args[i + 1] else results[i] for i in range(count)]
         for each, value in zip(sums, results[count:], strict=True):

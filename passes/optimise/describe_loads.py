@@ -1,7 +1,7 @@
 """Turns the masked pointer loads of a long, large `dot` loop into descriptor loads, where TMA can then serve them.
 
-A descriptor starts at the first lane of the first turn, and the mask becomes its shape. The threads then spend no
-instructions on addresses between one product and the next.
+Each descriptor starts at the first lane of the first iteration, and the mask becomes its shape. The threads then
+spend no instructions on addresses between one product and the next.
 """
 
 from __future__ import annotations
@@ -92,7 +92,7 @@ def describe_loads(draft: Draft) -> Draft | None:
 
 
 def _comparisons(mask: Value, axes: Sequence[int]) -> Iterator[tuple[Op, Sequence[int]]]:
-    """The parts of a mask, each with the axes of the block that its own stand for."""
+    """The comparisons that a mask ands together, each with the block's axes that its own axes map to."""
     if mask.constant is True:
         return
     op = mask.made_by(Opcode.AND, Opcode.BROADCAST, Opcode.EXPAND_DIMS, Opcode.LT, Opcode.GE)
@@ -107,14 +107,17 @@ def _comparisons(mask: Value, axes: Sequence[int]) -> Iterator[tuple[Op, Sequenc
 
 
 class _Reading:
-    """Reads the loads of one loop."""
+    """Analyses the loads of one loop."""
 
     def __init__(self, draft: Draft, loop: Op) -> None:
         self.draft, self.indices, self.loop = draft, draft.indices, loop
         self.turn = Unknown(loop_body(loop).args[0])
 
     def _counted(self, index: Polynomial, *, widened: bool) -> Polynomial:
-        """With the loop's counters in terms of its turn. To see through `widened` tiles is exact only modulo 2^32."""
+        """The index with the loop's induction variables in terms of its iteration.
+
+        With `widened` it looks through casts, which is exact only modulo 2^32.
+        """
         indices, known = self.indices, dict[Atom, Polynomial]()
         turns = Polynomial.of(self.turn) - indices.of(self.loop.operands[0])
         for atom in (atom for atom in index.atoms if isinstance(atom, Unknown)):
@@ -140,7 +143,9 @@ class _Reading:
         return index.substituted(known)
 
     def _is_linear(self, index: Polynomial, tile: Value) -> bool:
-        """In the lanes and the turn, and from scalars that can be worked out before the loop."""
+        """Whether the index depends only on the lanes, the iteration, and scalars that can be
+        computed before the loop.
+        """
         indices = self.indices
         unknowns = (atom for atom in index.atoms if isinstance(atom, Unknown) and atom != self.turn)
         return (
@@ -171,9 +176,9 @@ class _Reading:
             or (steps := moves.get(offset.coefficient(self.turn))) is None
         ):
             raise Declined("it does not move through a matrix a block at a time", load)
-        # Then addresses that are equal modulo 2^32 are equal.
+        # If the buffer and the strides are small enough, addresses that are equal modulo 2^32 are equal.
         (root,) = access.roots
-        parts = max(1, root.dtype.bytes // pointers.dtype.bytes)  # Of an element, after a cast.
+        parts = max(1, root.dtype.bytes // pointers.dtype.bytes)  # Parts of an element, after a cast.
         reaches = [*strides, expr.mul(expr.add(expr.extent(root.name), expr.before(root.name)), parts)]
         are_short = (expr.at_most(reach, DType.I32.max) for reach in reaches)
         if root in self.draft.scratch or not self.draft.context.assume(Fact.RANGE, *are_short):
@@ -189,7 +194,7 @@ class _Reading:
             if position.dtype is DType.I32:  # A counter wraps with it.
                 index = self._counted(index, widened=False)
             values = indices.range_of(index)
-            if comparison.code is Opcode.GE:  # As a block pointer tests.
+            if comparison.code is Opcode.GE:  # The lower bound that a block pointer tests.
                 is_met: Expr = 0
                 if values and bound and bound.constant == 0 and is_index:
                     is_met = expr.all_of(values.within(DType.I32), expr.at_most(0, values.low))
@@ -223,7 +228,7 @@ class _Describing(DraftRewriter):
         super().__init__(draft)
         self.views = views
         self.descriptors: dict[Op, Value] = {}
-        """By their loads, while a loop is being built with them."""
+        """The descriptor for each load, while a loop is being built with them."""
         self.made: list[Op] = []
 
     def rewrite(self, op: Op) -> Sequence[Value]:
@@ -257,7 +262,7 @@ class _Describing(DraftRewriter):
             self.descriptors = {}
             return results
 
-        # An index that wraps passes its mask again, which no shape can say.
+        # An index that wraps would pass its mask again, which a descriptor's shape cannot express.
         return b.if_(b.all_of(*never_wraps), described, lambda: self.copy(op))
 
     def _at_the_start(self, tile: Value, loop: Op) -> Value:
@@ -285,5 +290,5 @@ class _Describing(DraftRewriter):
 
 
 def _order(view: _View) -> tuple[int, int]:
-    """Of the block's axes in the descriptor, whose last stride is 1."""
+    """The order of the block's axes in the descriptor, whose last stride must be 1."""
     return (0, 1) if view.strides[1] == 1 else (1, 0)

@@ -1,4 +1,4 @@
-"""Leaves out a store that is overwritten before anything reads it, as in a fused backward chain.
+"""Dead-store elimination: drops a store that is overwritten before anything reads it, as in a fused backward chain.
 
 store(p, a, mask);  store(p, b, mask)            store(p, b, mask)
 """

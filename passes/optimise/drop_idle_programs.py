@@ -35,7 +35,7 @@ def drop_idle_programs(draft: Draft) -> Draft | None:
     ]
     if not digits:
         return None
-    # Top digits only shorten the grid. One lower digit can be squeezed out of it as well.
+    # A top digit just shortens the grid. One lower digit can also be removed, by renumbering the programs.
     tops = [digit for digit in digits if digit.radix is None]
     lower = next((digit for digit in digits if digit.radix is not None), None)
     chosen = tops + ([lower] if lower else [])

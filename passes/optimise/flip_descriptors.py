@@ -11,7 +11,7 @@ from ..shared.dot_operands import loaded_operand, uses_plain_multipliers
 
 
 def flip_descriptors(draft: Draft) -> Draft | None:
-    # The plain multipliers read a transposed TMA block with bank conflicts, and do better with pointers.
+    # The FMA units read a transposed TMA block with bank conflicts, and do better with pointers.
     dots = [dot for dot in draft.indices.having(Opcode.DOT) if uses_plain_multipliers(dot)]
     kept = {
         operand.descriptor for dot in dots for side in (0, 1) if (operand := loaded_operand(draft, dot, side))

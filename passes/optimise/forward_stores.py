@@ -1,4 +1,4 @@
-"""Takes a value that was just stored from its register, as the members of a fused chain need.
+"""Store-to-load forwarding: a load of what was just stored reuses the value, as in a chain of fused kernels.
 
 store(p, v, mask);  x = load(p, mask, fill)      store(p, v, mask);  x = select(mask, v, fill)
 """

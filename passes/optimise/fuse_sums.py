@@ -1,4 +1,5 @@
-"""Adds each product to a loop's total with one rounding. Only such a sum may be reordered, so only it is fused.
+"""Fuses a multiplication into a loop's running sum. teenyc may change the rounding only of such a sum, so it fuses no
+other.
 
 for .. { total += a * b }      for .. { total = fma(a, b, total) }
 """
@@ -37,7 +38,10 @@ def fuse_sums(draft: Draft) -> Draft | None:
 
 
 def _additions(structure: Structure, loop: Op, slot: int) -> list[tuple[Op, Value]]:
-    """Each with its term. None if the loop does anything else with the total, in any branch or inner loop."""
+    """The additions to a carried total, each with its addend.
+
+    Empty if the loop, at any depth, does anything else with the total.
+    """
     totals, additions = [loop_carried(loop)[slot]], []
     seen = set(totals)
     for total in totals:

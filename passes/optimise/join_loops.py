@@ -1,7 +1,7 @@
-"""Makes one loop of two in a row that differ only in their indices and in a mask, as causal attention's do.
+"""Joins two consecutive loops that differ only in their indices and in a mask, as in causal attention.
 
-Each loop fills a pipeline of its own, and the tensor cores idle until its first tiles arrive. The mask goes under a
-branch, so the turns that had none still do without.
+Each loop would fill a software pipeline of its own, and the tensor cores idle until its first tiles arrive. The mask
+goes under a branch, so the iterations that had none still skip it.
 """
 
 from __future__ import annotations
@@ -50,7 +50,7 @@ def _is_short(indices: Indices, loop: Op) -> expr.Expr:
 
 
 class _Join:
-    """Pairs each value of the first loop's body with what takes its place in the second's."""
+    """Pairs each value of the first loop's body with its counterpart in the second's."""
 
     def __init__(self, indices: Indices, first: Op, second: Op) -> None:
         self.indices, self.loops = indices, (first, second)
@@ -111,7 +111,7 @@ class _Join:
             value.op if self.indices.is_inside(value, x) else None
             for value, x in zip(pair, self.loops, strict=True)
         ]
-        # One may come from before its loop, where the other is made again.
+        # One of the pair may be computed before its loop, while the other is computed inside.
         can_move = all(
             op or (value.op and value.op.is_pure and not value.op.can_fault)
             for op, value in zip(ops, pair, strict=True)
@@ -172,7 +172,7 @@ class _Joining(DraftRewriter):
         made = dict(zip(join.carried, carried, strict=True))
 
         def own(side: int, value: Value) -> Value:
-            """As one of the loops works it out from its index."""
+            """The value, as the loop on that side computes it from its index."""
             self.values[loop_body(join.loops[side]).args[0]] = indices[side]
             return self.hoisted(value, join.loops[side])
 

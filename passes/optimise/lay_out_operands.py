@@ -1,7 +1,7 @@
 """Copies an operand of a `dot` to scratch memory, in the layout that the hardware multiplies fastest.
 
-Hopper's tensor cores take TF32 only along the inner axis, and the plain multipliers want the right-hand
-matrix along its columns. The other way round costs three times as much, and a copy costs a few percent.
+Hopper's tensor cores take TF32 only if it is contiguous along the inner axis, and the FMA units want the right-hand
+matrix contiguous along its columns. The other layout takes three times as long, and a copy costs a few percent.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
-"""Runs several neighbouring programs as one, along a new leading axis of its tensors.
+"""Thread-block coarsening: runs several neighbouring programs as one, along a new leading axis of its tensors.
 
-Small programs then fill a block, and programs that each read a column read rows together. Programs have
-no order among themselves, so this needs no fact about memory: it is enough that none waits for another.
+Small programs then fill a block, and programs that each read a column get coalesced reads of rows. Programs are
+unordered, so this needs no fact about memory: it is enough that none waits for another.
 """
 
 from __future__ import annotations

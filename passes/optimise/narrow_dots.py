@@ -1,4 +1,4 @@
-"""Takes a shorter inner block in each iteration of a matmul loop whose pipeline would not fit the card."""
+"""Shortens the K block of a matmul loop whose software pipeline would not fit in shared memory."""
 
 from __future__ import annotations
 

@@ -1,8 +1,9 @@
-"""Starts the longest programs first, where a program's place along X decides how long its `dot` loops are.
+"""Starts the longest programs first, where the length of a `dot` loop depends on the program's X, as in causal
+attention.
 
-The card starts programs in order, X fastest. If long ones are among the last, most SMs idle while those end. Taking all
-the longest first would mend that, but those of one row of the grid share their inputs, as a head's do its keys. So the
-rows go in bands that fit in the L2 cache, and each band goes from its longest programs to its shortest.
+The card starts programs in order, X fastest. If long ones are among the last, most SMs idle while those finish.
+Starting all the longest first would mend that, but the programs of one grid row share their inputs, such as a head's
+keys. So the rows go in bands that fit in the L2 cache, and each band goes from its longest programs to its shortest.
 """
 
 from __future__ import annotations
@@ -49,7 +50,7 @@ def order_programs(draft: Draft) -> Draft | None:
 
 
 def _buffers(draft: Draft, load: Op) -> list[tuple[str, int]]:
-    """The arguments that it may read, each with the size of an element."""
+    """The arguments that the load may read, each with the size of an element."""
     bases = {descriptor.name: descriptor.base for descriptor in draft.context.descriptors}
     scratch = {scratch.name for scratch in draft.context.scratch}
     named = [
@@ -59,7 +60,9 @@ def _buffers(draft: Draft, load: Op) -> list[tuple[str, int]]:
 
 
 def _slopes(indices: Indices) -> dict[Value, float]:
-    """About how much each scalar grows from one program to the next along X. Any order is right, so a guess will do."""
+    """Roughly how much each scalar grows from one program to the next along X. Any order is correct, so a guess will
+    do.
+    """
     slopes: dict[Value, float] = {}
     for op in indices.ops:
         if op.code is Opcode.PROGRAM_ID and op.attrs["axis"] == 0:
@@ -93,7 +96,7 @@ class _Ordering(DraftRewriter):
         b, band = self.b, self.from_host(self.band, "band")
         wide, high, deep = (b.one(Opcode.NUM_PROGRAMS, axis=axis) for axis in range(3))
         row = b.add(b.mul(self.program_id(2), high), self.program_id(1))
-        # The short band comes first, since it evens out least.
+        # The short band comes first, since it balances the load least.
         short = b.apply(Opcode.REM, b.mul(high, deep), band)
         is_short = b.less(row, short)
         rows = b.select(is_short, short, band)

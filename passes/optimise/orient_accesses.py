@@ -1,6 +1,7 @@
-"""Lets a warp walk along the axis with the short stride, in an access that is contiguous along none.
+"""Improves coalescing in an access that is contiguous along no axis, by running a warp along the shorter stride.
 
-Triton then walks the first axis. After merging, that is the axis of programs, whose elements lie far apart.
+Triton would run it along the first axis. After `merge_programs` that is the axis of programs, whose elements lie far
+apart.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
-"""Moves a block of a row as whole vectors, though the row may start and end anywhere.
+"""Vectorises the accesses to a block of a row that may start and end at any address, by peeling its edges.
 
-The block's lanes are dealt to two tiles, and its code runs on both. The *body* starts at the first 16-byte boundary,
-and takes the vectors that the mask leaves whole or leaves out. The *edge* takes the rest, an element at a time: the
+The block's lanes are split between two tiles, and its code runs on both. The *body* starts at the first 16-byte
+boundary, and takes the vectors that the mask keeps or drops whole. The *edge* takes the rest, an element at a time: the
 lanes before that boundary, those after the last one, and the vector that the mask cuts.
 
     lanes   e e b b b b b b b b e e e e b b b b e e      with vectors of 4
@@ -41,9 +41,9 @@ class _Row(NamedTuple):
     """How the accesses of one block lie."""
 
     vectored: list[Op]
-    """Those that start equally far from a boundary."""
+    """The accesses that start equally far from a 16-byte boundary, and so can all be vectorised."""
     vector: int
-    """The length of one, in the narrowest of their elements."""
+    """The length of a vector, in the narrowest of their elements."""
     bases: list[Value]
     limit: Op | None
     """The `start + lane < bound` in all their masks."""
@@ -69,11 +69,11 @@ def peel_edges(draft: Draft) -> Draft | None:
 
 
 def _moves_vectors(draft: Draft, accesses: Sequence[Op]) -> bool:
-    """As it stands. These are the facts that `align_accesses` will ask for."""
+    """Whether the accesses will be vectorised without peeling. It asks for the same facts as `align_accesses` will."""
     for op in accesses:
         access, vector = describe(draft.indices, op), vector_length(op.operands[0].dtype)
         if access.offset is None or [access.offset.coefficient(x).constant for x in access.lanes] != [1]:
-            return True  # Or else no peeling would help.
+            return True  # Peeling would not help this access.
         seen = SeenByTriton(draft.indices, vector)
         for index in (access.offset, *(part for limit in access.limits for part in limit[:2])):
             for sizes in seen.choices(index.without(access.lanes)):
@@ -101,7 +101,10 @@ def _require_lanewise(indices: Indices, block: Block, shape: tuple[int, ...]) ->
 
 
 def _is_dealt(indices: Indices, op: Op) -> bool:
-    """Whether it runs on both tiles where it stands. The other tiles are built where they are needed."""
+    """Whether the op is copied for both the body and the edge.
+
+    Index tiles are instead rebuilt where they are needed.
+    """
     is_rebuilt = any(value in functions_of_lanes(indices) for value in op.results)
     return any(value.shape for value in op.operands) and not is_rebuilt
 
@@ -170,12 +173,12 @@ def _read_row(draft: Draft, first: Op, accesses: Sequence[Op]) -> _Row:
 
 
 def _neutral(kind: Combine, dtype: DType) -> Number:
-    """A sum of negative zeros keeps its sign."""
+    """The reduction's identity. For a float sum it is -0.0, so that a sum of negative zeros keeps its sign."""
     return -0.0 if kind is Combine.ADD and dtype.is_float else neutral(kind, dtype)
 
 
 class _Part:
-    """The block's vectors, at some of its lanes."""
+    """The block's tiles, restricted to some of its lanes: the body's or the edge's."""
 
     def __init__(self, rewriter: DraftRewriter, lanes: Value, owned: Value) -> None:
         self.rewriter, self.lanes, self.owned = rewriter, lanes, owned
@@ -212,7 +215,10 @@ class _Part:
 
 
 class _Deal:
-    """The two tiles of one block. It starts at the first access, whose scalars have been built."""
+    """The split of one block into its body and its edge.
+
+    It is made at the first access, once that one's scalars are built.
+    """
 
     def __init__(self, rewriter: DraftRewriter, row: _Row) -> None:
         b, pointers = rewriter.b, row.vectored[0].operands[0]

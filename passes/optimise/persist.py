@@ -1,4 +1,4 @@
-"""Runs a large matmul as one program for each SM, which loops over the original programs.
+"""Makes a large matmul a persistent kernel: one program for each SM, which loops over the original programs.
 
 Once the nest is flattened, the next tile's loads are in flight while this tile is stored.
 """
@@ -59,7 +59,7 @@ def persist(draft: Draft) -> Draft | None:
 
 
 def _has_tiles_of_its_own(draft: Draft, loop: Op) -> bool:
-    """Whether its loads' pointers rest on tiles that are made before it, and differ from program to program."""
+    """Whether the loop's load addresses depend on tiles that are computed before it, and differ between programs."""
     indices = draft.indices
     by_program = indices.downstream(op.result for op in indices.having(Opcode.PROGRAM_ID))
     behind = indices.upstream(op.operands[0] for op in loop.walk() if op.code is Opcode.LOAD)

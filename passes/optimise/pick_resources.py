@@ -1,4 +1,4 @@
-"""Chooses the warps and the pipeline's stages, where the caller left them open."""
+"""Chooses `num_warps` and `num_stages`, where the caller did not set them."""
 
 from __future__ import annotations
 

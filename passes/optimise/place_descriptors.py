@@ -55,14 +55,15 @@ class _Placing(DraftRewriter):
         context, (base, *sizes) = self.context, op.operands
         known = tuple(value for size in sizes if (value := self.indices.host(size)) is not None)
         if self.draft.is_specialized and has_warp_group_products(context.arch):
-            return None  # Triton halves the blocks, and cannot do that to a parameter.
+            return None  # Triton halves the blocks, which it cannot do to a descriptor parameter.
         if not context.has_host or base not in self.draft.function.params or len(known) < len(sizes):
             return None
         # The driver refuses a null address, which a branch that is never taken may hold.
         may_be_null = op in self.indices.parent and base not in self.draft.scratch
         if may_be_null and not context.assume(Fact.RANGE, expr.at_most(1, expr.extent(base.name))):
             return None
-        # The contract holds only a launch that makes the descriptor to the rules, and the host builds it in all.
+        # The contract checks the rules only in launches that make the descriptor, but the host would build it in
+        # every launch.
         is_excused = context.options.descriptors == "strict" and op in self.indices.parent
         if is_excused and not context.assume(
             Fact.RANGE, *(rule.condition for rule in view_rules(self.draft, op))

@@ -1,4 +1,6 @@
-"""Asks once for a launch that an access stays within its buffer, so that native code need not test each chunk."""
+"""Hoists bounds checks into the guard: it asks once that an access is in bounds, so native code need not test each
+chunk.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +21,7 @@ _VIEWS = (Opcode.BROADCAST, Opcode.EXPAND_DIMS, Opcode.TRANSPOSE)
 
 def prove_accesses(draft: Draft) -> Draft | None:
     if draft.is_scheduled:
-        return None  # A schedule has proved its own.
+        return None  # A schedule has already proved its own accesses.
     proved = [
         op
         for op in draft.indices.having(Opcode.LOAD, Opcode.STORE)
@@ -49,7 +51,7 @@ def _stays_inside(indices: Indices, op: Op) -> Expr:
         return 0
     limits = indices.limits(mask)
     if mask.constant is not True and not limits:
-        return 0  # The fact would hold at some sizes only, and each answer costs a compile.
+        return 0  # The fact would hold only at some sizes, and each answer costs a compile.
     rest, parts = indices.of(pointer), []
     for limit in limits:
         if clipped := _clipped(indices, rest, limit):

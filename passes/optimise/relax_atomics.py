@@ -1,4 +1,4 @@
-"""Drops the fences around atomics, in a kernel whose programs cannot tell."""
+"""Gives atomics relaxed ordering, which drops their fences, if the kernel's programs do not communicate."""
 
 from __future__ import annotations
 

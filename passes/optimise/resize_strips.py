@@ -1,7 +1,7 @@
-"""Changes how many elements a strip-mined loop takes in each iteration.
+"""Changes how many elements a strip-mined loop takes in each iteration, for example from 128 to 1024.
 
-The loop must use its index `t` and its lane only as the position `t * BLOCK + lane`. It then does the
-same for each position, whatever the strip's width, provided that positions do not meet in memory.
+The loop must use its index `t` and its lane only as the position `t * BLOCK + lane`. It then does the same for each
+position, whatever the strip's width, provided that different positions do not conflict in memory.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ class _Strip(NamedTuple):
     length: Expr
     """How many positions the loop visits."""
     used: Expr
-    """How many of them do anything."""
+    """How many of those positions are not masked off."""
 
 
 def resize_strips(draft: Draft) -> Draft | None:
@@ -144,7 +144,7 @@ def _vectors_from_outside(draft: Draft, loop: Op, shape: Shape) -> list[Op]:
 
 
 def _require_positions(draft: Draft, loop: Op, ops: list[Op], terms: list[Value], width: int) -> None:
-    """Wherever a polynomial is used as a value, its index and lane must form the position."""
+    """Declines unless the loop uses its index and its lane only in the combination `t * BLOCK + lane`."""
     indices = draft.indices
     index, lane = Unknown(loop.regions[0].args[0]), Lane(0, width)
     # A widening is a use too, unless it is of a lone lane or index, which cannot have wrapped.
@@ -156,7 +156,10 @@ def _require_positions(draft: Draft, loop: Op, ops: list[Op], terms: list[Value]
 
 
 def _offsets_add_up(draft: Draft, loop: Op, strip: _Strip) -> Iterator[Expr]:
-    """In `(x + t * BLOCK) + lane` each offset wraps by itself, and the second is about to take on the first."""
+    """Conditions that no offset wraps.
+
+    In `(x + t * BLOCK) + lane` each wraps separately, and the rewrite folds the first into the second.
+    """
     indices, body = draft.indices, loop.regions[0]
     index, lane = Unknown(body.args[0]), Lane(0, strip.width)
     trips = Polynomial.of(index) - indices.of(loop.operands[0])
@@ -169,7 +172,10 @@ def _offsets_add_up(draft: Draft, loop: Op, strip: _Strip) -> Iterator[Expr]:
 
 
 def _positions_used(draft: Draft, loop: Op, terms: list[Value], length: Expr) -> Expr:
-    """Less than `length` if one mask `position < n` switches off every effect and every term."""
+    """How many positions do anything.
+
+    It is less than `length` if one mask `position < n` covers every effect and every term.
+    """
     indices, body = draft.indices, loop.regions[0]
     masks = [mask for op in body.ops if (mask := mask_of(op)) is not None and mask.type.size > 1]
     for candidate in conjuncts(masks[0]) if masks else ():
@@ -234,7 +240,7 @@ class _Resizing(DraftRewriter):
 
         def iteration(index: Value, *carried: Value) -> list[Value]:
             position = _position(b, index, width, DType.I32)
-            # The source's own mask is enough where it stops short of the positions that we add.
+            # The source's own mask is enough if it already excludes the positions that a wider strip adds.
             invents = width > strip.width and strip.used == strip.length
             live = b.less(position, length) if invents else b.mask(True)
             lanes = _Lanes(self, index, position, live, totals)

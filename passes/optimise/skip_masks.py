@@ -1,6 +1,6 @@
-"""Masks a product only in those turns of its loop in which the mask cuts it, as on a causal loop's diagonal.
+"""Applies a product's mask only in the loop iterations in which it is partly false, as on causal attention's diagonal.
 
-That is what splitting the loop by hand wins. A branch keeps it one loop, with one pipeline to fill.
+That gains what splitting the loop by hand would. A branch keeps it one loop, with one pipeline to fill.
 """
 
 from __future__ import annotations
@@ -52,7 +52,7 @@ def skip_masks(draft: Draft) -> Draft | None:
 
 
 def _comparisons(indices: Indices, mask: Value, holds: bool) -> list[_Comparison] | None:
-    """If all are true in a lane, the mask has that value there."""
+    """Comparisons which, if they are all true in a lane, prove that the mask equals `holds` there."""
     op = mask.op
     if op is None or not mask.shape:
         return None
@@ -67,7 +67,7 @@ def _comparisons(indices: Indices, mask: Value, holds: bool) -> list[_Comparison
 
 
 def _reach(indices: Indices, tile: Value) -> tuple[int, int] | None:
-    """How far below and above its first lane the others go, but for wrapping."""
+    """How far below and above the tile's first lane its other lanes go, ignoring wrapping."""
     if not tile.type.is_int or not tile.dtype.is_signed or tile.dtype.bits < 32:
         return None
     index = indices.of(tile)

@@ -1,4 +1,5 @@
-"""Masks off the lanes of an atomic addition that a select has made zero, since each would still cost a turn in memory.
+"""Masks off the lanes of an atomic addition that a select has made zero, since each would still cost an atomic in
+memory.
 
 atomic_add(p, select(chosen, v, 0), mask)      atomic_add(p, v, mask & chosen)
 """

@@ -38,7 +38,7 @@ class _Solving(DraftRewriter):
         distance = b.sub(b.apply(Opcode.MAX, start, end), start)
         results = []
         for update, init in zip(updates, inits, strict=True):
-            # The distance may be past the signed range, which matters only to a wider counter.
+            # The distance may exceed the signed range, which matters only to a wider counter.
             widens = init.dtype.bits > start.dtype.bits
             trips = b.cast(b.cast(distance, DType.U32) if widens else distance, init.dtype)
             results.append(b.apply(update.code, init, b.mul(trips, self.hoisted(update.operands[1], op))))

@@ -1,7 +1,7 @@
-"""Makes a step of each job, in a kernel whose programs do different jobs under `if`.
+"""Kernel fission: where programs do different jobs under `if`, each job becomes a step of its own.
 
-Each job then has its own grid, registers and shared memory. The jobs must share no buffer that any of
-them writes, so that their order does not matter.
+Each job then has its own grid, registers and shared memory. The jobs must share no buffer that any of them writes, so
+that their order does not matter.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ def split_jobs(draft: Draft) -> list[Draft] | None:
 
 
 def _effects_by_block(block: Block) -> list[list[Op]]:
-    """A job is the effects of one block that no loop encloses, less those of the `if`s in it."""
+    """The side effects of each job. A job is one block outside all loops, without the `if`s nested in it."""
     own, nested = [], []
     for op in block.ops:
         if op.code is Opcode.IF:

@@ -1,8 +1,8 @@
-"""Shares a long loop's iterations among more programs, along a grid axis that the kernel does not use.
+"""Shares a long loop's iterations among more programs, as split-K does, along a grid axis that the kernel does not use.
 
-The iterations must not meet in memory, and may carry only sums and what moves by fixed steps. If the kernel
-just adds those sums to memory atomically, each piece adds its own. Otherwise the pieces leave their sums in
-scratch memory, and a further step adds them up in a fixed order and does the rest of the kernel.
+The iterations must not conflict in memory, and may carry only sums and induction variables. If the kernel just adds
+those sums to memory atomically, each piece adds its own. Otherwise the pieces leave partial sums in scratch memory,
+and a further step adds them up in a fixed order and does the rest of the kernel.
 """
 
 from __future__ import annotations
@@ -37,7 +37,9 @@ from .defer_sums import is_linear
 
 
 class _Sum(NamedTuple):
-    """What the rest of the kernel needs of one carried value: it, after the reductions that follow at once."""
+    """What the rest of the kernel needs of one carried sum: its value after the reductions that directly follow the
+    loop.
+    """
 
     reductions: list[Op]
     value: Value
@@ -53,14 +55,17 @@ class _Split(NamedTuple):
     finishes: bool
     """Whether each piece can do the rest of the kernel by itself."""
     sums: list[_Sum]
-    """Those that have to pass through scratch memory."""
+    """The sums that have to pass through scratch memory."""
     most_pieces: int
     steps: dict[int, Op]
-    """By slot, what moves each carried pointer or index. A piece works out where those stand when it starts."""
+    """The op that advances each induction variable, by slot.
+
+    A piece computes their values at its own first iteration.
+    """
 
 
 def split_loops(draft: Draft, added: int = 0) -> list[Draft] | None:
-    """`added` counts the steps that the loops before this draft's have been given."""
+    """Splits the draft's first loop. `added` counts the steps that splitting earlier loops has already added."""
     loop = next((op for op in draft.function.body.ops if op.code in LOOPS or contains(op, LOOPS)), None)
     if loop is None:
         return None
@@ -70,7 +75,8 @@ def split_loops(draft: Draft, added: int = 0) -> list[Draft] | None:
 
 
 def _steps(draft: Draft, split: _Split, added: int) -> list[Draft]:
-    # Were the rest split too, each of its pieces would add up all the partial sums again.
+    # If the rest were split too, each of its pieces would add up all the partial sums again. So the totals get their
+    # own step.
     has_totals = bool(split.sums) and any(op.code in LOOPS for op in split.after)
     added += 0 if split.finishes else 1 + has_totals
     cost_model.require_steps(draft, added)
@@ -217,7 +223,7 @@ class _Step(DraftRewriter):
         self.split, self.partials = split, partials
 
     def pointers(self, scratch: Scratch, like: Value, copies: int = 1, copy: Value | int = 0) -> Value:
-        """To one of the copies of a sum that belong to this program of the original grid."""
+        """Pointers to one of the scratch copies of a sum that belong to this program of the original grid."""
         b, number, size = self.b, self.b.const(0), like.type.size
         for axis in (2, 1, 0):
             if axis != self.split.axis:
@@ -236,7 +242,10 @@ class _Step(DraftRewriter):
         return self.b.one(Opcode.LOAD, [pointers, self.b.broadcast(mask, pointers.shape), zeros])
 
     def sums(self) -> Iterator[tuple[int, Value]]:
-        """Each with its slot. What is built for one is credited to the op that finished it in the source."""
+        """Each sum with its slot.
+
+        Ops that the caller builds for it get the source position of the op that finished that sum.
+        """
         for slot, (reductions, value) in enumerate(self.split.sums):
             loop = self.split.loop
             last = reductions[-1] if reductions else loop_body(loop).yields[loop.results.index(value)].op
@@ -272,7 +281,7 @@ class _Pieces(_Step):
         start = b.add(start, skipped := b.mul(piece, trips))
         for slot, step in split.steps.items():
             amount = self.hoisted(step.operands[1], split.loop)
-            # A pointer adds its steps up in 64 bits, whatever their own type.
+            # A pointer accumulates its steps in 64 bits, whatever their own type.
             dtype = DType.I64 if step.code is Opcode.ADDPTR else amount.dtype
             inits[slot] = b.apply(
                 step.code, inits[slot], b.mul(b.cast(skipped, dtype), b.cast(amount, dtype))

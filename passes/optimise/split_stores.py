@@ -28,7 +28,7 @@ def split_stores(draft: Draft) -> Draft | None:
         if op.operands[0].made_by(Opcode.TMA_DESCRIPTOR)
     ]
     stores = [op for op in stores if splitter.is_too_large(op.operands[1].type)]
-    # Once its loop has ended, a pipeline's memory is free. Only a store in a loop can be flattened into one.
+    # A pipeline's memory is free once its loop ends. Only a store inside a loop can be flattened into the pipeline.
     if not (stores if is_eager else any(map(draft.indices.loops_around, stores))) or not looped_dots(draft):
         return None
     if not draft.context.assume(Fact.RANGE, *(_parts_do_not_wrap(draft, op) for op in stores)):

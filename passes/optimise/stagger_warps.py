@@ -1,6 +1,7 @@
-"""Marks the loops, such as attention's, whose two warp groups should take turns on the tensor cores.
+"""Marks the loops, such as attention's, whose two warp groups should take turns on the tensor cores (ping-pong
+scheduling).
 
-The backend moves the barriers, once Triton has set them.
+`backend/triton/stagger.py` then moves the barriers, once Triton has placed them.
 """
 
 from __future__ import annotations

@@ -1,4 +1,6 @@
-"""Replaces a stride that the launch shows to be 1 by the constant, so that accesses are seen to be contiguous."""
+"""Specialises on unit strides: a stride that is 1 in this launch becomes a constant, so accesses are seen to be
+contiguous.
+"""
 
 from __future__ import annotations
 
@@ -41,7 +43,7 @@ def _candidates(draft: Draft, op: Op) -> Iterator[tuple[Fact, Expr]]:
     strides = [offset.coefficient(lane) for lane in reversed(offset.lanes)]
     if any(stride.constant == 1 for stride in strides):
         return
-    # Where neighbouring programs read neighbouring elements, the lanes are meant to be strided.
+    # If neighbouring programs read neighbouring elements, the lanes are probably meant to be strided.
     by_program = any(offset.coefficient(ProgramId(axis)).constant == 1 for axis in range(3))
     for position, stride in enumerate(strides):
         factor = next(iter(stride.atoms), None)
@@ -55,9 +57,9 @@ def _candidates(draft: Draft, op: Op) -> Iterator[tuple[Fact, Expr]]:
 
 @remembered
 def _sketch(indices: Indices, value: Value, levels: int) -> Polynomial:
-    """How an offset runs along its lanes. It looks through widenings, wraps and clamps, and what a loop carries.
+    """A guess at how an offset varies along its lanes, looking through widenings, wraps, clamps and carried values.
 
-    So it is only a guess, which is enough to choose a fact to ask for.
+    A guess is enough, since it only chooses which fact to ask for.
     """
     known = indices.of(value)
     if not levels or not value.shape:
@@ -78,7 +80,7 @@ def _sketch(indices: Indices, value: Value, levels: int) -> Polynomial:
 
 
 def _main_source(indices: Indices, value: Value) -> Value | None:
-    """For what a loop carries, its first value."""
+    """The operand that `_sketch` looks through to. For a loop's carried value, it is the initial value."""
     op = value.op or indices.owner.get(value)
     if op is None or op.code not in (
         Opcode.CAST,

@@ -1,8 +1,7 @@
-"""Divides a tile as unsigned numbers, where neither side can be negative.
+"""Makes a tile's division unsigned, where neither side can be negative.
 
-Triton takes a signed quotient of consecutive numbers to be constant over aligned groups, which is false
-below zero. So the backend hides a signed dividend from it, at the cost of vector accesses. Here that
-cost is won back.
+Triton assumes that a signed quotient of consecutive numbers is constant over aligned groups, which is false below
+zero. So the backend hides a signed dividend from it, which costs vector accesses. This pass avoids that cost.
 """
 
 from __future__ import annotations

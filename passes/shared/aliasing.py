@@ -1,4 +1,4 @@
-"""The conditions under which accesses of one program need no order among themselves."""
+"""Alias analysis: the conditions on a launch under which a program's accesses can be reordered."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from ...ir.opcodes import ATOMICS, WRITES, Combine, Opcode
 from .context import Draft
 
 MOST_ACCESSES_PAIRED = 48
-"""Accesses are compared in pairs. Among more than this many, the answer is no, so that time stays linear."""
+"""Accesses are compared in pairs.
+
+With more than this many they are assumed to conflict, so that compile time stays linear.
+"""
 
 
 def buffers_apart(scratch: frozenset[Value], a: Value, b: Value, if_same_base: Expr) -> Expr:
@@ -29,13 +32,17 @@ def buffers_apart(scratch: frozenset[Value], a: Value, b: Value, if_same_base: E
 
 
 def apart(draft: Draft, a: Access, b: Access, if_same_base: Expr = 0) -> Expr:
-    """Their buffers do not overlap, or else start at one address and `if_same_base` holds."""
+    """The condition that the accesses' buffers do not overlap, or else start at one address and
+    `if_same_base` holds.
+    """
     each = [buffers_apart(draft.scratch, p, q, if_same_base) for p in a.roots for q in b.roots]
     return each[0] if len(each) == 1 else expr.all_of(*each)
 
 
 def commute(draft: Draft, a: Op, b: Op) -> bool:
-    """Whether they can swap wherever they point: both only read, or both add to memory and look at nothing."""
+    """Whether the accesses can be swapped even if they alias: both only read, or both are like atomics with unused
+    results.
+    """
     if a.code is b.code is Opcode.ATOMIC and a.attrs["kind"] == b.attrs["kind"] != Combine.XCHG:
         same_dtype = a.result.dtype is b.result.dtype
         return same_dtype and not draft.indices.users[a.result] and not draft.indices.users[b.result]
@@ -59,7 +66,7 @@ def apart_across_iterations(draft: Draft, a: Access, b: Access, loop: Op) -> Exp
 
 
 def apart_in_shared_loops(draft: Draft, a: Access, b: Access) -> list[Expr]:
-    """Across the iterations of each loop that is around both."""
+    """The conditions that `a` and `b` do not conflict across the iterations of each loop around both."""
     others = draft.indices.loops_around(b.op)
     shared = [loop for loop in draft.indices.loops_around(a.op) if loop in others]
     return [apart_across_iterations(draft, a, b, loop) for loop in shared]
@@ -68,7 +75,7 @@ def apart_in_shared_loops(draft: Draft, a: Access, b: Access) -> list[Expr]:
 def share_no_buffer(
     draft: Draft, first: Iterable[Op], second: Iterable[Op], second_draft: Draft | None = None
 ) -> Expr:
-    """No access among the first ops has a buffer in common with one among the second, unless both only read."""
+    """The condition that no access in `first` shares a buffer with one in `second`, unless both only read it."""
 
     def buffers(owner: Draft, ops: Iterable[Op]) -> dict[Value, bool]:
         written: dict[Value, bool] = {}

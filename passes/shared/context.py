@@ -1,4 +1,6 @@
-"""What a pass works on, and what it may ask for or add to the plan."""
+"""The interface of a pass: the `Draft` that it rewrites, and the `Context` through which it asks for facts and adds
+to the plan.
+"""
 
 from __future__ import annotations
 
@@ -33,12 +35,12 @@ class Context:
     options: Options = field(default_factory=Options)
     arch: int = DEFAULT_ARCH
     has_host: bool = True
-    """False when someone else launches the kernel: once, with 4 warps, and with no scratch memory.
+    """False for a foreign host such as teenygrad, which launches the kernel once, with 4 warps and no scratch memory.
 
-    The device then tests the guard, and the programs that were launched serve the steps' grids, in any order.
+    The kernel then tests the guard itself, and the programs that were launched share out the steps' grids in any order.
     """
     is_thrifty: bool = False
-    """True for a rung of a package's ladder, which does without facts that win little."""
+    """True when planning for a package, which does without facts that gain little, so as to need fewer variants."""
     processor: Processor | None = None
     """The CPU that a native plan is for. `arch` then means nothing."""
     computed: list[Computed] = field(default_factory=list)
@@ -49,20 +51,22 @@ class Context:
     remarks: list[Diagnostic] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
     loop_lengths: dict[Expr, Expr] = field(default_factory=dict)
-    """By trip count, the elements that a strip-mined loop covers, so that passes ask one question of it.
+    """Maps a strip-mined loop's trip count to the elements that it covers, so that all passes ask the same question
+    about it.
 
-    Only the cost model may read it: the facts behind an entry may have been withdrawn.
+    Only the cost model may read this, since the facts behind an entry may have been withdrawn.
     """
     reaches: Reaches = field(default_factory=dict)
-    """With no host, what stands in for the buffers' extents."""
+    """For a foreign host, how far the kernel reaches into each buffer, which stands in for the buffers' extents."""
     current_pass: str = ""
     steps: int = 1
-    """How many the plan had when the pass was given its draft."""
+    """How many steps the plan had when the current pass was given its draft."""
 
     def assume(self, kind: Fact, *conditions: Expr) -> bool:
+        """Asks for the conditions as one fact. If it is granted, the guard checks it and the pass may rely on it."""
         condition = self.without_scratch(expr.all_of(*conditions))
         if not self.has_host:
-            # The whole ladder stands behind one test of the launch's size.
+            # A foreign host's whole ladder is already behind one test that the launch is large.
             condition = 1 if kind is Fact.LARGE else without_extents(condition, self.reaches)
         return self.facts.assume(kind, condition)
 
@@ -71,10 +75,14 @@ class Context:
         return _without_scratch(value, sizes) if sizes else value
 
     def is_defined(self, *values: Expr) -> bool:
-        """Asks that the host can evaluate them. A fact that was granted of a value shows that already."""
+        """Asks for the fact that the host can evaluate the values.
+
+        Any granted fact about a value already implies that.
+        """
         return self.assume(Fact.RANGE, self.facts.intervals.defined(*values))
 
     def pays(self, condition: Expr, kind: Fact = Fact.PROFIT) -> bool:
+        """Asks for a condition under which a correct rewrite is also faster. Under `eager`, every rewrite pays."""
         return self.options.eager or self.assume(kind, condition)
 
     def remark(self, span: Span | None, message: str) -> None:
@@ -94,7 +102,10 @@ class Context:
 
 
 def _without_scratch(condition: Expr, sizes: Mapping[str, Expr]) -> Expr:
-    """No launch has the plan's own buffers. Each has the size that the plan gave it, and overlaps nothing."""
+    """Resolves the parts of a condition that are about scratch buffers.
+
+    Each has the size that the plan gave it, and overlaps nothing.
+    """
     if isinstance(condition, int):
         return condition
     head, *operands = condition
@@ -111,7 +122,7 @@ def _without_scratch(condition: Expr, sizes: Mapping[str, Expr]) -> Expr:
 
 @dataclass(frozen=True)
 class Draft:
-    """A step of the plan, while passes work on it. None leaves a setting to them."""
+    """A step of the plan, while the passes rewrite it. A setting that is None is left for them to choose."""
 
     function: Function
     context: Context
@@ -119,13 +130,13 @@ class Draft:
     num_warps: int | None = None
     num_stages: int | None = None
     is_scheduled: bool = False
-    """Whether a formula's schedule made it, and so chose its tiles and its grid."""
+    """Whether a formula's schedule made this step, and so chose its tiles and its grid."""
     is_specialized: bool = False
-    """Whether Triton is to split its warps into those that load and those that multiply."""
+    """Whether Triton is to warp-specialise this step, into warps that load and warps that multiply."""
     has_plain_rows: bool = False
     """Whether a schedule's blocks are single rows, whose edges it leaves to `peel_edges`."""
     aligned_from: int | None = 0
-    """The lanes from which an access is worth aligning. None where a schedule has given its own hints."""
+    """The fewest lanes for which an access is worth aligning. None if a schedule has given its own hints."""
 
     @cached_property
     def indices(self) -> Indices:
@@ -133,7 +144,7 @@ class Draft:
 
     @cached_property
     def uniform(self) -> Probe:
-        """What is the same in every program."""
+        """A probe of the values that are the same in every program."""
         return Probe(self.indices)
 
     @cached_property
@@ -143,7 +154,10 @@ class Draft:
         return frozenset(param for param in self.function.params if param.name in names)
 
     def where_it_runs(self, op: Op, condition: Expr) -> Expr:
-        """Under `descriptors="strict"` a fact is demanded of every launch, so one that skips the op is excused."""
+        """The condition, or else that the op never runs.
+
+        That matters under `descriptors="strict"`, which demands facts of every launch.
+        """
         if self.context.options.descriptors != "strict" or isinstance(condition, int):
             return condition
         excuses = map(self.context.facts.intervals.surely, never_runs(self.indices, self.uniform, op))
@@ -155,13 +169,13 @@ class Draft:
 
     @contextmanager
     def attempt(self, span: Span | None) -> Iterator[None]:
-        """A rewrite that may raise `Declined`, which ends the block and becomes a remark.
+        """Wraps a rewrite that may raise `Declined`, which ends the block and becomes a remark.
 
-        That is the one way to say that a fact was not relied on. The facts that the block was granted are
-        withdrawn, with all that may rest on them: what it added to the plan, and what it cached on the draft.
+        Declining is the only way to give facts back. It withdraws the facts that the block was granted, and
+        everything that may depend on them: what the block added to the plan, and what it cached on the draft.
         """
         context = self.context
-        kept = {*vars(self), "indices", "uniform", "scratch"}  # Which ask for no fact.
+        kept = {*vars(self), "indices", "uniform", "scratch"}  # These three ask for no fact.
         sizes = [(made, len(made)) for made in (context.computed, context.scratch, context.descriptors)]
         reaches = context.reaches
         try:
@@ -177,9 +191,9 @@ class Draft:
 
 
 Pass = Callable[[Draft], Draft | Sequence[Draft] | None]
-"""Gives what replaces the draft, or None if it changes nothing.
+"""A pass returns what replaces the draft, or None if it changes nothing.
 
-Either way it is taken to rely on every fact that it was granted, outside an `attempt` that declined.
+Either way, every fact that it was granted stays in the guard, unless it was asked within an `attempt` that declined.
 """
 
 
@@ -210,7 +224,10 @@ class DraftRewriter(Rewriter):
         return existing
 
     def from_host(self, value: Expr, stem: str, dtype: DType = DType.I32) -> Value:
-        """The guard must already show that the value fits, and that it `is_defined`."""
+        """A parameter that the host computes from the expression.
+
+        The guard must already prove that it fits, and `is_defined`.
+        """
         if isinstance(value, int):
             return self.b.const(value, Type(dtype))
         computed = self.context.computed
@@ -228,7 +245,7 @@ class DraftRewriter(Rewriter):
         return super().copy(op, operands)
 
     def placeholder(self, value: Value) -> Value:
-        """Something of the value's type, to stand where nothing will read it."""
+        """A dummy of the value's type, for a place where nothing will read it."""
         if value.type.is_number:
             return self.b.const(0, value.type)
         root = self[self.indices.roots(value)[0]]
@@ -236,7 +253,7 @@ class DraftRewriter(Rewriter):
         return self.b.broadcast(self.b.bitcast(pointer, value.dtype), value.shape)
 
     def hoisted(self, value: Value, loop: Op) -> Value:
-        """Builds, at the current position, a value for which `is_invariant` holds."""
+        """Recomputes a loop-invariant value at the current position, such as before the loop."""
         self.rewrite_all(self.indices.makers_of(self.indices.upstream_within(value, loop)))
         return self[value]
 

@@ -1,7 +1,8 @@
-"""The sizes at which each rewrite pays. Every threshold that the passes use is here.
+"""The sizes at which each rewrite pays. All the passes' thresholds are here, or in the `_costs` modules beside this
+one.
 
-A pass asks one of a few fixed questions of the launch, so that a kernel has few variants. What can vary
-without new code, such as how many pieces a loop is cut into, is worked out at each launch instead.
+A pass asks one of a few fixed yes-or-no questions about the launch, so that a kernel has few variants. What can vary
+without new code, such as how many pieces a loop is cut into, is computed at each launch instead.
 """
 
 from __future__ import annotations
@@ -26,34 +27,43 @@ FULL_BLOCK = 1024
 SMALL_BLOCK = 128
 """One element for each thread."""
 SUMMING_BLOCK = 8192
-"""Atomics on one address take turns, so a block that ends in one should be as large as registers allow."""
+"""The block for a kernel that ends in an atomic.
+
+Atomics on one address serialise, so it is as large as registers allow.
+"""
 LONG_LOOP = 768
-"""Elements from which a loop is worth a FULL_BLOCK an iteration."""
+"""A loop that covers at least this many elements is worth a FULL_BLOCK in each iteration."""
 WIDE_BLOCK = 4096
-"""For loops that read a long row in turn. Large programs are few, so their rows stay in the cache."""
+"""The block for loops that read one long row several times.
+
+Fewer programs then run at once, so their rows stay in the cache.
+"""
 SHORT_LOOP = 64
 COLUMN_ROWS = 64
-"""Rows an iteration, where programs read columns and are about to be merged."""
+"""The rows in each iteration, where programs read columns and are about to be merged."""
 COLUMN_COUNTS = (64, 8)
 """How many columns to merge: two cache lines of f32, or failing that one sector."""
 MOST_PARTIAL_SUMS = 256
-"""Both how many pieces may leave a partial sum, and how many elements it may have."""
+"""The limit both on the pieces that leave a partial sum, and on the elements of each partial sum."""
 MOST_STEPS = 10
-"""Of one plan. Each is a launch, and a cubin to compile for every variant of a package."""
+"""The most steps in one plan. Each is a launch, and a cubin to compile for every variant of a package."""
 MOST_REBUILT_VECTORS = 32
-"""From before a loop, to give it another width. Loops in a row may each rest on all that the last one did."""
+"""The most vector ops from before a loop that are rebuilt to change its width.
+
+Each of several loops may depend on all before it.
+"""
 LARGE_ACCUMULATOR = 128 * 128
 """A `dot` this large takes 8 warps."""
 LANES_WORTH_A_BRANCH = 16
 FEW_TURNS = 4
 PRODUCTS_WORTH_DESCRIPTORS = 48 * 128 * 256 * 64
-"""About 30 µs of an SM's tensor cores."""
+"""The multiplications in a loop that repay building its descriptors: about 30 µs of an SM's tensor cores."""
 LEAST_GROWTH = 1 / 16
-"""In turns of a loop from one program to the next, for their order to matter."""
+"""Programs are reordered only if a loop gains or loses at least this many iterations from one program to the next."""
 CACHED_BYTES = 16 * 2**20
 """What stays in an H100's L2 cache: each half of its 50 MB keeps its own copy, and the outputs pass through too."""
 _RESERVED_SHARED_BYTES = 2048
-"""For barriers, and whatever else Triton keeps beside the tiles."""
+"""Shared memory for barriers, and whatever else Triton keeps beside the tiles."""
 SMALLEST_STORE_BYTES = 16 * 1024
 COPY_TILE = 64
 
@@ -84,7 +94,9 @@ def reads_rows_again(draft: Draft) -> bool:
 
 
 def worth_merging(grid: tuple[Expr, ...], axis: int, count: int, block: int, *, columns: bool) -> Expr:
-    """Enough programs must be left for the card, and not too many of their lanes may lie past the grid."""
+    """The condition that merging `count` programs leaves enough to fill the card, with few lanes past the end of the
+    grid.
+    """
     left = expr.mul(*(expr.cdiv(size, count) if a == axis else size for a, size in enumerate(grid)))
     if columns:
         return expr.all_of(expr.at_most(count // 2, grid[axis]), fills_card(left, 0.5))
@@ -116,9 +128,12 @@ def _lanes_of_a_thread(draft: Draft, tile: Type) -> int:
 
 
 def is_worth_peeling(draft: Draft, pointers: Type) -> bool:
-    """Each thread has a whole vector to move. Wider elements fill the memory's bandwidth one at a time."""
+    """Whether peeling pays: the elements are narrow, and each thread has a whole vector.
+
+    Wider elements saturate memory one at a time.
+    """
     is_narrow = pointers.dtype.bytes <= 2 and _lanes_of_a_thread(draft, pointers) * pointers.dtype.bytes >= 16
-    # Each reduction is made twice, which a block of one vector a thread does not make up for.
+    # Peeling does each reduction twice, which a block of one vector for each thread does not repay.
     is_narrow &= pointers.size > FULL_BLOCK or not draft.indices.having(Opcode.REDUCE)
     return pointers.rank == 1 and (is_narrow or (draft.context.options.eager and pointers.size >= 32))
 
@@ -131,13 +146,18 @@ def can_branch_beside_products(draft: Draft, loop: Op) -> bool:
 
 
 def is_worth_a_branch(draft: Draft, tile: Value, loop: Op) -> bool:
-    """Whether a loop around a `dot` should skip some arithmetic on the tile, in the turns that do not need it."""
+    """Whether a loop around a `dot` should branch round some arithmetic on the tile, in the iterations that do not
+    need it.
+    """
     is_large = _lanes_of_a_thread(draft, tile.type) >= LANES_WORTH_A_BRANCH or draft.context.options.eager
     return is_large and can_branch_beside_products(draft, loop) and not _has_few_turns(draft.indices, loop)
 
 
 def _has_few_turns(indices: Indices, loop: Op) -> bool:
-    """As has a loop over just a diagonal, `(first..first + BM).step_by(BN)`. A guess, since it ignores wrapping."""
+    """Whether the loop has few iterations, like `(first..first + BM).step_by(BN)` over a diagonal.
+
+    This is a guess that ignores wrapping.
+    """
 
     def estimate(value: Value) -> Polynomial:
         op = value.made_by(Opcode.CAST, Opcode.SUB, Opcode.CDIV)
@@ -158,13 +178,19 @@ def _has_few_turns(indices: Indices, loop: Op) -> bool:
 
 
 def gains_by_tma(draft: Draft, dots: list[Op]) -> bool:
-    """Whether a loop's copies by pointers hold up its products. Where programs share an SM, they hide one another's."""
+    """Whether a loop's pointer loads hold up its products.
+
+    Programs that share an SM hide each other's loads instead.
+    """
     is_large = any(has_sm_to_itself(draft, dot) for dot in dots) or draft.context.options.eager
     return is_large and all(dot.operands[0].dtype.bytes <= 2 for dot in dots)
 
 
 def repays_descriptors(turns: Expr, dots: list[Op]) -> Expr:
-    """A program takes about a microsecond to build one, and TMA saves about a tenth of the loop's time."""
+    """The condition that a loop repays its descriptors.
+
+    Each takes about 1 µs to build, and TMA saves about a tenth of the loop's time.
+    """
     multiplications = sum(dot.result.type.size * dot.operands[0].shape[-1] for dot in dots)
     return expr.at_most(-(-PRODUCTS_WORTH_DESCRIPTORS // multiplications), turns)
 
@@ -178,7 +204,7 @@ def rows_sharing_the_cache(total_bytes: Expr, rows: Expr) -> Expr:
 
 
 def spare_shared_bytes(draft: Draft) -> int:
-    """What is left beside a matmul's pipeline and the blocks that it loads outside its loop."""
+    """The shared memory that is left beside a matmul's pipeline and the blocks that it loads outside its loop."""
     stages, parent = draft.num_stages or DEFAULT_STAGES, draft.indices.parent
     pipeline = max(
         (stage_bytes(dot) * parent[dot].attrs.get("stages", stages) for dot in looped_dots(draft)), default=0
@@ -190,19 +216,24 @@ def spare_shared_bytes(draft: Draft) -> int:
 
 
 def gaining_by_vectors(draft: Draft, accesses: list[Op]) -> list[Op]:
-    """All but those of small tiles that stand beside a loop, such as a matmul's bias."""
+    """The accesses that are worth vectorising: all but small tiles outside a loop, such as a matmul's bias."""
     indices = draft.indices
     small = largest_tile(indices.ops) // 16 if indices.having(*LOOPS) else 0
     return [op for op in accesses if op.operands[0].type.size > small or indices.loops_around(op)]
 
 
 def warps_for(tile: int) -> int:
-    """For a kernel with no `dot`: 16 to 32 elements a thread in a large block, and no thread without one."""
+    """The warps for a kernel with no `dot`: 16 to 32 elements for each thread in a large block, and no idle threads
+    in a small one.
+    """
     return 16 if tile > SUMMING_BLOCK else 8 if tile >= 4 * FULL_BLOCK else max(1, min(4, tile // 32))
 
 
 def pieces_wanted(programs: Expr, *, columns: bool, sums: bool) -> Expr:
-    """Many short programs even out the last wave, but each one that sums pays for a reduction."""
+    """How many pieces to split a loop into.
+
+    Many short programs even out the last wave, but each one that sums pays for a reduction.
+    """
     per_sm = 16 if sums else 64
     merged = expr.cdiv(programs, COLUMN_COUNTS[0]) if columns else programs
     return expr.cdiv(expr.mul(expr.SM_COUNT, per_sm), merged)
@@ -215,21 +246,27 @@ def worth_more_launches(programs: Expr, length: Expr, *, columns: bool) -> Expr:
 
 
 def worth_copying(elements: Expr, elements_loaded: Expr) -> Expr:
-    """A transposed copy moves each element twice, and costs a launch."""
+    """The condition that a transposed copy pays. It moves each element twice, and costs a launch."""
     return expr.all_of(expr.at_most(2**19, elements), expr.at_most(expr.mul(elements, 4), elements_loaded))
 
 
 MOST_PIECES = 4
-"""That one axis of a tile is cut into. Each repeats the code."""
+"""The most pieces that one axis of a tile is cut into. Each piece repeats the code."""
 
 
 def may_cut(sizes: Sequence[int], is_in_dot: bool) -> bool:
-    """At a slice's borders. One wide product and a shuffle of its result beat several narrow products."""
+    """Whether to cut an axis at a slice's borders.
+
+    One wide product and a shuffle of its result beat several narrow products.
+    """
     return len(sizes) <= MOST_PIECES and not (is_in_dot and (min(sizes) < 16 or is_power_of_two(sum(sizes))))
 
 
 def cuts_odd_size(first: int, rest: int, is_in_dot: bool) -> bool:
-    """Into a power of two and the rest, which is padded by itself. A tensor-core instruction is 16 deep."""
+    """Whether to cut a size into a power of two and a rest, which is padded separately.
+
+    A tensor-core instruction is 16 deep.
+    """
     return 2 * rest <= first and (rest >= 16 if is_in_dot else first >= 64)
 
 

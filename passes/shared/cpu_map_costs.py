@@ -10,37 +10,40 @@ from ...ir.opcodes import Opcode
 from ...ir.processors import Processor
 
 PROGRAM_WORK = 2**15
-"""The elements that a program takes, or their addends: 5 to 20 µs."""
+"""The elements, or addends, that one program takes: 5 to 20 µs of work."""
 STREAMS = 8
-"""How many rows to read side by side. A processor fetches ahead in only a few places at once."""
+"""How many rows to read side by side. A hardware prefetcher follows only a few streams at once."""
 SHORTEST_SCATTERED_ROW = 4
 """Shorter rows share a vector even if their lanes must then be stored, or their windows loaded, one by one."""
 FEWEST_COLUMNS = 8
-"""Lanes across fewer would be mostly masked, and are better off gathered down each."""
+"""A vector across fewer columns would be mostly masked, so each column is gathered instead."""
 ADDENDS_IN_A_BLOCK = 32
-"""Of a column. One running total over all its rows would lose digits."""
+"""A column is summed in blocks of this many rows. One running total over all its rows would lose precision."""
 LINE_BYTES = 64
 STREAMED_BYTES = 2**24
 COLUMN_BLOCK = 2048
-"""The columns whose running sums a program keeps in the first cache."""
+"""How many columns' running sums a program keeps in the L1 cache."""
 TRANSPOSED_ROWS, TRANSPOSED_COLUMNS = 256, 64
-"""Of a program's block of the result. Reads gain more by long runs than writes do."""
+"""The size of a program's block in a transpose. Reads gain more from long runs than writes do."""
 MOST_TURNED = 4
-"""The operands of a transpose that get such a block each. Any others are gathered."""
+"""The most operands of a transpose that get such a block each. Any others are gathered."""
 COSTLY = frozenset(map(Opcode, ("exp", "exp2", "log", "log2", "pow", "sin", "cos", "atan", "tanh", "erf")))
-"""Slower to work out again than to store and load."""
+"""The ops that are slower to recompute than to store and load."""
 _PAGE_BYTES = 4096
 _MOST_PARTS = 2**20
-"""Of all the sums of a formula together."""
+"""The most partial sums, for all the sums of a formula together."""
 
 
 def shortest_row(ops: Collection[Opcode], *, is_written: bool) -> int:
-    """Under it a vector of rows, though gathered, is quicker than a row at a time, whose ops wait on one another."""
+    """The shortest row that is vectorised along its length.
+
+    Shorter rows take a lane each, since one row's ops would wait on each other.
+    """
     return 16 if COSTLY.isdisjoint(ops) else 24 if is_written else 56
 
 
 def share_of_program(*works: Expr) -> Expr:
-    """How many things make a program, if each is the product of those works."""
+    """How many items a program should take, if the work of each is the product of `works`."""
     share: Expr = PROGRAM_WORK
     for work in works:
         share = expr.apply("/", share, work)
@@ -48,7 +51,10 @@ def share_of_program(*works: Expr) -> Expr:
 
 
 def accumulators(sums: int, ops: Collection[Opcode]) -> int:
-    """An addition waits 3 or 4 cycles for the last. A trip with more to do hides that by itself."""
+    """How many accumulators a sum needs to hide an addition's latency of 3 or 4 cycles.
+
+    A longer loop body hides it anyway.
+    """
     return 2 if 0 < sums <= 2 and len(ops) <= 4 and COSTLY.isdisjoint(ops) else 1
 
 
@@ -58,19 +64,26 @@ def outgrows_cache(points: Expr, element_bytes: int) -> Expr:
 
 
 def rows_share_few_lines(row: Expr, element_bytes: int) -> Expr:
-    """A line that is stored both past the cache and through it costs more than either."""
+    """The condition that few cache lines span two rows.
+
+    A line with both streamed and ordinary stores costs more than either.
+    """
     return expr.any_of(expr.divides(LINE_BYTES // element_bytes, row), expr.at_most(1024, row))
 
 
 def is_clear_in_page(stored: Expr, loaded: Expr) -> Expr:
-    """A load is held up by a recent store to the same place in another page, as neighbours on the heap often have."""
+    """The condition that loads avoid 4K aliasing: a stall behind a recent store at the same offset in another page,
+    common on the heap.
+    """
     ours, theirs = (expr.apply("%", address, _PAGE_BYTES) for address in (stored, loaded))
     ahead = expr.apply("%", expr.sub(expr.add(ours, _PAGE_BYTES - 1), theirs), _PAGE_BYTES)
     return expr.at_most(3 * LINE_BYTES, ahead)
 
 
 def square_side(processor: Processor, element_bytes: int) -> int:
-    """A register for each line, and no more lines than there are registers."""
+    """The side of a square that is transposed in registers: one register for each row, and no more
+    rows than registers.
+    """
     return min(processor.vector_bytes // element_bytes, 16)
 
 
@@ -80,7 +93,10 @@ def window_copies(processor: Processor) -> int:
 
 
 def splits_rows(results: Expr, addends: Expr, *, has_planes: bool, is_read_again: bool) -> Expr:
-    """Rows that are read again should stay in one core's cache, unless they are too few for the cores."""
+    """The condition for splitting rows among programs.
+
+    A row that is read again should stay in one core's cache, unless rows are few.
+    """
     if is_read_again:
         return expr.all_of(expr.apply("<", results, 8), expr.at_most(8 * PROGRAM_WORK, addends))
     return expr.at_most(2 * PROGRAM_WORK, expr.mul(results, addends) if has_planes else addends)
@@ -99,7 +115,7 @@ def _piece(length: Expr, least: Expr, most_pieces: int, results: Expr) -> Expr:
 
 
 def piece_of_row(length: Expr, results: Expr) -> Expr:
-    """In whole cache lines. No size of a piece may depend on the number of threads."""
+    """The length of a piece of a row, in whole cache lines. It must not depend on the number of threads."""
     return expr.mul(expr.cdiv(_piece(length, PROGRAM_WORK, 1024, results), 64), 64)
 
 
@@ -108,5 +124,8 @@ def piece_of_planes(planes: Expr, row: Expr, results: Expr) -> Expr:
 
 
 def piece_of_columns(rows: Expr, columns: Expr, results: Expr) -> Expr:
-    """Each piece leaves a row of sums, which should be small beside what it read."""
+    """The rows in a piece of a column sum.
+
+    Each piece leaves a row of sums, which should be small beside what it read.
+    """
     return _piece(rows, expr.apply("max", share_of_program(columns), 8 * STREAMS), 256, results)

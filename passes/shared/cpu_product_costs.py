@@ -22,22 +22,22 @@ SHUFFLE_BYTES = 16
 STREAMS = 8
 """The rows that are read side by side. Where they lie a multiple of 4 KB apart, no more fit the L1 cache."""
 ADDED_COLUMNS = 256
-"""What a program takes of one row, when it adds up the pieces of a sum."""
+"""How many columns of one row a program takes, when it adds up the pieces of a sum."""
 
 
 class Form(Enum):
     """How the right operand, whose side is the columns, gets to the registers."""
 
     PACKED = auto()
-    """A block of it is packed, and meets many rows."""
+    """A block of it is packed, and reused for many rows."""
     ACROSS = auto()
-    """It meets few rows, and is read as it lies, in vectors along its columns."""
+    """There are few rows, so it is read in place, in vectors along its columns."""
     ALONG = auto()
-    """Likewise, in vectors along the depth. Each total is then a vector, whose lanes are added last."""
+    """It is read in place, in vectors along the depth. Each total is then a vector, whose lanes are added last."""
 
 
 class Registers(NamedTuple):
-    """The totals that the innermost loop holds."""
+    """The register tile: the totals that the innermost loop holds."""
 
     rows: int
     columns: int
@@ -53,51 +53,60 @@ class Sizes(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """What one program takes."""
+    """The block of the result that one program takes."""
 
     rows: Expr
     columns: Expr
 
 
 class Limits(NamedTuple):
-    """No block is larger, in any launch. They size a program's private memory."""
+    """Upper bounds on the blocks of any launch, which size a program's private memory."""
 
     rows: int
     columns: int
     depth: int
-    """Of a block that is summed in registers. Sums of i8 are exact in f32 up to 1,024 addends in a lane."""
+    """The depth of a block that is summed in registers. Sums of i8 are exact in f32 up to 1,024 addends in a lane."""
     waiting_columns: int
-    """Of a block whose totals wait in memory for more of the depth, or for another product."""
+    """The columns of a block whose totals wait in memory for more of the depth, or for another product."""
     band: int
     """The rows of the left operand that are packed at a time."""
     packed: int
     """The elements of the right operand's block."""
     least_columns: int
-    """A narrower block would read the left operand too often."""
+    """The fewest columns in a block. A narrower one would read the left operand too often."""
 
 
 _Depths = Sequence[tuple[Expr, Expr]]
-"""Of each sum, its length and that of the index which a vector could run along."""
+"""For each sum, its length and the length of the index that a vector could run along."""
 
 _FEW_ROWS, _FEW_COLUMNS = 24, 4
-"""The second is for a product whose large operand would have to be packed, if it were the right one."""
+"""What counts as few.
+
+`_FEW_COLUMNS` is for a product whose large operand would have to be packed if the sides were swapped.
+"""
 _LONG_DEPTH = 48
-"""From this, a sum along the lanes pays for adding them up."""
+"""From this depth, vectorising along the sum repays adding up the lanes."""
 _ALONG_DEPTH = 4096
-"""A quarter of it, if a panel must wait in the L1 cache for further rows."""
+"""The depth of a block in `Form.ALONG`.
+
+It is a quarter of this if a panel must stay in the L1 cache for further rows.
+"""
 _LONG_INDEX = 8
 _FEW_OPS, _SLOW_OPS = 6, FLOAT_FUNCTIONS | DIVISIONS | {Opcode.POW}
 _PROGRAMS, _FEW_PROGRAMS = 64, 16
-"""A product has the first if that costs next to nothing, and the second if it costs a few percent."""
+"""A product gets `_PROGRAMS` programs if that costs next to nothing, and `_FEW_PROGRAMS` if it costs a few percent."""
 _LEAST_ROWS, _MOST_ROWS, _BAND_ROWS = 128, 528, 96
 """Packing the right operand costs as much as multiplying about 8 rows by it."""
 _MOST_COLUMNS = 1024
 _PANEL_BYTES = 4096
-"""Of the depth, in a block of the right operand: it takes 256 KB, or twice that with AVX-512 and its larger L2."""
+"""The depth of a block of the right operand, in bytes.
+
+The block then takes 256 KB, or twice that with AVX-512 and its larger L2.
+"""
 _SHORT_SUM_ELEMENTS = 8192
 """A shorter sum gets wider blocks, whose rows are written in long runs."""
 _PROGRAM_ELEMENTS = 2**16
-"""What a program reads of an operand that meets few rows."""
+"""How many elements a program reads of the right operand, when there are few rows."""
 _STREAMED_ELEMENTS = 2048
 """More than `STREAMS` rows are read at a time if they are short."""
 _PIECE_DEPTH, _SHORT_PIECE_DEPTH, _PIECE_DEPTH_A_ROW = 1024, 96, 32
@@ -110,7 +119,7 @@ class Costs(NamedTuple):
     context: Context
     processor: Processor
     element_bytes: int
-    """Of the type in which the product is worked out."""
+    """The size of the dtype in which the product is computed."""
 
     @property
     def vector(self) -> int:
@@ -129,7 +138,10 @@ class Costs(NamedTuple):
         return self._suits(form, depths, at_most(rows, self._side(_FEW_ROWS)), at_most(rows, columns))
 
     def has_few_columns(self, form: Form, rows: Expr, columns: Expr, depths: _Depths) -> bool:
-        """Whether they should change places with the rows, for that form. Else they take the lanes."""
+        """Whether the columns are so few that they should swap with the rows, for that form.
+
+        Otherwise they are vectorised.
+        """
         most_of_a_panel = 3 * self.registers(Form.PACKED, 0).columns // 4
         most = {Form.PACKED: _FEW_COLUMNS, Form.ALONG: most_of_a_panel, Form.ACROSS: _FEW_ROWS}[form]
         is_few = at_most(columns, min(most, self._side(_FEW_ROWS)))
@@ -141,7 +153,7 @@ class Costs(NamedTuple):
         return self._asks(*conditions)
 
     def registers(self, form: Form, rows: Expr) -> Registers:
-        """Totals take up to three quarters of the registers, and leave the rest for the operands."""
+        """The register tile. Totals take up to three quarters of the registers, and leave the rest for the operands."""
         vector, totals = self.vector, 3 * self.processor.registers // 4
         if form is Form.PACKED:
             return Registers(6, totals // 6 * vector, vector)
@@ -151,7 +163,10 @@ class Costs(NamedTuple):
         return Registers(height, count if form is Form.ALONG else count // 2 * 2 * vector, vector)
 
     def copies(self, form: Form) -> int:
-        """Of the innermost loop's body. With 16 registers its counting shows, on a core that runs two threads."""
+        """How often to unroll the innermost loop.
+
+        With 16 registers the loop's overhead shows, on a core that runs two threads.
+        """
         return 2 if form is Form.PACKED and self.processor.registers <= 16 else 1
 
     def limits(self, form: Form, registers: Registers, packs_left: bool, products: int) -> Limits:
@@ -162,7 +177,8 @@ class Costs(NamedTuple):
             return Limits(
                 rows, columns, self._depth(_ALONG_DEPTH if form is Form.ALONG else 256), columns, rows, 0, 0
             )
-        # Packing the left operand costs more than reading it, so that it wants blocks that are wider, and so shorter.
+        # Packing the left operand costs more than reading it, so blocks should then be wider, and therefore less
+        # deep.
         depth, least = self._depth(_PANEL_BYTES // self.element_bytes), max(64, 2 * panel)
         depth, least = (max(depth // 4, vector), 4 * least) if packs_left else (depth, least)
         least, most = max(side(least), panel), side(_MOST_COLUMNS)
@@ -178,7 +194,7 @@ class Costs(NamedTuple):
         return _part(depth, cdiv(depth, most), self.vector)
 
     def blocks(self, form: Form, registers: Registers, limits: Limits, sizes: Sizes, granule: int) -> Blocks:
-        """`granule` divides a block's columns."""
+        """The block that a program takes. Its columns are a multiple of `granule`."""
         items, rows, columns, depth = sizes
         if form is not Form.PACKED:
             is_along = form is Form.ALONG
@@ -219,20 +235,22 @@ class Costs(NamedTuple):
 
 
 def is_worth_tiling(rows: Expr, columns: Expr, depth: Expr, is_window: bool) -> Expr:
-    """Of a sum of products that has no `dot`. A convolution's windows cost more to pack than a matrix does."""
+    """The condition that a sum of products with no `dot` is worth a GEMM. A convolution's windows cost more to pack
+    than a matrix.
+    """
     side, length = (16, 48) if is_window else (2, 4)
     return expr.all_of(at_most(side, rows), at_most(side, columns), at_most(length, depth))
 
 
 def is_slight(terms: Collection[Term]) -> bool:
-    """Whether they take few instructions, and few registers."""
+    """Whether the terms take few instructions and few registers."""
     codes = [term.code for term in terms if isinstance(term, Apply)]
     is_plain = all(term.is_plain for term in terms if isinstance(term, Load))
     return is_plain and len(codes) <= _FEW_OPS and not _SLOW_OPS.intersection(codes)
 
 
 def fills_lanes(context: Context, extent: Expr) -> bool:
-    """Of an index that shares an axis with others."""
+    """Whether an index that shares an axis with others is long enough to be vectorised by itself."""
     return context.assume(Fact.PROFIT, at_most(_LONG_INDEX, extent))
 
 
@@ -253,6 +271,8 @@ def _part(length: Expr, parts: Expr, granule: int) -> Expr:
 
 
 def _evenly(length: Expr, most: Expr, granule: int) -> Expr:
-    """A multiple of the granule, and no more than `most` unless it is the granule. Two cores can share the parts."""
+    """The size of even parts of `length`, which two cores can share: a multiple of the granule, and at most `most`
+    unless it is one granule.
+    """
     parts = cdiv(cdiv(length, granule), _most(_over(most, granule), 1))
     return _part(length, _least(mul(cdiv(parts, 2), 2), mul(parts, parts)), granule)

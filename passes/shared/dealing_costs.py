@@ -20,15 +20,21 @@ from .cost_model import FULL_BLOCK, SMALL_BLOCK, column_axis, reads_rows_again
 from .map_costs import MAP_WARPS, RowClass, Tiling, holding_rows
 
 BYTES_IN_FLIGHT, REGISTERS = 16 * 1024, 80
-"""For a program, and for a thread. With more registers, too few spare programs could start beside the workers."""
+"""The bytes in flight for a program, and the registers for a thread.
+
+With more registers, too few spares could start beside the workers.
+"""
 REGISTERS_FOR_COLUMNS = 128
-"""A kernel with a program for each column has few of them, so each has more of the memory to keep busy."""
+"""The register cap for a kernel with a program for each column.
+
+It has few programs, so each must keep more loads in flight.
+"""
 REGISTERS_FOR_ROWS_AGAIN = 96
-"""A kernel that reads each row twice is far from the rate at which programs start."""
+"""The register cap for a kernel that reads each row twice, which is not limited by the rate at which programs start."""
 BYTES_OF_A_LANE = 16
 """What a load of one element counts as, since its address and its mask take registers too."""
 LONGEST_HELD = 4096
-"""Of the rows that 4 warps keep in their registers."""
+"""The longest row that 4 warps keep in their registers."""
 _PIPELINE_BYTES = 64 * 1024
 _MOST_PIECES, _MOST_LOOPS = 4096, 4
 _PROGRAMS_TO_AN_SM, _FEWEST_TURNS = 4, 4
@@ -37,18 +43,21 @@ SMALL_BITS = 4
 
 
 class Deal(NamedTuple):
-    """Which of the programs that were launched are workers. They come in runs, with spare programs between those."""
+    """Which of the launched programs are workers. Workers come in runs, with spare programs between the runs."""
 
     is_large: Expr
-    """If not, all are, and each does its own work."""
+    """The condition that the launch is large. If it is not, every program is a worker and does its own work."""
     blocks: Expr
-    """Of 128 elements, that a program of the source takes, from 1 to 2 ** SMALL_BITS."""
+    """How many blocks of 128 elements a program of the source takes, from 1 to 2 ** SMALL_BITS."""
     is_spread: bool
     """Whether a small grid goes to runs that lie far apart, so that it works while the spare programs start."""
     run_bits: int = 7
     """A run has 2 to this power programs, about one for each SM. Two runs or more are left."""
     thinned_from: int = 12
-    """With 2 to this power programs, every second run works, however long they are. Each fourfold halves that."""
+    """From 2 to this power programs, only every second run works, however long programs are.
+
+    Each fourfold increase halves that again.
+    """
 
 
 def deal_for(indices: Indices, *, eager: bool) -> Deal:
@@ -56,7 +65,8 @@ def deal_for(indices: Indices, *, eager: bool) -> Deal:
     if eager:
         return Deal(1, most, not has_dot, run_bits=1, thinned_from=2)
     turns = _turns(indices, most)
-    # As written, it would wait for memory several times in a row. A guard takes about as long as one such wait.
+    # A launch is large if, as written, it would wait for memory several times in a row. A guard takes about as long
+    # as one such wait.
     programs = expr.mul(*(expr.apply("min", size, 2**10 * most) for size in USER_GRID[:2]))
     waves = expr.cdiv(programs, expr.mul(expr.SM_COUNT, _PROGRAMS_TO_AN_SM))
     is_large = expr.at_most(_FEWEST_TURNS, expr.mul(waves, turns, expr.apply("min", USER_GRID[2], most)))
@@ -67,7 +77,10 @@ def deal_for(indices: Indices, *, eager: bool) -> Deal:
 
 
 def _turns(indices: Indices, most: int) -> Expr:
-    """Of the longest nest, from 1 to `most`. Spare programs work this out too, so it must take no division."""
+    """The iterations of the longest nest, clamped to 1..=`most`.
+
+    Spare programs compute this too, so it must need no division.
+    """
 
     def clamped(value: Expr) -> Expr:
         return expr.apply("min", value, most)
@@ -88,14 +101,17 @@ def _turns(indices: Indices, most: int) -> Expr:
 
 
 def _divides(value: Expr) -> bool:
-    """By more than a constant."""
+    """Whether the expression divides by something that is not a constant."""
     if isinstance(value, int) or value[0] in expr.LEAVES:
         return False
     return (value[0] in expr.DIVISIONS and not isinstance(value[2], int)) or any(map(_divides, value[1:]))
 
 
 def is_best_as_written(indices: Indices) -> bool:
-    """Whether each program moves a whole block once. The rate at which they start, or memory, then sets the time."""
+    """Whether each program just moves one whole block.
+
+    The time is then set by memory or by the rate at which programs start.
+    """
     if indices.having(*LOOPS, *ATOMICS, Opcode.DESCRIPTOR, Opcode.DOT):
         return False
     accesses = [access for op in indices.accesses if (access := describe(indices, op)).lanes]
@@ -105,12 +121,15 @@ def is_best_as_written(indices: Indices) -> bool:
 
 
 def repays_overlap_test(indices: Indices) -> bool:
-    """Of a kernel whose programs all test it. A short one feels that more than it does a barrier."""
+    """Whether an overlap test in every program costs less than the barrier that it saves.
+
+    In a short program it does not.
+    """
     return bool(indices.having(*LOOPS, Opcode.DESCRIPTOR)) or largest_tile(indices.ops) > SMALL_BLOCK
 
 
 def most_registers(draft: Draft, whole: Function) -> int | None:
-    """For the ladder of that kernel. Products, and the kernel's own tiles if they are large, would spill."""
+    """The register cap for the joined kernel. None if it has products, or large tiles of its own, which would spill."""
     if any(op.code is Opcode.DOT for op in whole.walk()) or largest_tile(draft.indices.ops) > 2 * FULL_BLOCK:
         return None
     if column_axis(draft) is not None:
@@ -126,9 +145,11 @@ def depth_of(draft: Draft, bytes_in_flight: int) -> int:
 
 
 def pipelined(tiling: Tiling, element_bytes: int) -> Tiling:
-    """For columns that come in vectors. `element_bytes` are those of all the loads of one point together.
+    """A software-pipelined tiling for vectorised columns. `element_bytes` is the total that all the loads of one
+    point read.
 
-    A program then never waits with nothing in flight. Rows gain less, and their spare programs would lose their room.
+    A program then always has loads in flight. Rows would gain less, and the shared memory would crowd out their spare
+    programs.
     """
     chunk = tiling.kept * tiling.summed * element_bytes
     chunks = max(1, min(tiling.chunks, _PIPELINE_BYTES // 2 // chunk))
@@ -137,14 +158,19 @@ def pipelined(tiling: Tiling, element_bytes: int) -> Tiling:
 
 
 def pieces_of_sum(programs: Expr, trips: Expr) -> Expr:
-    """One for each worker, since each piece ends in a reduction that nothing hides."""
+    """How many pieces to split a sum into: one for each worker, since each piece ends in a reduction that nothing
+    hides.
+    """
     workers = expr.apply("min", expr.mul(*USER_GRID), _MOST_PIECES)
     wanted = expr.apply("max", expr.apply("/", workers, programs), 1)
     return expr.apply("min", wanted, trips)
 
 
 def row_classes(vector: int, *, is_read_again: bool) -> list[RowClass]:
-    """Few programs fit on an SM beside the registers of the longest rows, so each takes several shorter ones."""
+    """The classes of row length.
+
+    The longest rows' registers limit occupancy for all, so a program takes several shorter rows.
+    """
     if vector == 1:
         return [RowClass(512, Tiling(16, 32, 2, MAP_WARPS))]
     short = RowClass(64 * vector, Tiling(16, 8 * vector, 4, MAP_WARPS))

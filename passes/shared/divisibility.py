@@ -1,4 +1,4 @@
-"""The facts that would make an index a multiple of a number."""
+"""Finds the facts that would make an index a multiple of a number, such as `n % 4 == 0` for `row * n`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ...ir.plans import ALIGNMENT
 from ...ir.types import Kind
 
 Choices = list[list[Expr]]
-"""Lists of host values. One of each list has to be a multiple, so an empty list cannot be met."""
+"""Lists of host values. At least one value in each list must be a multiple, so an empty list cannot be satisfied."""
 
 _MAX_DEPTH = 12
 _MAX_CHOICES = 64
@@ -38,7 +38,7 @@ def is_multiple(index: Polynomial, multiple: int) -> Expr:
 
     def divides(terms: dict[Monomial, int]) -> Expr:
         if len(terms) > 1 and (known := Polynomial(terms).on_host()) is not None:
-            return expr.divides(multiple, known)  # As the difference of two odd pitches may.
+            return expr.divides(multiple, known)  # The difference of two odd pitches may divide.
         return expr.all_of(
             *(expr.any_of(*(expr.divides(multiple, v) for v in _on_host(term))) for term in terms)
         )
@@ -51,7 +51,10 @@ def _on_host(monomial: Monomial) -> list[Expr]:
 
 
 def size_of(indices: Indices, value: Value) -> Expr | None:
-    """An integer that a guard can ask about. That includes unsigned parameters, which no polynomial follows."""
+    """The integer as an expression that a guard can test, or None.
+
+    That includes unsigned parameters, which polynomials leave unknown.
+    """
     if not value.type.is_int:
         return None
     known = indices.host(value)
@@ -59,7 +62,10 @@ def size_of(indices: Indices, value: Value) -> Expr | None:
 
 
 def dividend_of(indices: Indices, value: Value) -> Expr | None:
-    """What a guard asks about, to show that a power of two divides the integer. That may be a list's summary."""
+    """The expression that a guard tests to prove that a power of two divides the integer.
+
+    For a list's item, it is the list's summary.
+    """
     items = item.operands[0] if (item := value.made_by(Opcode.ITEM)) else value
     if items.type.kind is Kind.NUMBERS:
         has_summary = items.dtype.is_int and not items.name.endswith(extents_of(""))
@@ -68,7 +74,7 @@ def dividend_of(indices: Indices, value: Value) -> Expr | None:
 
 
 class SeenByTriton:
-    """Predicts what Triton has to be told to find that an index is a multiple. It proves nothing."""
+    """Predicts which hints Triton needs to see that an index is a multiple. This is a heuristic, and proves nothing."""
 
     def __init__(self, indices: Indices, multiple: int) -> None:
         self.indices, self.multiple = indices, multiple
@@ -107,7 +113,7 @@ class SeenByTriton:
         if value.type.is_pointer and (cast := value.made_by(Opcode.BITCAST)):
             return self.choices(indices.of(cast.operands[0]), depth)
         if value.type.is_pointer and value.made_by(Opcode.ITEM):
-            return []  # It is aligned if its list is.
+            return []  # A member is aligned if its list is.
         if op is None or not value.type.is_int or (op.code is Opcode.FOR and value is loop_body(op).args[0]):
             return [[]]
         sources = indices.sources(value)

@@ -18,7 +18,10 @@ class Operand(NamedTuple):
 
 
 def loaded_operand(draft: Draft, dot: Op, side: int) -> Operand | None:
-    """`side` is 0 for the left matrix. None unless a 2-D load feeds it, and nothing else."""
+    """The 2-D descriptor load that feeds one side of the `dot` and nothing else, or None.
+
+    `side` is 0 for the left matrix.
+    """
     value, inner_axis = dot.operands[side], 1 - side
     users = [dot]
     if transpose := value.made_by(Opcode.TRANSPOSE):
@@ -32,7 +35,10 @@ def loaded_operand(draft: Draft, dot: Op, side: int) -> Operand | None:
 
 
 def uses_plain_multipliers(dot: Op) -> bool:
-    """Whether it is an f32 product that the tensor cores are not precise enough for."""
+    """Whether it is an IEEE f32 product.
+
+    That runs on the FMA units (the plain multipliers), since tensor cores are not precise enough.
+    """
     return dot.operands[0].dtype is DType.F32 and dot.attrs["precision"] == Precision.IEEE
 
 

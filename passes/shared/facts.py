@@ -1,4 +1,8 @@
-"""What passes may assume of a launch. Whatever they are granted goes into the plan's guard."""
+"""Facts: the conditions that passes may assume of a launch, such as that a pointer is aligned.
+
+A pass asks for a fact, and a judge grants or refuses it. Every granted fact goes into the plan's guard, which is
+checked at each launch.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,7 @@ from ...ir.expr import Expr
 
 
 class Fact(Enum):
-    """Why a condition is wanted. A package, which has no launch to look at, goes by this."""
+    """The kind of a fact. A package has no launch to look at, so its judges decide by the kind."""
 
     ALIGNED = auto()
     """An address is a multiple of 16 bytes."""
@@ -24,13 +28,13 @@ class Fact(Enum):
     OPTION = auto()
     """An optional pointer is given, or is not."""
     INCIDENTAL = auto()
-    """Of use when it holds, but no more likely than not."""
+    """The condition is useful when it holds, but is no more likely true than false."""
     APART = auto()
     """Accesses do not overlap."""
     RANGE = auto()
     """Sizes are positive, and too small to overflow."""
     PROFIT = auto()
-    """A rewrite is right either way, and pays at these sizes."""
+    """The rewrite is correct either way, and pays at these sizes."""
     LARGE = auto()
     """Like PROFIT, but a launch for which it fails is too small to deserve a variant in a package."""
     TILING = auto()
@@ -51,7 +55,7 @@ def judge_by_launch(leaves: expr.Leaves) -> Judge:
 
 
 def _divisors(value: Expr) -> Iterator[Expr]:
-    """Those that evaluating it always divides by, but for constants. Ranges of bytes have none."""
+    """The non-constant divisors that evaluating the expression always divides by. Byte ranges have none."""
     if isinstance(value, tuple) and value[0] not in expr.LEAVES and value[0] != "disjoint":
         for operand in value[1:2] if value[0] in expr.LAZY_OPERATORS else value[1:]:
             yield from _divisors(operand)
@@ -67,13 +71,13 @@ def _nonzero_by(fact: Expr) -> list[Expr]:
 
 
 class Facts:
-    """A granted fact stays in the guard, unless it was asked within an attempt that came to nothing."""
+    """The facts of one plan. A granted fact stays in the guard, unless it was asked within an attempt that declined."""
 
     def __init__(self, judge: Judge) -> None:
         self._judge = judge
         self.intervals = Intervals()
         self._guard: dict[Expr, list[Expr]] = {}
-        """With each fact, the values that it keeps from being zero."""
+        """The granted facts, each with the values that it proves to be nonzero."""
         self._checked_elsewhere: set[Expr] = set()
         self._refused: dict[Expr, None] = {}
 
@@ -83,15 +87,20 @@ class Facts:
 
     @property
     def refused(self) -> tuple[Expr, ...]:
-        """A launch for which one of these holds may deserve a better plan."""
+        """The facts that the judge refused. A launch in which one of them holds may deserve a better plan."""
         return tuple(self._refused)
 
     def take_for_granted(self, conditions: Iterable[Expr]) -> None:
-        """The contract refuses every launch that breaks these, so the guard need not test them."""
+        """Assumes the conditions without adding them to the guard, since the contract refuses every launch that
+        breaks them.
+        """
         self._checked_elsewhere.update(conditions)
 
     def assume(self, kind: Fact, condition: Expr) -> bool:
-        """A granted condition is also defined in every launch that the guard admits."""
+        """Asks the judge for the condition, and adds it to the guard if it is granted.
+
+        The guard then also proves that it is defined.
+        """
         if condition in self._checked_elsewhere:
             return True
         new = [part for part in self._simplified(condition) if not self._is_known(part)]
@@ -109,7 +118,7 @@ class Facts:
 
     @contextmanager
     def withdrawn_on(self, failure: type[Exception]) -> Iterator[None]:
-        """If the block raises that, what it was granted leaves the guard. Passes use `Draft.attempt`."""
+        """Withdraws the facts that the block was granted, if it raises `failure`. Passes use `Draft.attempt`."""
         size = len(self._guard)
         try:
             yield
@@ -119,7 +128,9 @@ class Facts:
 
     @contextmanager
     def on_trial(self) -> Iterator[None]:
-        """What the block is granted leaves the guard with it, so the block must build nothing."""
+        """Withdraws the facts that the block was granted when it ends, so the block must build nothing that relies on
+        them.
+        """
         size = len(self._guard)
         yield
         self._withdraw_from(size)
@@ -129,7 +140,10 @@ class Facts:
             self._guard.popitem()
 
     def _simplified(self, condition: Expr) -> Sequence[Expr]:
-        """Its parts. Of one that could fail only by dividing by zero, a test of the divisor is all that is left."""
+        """The condition's simplified conjuncts.
+
+        One that could fail only by dividing by zero becomes a test of the divisor.
+        """
         parts = expr.parts_of(self.intervals.simplify(condition))
         if all(map(self.intervals.is_always_defined, parts)):
             return parts

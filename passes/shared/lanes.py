@@ -1,4 +1,4 @@
-"""Builds a tile of indices again, at other lanes or at just one."""
+"""Recomputes a tile of indices at other lanes, or as a scalar at just one lane."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ def functions_of_lanes(structure: Structure) -> dict[Value, int]:
 
 
 def at_first_lane(rewriter: Rewriter, tile: Value) -> Value:
-    """As a scalar, at the current position. The tile is among the `functions_of_lanes`."""
+    """Builds the tile's first lane as a scalar, at the current position.
+
+    The tile must be among the `functions_of_lanes`.
+    """
     if not tile.shape or (op := tile.op) is None:
         return rewriter[tile]
     if op.code is Opcode.ARANGE:

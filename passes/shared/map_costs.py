@@ -11,28 +11,28 @@ from .cost_model import FULL_BLOCK, SMALL_BLOCK, fills_card, warps_for
 MAP_WARPS = 4
 MAP_THREADS = 32 * MAP_WARPS
 VECTORS_EACH = 2
-"""What a thread moves, for each access."""
+"""How many vectors a thread moves in each access."""
 WINDOWS_EACH = 2
 LINE_BYTES = 128
 """A range at an odd address is peeled up to a cache line, so that no two warps share a sector."""
 SQUARE_TILE, FLAT_TILE = (64, 64), (4, 256)
 SHORT_STRIDE = 8
 MOST_TAPS = 32
-"""Of a window, that are written out with no loop."""
+"""The most addends (taps) of a window that are fully unrolled."""
 MOST_NESTED_TAPS = 256
-"""Of a window and all the windows within it."""
+"""The most unrolled taps of a window and all the windows within it."""
 LONGEST_WINDOW_SIDE = 16
 WINDOW_COPIES = 16
 """How many results share each load of a window, as a convolution's filters do."""
 
 
 def vectors_each(accesses: int) -> int:
-    """Many accesses keep enough bytes in flight with one."""
+    """The vectors that a thread moves in each access. With many accesses, one keeps enough bytes in flight."""
     return VECTORS_EACH if accesses <= 8 else 1
 
 
 def elements_each(accesses: int) -> int:
-    """For a thread that moves single elements."""
+    """The elements that a thread moves in each access, where they cannot be vectorised."""
     return 8 if accesses <= 2 else 4
 
 
@@ -42,17 +42,20 @@ def has_work_to_reshape(programs: Expr, tile: int) -> Expr:
 
 
 def is_narrow(side: Expr) -> Expr:
-    """Then a square tile is mostly masked."""
+    """The condition that a side is so short that a square tile would be mostly masked."""
     return expr.apply("<", side, 16)
 
 
 def gathers_as_fast(down: Expr, across: Expr) -> Expr:
-    """Of a transpose that reads `down` and writes `across`: whether a flat range does as well as tiles."""
+    """For a transpose that reads `down` and writes `across`, the condition that a flat range does as well as tiles."""
     return expr.any_of(is_narrow(across), expr.equal(down, 1))
 
 
 def walks_down_first(down: Expr, across: Expr) -> Expr:
-    """Tiles that share a sector should run together: those that write it, unless the rows that are read are short."""
+    """The condition for ordering tiles down first.
+
+    Tiles that share a written sector should run together, unless the rows read are short.
+    """
     return expr.all_of(expr.apply("<", down, 1024), expr.apply("<", down, across))
 
 
@@ -66,14 +69,16 @@ def has_many_windows(points: Expr) -> Expr:
 
 
 class Tiling(NamedTuple):
-    """Of a sum: a tile has `kept` results by `summed` addends, and a program takes `chunks` tiles at a time."""
+    """The tiling of a sum: a tile has `kept` results by `summed` addends, and a program takes
+    `chunks` tiles at a time.
+    """
 
     kept: int
     summed: int
     chunks: int
     warps: int
     stages: int | None = None
-    """If given, the loop's loads go through shared memory, that many trips ahead less one."""
+    """If given, the loop is software-pipelined through shared memory, with its loads `stages - 1` iterations ahead."""
 
     @property
     def span(self) -> int:
@@ -81,7 +86,10 @@ class Tiling(NamedTuple):
 
 
 def holding_rows(span: int, vector: int) -> Tiling:
-    """Rows of up to that many elements, whole. A short one lies within a warp, which then needs no barrier."""
+    """A tiling that holds whole rows of up to `span` elements.
+
+    A short row stays within a warp, so it needs no barrier.
+    """
     steps = max(1, span // vector)
     if steps > (128 if vector > 1 else 256):
         return Tiling(max(1, FULL_BLOCK // span), span, 1, warps_for(span))
@@ -96,14 +104,17 @@ class RowClass(NamedTuple):
     longest: int
     tiling: Tiling
     is_for_many: bool = False
-    """A few rows are better off with a program each, and leave a variant for a split sum."""
+    """Whether the class is only for many rows.
+
+    A few do better with a program each, which leaves a variant free for a split sum.
+    """
 
     def takes(self, rows: Expr, length: Expr) -> Expr:
         return expr.all_of(expr.at_most(length, self.longest), fills_card(rows, 4) if self.is_for_many else 1)
 
 
 def row_classes(vector: int, *, is_read_again: bool, is_thrifty: bool) -> list[RowClass]:
-    """Shortest first, and few, since each is a variant. Longer rows get `long_rows`."""
+    """The classes of row length, shortest first. They are few, since each is a variant. Longer rows get `long_rows`."""
     if vector == 1:
         short = RowClass(256, holding_rows(64, 1))
         held = [RowClass(span, holding_rows(span, 1)) for span in (1024, 4096)]
@@ -117,7 +128,10 @@ def row_classes(vector: int, *, is_read_again: bool, is_thrifty: bool) -> list[R
 
 
 def long_rows(vector: int, *, is_read_again: bool) -> Tiling:
-    """Large programs are few, so that the rows that they are to read again stay in the cache."""
+    """The tiling for long rows.
+
+    Rows that are read again get large programs, so that few run at once and the rows stay in the cache.
+    """
     if is_read_again:
         return Tiling(1, 512 * vector, 4, 16) if vector > 1 else Tiling(1, 4096, 1, 8)
     return Tiling(1, MAP_THREADS * vector, 4 if vector > 1 else 8, MAP_WARPS)
@@ -140,7 +154,7 @@ def workers_with_totals(blocks: Expr, tiling: Tiling) -> Expr:
 
 
 def whole_columns(vector: int) -> Tiling:
-    """Each thread adds up its own."""
+    """The tiling in which each thread adds up whole columns."""
     return Tiling(MAP_THREADS * vector, 1, 8, MAP_WARPS)
 
 
@@ -153,7 +167,7 @@ def many_columns(vector: int) -> Tiling:
 
 
 def few_columns(vector: int) -> Tiling:
-    """One sector of each row, so that there are many programs."""
+    """The tiling for few columns: a program takes one sector of each row, so that there are many programs."""
     return Tiling(2 * vector, 128, 4, 8)
 
 
@@ -162,12 +176,15 @@ def has_enough_columns(programs: Expr) -> Expr:
 
 
 def worth_splitting_columns(rows: Expr, elements: Expr) -> Expr:
-    """A second step costs about 2 µs, and more on the host."""
+    """The condition that splitting a column sum repays a second step, which costs about 2 µs, and more on the host."""
     return expr.any_of(expr.at_most(2048, rows), expr.at_most(2**22, elements))
 
 
 def worth_splitting_rows(programs: Expr, trips: Expr, *, is_read_again: bool) -> Expr:
-    """Rows that are read again would no longer be in the cache, so they must leave SMs idle."""
+    """The condition that splitting rows pays.
+
+    Rows that are read again would drop out of the cache, so they must be leaving SMs idle.
+    """
     starved = expr.apply("<", programs, expr.mul(expr.SM_COUNT, 1 if is_read_again else 4))
     return expr.all_of(starved, expr.at_most(8 if is_read_again else 12, trips))
 
@@ -178,12 +195,17 @@ def sums_planes_as_columns(planes: Expr, row: Expr, elements: Expr) -> Expr:
 
 
 def spreads_atomics(row: Expr) -> Expr:
-    """The atomics of such a row all go to one address, where they take turns."""
+    """The condition that a row is short enough for its atomics to be spread out.
+
+    They would otherwise serialise on one address.
+    """
     return expr.at_most(row, 32)
 
 
 def rows_to_fold(rows: Expr, row: Expr, vector: int) -> Expr:
-    """How many dense rows to take as one: of many short ones, enough for whole tiles, and else for whole vectors."""
+    """How many dense rows to treat as one: enough to fill whole tiles if they are many and short, and else whole
+    vectors.
+    """
     tile = many_columns(vector).kept
     if_long = expr.apply("if", expr.divides(vector, row), 1, vector)
     is_short = expr.all_of(
@@ -193,7 +215,10 @@ def rows_to_fold(rows: Expr, row: Expr, vector: int) -> Expr:
 
 
 def pieces_of_sum(programs: Expr, trips: Expr, *, by_rows: bool, by_atomics: bool) -> Expr:
-    """Equal pieces. Many short ones even out the last wave, but each piece of columns leaves a row of sums."""
+    """How many equal pieces to split a sum into.
+
+    Many short ones even out the last wave, but each piece of columns leaves a row of sums.
+    """
     per_sm = (16 if by_rows else 4) * (4 if by_atomics else 1)
     most = 2**13 if by_atomics else ROW_TOTALS.span
     wanted = expr.apply("min", expr.cdiv(expr.mul(expr.SM_COUNT, per_sm), programs), most)
@@ -201,9 +226,15 @@ def pieces_of_sum(programs: Expr, trips: Expr, *, by_rows: bool, by_atomics: boo
 
 
 ROW_TOTALS, FEW_TOTALS, MANY_TOTALS = Tiling(1, 128, 8, 4), Tiling(1, 512, 8, 16), Tiling(4, 32, 8, 4)
-"""For the step that adds up the pieces: of rows, or of columns. The fewer columns, the more pieces each has."""
+"""The tilings of the step that adds up the pieces: of rows, of few columns and of many.
+
+Fewer columns have more pieces each.
+"""
 
 
 def has_many_totals(totals: Expr) -> Expr:
-    """Then pieces of columns may also add to memory, since few of their atomics have to take turns."""
+    """The condition that there are many results.
+
+    Pieces of columns may then use atomics, since few of those would contend.
+    """
     return expr.at_most(64, totals)

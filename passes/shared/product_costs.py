@@ -16,20 +16,20 @@ from .facts import Fact
 
 COPY_TILE = 64
 LINE_BYTES = 128
-"""A step along the depth takes a multiple of this, and so does a row of a copy."""
+"""A cache line. Each K step is a multiple of this, and so is each row of a copy."""
 SECTOR_BYTES = 32
-"""TMA is half as fast on rows that do not start on one."""
+"""A memory sector. TMA is half as fast on rows that do not start on one."""
 ADDING_TILE = (4, 128)
 PIECES_AT_ONCE = 16
 TILES_IN_A_BAND = 8
 _MOST_PIECES = 64
 _MOST_COMPUTED_BYTES = 2**28
-"""Of a copy that may be far larger than what it is worked out from."""
+"""The largest copy of a computed operand, which may be far larger than its source."""
 _RESERVED_SHARED_BYTES = 1024
 _TOTALS_IN_A_WARP = 160 * 32
-"""What its registers hold beside addresses and operands."""
+"""How many totals a warp's registers hold beside addresses and operands."""
 _LONG_SIDE, _LONG_STEP = 256, 32
-"""From these extents, one of an axis' indices is worth the lanes to itself."""
+"""From these extents, one of an axis' indices gets the tile's lanes to itself."""
 
 # For `eager`, which tests use, a small product stands for one that is this much larger, on a card of 8 SMs.
 _MINIATURE_SIDE, _MINIATURE_DEPTH, _MINIATURE_SMS = 8, 64, 8
@@ -40,28 +40,31 @@ class Form(Enum):
 
     READY = auto()
     TURNED = auto()
-    """It is consecutive along the wrong axis."""
+    """The operand is contiguous along the wrong axis."""
     COMPUTED = auto()
     SCATTERED = auto()
-    """It comes an element at a time."""
+    """The operand is loaded an element at a time."""
 
 
 class Tiling(NamedTuple):
     rows: int
     columns: int
-    """If it is no power of two, the tile is two products side by side."""
+    """If this is not a power of two, the tile is two products side by side."""
     depth: int
-    """In bytes."""
+    """The length of a K step, in bytes."""
     warps: int
     stages: int
     part: int = 0
     """The bytes of a row that a persistent program stores at a time. With 0, each tile has its own program."""
     strip: int = 0
-    """The rows of one `dot`, if not all. Under 64 it uses the older tensor-core instructions, which take any layout."""
+    """The rows of one `dot`, or 0 for all.
+
+    A `dot` of under 64 uses the older tensor-core instructions, which take any layout.
+    """
     is_swapped: bool = False
     """Whether the tile's rows are the formula's columns."""
     pieces: Expr = 1
-    """How many programs share a tile's sum."""
+    """How many programs share a tile's sum (split-K)."""
     may_be_whole: bool = False
     """Whether a launch may have one piece, which then needs no further step."""
 
@@ -78,7 +81,7 @@ BROADER = Tiling(128, 192, 128, 8, 5)
 WIDE = Tiling(128, 256, 128, 8, 4, part=256)
 PLAIN = Tiling(64, 64, 128, 4, 3)
 TURN_COSTS = {WIDE: 188, SQUARE: 100, BROAD: 155, BROADER: 170}
-"""The time in which an SM does one tile."""
+"""The relative time that an SM takes for one tile of each tiling."""
 
 Choices = Iterator[tuple[Expr, Tiling]]
 
@@ -88,16 +91,16 @@ class Problem:
     rows: Expr
     columns: Expr
     depth: Expr
-    """In bytes, of all its sums together."""
+    """The depth (K) of all its sums together, in bytes."""
     count: Callable[[int, int], Expr]
-    """Of the tiles with that many rows and columns."""
+    """Gives the number of tiles, for a tile of that many rows and columns."""
     items: Expr = 1
     sms: Expr = expr.SM_COUNT
     may_split: bool = True
     is_alone: bool = True
     """Whether the kernel has no other product, whose choices would multiply its variants."""
     is_left_uneven: bool = False
-    """Whether its rows may not start on sectors. Only the widest tile hides that."""
+    """Whether the left operand's rows may not start on sectors. Only the widest tile hides that cost."""
 
     def in_miniature(self) -> Problem:
         def count(rows: int, columns: int) -> Expr:
@@ -115,7 +118,9 @@ class Problem:
         return at_most(mul(self.tiles(tiling), times), mul(self.sms, per_sm))
 
     def split(self, tiling: Tiling, least_depth: Expr, given: Expr = 1, times: int = 2) -> Choices:
-        """Where the card has room for each tile that many times, and the sum repays a second launch."""
+        """The split-K choice, for where the card has room for each tile `times` times over, and the sum repays a
+        second launch.
+        """
         is_long = at_most(least_depth, self.depth)
         if self.may_split:
             yield (
@@ -124,7 +129,10 @@ class Problem:
             )
 
     def split_at_launch(self, tiling: Tiling, least_depth: Expr, per_sm: int = 1) -> Tiling:
-        """One variant in place of two, at the cost of scratch memory for every launch."""
+        """A tiling whose split is decided at each launch.
+
+        That is one variant in place of two, but always takes scratch memory.
+        """
         pieces = expr.apply("if", at_most(least_depth, self.depth), self._pieces(tiling, per_sm), 1)
         return tiling._replace(pieces=pieces, part=0, may_be_whole=True) if self.may_split else tiling
 
@@ -134,7 +142,9 @@ class Problem:
         return expr.apply("max", expr.apply("min", room, most), 1)
 
     def is_quickest(self, tiling: Tiling, others: Sequence[Tiling]) -> Expr:
-        """By whole turns of the card, so that a tile loses where its last turn leaves most SMs idle."""
+        """The condition that the tiling is the quickest, counting whole waves, so that one loses if its last wave
+        leaves most SMs idle.
+        """
         own, *times = (mul(cdiv(self.tiles(each), self.sms), TURN_COSTS[each]) for each in (tiling, *others))
         is_filled = at_most(tiling.columns - 32, self.columns) if tiling is WIDE else 1
         return all_of(is_filled, *(at_most(own, time) for time in times))
@@ -145,7 +155,10 @@ class Problem:
 
     @property
     def fills_its_tiles(self) -> Expr:
-        """Where it does not, and has many, the author's tiles are likelier to suit it."""
+        """The condition that the product fills these tiles or has few of them.
+
+        Otherwise the author's tiles are likelier to suit it.
+        """
         has_body = all_of(at_most(257, self.depth), at_most(33, expr.apply("max", self.rows, self.columns)))
         return expr.any_of(at_most(33, self.least_side), has_body, self.fit_at_once(SMALL, per_sm=2))
 
@@ -153,7 +166,7 @@ class Problem:
     def is_tiny(self) -> Expr:
         """Whether a second launch would cost more than any layout."""
         points = mul(self.items, self.rows, self.columns)
-        if not self.is_alone:  # The products of one kernel tend to have the same sizes, in other places.
+        if not self.is_alone:  # The products of one kernel tend to have the same sizes, permuted.
             return at_most(mul(points, self.depth), 4 * 260**3)
         return all_of(at_most(self.depth, 1200), at_most(points, 320 * 320))
 
@@ -163,17 +176,22 @@ def _shrunk(side: int) -> int:
 
 
 def asks(context: Context, condition: Expr) -> bool:
-    """Unlike `Context.pays`, it looks at the launch under `eager` too."""
+    """Asks whether a choice pays. Unlike `Context.pays`, it looks at the launch under `eager` too."""
     return context.assume(Fact.PROFIT, condition)
 
 
 def is_worth_tiling(rows: Expr, columns: Expr, depth: Expr) -> Expr:
-    """Of a sum of products that has no `dot`. A thinner one is bound by memory, as other sums are."""
+    """The condition that a sum of products with no `dot` is worth a GEMM. A thinner one is memory-bound, as other
+    sums are.
+    """
     return all_of(*(at_most(32, size) for size in (rows, columns, depth)))
 
 
 def is_better_as_sum(rows: Expr, columns: Expr, depth: Expr) -> Expr:
-    """Of an f32 product. One row is mostly padding to a tile, which shows while the matrix stays in the cache."""
+    """The condition that an f32 product does better as a sum.
+
+    One row leaves a tile mostly padding, which shows while the matrix is cached.
+    """
     is_small = at_most(256, columns), at_most(256, depth), at_most(mul(columns, depth), 2**21)
     return all_of(expr.equal(rows, 1), *is_small, expr.divides(4, depth))
 
@@ -187,25 +205,29 @@ def fills_a_step(context: Context, extent: Expr) -> bool:
 
 
 def leaves_rows_empty(context: Context, rows: Expr, tiling: Tiling) -> bool:
-    """Of the low tile, whose steps take as long as TMA does."""
+    """Whether there are too few rows to fill the LOW tile, whose steps take as long as TMA does."""
     is_low = (tiling.rows, tiling.columns) == (LOW.rows, LOW.columns)
     return is_low and not context.is_thrifty and asks(context, at_most(rows, LOW.rows - 8))
 
 
 def is_worth_a_descriptor(context: Context, tiling: Tiling, element_bytes: int) -> bool:
-    """For its result. A small tile leaves as fast by pointers, and the host has one less to build.
+    """Whether to store the result by TMA. A small tile is stored as fast through pointers, and saves the host a
+    descriptor.
 
-    `element_bytes` are those of all its results together, which wait in shared memory at once.
+    `element_bytes` is the total for all the results, which are in shared memory at once.
     """
     if not tiling.part and tiling.rows * tiling.columns * element_bytes > _shared_bytes(context):
         return False
     if tiling.may_be_whole:
-        return False  # Triton would keep a store's buffer from a branch beside the loop's own.
+        return False  # In a branch, Triton would not reuse the loop's shared memory for the store.
     return context.options.eager or tiling.rows * tiling.columns > SMALL.rows * SMALL.columns
 
 
 def worth_a_copy(problem: Problem, form: Form, own: Expr, reuse: Expr) -> Expr:
-    """Of an operand with `own` rows, each of which meets `reuse` rows of the other."""
+    """The condition that copying an operand pays.
+
+    It has `own` rows, each of which is multiplied by `reuse` rows of the other.
+    """
     size = mul(problem.items, own, problem.depth)
     match form:
         case Form.SCATTERED:
@@ -220,23 +242,27 @@ def worth_a_copy(problem: Problem, form: Form, own: Expr, reuse: Expr) -> Expr:
 
 
 def worth_evening(problem: Problem, own: Expr, reuse: Expr) -> Expr:
-    """Copying an operand whose rows do not start on sectors, to be the widest tile's right one."""
+    """The condition that it pays to copy an operand whose rows do not start on sectors, as the widest tile's right
+    operand.
+    """
     is_large = at_most(1536, reuse), at_most(WIDE.columns - 32, own), at_most(1024, problem.depth)
     return all_of(int(problem.is_alone), *is_large, expr.negation(problem.fit_at_once(SQUARE)))
 
 
 def is_too_small_to_turn(problem: Problem) -> Expr:
-    """For the plain multipliers."""
+    """The condition that a product on the FMA units is too small to repay a transposed copy."""
     return at_most(mul(problem.items, problem.rows, problem.columns, problem.depth), 4 * 160**3)
 
 
 def is_too_thin_to_copy(problem: Problem) -> Expr:
-    """With both operands awkward, and neither worth its copy."""
+    """The condition that both operands may stay awkward, since neither is worth a copy."""
     return at_most(problem.least_side, 256)
 
 
 def fitted(context: Context, tiling: Tiling, sums: int, lefts: int, stored: int) -> Tiling:
-    """Within the card's registers and shared memory, with that many totals, left operands and tiles to store."""
+    """The tiling, shrunk to fit the card's registers and shared memory, given that many totals, left operands and
+    tiles to store.
+    """
     if context.has_host and not is_roomy(context) and tiling.rows * tiling.columns >= LARGE_ACCUMULATOR:
         tiling = tiling._replace(warps=8)  # Those cards' tensor cores take both operands from registers.
     while tiling.rows * tiling.columns * sums > tiling.warps * _TOTALS_IN_A_WARP and tiling.columns > 16:
@@ -256,7 +282,9 @@ def fitted(context: Context, tiling: Tiling, sums: int, lefts: int, stored: int)
 
 
 def without_persisting(tiling: Tiling) -> Tiling:
-    """Then a second program on the SM has to keep it busy between tiles."""
+    """The tiling for a kernel that is not persistent, where a second program on the SM has to keep it busy between
+    tiles.
+    """
     return PAIRED if tiling == SQUARE else tiling
 
 
@@ -266,6 +294,9 @@ def is_roomy(context: Context) -> bool:
 
 
 def _shared_bytes(context: Context) -> int:
-    """What is compiled for the portable architecture may run on any later one."""
+    """The shared memory that a tiling may use.
+
+    Code for the portable architecture may run on any later card, so it gets their least.
+    """
     later = (card.shared_bytes for arch, card in CARDS.items() if arch >= PORTABLE_ARCH)
     return min(later) if context.arch == PORTABLE_ARCH else CARDS[context.arch].shared_bytes

@@ -1,7 +1,7 @@
-"""The tilings that a product may get, by what its operands and its result are like.
+"""The candidate tilings of a product, in a list for each kind of operands and result.
 
-It takes the first of a list whose condition holds, so that a tiling is one variant however a launch comes to it.
-The lists are short enough that no sweep of one size makes more than 12. Depths are in bytes.
+A product takes the first tiling of its list whose condition holds, so each tiling is one variant however a launch
+comes to it. The lists are short enough that no sweep of one size makes more than 12 variants. Depths are in bytes.
 """
 
 from __future__ import annotations
@@ -32,7 +32,10 @@ _SLIM_SWAPPED, _THIN_SWAPPED = (each._replace(is_swapped=True) for each in (SLIM
 
 
 def for_ready_operands(problem: Problem, *, is_busy: bool, is_roomy: bool) -> Choices:
-    """A busy tile loads another after its loop, which only a second program on the SM can hide."""
+    """The tilings for operands that need no copy.
+
+    `is_busy` says that the epilogue loads a tile, which only a second program on the SM can hide.
+    """
     yield from _for_few(problem, SLIM, problem.columns)
     yield from _for_few(problem, _SLIM_SWAPPED, problem.rows)
     yield from _for_few(problem, _THIN_SWAPPED, problem.rows)
@@ -53,7 +56,7 @@ def for_ready_operands(problem: Problem, *, is_busy: bool, is_roomy: bool) -> Ch
 
 
 def for_few_variants(problem: Problem, *, is_busy: bool, is_roomy: bool) -> Choices:
-    """For ready operands, where copies or other products make variants of their own."""
+    """A shorter list for ready operands, for where copies or other products already multiply the variants."""
     if problem.is_alone:
         yield problem.fit_at_once(SMALL), problem.split_at_launch(SMALL, 4096)
     else:
@@ -68,7 +71,7 @@ def for_few_variants(problem: Problem, *, is_busy: bool, is_roomy: bool) -> Choi
 
 
 def for_ragged_results(problem: Problem, *, is_roomy: bool) -> Choices:
-    """Few, since the sizes that make a result's rows start anywhere lie between all the others."""
+    """The tilings for results whose rows are unaligned. They are few, since such sizes lie between all the others."""
     if problem.is_alone:
         yield at_most(problem.rows, SLIM.columns), problem.split_at_launch(_SLIM_SWAPPED, 6144)
     is_small = expr.any_of(problem.fit_at_once(NARROW, per_sm=3), at_most(problem.least_side, 128))
@@ -91,13 +94,16 @@ def _split_for_few(problem: Problem, tiling: Tiling, side: Expr) -> Choices:
 
 
 def _for_few(problem: Problem, tiling: Tiling, side: Expr) -> Choices:
-    """The long side takes the 64 rows that a tensor-core instruction must have."""
+    """The tilings for one short side. The long side takes the 64 rows that a tensor-core instruction must have."""
     yield from _split_for_few(problem, tiling, side)
     yield at_most(side, tiling.columns), tiling
 
 
 def through_registers(problem: Problem, form: Form) -> Choices:
-    """For an awkward left operand. Programs wait for each step of it, so several share an SM."""
+    """The tilings for a left operand that goes through registers.
+
+    Programs wait for each step of it, so several share an SM.
+    """
     per_sm = 4 if form is Form.SCATTERED else 2
     slim, narrow = (Tiling(64, columns, 128 if form is Form.SCATTERED else 256, 4, 3) for columns in (16, 64))
     low, square = Tiling(64, 128, 128, 4, 4), Tiling(128, 128, 128, 8, 3)
@@ -113,7 +119,7 @@ def through_registers(problem: Problem, form: Form) -> Choices:
 
 
 def for_any_layout(problem: Problem) -> Choices:
-    """With both operands left awkward."""
+    """The tilings for where neither operand is copied into a good layout."""
     small, low = Tiling(32, 32, 256, 4, 3), Tiling(64, 128, 128, 4, 4, strip=32)
     yield problem.is_tiny, small
     if problem.is_alone:
@@ -135,13 +141,16 @@ def for_plain_multipliers(problem: Problem) -> Choices:
 
 
 def for_short_registers(problem: Problem) -> Choices:
-    """For three passes of TF32, which keep both halves of each operand."""
+    """The tilings for three-pass TF32, which keeps both halves of each operand in registers."""
     yield problem.fit_at_once(SMALL, per_sm=2), problem.split_at_launch(Tiling(64, 64, 128, 4, 3), 4096)
     yield 1, Tiling(128, 128, 128, 8, 3)
 
 
 def for_two_totals(problem: Problem) -> Choices:
-    """For fp8 with a true f32 total. Wider tiles would spill, with the tensor cores' own total beside it."""
+    """The tilings for fp8 with a true f32 total.
+
+    Wider tiles would spill, since the tensor cores keep their own total too.
+    """
     if problem.is_alone:
         yield from _for_few(problem, _THIN_SWAPPED, problem.rows)
     yield problem.fit_at_once(SMALL), problem.split_at_launch(SMALL, 4096)
@@ -149,7 +158,7 @@ def for_two_totals(problem: Problem) -> Choices:
 
 
 def for_a_package(problem: Problem, is_even: Expr, *, is_busy: bool, is_roomy: bool) -> Choices:
-    """Of those for ready operands, the ones that save most. The first is the one that a package guards best."""
+    """A package's tilings for ready operands: those that save most. The first is the one that a package guards best."""
     # A large product whose rows do not start on sectors does better in the variant that copies them.
     needs_no_copy = expr.any_of(is_even, at_most(problem.least_side, 1535), at_most(problem.depth, 1023))
     is_tall = at_most(LOW.rows + 1, problem.rows)
@@ -177,7 +186,10 @@ def for_a_package(problem: Problem, is_even: Expr, *, is_busy: bool, is_roomy: b
 def for_a_package_with_copies(
     problem: Problem, *, is_plain: bool, is_ragged: bool, is_roomy: bool
 ) -> Choices:
-    """Fewer, since each brings a step of copies, or other products. What they leave keeps its author's tiles."""
+    """A package's tilings for where each also brings copies or other products, so there are fewer.
+
+    Other launches keep the author's tiles.
+    """
     is_large = all_of(at_most(128, problem.least_side), at_most(256, problem.depth))
     if is_plain:
         yield (
@@ -195,7 +207,9 @@ def for_a_package_with_copies(
 
 
 def for_a_foreign_host(problem: Problem, forms: tuple[Form, Form], own: int, *, is_fast: bool) -> Choices:
-    """For 4 warps, and two programs to an SM. Only tiles of more elements than the kernel's `own` are worth a rung."""
+    """The tilings for 4 warps and two programs on an SM. Only tiles with more elements than the kernel's `own` are
+    worth a rung.
+    """
     low = Tiling(64, 128, 128, 4, 3)
     if not is_fast:
         tilings = [PLAIN]

@@ -1,6 +1,7 @@
-"""What the kernel itself says of an integer that the host cannot know, such as one that is loaded or counted.
+"""Proves bounds and divisibility of integers that the host cannot know, such as loaded values and loop counters.
 
-That is its `assume`s and `multiple_of`s, the conditions of the branches that it is in, and how it is worked out.
+The evidence is in the kernel: its `assume`s and `multiple_of`s, the conditions of enclosing branches, and how the
+value is computed.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from ...ir.opcodes import CONTROL, Hint, Opcode
 from .divisibility import dividend_of, is_multiple
 
 _MOST_STEPS = 200
-"""Of one search, since a value can be reached by very many paths."""
+"""The most steps of one search, since a value can be reached by very many paths."""
 _MOST_DEPTH = 24
 _OPPOSITES = {Opcode.LT: Opcode.GE, Opcode.LE: Opcode.GT, Opcode.GT: Opcode.LE, Opcode.GE: Opcode.LT}
 _OPPOSITES |= {Opcode.EQ: Opcode.NE, Opcode.NE: Opcode.EQ}
@@ -26,7 +27,7 @@ _KEEP_MULTIPLES = (Opcode.ADD, Opcode.SUB, Opcode.NEG, Opcode.MIN, Opcode.MAX, O
 
 
 def _comparisons(condition: Value, holds: bool, depth: int = 0) -> Iterator[tuple[Opcode, Value, Value]]:
-    """Of scalar integers, that are true if the condition has that value."""
+    """The comparisons of scalar integers that must be true if the condition equals `holds`."""
     op = condition.op
     if op is None or condition.shape or depth > 4:
         return
@@ -48,12 +49,12 @@ def _promising_ops(indices: Indices) -> list[Op]:
 
 
 class Promises:
-    """Those that hold at one op."""
+    """What the kernel promises about its integers at one op."""
 
     def __init__(self, indices: Indices, at: Op) -> None:
         self.indices = indices
         self._floors: defaultdict[Value, list[tuple[Value, int]]] = defaultdict(list)
-        """Each value is at least the other, plus the number."""
+        """Lower bounds: each value is at least the other value plus the number."""
         self._multiples: dict[Value, int] = {}
         self._steps = 0
         chain = [at, *indices.ancestors(at)]
@@ -66,7 +67,8 @@ class Promises:
             has_run = block in blocks and indices.position[op] < indices.position[at]
             if op.code is Opcode.ASSUME and has_run:
                 self._learn(subject, True)
-            # One beside the op that makes the value holds wherever the value goes, as into the next iteration.
+            # A hint in the block that defines the value holds wherever the value goes, such as into the next
+            # iteration.
             elif op.attrs.get("kind") == Hint.MULTIPLE_OF and (
                 has_run or (subject.op is not None and indices.block.get(subject.op) is block)
             ):
@@ -89,12 +91,15 @@ class Promises:
                 )
 
     def is_at_least(self, value: Value, least: int) -> Expr:
-        """The condition on the launch under which it is."""
+        """The condition on the launch under which the value is at least `least`."""
         self._steps = 0
         return self._is_at_least(value, least, ())
 
     def is_multiple(self, value: Value, multiple: int) -> Expr:
-        """Likewise, for a power of two. A pointer counts in elements from its argument."""
+        """The condition on the launch under which a power of two divides the value.
+
+        A pointer counts in elements from its argument.
+        """
         self._steps = 0
         return self._is_multiple(value, multiple, ())
 

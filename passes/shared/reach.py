@@ -1,4 +1,4 @@
-"""How far a kernel reaches into each buffer. The device knows no buffer's extent, so this stands in for it."""
+"""How far a kernel reaches into each buffer. A foreign host gives no buffer's extent, so this stands in for it."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ class Reach(NamedTuple):
 
 
 Reaches = Mapping[str, Reach]
-"""By the parameter's name. One that may be reached anywhere is left out."""
+"""The reach of each parameter, by name. A parameter with no known bound is left out."""
 
 
 def widest(reaches: Sequence[Reach]) -> Reach:
-    """That of several accesses together. Its ends are i32, which the device compares most cheaply."""
+    """The combined reach of several accesses. Its ends are i32, which the device compares most cheaply."""
     before, extent = (
         reduce(partial(expr.apply, "max"), dict.fromkeys(each[end] for each in reaches or [Reach(0, 0)]))
         for end in (0, 1)
@@ -39,7 +39,10 @@ def widest(reaches: Sequence[Reach]) -> Reach:
 
 
 def without_extents(condition: Expr, reaches: Reaches) -> Expr:
-    """A condition that the device can test. Where that holds, so does this one of the elements that are reached."""
+    """The condition with each extent replaced by the kernel's reach, so that the device can test it.
+
+    It is 0 if a reach is unknown.
+    """
     names = dict.fromkeys(leaf[1] for leaf in expr.leaves_of(condition) if leaf[0] in ("extent", "before"))
     if not names.keys() <= reaches.keys():
         return 0
@@ -49,7 +52,10 @@ def without_extents(condition: Expr, reaches: Reaches) -> Expr:
 
 
 def reaches_of_tiles(indices: Indices, given: Expr) -> dict[str, Reach]:
-    """`given` says when the function is the kernel's."""
+    """The reach of a tiled function's accesses.
+
+    `given` is the condition under which that function is equivalent to the kernel.
+    """
     found = {}
     for param in (param for param in indices.function.params if param.type.is_pointer):
         accesses = [op for op in indices.accesses if param in indices.roots(op.operands[0])]

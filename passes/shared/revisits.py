@@ -20,7 +20,7 @@ _MIRRORED = {Opcode.GT: Opcode.LT, Opcode.GE: Opcode.LE}
 
 class Revisit(NamedTuple):
     store: Op
-    """It has run whenever `access` does, and no loop starts or ends between the two."""
+    """The earlier store. It has run whenever `access` does, and no loop starts or ends between the two."""
     access: Op
     """A load or a store with the same address in every lane."""
     between: list[Op]
@@ -28,7 +28,10 @@ class Revisit(NamedTuple):
 
 
 def revisits(draft: Draft) -> Iterator[Revisit]:
-    """In source order. There are none where programs communicate, since another may then step in."""
+    """The revisits in source order.
+
+    There are none if programs communicate, since another program may then intervene.
+    """
     indices = draft.indices
     if len(indices.accesses) < 2 or programs_communicate(draft):
         return
@@ -58,7 +61,10 @@ def revisits(draft: Draft) -> Iterator[Revisit]:
 
 
 def _place(indices: Indices, pointers: Value) -> Hashable:
-    """Each offset counts by itself, since their sum might wrap where the pointer does not."""
+    """A key for the pointers' addresses.
+
+    It keeps the offsets separate, since their sum might wrap where the pointer does not.
+    """
     shape, offsets = pointers.shape, []
     while op := pointers.made_by(Opcode.ADDPTR, Opcode.BROADCAST):
         if op.code is Opcode.ADDPTR:
@@ -72,7 +78,7 @@ def _integer(indices: Indices, value: Value) -> Hashable:
 
 
 def covers(indices: Indices, wide: Op, narrow: Op) -> bool:
-    """Whether the first access has every lane on that the second has."""
+    """Whether every lane that is unmasked in `narrow` is unmasked in `wide` too."""
 
     def condition(part: Value) -> Hashable:
         test = part.made_by(*COMPARISONS)
@@ -89,7 +95,7 @@ def covers(indices: Indices, wide: Op, narrow: Op) -> bool:
 
 
 def undisturbed(draft: Draft, revisit: Revisit, by: frozenset[Opcode]) -> Expr:
-    """When no access of those kinds, between the two, touches what was stored."""
+    """The condition that no access of those kinds, between the store and its revisit, touches what was stored."""
     stored = describe(draft.indices, revisit.store)
     others = (describe(draft.indices, op) for op in revisit.between if op.code in by)
     return expr.all_of(*(apart_within_iteration(draft, stored, other) for other in others))

@@ -28,7 +28,7 @@ class _Piece:
     counts: Value | None = None
     """A loop index that goes up by one."""
     condition: Sequence[Value] = ()
-    """After the moves: nothing, a bool, or an index and the end that it must be below."""
+    """What the piece branches on after its moves: nothing, a bool, or an index and the end that it must be below."""
     then: _Piece | None = None
     otherwise: _Piece | None = None
 
@@ -38,7 +38,7 @@ class StateMachine:
         self.rewriter, self.b, self.nest = rewriter, rewriter.b, nest
         self.pieces = [_Piece()]
         self.variable_of: dict[Value, Value] = {}
-        """Values that are another name for a variable, as a loop's results are for what it carries."""
+        """The values that are aliases of a variable, as a loop's results are of its carried values."""
         self._add(nest)
 
     def _start_piece(self) -> _Piece:

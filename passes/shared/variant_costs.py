@@ -11,24 +11,24 @@ from ...ir.plans import Variant
 from .vector_widths import VectorWidths
 
 _TRIPS = 16
-"""Of any loop."""
+"""The assumed trip count of any loop."""
 _INSTRUCTION_BYTES = 2
 """An access takes as long to issue for one lane as this many bytes take to arrive."""
 _STALL_BYTES = 16
-"""The same in a loop around a `dot`, where narrow loads also starve the pipeline."""
+"""Like `_INSTRUCTION_BYTES`, for a loop around a `dot`, where narrow loads also starve the pipeline."""
 _UNPIPELINED = 1.5
-"""What a barrier costs the loop that it stands in."""
+"""The slowdown of a loop that has a barrier, and so is not pipelined."""
 
 
 def _steps(variant: Variant) -> Iterator[tuple[Structure, int, dict[Op, int]]]:
-    """Each with its threads, and the width of its accesses through pointers."""
+    """Each step's structure, its number of threads, and the vector width of each of its pointer accesses."""
     for step, function in zip(variant.plan.steps, variant.functions, strict=True):
         structure, threads = Structure(function), 32 * step.num_warps
         yield structure, threads, VectorWidths(structure, threads).given({})
 
 
 def slowness_of(variant: Variant) -> float:
-    """The time of its accesses, over what their bytes alone would take."""
+    """The estimated time of the variant's accesses, relative to what their bytes alone would take."""
     least = taken = 0.0
     for structure, threads, widths in _steps(variant):
         with_dot, with_barrier = (
@@ -49,7 +49,10 @@ def slowness_of(variant: Variant) -> float:
 
 
 def bulk_of(variant: Variant) -> float:
-    """About how many KiB it adds to a package, by a fit to cubins for sm_90. Compiling takes time in proportion."""
+    """Roughly how many KiB the variant adds to a package, by a fit to cubins for sm_90.
+
+    Compile time is proportional.
+    """
     bulk = 0.0
     for structure, threads, widths in _steps(variant):
         numbers = [op.result for op in structure.having(*ELEMENTWISE) if op.result.type.is_number]
@@ -58,7 +61,7 @@ def bulk_of(variant: Variant) -> float:
         dots, accesses = structure.having(Opcode.DOT), 0.0
         for op, width in widths.items():
             tile = op.operands[0].type
-            # A pipeline repeats a load for each stage, and takes only those of 4 bytes or more.
+            # A pipeline repeats a load for each stage, and takes only loads of 4 bytes or more.
             is_staged = dots and structure.loops_around(op) and width * tile.dtype.bytes >= 4
             accesses += tile.size / width * (3 if is_staged and op.code is Opcode.LOAD else 1)
         bulk += 9 + 0.15 * len(structure.ops) + 20 * len(dots)

@@ -1,6 +1,7 @@
-"""Predicts how many elements Triton moves at once in each access, given what it is told divides by what.
+"""A model of Triton's axis analysis: predicts the vector width of each access, given hints of divisibility.
 
-Only choices among right variants rest on this. Where Triton's versions differ, it expects the best.
+It only chooses among correct variants, so a wrong prediction costs only speed. Where Triton's versions differ, it
+expects the best.
 """
 
 from __future__ import annotations
@@ -15,21 +16,21 @@ from ...ir.opcodes import CONTROL, ELEMENTWISE, Hint, Opcode
 from .divisibility import vector_length
 
 _ANY = 2**16
-"""A power of two that no answer depends on exceeding."""
+"""A power of two that is large enough to stand for any divisor."""
 
 
 class _Axis(NamedTuple):
     """Powers of two that describe a value along one axis. A scalar has one axis, and a pointer counts elements."""
 
     run: int = 1
-    """Aligned groups of this many lanes are consecutive."""
+    """Contiguity: aligned groups of this many lanes are consecutive."""
     start: int = 1
-    """What the first of each such run divides by."""
+    """Divisibility: what the first value of each such run is a multiple of."""
     same: int = 1
-    """Aligned groups of this many lanes are equal."""
+    """Constancy: aligned groups of this many lanes are equal."""
 
     def divisor(self, run: int = 1) -> int:
-        """Of the first lane in each aligned group of `run`."""
+        """What the first lane in each aligned group of `run` is a multiple of."""
         return self.start if self.run <= run else gcd(self.start, run)
 
 
@@ -52,7 +53,10 @@ class VectorWidths:
             self._hints.setdefault(hint.operands[0], []).append(hint)
 
     def _lanes_per_thread(self, access: Op) -> int:
-        """A row that is added to a tile is loaded in the tile's layout, so each thread takes several of its lanes."""
+        """How many of the access's lanes a thread has.
+
+        A row that is added to a tile is loaded in the tile's layout, so it may have several.
+        """
         tile = access.operands[0].type
         whole = self._tiles_by_row.get(tile.shape[-1], 0) if access.code is Opcode.LOAD else 0
         return max(1, max(tile.size, whole) // self._threads)
@@ -74,7 +78,7 @@ class VectorWidths:
             is_settled = True
             for value in self._values:
                 axes = self._hinted(value, self._derive(value, known), multiples.get(value, 1))
-                # What a loop carries only ever loses, which ends this.
+                # What is known of a carried value only ever shrinks, so this reaches a fixed point.
                 if value in known and self._is_merged(value):
                     axes = list(map(_either, axes, known[value]))
                 is_settled &= known.get(value) == axes
@@ -152,7 +156,7 @@ def _either(*alternatives: _Axis) -> _Axis:
 
 
 def _reshaped(axes: list[_Axis], old: Sequence[int], new: Sequence[int]) -> list[_Axis]:
-    """An axis keeps what was known of the one whose lanes lay as far apart."""
+    """What is known after a reshape. A new axis inherits from the old one that had the same row-major stride."""
 
     def pitches(shape: Sequence[int]) -> list[int]:
         return [sum(size.bit_length() - 1 for size in shape[index + 1 :]) for index in range(len(shape))]

@@ -55,14 +55,17 @@ class Vectoriser(DraftRewriter):
         self.active = b.less(
             self.programs, self.from_host(self.draft.grid[self.axis], f"grid_{'xyz'[self.axis]}")
         )
-        """Which programs run the current op. At least one does, unless `_harmless_when_idle` holds of the op."""
+        """The mask of the programs that run the current op.
+
+        At least one does, unless the op is `_harmless_when_idle`.
+        """
 
     def wide(self, old: Value) -> Value:
         """The value with the leading axis, whether or not it differs along it."""
         return self[old] if old in self.varying else self.b.broadcast(self[old], (self.count, *old.shape))
 
     def spread(self, each: Value, shape: Shape) -> Value:
-        """From one value for each program, to that shape for each program."""
+        """Broadcasts one value for each program to a tile of `shape` for each program."""
         return self.b.broadcast(self.b.along(each, 0, 1 + len(shape)), (self.count, *shape))
 
     def like(self, olds: Sequence[Value], models: Sequence[Value]) -> list[Value]:

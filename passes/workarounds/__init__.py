@@ -1,1 +1,1 @@
-"""Passes that steer Triton, LLVM and ptxas round their faults. Only they see the result."""
+"""Passes that work round bugs in Triton, LLVM and ptxas. Only the GPU backend sees their result."""

@@ -1,10 +1,10 @@
-"""Stops Triton from believing that the elements of a tile divide by more than they do.
+"""Works round a bug in Triton's axis analysis, which overestimates what a tile's elements are divisible by.
 
-Along each axis, its analysis knows how long a tile's runs of consecutive values are, and what the first of
-each run divides by. When an op breaks the runs, as `2 * i + i` and `max(i, 0)` do, it keeps that divisor as
-if it held of every element. It then moves vectors that are misaligned, or that a mask cuts in two.
+Along each axis, the analysis knows how long a tile's runs of consecutive values are, and what divides the first value
+of each run. When an op breaks the runs, as `2 * i + i` and `max(i, 0)` do, it applies that divisor to every element.
+Triton then emits vector accesses that are misaligned, or that a mask cuts in two.
 
-After such an op we add a zero of which it knows nothing. LLVM removes that again.
+So after such an op, this pass adds a zero that Triton cannot analyse. LLVM removes it again.
 """
 
 from __future__ import annotations

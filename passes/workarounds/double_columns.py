@@ -1,4 +1,7 @@
-"""Triton miscounts the registers of a batch of products with one column each, and overlaps them."""
+"""Gives a batched `dot` with one column a second column.
+
+Triton miscounts the registers of such a batch, and overlaps them.
+"""
 
 from __future__ import annotations
 

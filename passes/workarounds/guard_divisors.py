@@ -1,7 +1,7 @@
-"""Keeps zero from every integer divisor.
+"""Replaces a zero divisor by a nonzero one, in every integer division.
 
-LLVM takes a divisor to be nonzero everywhere after the division, and Triton moves `%` out of a loop that may not
-run. So `for _ in 0..n { x % n }` lost its test of `n`, and never ended. Triton 3.6 also traps on a divisor that
+LLVM assumes that a divisor is nonzero everywhere after the division, and Triton hoists `%` out of a loop that may not
+run. So `for _ in 0..n { x % n }` would lose its test of `n`, and never end. Triton 3.6 also traps on a divisor that
 is zero in a loop's first iteration, even under an `if` that excludes that.
 """
 
@@ -30,8 +30,8 @@ class _Guarding(Rewriter):
         b, operands = self.b, self.mapped(op.operands)
         if _may_divide_by_zero(op):
             divisor = operands[1]
-            # A power of two keeps what Triton knows the divisor to divide by. Of a tile with runs, it knows
-            # that only of each run's first lane, and would take it for all.
+            # A power of two preserves what Triton knows of the divisor's divisibility. For a tile with runs it knows
+            # that only of each run's first lane, and would assume it of all.
             stand_in = 2 ** (divisor.dtype.bits - 2) if _is_uniform(divisor) else 1
             operands[1] = b.select(b.apply(Opcode.EQ, divisor, 0), stand_in, divisor)
         return self.copy(op, operands)

@@ -74,7 +74,7 @@ class _Hiding(Rewriter):
         self.hidden, self.negative_sizes = hidden, itertools.count(-1, -1)
 
     def _opaque(self, condition: Value) -> Value:
-        # Inside a branch, Triton knows the value that it branched on. So no two share one.
+        # Inside a branch, Triton knows the value of its condition. So no two branches share one.
         return self.b.apply(Opcode.XOR, condition, never(self.b, next(self.negative_sizes)))
 
     def rewrite(self, op: Op) -> Sequence[Value]:
@@ -93,7 +93,7 @@ class _Hiding(Rewriter):
 
 
 def _is_analysed(branch: Op) -> bool:
-    """Whether it holds a tensor, or a division whose divisor its condition would let Triton see again."""
+    """Whether the branch holds a tensor, or a division whose divisor Triton could work out from the condition."""
     return any(
         op.can_fault or any(value.shape for value in (*op.operands, *op.results)) for op in branch.walk()
     )

@@ -1,4 +1,7 @@
-"""Triton would reshape the shared memory in place of the operand, and aborts if the rows were short."""
+"""Hides a reshape that feeds a `dot`.
+
+Triton would reshape the operand's shared memory instead, and aborts on short rows.
+"""
 
 from __future__ import annotations
 

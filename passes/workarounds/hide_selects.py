@@ -1,4 +1,7 @@
-"""Triton takes the condition of a `select` of a total in tensor memory to be a scalar, and aborts."""
+"""Hides a `select` of a total in Blackwell's tensor memory.
+
+Triton assumes that its condition is a scalar, and aborts.
+"""
 
 from __future__ import annotations
 

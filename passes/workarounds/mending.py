@@ -13,7 +13,7 @@ from ..shared.context import Draft
 
 
 def mended(draft: Draft, ops: Collection[Op], rewriter: Rewriter, remark: str) -> Draft | None:
-    """The draft after the rewriter, with the remark on each op that it is for. None if there is no such op."""
+    """Runs the rewriter, and puts the remark on each of `ops`. Returns None if there are no such ops."""
     if not ops:
         return None
     for op in draft.function.walk():
@@ -23,12 +23,15 @@ def mended(draft: Draft, ops: Collection[Op], rewriter: Rewriter, remark: str) -
 
 
 def never(b: Builder, size: int = 0) -> Value:
-    """False, though Triton cannot tell. LLVM knows that no grid has that size, and folds it away again."""
+    """A condition that is always false, though Triton cannot tell.
+
+    LLVM knows that no grid has that size, and folds it away.
+    """
     return b.apply(Opcode.EQ, b.one(Opcode.NUM_PROGRAMS, axis=0), size)
 
 
 class Hiding(Rewriter):
-    """Passes the result of each op through one that changes nothing, and that only LLVM sees through."""
+    """Passes each chosen op's result through an identity that Triton cannot see through, and LLVM can."""
 
     def __init__(self, hidden: set[Op]) -> None:
         super().__init__()

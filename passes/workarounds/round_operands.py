@@ -1,4 +1,7 @@
-"""Tensor cores cut off an f32's last 13 bits. For `TF32Rounded` they are rounded off first, by TMA if it can."""
+"""Rounds the operands of a `TF32Rounded` product, by TMA if it can.
+
+Tensor cores would just truncate an f32's last 13 bits.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,10 @@ from ..shared.context import Draft
 from .mending import mended
 
 _MOVES = (Opcode.DESCRIPTOR_LOAD, Opcode.TRANSPOSE, Opcode.RESHAPE)
-"""Each hands on the elements of its first operand. So does adding zero, by which a schedule asks for registers."""
+"""The ops that pass their first operand's elements on unchanged.
+
+So does adding zero, which a schedule uses to force registers.
+"""
 
 
 def round_operands(draft: Draft) -> Draft | None:
@@ -35,7 +41,9 @@ def _rounds(op: Op) -> bool:
 
 
 def _only_multiplied(draft: Draft, descriptor: Value) -> list[Value]:
-    """All that is loaded through it, or nothing if anything but such a `dot` would see the rounding."""
+    """All the values that are loaded through the descriptor, or none if anything but such a `dot` would see the
+    rounding.
+    """
     values = [descriptor]
     for value in values:
         for user in draft.indices.users[value]:
@@ -50,7 +58,7 @@ class _Rounding(Rewriter):
     def __init__(self, by_tma: set[Value], arch: int) -> None:
         super().__init__()
         self.by_tma = by_tma
-        # TMA takes a tie to the even neighbour. The cards before it have no instruction for that.
+        # TMA rounds ties to even. Cards before sm_90 have no instruction for that.
         self.instruction = f"cvt.{'rn' if arch >= 90 else 'rna'}.tf32.f32 $0, $1;"
 
     def rewrite(self, op: Op) -> Sequence[Value]:
@@ -63,7 +71,7 @@ class _Rounding(Rewriter):
     def _rounded(self, operand: Value) -> Value:
         if operand in self.by_tma:
             return self[operand]
-        if transpose := operand.made_by(Opcode.TRANSPOSE):  # Which is free only right before the `dot`.
+        if transpose := operand.made_by(Opcode.TRANSPOSE):  # A transpose is free only right before the `dot`.
             return self.b.transpose(self._rounded(transpose.operands[0]), transpose.attrs["order"])
         attrs = {"asm": self.instruction, "constraints": "=r,r", "pure": True, "pack": 1}
         return self.b.one(Opcode.INLINE_ASM, [self[operand]], operand.type, **attrs)

@@ -28,9 +28,10 @@ def unpipeline(draft: Draft) -> Draft | None:
 
 
 def _chains_dots(structure: Structure, loop: Op) -> bool:
-    """On Blackwell each `dot` may run a turn ahead of its users.
+    """Whether two `dot`s feed each other round the loop.
 
-    If a value passes through two on its way round the loop, the first then starts before the second has ended.
+    On Blackwell each `dot` may run an iteration ahead of its users, so the first would start before the second has
+    ended.
     """
     dots = [op for op in loop_body(loop).ops if op.code is Opcode.DOT]
     feeding = {
@@ -41,14 +42,20 @@ def _chains_dots(structure: Structure, loop: Op) -> bool:
 
 
 def _cannot_be_masked(loop: Op) -> bool:
-    """A pipelined loop runs turns past its end with each op masked, and Triton has no mask for these."""
+    """Whether the loop has an op that Triton cannot predicate.
+
+    A pipelined loop runs past its end with every op predicated off.
+    """
     return contains(loop, (Opcode.TMA_DESCRIPTOR, Opcode.ASSERT, Opcode.PRINT)) and not contains(
         loop, (Opcode.FOR,)
     )
 
 
 def _has_ordered_loads(loop: Op) -> bool:
-    """In a loop that is given stages, Triton starts every load early, even one that has to wait for its turn."""
+    """Whether a loop with explicit stages has ordered accesses.
+
+    Triton would start every load early, even one that has to wait.
+    """
     return loop.attrs.get("stages", 1) > 1 and any(map(asks_for_order, loop.walk()))
 
 

@@ -1,4 +1,4 @@
-"""For a compile without tensor cores: the plain multipliers take operands of the total's type."""
+"""Widens a `dot`'s operands to its accumulator's type, as the FMA units need in a compile without tensor cores."""
 
 from __future__ import annotations
 
