@@ -23,9 +23,7 @@ from ..shared.context import Draft, DraftRewriter
 from ..shared.pointers import by_offsets
 
 _MOST_SPLIT = 4
-"""A slice that is smaller than the tile over this is picked by a reduction and not by splits, since each split may
-change the layout.
-"""
+"""A slice of under a quarter of a tile is picked by a reduction, since each split may change the layout."""
 _MOVES = (Opcode.BROADCAST, Opcode.EXPAND_DIMS, Opcode.TRANSPOSE)
 
 

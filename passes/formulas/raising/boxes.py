@@ -195,8 +195,7 @@ class Scope:
         return next((each for each in self.variables if polynomial == Polynomial.of(each)), None)
 
     def _ungroup(self) -> bool:
-        """Undoes grouped ordering, in which tiles are numbered down bands of `height` rows. The last band may be
-        shorter.
+        """Undoes grouped ordering: tiles numbered down bands of `height` rows, the last of which may be shorter.
 
         band = number / (height * columns)        low = min(rows - band * height, height)
         within = number % (height * columns)      row = band * height + within % low,  column = within / low
