@@ -1,1 +1,1 @@
-"""Checks arguments, picks a plan and launches it."""
+"""The launch path: checks a call's arguments, picks a variant, and runs it on a GPU or the CPU."""

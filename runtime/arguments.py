@@ -32,11 +32,14 @@ _Result = TypeVar("_Result")
 Settings = Mapping[str, bool | int | str]
 """Values for some of a kernel's dtype parameters and consts, `num_warps` and `num_stages`, by their keywords."""
 OWN_TILES = "own tiles"
-"""A setting that only tuning chooses: the source's tiles beat the compiler's schedule. No keyword can be spelled so."""
+"""A setting that only tuning chooses, when the source's tiles beat the compiler's schedule.
+
+Its space keeps it from being a keyword.
+"""
 
 
 class Config(NamedTuple):
-    """What picks an instance. None leaves the choice to the compiler."""
+    """The settings that identify an instance. None leaves a choice to the compiler."""
 
     bindings: tuple[tuple[str, bool | int | str], ...]
     num_warps: int | None = None
@@ -56,11 +59,11 @@ class Call(NamedTuple):
     arrays: dict[str, Array]
     scalars: dict[str, bool | int | float]
     dtypes: dict[str, str]
-    """Of every parameter, with dtype parameters resolved."""
+    """The dtype of every parameter, with dtype parameters resolved."""
     device: int
     stream: int | None
     lists: Mapping[str, Items] = MappingProxyType({})
-    """Their summaries are among the arrays and the scalars."""
+    """The items of each list parameter. The lists' summaries are among the arrays and the scalars."""
 
     @property
     def reaches_below(self) -> bool:
@@ -68,7 +71,7 @@ class Call(NamedTuple):
         return any(array.before for array in self.arrays.values())
 
     def leaves(self, sms: int) -> dict[expr.Expr, int]:
-        """What guards, grids and sizes are evaluated on."""
+        """The values of the leaves that guards, grids and sizes are written in."""
         leaves = {expr.grid(axis): size for axis, size in enumerate(self.grid)} | {expr.SM_COUNT: sms}
         leaves |= {expr.arg(name): value for name, value in self.scalars.items() if isinstance(value, int)}
         for name, array in self.arrays.items():
@@ -83,7 +86,7 @@ class Request(NamedTuple):
     signature: Signature
     named: Mapping[str, Any]
     grid: Any
-    """As the caller gave it. None stands for the one in the source."""
+    """The grid as the caller gave it. None stands for the one in the source."""
     fixed: Settings
     arrays: dict[str, Array]
     scalars: dict[str, bool | int | float]
@@ -104,17 +107,17 @@ class Request(NamedTuple):
         return Call(config, checked_grid(grid), *given)
 
     def key(self, keywords: Collection[str]) -> tuple[int, ...]:
-        """The values of the parameters among them."""
+        """The tuning key: the values of those keywords that are parameters."""
         return tuple(int(self.scalars[name]) for name in params_among(self.signature, keywords))
 
     def values_of(self, names: Collection[str]) -> dict[str, int]:
-        """Of those integer parameters and fixed consts, by their keywords."""
+        """The values of those integer parameters and fixed consts, by their keywords."""
         known = {**self.named, **self.fixed}
         return {name: int(known[name]) for name in names if name in known}
 
 
 def config_of(signature: Signature, settings: Settings) -> Config:
-    """What the settings leave out comes from the source."""
+    """The instance that the settings pick. Whatever they leave out takes the source's default."""
     keys, spelled = _dtype_keys(signature), spellings(signature)
     bindings = {
         generic.name: settings.get(keys[generic.name], generic.default) for generic in signature.dtypes
@@ -144,7 +147,7 @@ def const_keywords(signature: Signature, config: Config) -> dict[str, bool | int
 
 
 def _per_signature(compute: Callable[[Signature], _Result]) -> Callable[[Signature], _Result]:
-    """Remembers by identity, since a launch asks many times and a signature is slow to hash."""
+    """Caches a function of a signature by identity, since a launch asks many times and a signature is slow to hash."""
     known: dict[int, tuple[_Result, Signature]] = {}
 
     @functools.wraps(compute)
@@ -167,13 +170,16 @@ def spellings(signature: Signature) -> dict[str, str]:
 
 @_per_signature
 def _dtype_keys(signature: Signature) -> dict[str, str]:
-    """Each dtype parameter's key among the settings: its name, unless a keyword has that."""
+    """Each dtype parameter's key among the settings.
+
+    It is the parameter's name, unless a keyword already has that name.
+    """
     keywords = {*spellings(signature).values(), *LAUNCH_KEYWORDS}
     return {name: f"type {name}" if name in keywords else name for name, _ in signature.dtypes}
 
 
 def given_name(param: str, signature: Signature) -> str:
-    """What generated code calls an argument, as it was given."""
+    """The variable that holds an argument, as the caller gave it, in generated code."""
     return f"given{[each.name for each in signature.params].index(param)}"
 
 
@@ -211,7 +217,7 @@ def name_arguments(signature: Signature, args: Sequence[Any], keywords: Mapping[
 def check_request(
     signature: Signature, grid: Any, named: Mapping[str, Any], tuned: Collection[str]
 ) -> Request:
-    """`named` is from `name_arguments`."""
+    """Checks a call's arguments. `named` comes from `name_arguments`."""
     spelled = spellings(signature)
     stream = stream_handle(named.get("stream"))
     plain = [param for param in signature.params if not param.is_list]
@@ -250,7 +256,7 @@ def check_request(
 
 
 def _scalar_list(name: str, dtype: str, values: Sequence[Any]) -> tuple[int, Items]:
-    """Its summary, and its items."""
+    """A list of scalars, as its summary and its items."""
     type_ = DTYPES[dtype]
     is_ready = (
         type_.is_int

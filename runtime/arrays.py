@@ -24,7 +24,7 @@ class Array(NamedTuple):
     before: int
     extent: int
     device: int | None
-    """A GPU's ordinal, or CPU. None where there is no memory to tell by."""
+    """A GPU's ordinal, or CPU. None for an array with no memory, whose device is unknown."""
     writable: bool = True
     stream: int | None = None
     """The stream on which a library other than torch has queued work on the array."""
@@ -34,7 +34,10 @@ class Array(NamedTuple):
     strides: Sequence[int] | None = None
     """In elements. None for a row-major array."""
     is_on_loan: bool = False
-    """Whether DLPack lent it from a GPU. Its library may reuse the memory as soon as `owner` is dropped."""
+    """Whether this is GPU memory that was lent through DLPack.
+
+    Its library may reuse it as soon as `owner` is dropped.
+    """
 
 
 NULL = Array(0, None, 0, 0, None)
@@ -55,8 +58,8 @@ def describe(name: str, value: Any, stream: int | None = None) -> Array:
 
 
 def describe_all(values: Mapping[str, Any], stream: int | None) -> dict[str, Array]:
-    """`stream` is the one that the caller asked for, if any."""
-    # DLPack's producers come last, since each is told the stream, which the other arrays may decide.
+    """Reads each value as an `Array`. `stream` is the one that the caller asked for, if any."""
+    # DLPack arrays are read last, since their producers must be told the stream, which the other arrays may decide.
     direct = {name: _read(name, value) for name, value in values.items()}
     arrays = {}
     for name, array in direct.items():
@@ -69,7 +72,11 @@ def describe_all(values: Mapping[str, Any], stream: int | None) -> dict[str, Arr
 
 
 def launch_stream(arrays: Collection[Array], requested: int | None, device: cuda.Device) -> int:
-    """Torch's current stream, or else the first that an array names. One that captures a graph goes before both."""
+    """The stream to launch on, unless the caller named one: torch's current stream, or else the first that an array
+    names.
+
+    A stream that is capturing a graph takes precedence over both.
+    """
     if requested is not None:
         return requested
     streams, torch = [array.stream for array in arrays if array.stream], sys.modules.get("torch")
@@ -89,14 +96,14 @@ def _misaligned(name: str, width: int) -> LaunchError:
 
 
 def _read(name: str, value: Any) -> Array | None:
-    """None for one that is to be borrowed through DLPack."""
+    """The value as an `Array`, or None if it has to be borrowed through DLPack."""
     if value is None:
         return NULL
     if is_torch_tensor(value):
         return _from_torch(name, value)
     if (interface := _cuda_interface(name, value)) is not None:
         array = _from_cuda_interface(name, value, interface)
-        # JAX names no stream even while it is still computing the array. DLPack has it make ours wait.
+        # JAX names no stream even while it is still computing the array. Through DLPack, it makes our stream wait.
         return None if array.stream is None and hasattr(value, "__dlpack__") else array
     if (numpy := sys.modules.get("numpy")) is not None and isinstance(value, numpy.ndarray):
         return _from_interface(name, value, value.__array_interface__, CPU)
@@ -244,7 +251,7 @@ def _borrowed(name: str, value: Any, others: Collection[Array], requested: int |
         return _from_cuda_interface(name, value, interface)
     if interface is None:
         return array
-    # It knows best what may be written, and it can describe what DLPack had to copy.
+    # The CUDA array interface knows best what may be written, and can describe what DLPack had to copy.
     described = _from_cuda_interface(name, value, interface)
     return described._replace(stream=array.stream, is_on_loan=True)
 
@@ -259,7 +266,8 @@ def _from_dlpack(name: str, value: Any, others: Collection[Array], requested: in
     if on_gpu:
         stream = launch_stream(others, requested, cuda.device(ordinal)) or cuda.LEGACY_STREAM
         is_capturing = cuda.device(ordinal).is_capturing(stream)
-    # A graph cannot wait for work outside it. JAX would take -1 for a handle; given None, it waits on the host.
+    # A graph cannot wait for work outside it. JAX would take -1 for a stream's handle, but given None it waits on the
+    # host.
     waiting = stream if not is_capturing else None if is_jax else _DL_NO_WAITING
     with cuda.even_during_capture() if is_capturing else contextlib.nullcontext():
         try:
@@ -268,12 +276,12 @@ def _from_dlpack(name: str, value: Any, others: Collection[Array], requested: in
             capsule, knows_versions = value.__dlpack__(stream=waiting), False
     tensor, writable = _opened(name, capsule)
     if writable is None:
-        # A producer that knows of the read-only flag and withholds it has to show that its arrays can change.
-        # JAX has item assignment only to refuse it.
+        # A producer that knows DLPack 1.0 but gives no read-only flag counts as writable only if it has item
+        # assignment. JAX defines item assignment only to refuse it.
         writable = not is_jax and (not knows_versions or hasattr(value, "__setitem__"))
     spelling = _DL_TYPES.get(tensor.type_code, f"DLPack code {tensor.type_code}").format(tensor.bits)
     dtype = dtype_named(name, spelling if tensor.lanes == 1 else f"{spelling}x{tensor.lanes}")
-    # CuPy divides a negative stride in bytes as if it were unsigned. Wrapping it as an address does undoes that.
+    # CuPy divides a negative byte stride as if it were unsigned. Wrapping the product to 64 bits undoes that.
     width = DTYPES[dtype].bytes
     strides = (
         [ctypes.c_int64(s * width).value // width for s in tensor.strides[: tensor.rank]]
@@ -281,7 +289,7 @@ def _from_dlpack(name: str, value: Any, others: Collection[Array], requested: in
         else None
     )
     shape, address = tensor.shape[: tensor.rank], tensor.data + tensor.byte_offset
-    if device_type == _DL_MANAGED and address:  # For which DLPack's device number is always 0.
+    if device_type == _DL_MANAGED and address:  # DLPack's device number is always 0 for managed memory.
         ordinal = _ordinal_of(name, address)
     device = ordinal if on_gpu else CPU
     # JAX cannot donate an array while a capsule of it lives.
@@ -292,7 +300,10 @@ def _from_dlpack(name: str, value: Any, others: Collection[Array], requested: in
 
 
 def _opened(name: str, capsule: Any) -> tuple[_DLTensor, bool | None]:
-    """Its tensor, and whether that may be written if it says. It is left unconsumed, to free the tensor itself."""
+    """A DLPack capsule's tensor, and whether it is writable, or None if it does not say.
+
+    The capsule is left unconsumed, so that it frees the tensor itself.
+    """
     kind = _capsule_name(capsule) if type(capsule).__name__ == "PyCapsule" else None
     if kind == b"dltensor":
         return _DLTensor.from_address(_capsule_pointer(capsule, kind)), None

@@ -1,4 +1,6 @@
-"""What a kernel and its neighbours need of each other: the file or package behind it, its tuner, and a tracer."""
+"""The interfaces around a `Kernel`: the source file or package that supplies its code, its tuner,
+and torch's tracer.
+"""
 
 from __future__ import annotations
 
@@ -23,16 +25,19 @@ class Origin(NamedTuple):
     source: str
     """The file's name, without its folder. It is empty for `loads`."""
     checksum: str
-    """Of the file's text. Early packages have none."""
+    """The checksum of the file's text. Packages from early releases have none."""
     options: Mapping[str, Any]
-    """Those of `load` that `teenyc compile` has too. A package has none."""
+    """The options of `load` that `teenyc compile` has too. A package has none."""
 
 
 class Standing(NamedTuple):
-    """A variant's place among those of its instance."""
+    """How a variant ranks among the others of its instance."""
 
     rivals: tuple[Expr, ...]
-    """A launch that meets one of these deserves another variant. In a package, they are the earlier guards."""
+    """A launch that meets one of these conditions deserves another variant.
+
+    In a package, they are the earlier guards.
+    """
     ladder: tuple[tuple[Expr, bool], ...] = ()
     """In a package, each variant's guard, and whether it was made for a recorded launch."""
     remarks: tuple[str, ...] = ()
@@ -48,23 +53,23 @@ class Code(Protocol):
     def origin(self) -> Origin: ...
 
     def launch_class(self, config: Config, leaves: Leaves, arch: Arch) -> object:
-        """Something whose `repr` is the same for launches that one variant serves equally well."""
+        """A value whose `repr` is the same for all the launches that one variant serves equally well."""
 
     def processor(self, config: Config) -> str | None:
-        """Whose native code runs the instance on CPU arrays. None leaves them to the executor."""
+        """The processor whose native code runs the instance on CPU arrays. None leaves them to the executor."""
 
     def contract(self, config: Config) -> Contract: ...
 
     def variant(self, config: Config, leaves: Leaves, arch: Arch) -> Variant:
-        """The variant for one launch. One for the executor need have no binaries."""
+        """The variant for one launch. A variant for the executor may have no binaries."""
 
     def portable_variant(self, config: Config, leaves: Leaves, arch: int) -> Variant | None:
-        """The same as PTX for the driver to compile, if that can be had."""
+        """The same variant as PTX, for the driver to compile. None if there is none."""
 
     def standing(self, variant: Variant) -> Standing: ...
 
     def variants(self) -> list[Variant]:
-        """Those at hand so far."""
+        """The variants that have been compiled or loaded so far."""
 
     def sources(self) -> Sequence[Source]:
         """The files whose lines a fault can show."""
@@ -73,7 +78,7 @@ class Code(Protocol):
         """The code of the backward pass, which can be opened as a kernel."""
 
     def definition(self, config: Config) -> Function | str:
-        """The instance's IR as the frontend made it, or else the reason that it cannot be had."""
+        """The instance's IR as the frontend made it, or else a message that says why it is not available."""
 
 
 Recall = Callable[[tuple[int, ...]], Settings | None]
@@ -82,9 +87,9 @@ Recall = Callable[[tuple[int, ...]], Settings | None]
 class Choice(NamedTuple):
     settings: Settings
     recall: Recall | None
-    """From `Request.key`, what is already chosen for a request that is otherwise the same.
+    """Maps `Request.key` to the choice already made for a request that is otherwise the same.
 
-    A stand-in has none, since a later launch should not repeat it unasked.
+    It is None for a stand-in choice, which a later launch should not reuse without asking again.
     """
 
 
@@ -96,7 +101,7 @@ class Chooser(Protocol):
     """The keywords of the integers that a choice may depend on."""
 
     def choose(self, request: Request, may_launch: bool = True) -> Choice:
-        """One of the candidates. What the request fixes overrides it."""
+        """Picks one of the candidates. Settings that the request fixes override the candidate's."""
 
 
 class Traceable(Protocol):
@@ -111,4 +116,4 @@ class Traceable(Protocol):
 
 
 KERNELS: weakref.WeakValueDictionary[str, Traceable] = weakref.WeakValueDictionary()
-"""By token, which is how a traced graph names one."""
+"""The live kernels, by the token that a traced graph names them with."""

@@ -1,4 +1,6 @@
-"""Compares what one launch wrote with what its kernel's definition writes to copies of the same memory."""
+"""The check behind `verify=True`: compares what a launch wrote with what the executor writes to copies of the same
+memory.
+"""
 
 from __future__ import annotations
 
@@ -29,30 +31,33 @@ from .regions import Region, regions_of
 __all__ = ["Comparison", "NoVerdict"]
 
 _PAGE = 4096
-"""A copy keeps its address modulo this, for the kernel's hints about alignment."""
+"""A copy keeps its address modulo this, so that the kernel's hints about alignment still hold."""
 _MARGIN = 2
-"""A result may stray this many times as far as errors that the language allows were seen to move it."""
+"""A result may be off by this many times the largest change that injected rounding errors made to it."""
 
 _Witness = TypeVar("_Witness", bound=Witness)
 
 
 class _Suspects(NamedTuple):
-    """Elements of one argument that differ, and that nothing has yet excused."""
+    """The elements of one argument that differ from the reference, by more than is explained so far."""
 
     number: int
-    """Of the argument, among the pointers."""
+    """The argument's position among the pointers."""
     slots: Values
     got: Values
     expected: Values
     allowed: Values
-    """The error that each may have."""
+    """The error that each element may have."""
 
     def only(self, kept: Values) -> _Suspects:
         return _Suspects(self.number, *(each[kept] for each in self[1:]))
 
 
 class Comparison:
-    """Make it before the launch, which it spares if the definition faults. Ask for the difference after."""
+    """One verification.
+
+    Create it before the launch, which need not run if the reference faults, and call `difference` after it.
+    """
 
     def __init__(self, function: Function, call: Call, written: Collection[str]) -> None:
         if asm := next((op for op in function.walk() if op.code is Opcode.INLINE_ASM), None):
@@ -85,7 +90,9 @@ class Comparison:
         return copy
 
     def _witness(self, kind: type[_Witness]) -> tuple[_Witness, list[Values]]:
-        """One that is ready to run on the memory as it was, and that memory, which must outlive it."""
+        """A reference run on copies of the memory as it was before the launch, and those copies, which must outlive
+        the run.
+        """
         call, copies, addresses = self._call, list(self._before), dict[str, int]()
         for index, region in enumerate(self._regions):
             if self._is_written[index]:
@@ -115,7 +122,7 @@ class Comparison:
                     return ""
                 disturbed, _memory = self._witness(Witness)
                 try:
-                    # Errors can keep a loop from converging, or send an index astray.
+                    # Injected errors can keep a loop from converging, or send an index out of bounds.
                     disturbed.run(errors, limit=4 * self._definition.steps + 1000)
                 except (NoVerdict, KernelFault):
                     continue
@@ -156,7 +163,7 @@ class Comparison:
                 expected, written = definition.memory.arrays[number], definition.written[number]
                 got = after[place].view(expected.dtype)
                 slots = np.flatnonzero(bits_of(got) != bits_of(expected))
-                # What was written through an overlapping argument is judged in the type of that one.
+                # Bytes that were written through an overlapping argument are compared in that argument's dtype.
                 slots = slots[written[slots] | ~touched[place].reshape(len(got), -1)[slots].any(1)]
                 if len(slots):
                     allowed = np.where(written[slots], self._allowed_error(number), 0)
@@ -164,7 +171,10 @@ class Comparison:
                     yield found.only(~_are_close(found.got, found.expected, allowed))
 
     def _allowed_error(self, number: int) -> float:
-        """Only written elements set the scale, since the others may hold anything."""
+        """The error allowed in one argument.
+
+        Only written elements set the scale, since the others may hold anything.
+        """
         definition = self._definition
         dtype, values = (
             definition.buffers[number].dtype,
@@ -180,7 +190,7 @@ class Comparison:
     def _report(self, suspects: _Suspects) -> str:
         buffer, slot = self._definition.buffers[suspects.number], int(suspects.slots[0])
         element = f"element {slot - buffer.before} of `{buffer.name}`"
-        if array := self._arrays.get(buffer.name):  # Else it is a view, through a cast.
+        if array := self._arrays.get(buffer.name):  # Otherwise it is a view, through a cast.
             element = _element_name(buffer.name, array, slot - buffer.before)
         verb = "gives" if self._definition.written[suspects.number][slot] else "leaves it as"
         others = f"; {len(suspects.slots)} elements of `{buffer.name}` differ" * (len(suspects.slots) > 1)
@@ -203,7 +213,7 @@ def _are_close(a: Values, b: Values, allowed: Values) -> Values:
 
 def _unexcused(suspects: _Suspects, disturbed: Values) -> _Suspects:
     _, _, got, expected, allowed = suspects
-    if got.dtype.kind in "iub":  # Such as the place of a maximum, which errors can move any distance.
+    if got.dtype.kind in "iub":  # An integer may be an argmax, which rounding errors can move any distance.
         return suspects.only(disturbed == expected)
     moved = np.abs(disturbed.astype(np.float64) - expected.astype(np.float64))
     is_unstable = ~np.isfinite(moved) & ~_are_close(disturbed, expected, allowed)

@@ -148,7 +148,8 @@ class Device:
         state = c_int()
         with self.current():
             status = driver().cuStreamIsCapturing(c_void_p(stream), byref(state))
-        if status == _ANOTHER_STREAM_CAPTURES:  # The default stream's answer while a blocking one does.
+        # The default stream answers so while a blocking stream captures.
+        if status == _ANOTHER_STREAM_CAPTURES:
             return False
         check(status, "cuStreamIsCapturing")
         return state.value != 0
@@ -169,7 +170,7 @@ class Device:
 
         def wait(kept: object) -> None:
             with self.current(), even_during_capture():
-                driver().cuEventSynchronize(event)  # A fault is for the caller's next call to find.
+                driver().cuEventSynchronize(event)  # Any fault is left for the caller's next call.
                 driver().cuEventDestroy_v2(event)
 
         with self.current():
@@ -192,7 +193,7 @@ def _waiting_thread() -> Any:
 
 @contextmanager
 def even_during_capture() -> Iterator[None]:
-    """Lets this thread make calls that a graph capture would otherwise take for a mistake."""
+    """Lets this thread make driver calls that would otherwise invalidate a graph capture."""
     mode = c_int(_RELAXED_CAPTURE)
     call("cuThreadExchangeStreamCaptureMode", byref(mode))
     try:

@@ -1,7 +1,7 @@
-"""Generates the function that `kernel[grid]` binds, which tries the fronts that earlier calls have left.
+"""Generates the function that `kernel[grid]` calls. It tries the fronts (fast paths) that earlier calls have left.
 
-A call that no front launches, for whatever reason, takes the general path. That checks it afresh, and finds the
-words for what is wrong.
+A call that no front launches, for whatever reason, takes the general path in `kernel.py`. That checks the call
+afresh, and reports what is wrong with it.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 ABSENT = object()
 _MOST_FRONTS = 64
-"""For the same consts. Further kinds of call take the general path."""
+"""The most fronts for one set of consts. Further kinds of call take the general path."""
 
 _DISPATCH = """\
 settings = num_warps, num_stages, {consts_and_types}
@@ -43,12 +43,12 @@ general(grid, settings, dict(zip(keywords, ({params}{consts}num_warps, num_stage
 @functools.cache
 def _fronts() -> Any:
     with forks.unforked():
-        from . import fronts  # A first launch does without.
+        from . import fronts  # A first launch does not need this import.
     return fronts
 
 
 class Entry:
-    """`general(grid, settings, named, extra, unknown)` is called where no front launches.
+    """A kernel's generated entry point. It calls `general(grid, settings, named, extra, unknown)` if no front launches.
 
     `tuning_key` has the parameters that a tuned kernel's choice may depend on.
     """
@@ -65,14 +65,17 @@ class Entry:
         self._learnt: Counter[Hashable] = Counter()
         self._kernel = kernel
         self.launch: Callable[..., None] | None = None
-        """None until it is wanted, since most of a file's kernels may never be. An older one stays right."""
+        """The entry point, or None until it is first needed, since most of a file's kernels may never be.
+
+        An older one stays valid.
+        """
 
     def start(self) -> Callable[..., None]:
         self.launch = self._entry_point([], {})
         return self.launch
 
     def forget(self) -> None:
-        """For when a host program has been replaced."""
+        """Drops all the fronts, which is needed when a host program has been replaced."""
         self._fronts.clear()
         self._functions.clear()
         self._learnt.clear()
@@ -80,7 +83,7 @@ class Entry:
     def learn(
         self, settings: Any, call: Call, named: Mapping[str, Any], launcher: Launcher, choice: Choice | None
     ) -> None:
-        """Leaves a front for calls like this one, if its arrays can be read quickly."""
+        """Adds a front for calls like this one, if its arrays can be read quickly."""
         tested = {name: named[spellings(self._signature)[name]] for name in self._tested}
         present, decide = self._fronts.get(settings, ()), launcher.program.decide
         if len(present) >= _MOST_FRONTS or any(
@@ -96,12 +99,15 @@ class Entry:
         head = f"def fits({listed(given_name(name, self._signature) for name in self._tested)}):"
         fits = self._defined("fits", head, [f"return {front.test}"], front.scope)
         self._learnt[settings] += 1
-        # The first front takes one size, and would only stand in the way of the second.
+        # The first front accepts only one size, so the second replaces it.
         self._fronts[settings] = (*(() if self._learnt[settings] == 2 else present), (fits, declines))
         self.launch = self._with_inlined(front, settings)
 
     def _with_inlined(self, front: Front, settings: Sequence[Any]) -> Callable[..., None]:
-        """Most kernels are only ever called in one way. This saves those a tenth of their time."""
+        """An entry point with this front inlined.
+
+        Most kernels are only ever called in one way, and this saves a tenth of their launch time.
+        """
         tests, scope = ["not (extra or unknown)"], dict(front.scope)
         values = (*settings[:2], *settings[2::2])
         for name, value in zip(["num_warps", "num_stages", *self._consts], values, strict=True):
@@ -118,7 +124,7 @@ class Entry:
         )
         head = f"def launch(grid, /, {params}*extra, {consts}num_warps=None, num_stages=None, stream=None, **unknown):"
         dispatch = _DISPATCH.format(
-            # 1, 1.0 and True are equal keys.
+            # The types are part of the key, since 1, 1.0 and True are equal.
             consts_and_types=listed(f"{name}, type({name})" for name in self._consts),
             tested=listed(given_name(name, self._signature) for name in self._tested),
             params=listed(self._params),
@@ -126,14 +132,15 @@ class Entry:
         )
         helpers = {"absent": ABSENT, "fronts": self._fronts, "general": self._general, "keywords": keywords}
         launch = self._defined("launch", head, [*first, *dispatch.splitlines()], {**scope, **helpers})
-        # The user's names go in only now, so that none can hide a global of ours. Our locals give way.
+        # The user's names are put in only now, so that none can shadow a global of ours. Our locals are renamed if
+        # they clash.
         names = dict(zip([*self._params, *self._consts], map(as_parsed, keywords), strict=False))
         names = python_names(set(launch.__code__.co_varnames) - set(names), {*names.values()}) | names
         code = launch.__code__.replace(co_varnames=tuple(map(names.get, launch.__code__.co_varnames)))
         renamed = FunctionType(code, launch.__globals__, self._signature.name, launch.__defaults__)
         renamed.__kwdefaults__ = {names[name]: value for name, value in launch.__kwdefaults__.items()}
         renamed.__qualname__ = self._signature.name
-        vars(renamed)["kernel"] = self._kernel  # By which `explain` finds it.
+        vars(renamed)["kernel"] = self._kernel  # `explain` finds the kernel by this.
         return renamed
 
     def _defined(self, name: str, head: str, body: Sequence[str], scope: Mapping[str, Any]) -> Any:

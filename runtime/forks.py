@@ -17,7 +17,10 @@ _unforked = threading.RLock()
 
 
 class Locks:
-    """A lock for each key. A child process gets new ones, so what they guard must be whole at every moment."""
+    """A lock for each key.
+
+    A forked child gets new locks, so the data that they protect must be consistent at every moment.
+    """
 
     def __init__(self) -> None:
         self._locks: dict[tuple[int, Hashable], threading.Lock] = {}
@@ -27,14 +30,17 @@ class Locks:
 
 
 def unforked() -> AbstractContextManager[bool]:
-    """For short work that a child could neither finish nor start again, such as an import. A fork waits for it."""
+    """Blocks forks during short work that a child could neither finish nor restart, such as an import."""
     _register_hooks("logging" in sys.modules)
     return _unforked
 
 
 @functools.cache
 def _register_hooks(after_logging: bool) -> None:
-    """The latest hook runs first. Ours must precede that of `logging`, which takes a lock that imports need."""
+    """Registers the fork hooks.
+
+    The latest runs first, and ours must precede that of `logging`, which takes a lock that imports need.
+    """
     os.register_at_fork(before=_wait, after_in_parent=_go_on, after_in_child=_start_afresh)
 
 

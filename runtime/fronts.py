@@ -1,6 +1,8 @@
-"""A front is the code that takes calls of one kind straight to their host program, through its memo.
+"""Generates fronts: fast paths that take one kind of call, such as f32 torch tensors on one GPU, straight to its
+launch.
 
-It reads the arguments, and judges nothing itself. Whatever it cannot launch it declines.
+A front reads the arguments and looks them up in the memo, a cache of the host program's decisions. It tests no guard
+itself, and leaves any call that it cannot launch to the general path.
 """
 
 from __future__ import annotations
@@ -19,7 +21,7 @@ from .launcher import Launcher
 from .readers import reader_for
 
 MEMO_SIZE = 1024
-"""A full memo starts again, since a miss costs little."""
+"""A full memo is cleared, since a miss costs little."""
 _SURELY_FINITE = {"f16": 65504.0, "f32": 3.4e38, "f64": 1e308}
 
 _READ_GRID = """\
@@ -49,19 +51,25 @@ if run is None:
 
 
 class Front(NamedTuple):
-    """Its code has `grid`, `stream`, each parameter by its `given_name`, and `scope` for its globals."""
+    """A fast path, as Python source.
+
+    The code reads `grid`, `stream`, each parameter by its `given_name`, and the globals in `scope`.
+    """
 
     test: str
-    """Whether a call with the same consts is of its kind."""
+    """An expression that tests whether a call with the same consts is of this front's kind."""
     lines: list[str]
-    """They return None once the launch is made, or else run to their end."""
+    """The statements that launch. They return None once the launch is made, and fall through if they cannot make it."""
     scope: dict[str, Any]
 
 
 def front_for(
     call: Call, launcher: Launcher, choice: Choice | None, key: Mapping[str, Any], earlier: int
 ) -> Front | None:
-    """`key` has the arguments that tuning went by. Only some libraries' arrays have fronts."""
+    """A front for calls like this one, or None if its arrays' library has no reader.
+
+    `key` has the arguments that tuning went by.
+    """
     signature, (decide, inputs, unread, memo) = launcher.code.signature, launcher.program
     reader = reader_for(
         call, [given_name(name, signature) for name in call.arrays], launcher.contract.written, earlier
@@ -88,11 +96,11 @@ def front_for(
 
     for name in call.scalars:
         own, dtype = variable(expr.arg(name), signature), DTYPES[call.dtypes[name]]
-        if is_presence(name):  # The reader's test has settled it.
+        if is_presence(name):  # The reader's test has already decided this flag.
             lines.append(f"{own} = {call.scalars[name]}")
             continue
         has_type, fits = _is_ready(given_name(name, signature), own, dtype)
-        if expr.arg(name) in inputs:  # A value that is in the memo has been found to fit.
+        if expr.arg(name) in inputs:  # A value that is found in the memo has already been checked.
             fit_on_a_miss += fits
             fits = []
         conversion = f"converted(checked_scalar, '', '{dtype}', {own})"
@@ -126,7 +134,7 @@ def front_for(
 
 
 def _is_ready(source: str, own: str, dtype: DType) -> tuple[str, list[str]]:
-    """The tests that a scalar needs no converting: of its type, which also names it `own`, and of its value."""
+    """Tests that a scalar needs no conversion: one of its type, which also binds it to `own`, and some of its value."""
     has_type = (
         f"type({own} := {source}) is {'float' if dtype.is_float else 'int' if dtype.is_int else 'bool'}"
     )

@@ -51,7 +51,7 @@ def verifier_of(code: Code) -> Verifier:
 
 
 def _is_traced() -> bool:
-    # An entry of None is how a program forbids an import.
+    # A program forbids an import by setting its entry to None.
     return (
         "torch" in sys.modules
         and sys.modules["torch"] is not None
@@ -153,7 +153,10 @@ class Kernel:
         extra: tuple[Any, ...],
         unknown: Mapping[str, Any],
     ) -> None:
-        """Launches any call, or says what is wrong with it. The entry point knows its consts as `settings`."""
+        """The slow path, which launches any call or says what is wrong with it.
+
+        `settings` is the entry point's key for the call's consts.
+        """
         given = {name: value for name, value in named.items() if value is not ABSENT}
         args = [*given.values()][: len(self._signature.params)] + list(extra) if extra else []
         named = name_arguments(self._signature, args, given | dict(unknown))
@@ -170,7 +173,8 @@ class Kernel:
         choice = self._chooser.choose(request) if self._chooser else None
         call = request.call(choice.settings if choice else {})
         if 0 in call.grid:
-            self._code.contract(call.config)  # An instance that cannot be compiled is an error all the same.
+            # An instance that cannot be compiled is an error even for an empty grid.
+            self._code.contract(call.config)
             return
         kind = kind_of(call)
         launcher = self._launchers.get(kind) or self._launchers.setdefault(kind, Launcher(self._code, call))
@@ -189,13 +193,16 @@ class Kernel:
             self._entry.forget()
             settings = None  # A kernel that is launched once should not pay for a front.
         _run(launcher, call, launch)
-        # A package has one variant for launches that a recording has to tell apart.
+        # A package may use one variant for launches that a recording has to tell apart, so none may bypass this path.
         must_see_all = path and not self._tuned_copy
         if settings and not (unknown or must_see_all or call.lists) and (choice is None or choice.recall):
             self._entry.learn(settings, call, named, launcher, choice)
 
     def _warn_if_slow(self, launcher: Launcher, variant: Variant, call: Call, frames: int) -> expr.Expr:
-        """Returns the condition on which a later launch would warn. `frames` of ours lie above this one."""
+        """Warns once about a slow variant, and returns the condition on which a later launch would warn.
+
+        `frames` counts teenyc's stack frames above this one.
+        """
         standing, leaves = self._code.standing(variant), launcher.leaves(call)
         is_slow = 0 if self._has_warned else missed_facts.is_slow(standing, call)
         if not expr.holds(is_slow, leaves):

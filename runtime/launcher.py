@@ -1,4 +1,4 @@
-"""One instance of a kernel on one device, with its host program. That grows by each variant that launches need."""
+"""One instance of a kernel on one device. It owns the host program, which grows as launches need more variants."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ from .code import Code
 from .lists import among
 
 Launch = Callable[[int], None]
-"""Takes the stream."""
+"""A prepared launch, which takes the stream."""
 
 
 class Launcher:
-    """It serves the calls that have the same `kind_of` as this one."""
+    """Launches all the calls that have the same `kind_of` as the one that it was created for."""
 
     def __init__(self, code: Code, call: Call) -> None:
         self.code, self.config, self.contract = code, call.config, code.contract(call.config)
@@ -39,7 +39,8 @@ class Launcher:
             self.device = Native(processor, code.sources, on_gpu.has_torch_tensor(call.arrays))
         else:
             with forks.unforked():
-                from .on_cpu import Executor  # LLVM, NumPy and the executor stay off a GPU launch's imports.
+                # This keeps LLVM, NumPy and the executor out of a GPU launch's imports.
+                from .on_cpu import Executor
             self.device = Executor(code.sanitize)
         known = {expr.SM_COUNT: self.device.target.cores}
         if not call.reaches_below:
@@ -64,7 +65,10 @@ class Launcher:
         return call.leaves(self.device.target.cores)
 
     def decide(self, call: Call, program: Decider | None = None) -> Launch | None:
-        """Raises unless the call meets the contract. None says that the program has no variant for it."""
+        """Runs the host program.
+
+        It raises if the call breaks the contract, and returns None if the program has no variant for it.
+        """
         for name in self.contract.written:
             if not call.arrays[name].writable:
                 members = call.lists[name].members(name) if name in call.lists else call.arrays
@@ -79,7 +83,10 @@ class Launcher:
         return None if run is None else lambda stream: run(stream, *scalars)
 
     def variant_for(self, call: Call) -> Variant:
-        """Which may have to be compiled or read. The call meets the contract, and its grid is not empty."""
+        """The call's variant, which may have to be compiled or loaded.
+
+        The call must meet the contract, and its grid must not be empty.
+        """
         leaves, gpu = self.leaves(call), self._gpu
         variant = self.code.variant(self.config, leaves, self.device.target.arch)
         if gpu and not _can_load(variant.binaries[0].image):
@@ -98,7 +105,7 @@ class Launcher:
         return variant
 
     def admit(self, variant: Variant, unless: expr.Expr) -> Decider:
-        """The program takes the variant in, for the launches that it is best for and that do not meet `unless`."""
+        """Adds the variant to the host program, for the launches that it is best for and that do not meet `unless`."""
         rung = Rung(self._for_device(variant), unless=(*self.code.standing(variant).rivals, unless))
         with self._locks["growing"]:
             rungs = self._rungs | {id(variant): rung}
@@ -106,7 +113,7 @@ class Launcher:
             return self.program
 
     def alone(self, variant: Variant, call: Call) -> Launch:
-        """For a call that has been given the variant. It leaves the program as it is."""
+        """Prepares a launch of a variant that was already chosen for this call, without changing the host program."""
         unguarded = self._for_device(variant)._replace(plan=variant.plan._replace(guard=()))
         launch = self.decide(call, self._program([Rung(unguarded)]))
         assert launch
@@ -121,7 +128,10 @@ def kind_of(call: Call) -> tuple[object, ...]:
 
 
 def resolve(code: Code, call: Call) -> tuple[Launcher, Variant]:
-    """What would run a call whose grid is not empty. It raises where the launch would, and leaves no trace."""
+    """What would run a call whose grid is not empty.
+
+    It raises where the launch would, and has no side effect on later launches.
+    """
     launcher = Launcher(code, call)
     launcher.decide(call)
     return launcher, launcher.variant_for(call)
@@ -129,5 +139,5 @@ def resolve(code: Code, call: Call) -> tuple[Launcher, Variant]:
 
 @functools.lru_cache(maxsize=1024)
 def _can_load(image: bytes) -> bool:
-    """PTX is always worth a try."""
+    """Whether the driver may be able to load the image. PTX is always worth a try."""
     return cuda.driver_version() >= (drivers.needed_by(image) if drivers.is_cubin(image) else drivers.OLDEST)

@@ -17,7 +17,7 @@ _ASKED_OF_MODULES_AND_OBJECTS = """
 """
 _PYTHONS_OWN = frozenset([*dir(ModuleType), *_ASKED_OF_MODULES_AND_OBJECTS.split()])
 _STATE = "kernels of"
-"""The key of all that a library knows. No kernel can have this name."""
+"""The key under which a library keeps its own state. No kernel can have this name."""
 
 
 def attribute_names(kernels: Iterable[str]) -> dict[str, str]:
@@ -32,7 +32,7 @@ class Library:
         vars(self)[_STATE] = origin, attribute_names(kernels), open_kernel
 
     def __getattr__(self, attribute: str) -> Kernel:
-        if _STATE not in vars(self):  # Asked of an instance that `copy` has not filled in yet.
+        if _STATE not in vars(self):  # `copy` asks this of an instance that it has not filled in yet.
             raise AttributeError(attribute)
         origin, names, open_kernel = vars(self)[_STATE]
         if (own := respelled(attribute, names)) not in names:

@@ -23,7 +23,7 @@ class Items(NamedTuple):
     extents: tuple[int, ...] = ()
     owners: Sequence[Any] = ()
     described: tuple[Array, ...] = ()
-    """The members, unless they are torch's and were read without."""
+    """The members as `Array`s. It is empty for torch tensors that were read on the fast path."""
 
     @property
     def extent_table(self) -> bytes:
@@ -55,7 +55,7 @@ def joint_bits(values: Sequence[int]) -> int:
 
 
 def read_members(name: str, values: Sequence[Any], stream: int | None) -> tuple[Array, Items]:
-    """The list's summary, and its items."""
+    """Reads a list of arrays, and returns its summary and its items."""
     if quickly := _read_tensors(name, values):
         return quickly
     named = {member_name(name, index): value for index, value in enumerate(values)}
@@ -63,7 +63,10 @@ def read_members(name: str, values: Sequence[Any], stream: int | None) -> tuple[
 
 
 def _read_tensors(name: str, tensors: Sequence[Any]) -> tuple[Array, Items] | None:
-    """Torch's contiguous tensors of one kind, a field at a time, which is ten times as quick as describing each."""
+    """The fast path for contiguous torch tensors of one kind.
+
+    Reading one field of all at a time is ten times as quick as describing each.
+    """
     torch = sys.modules.get("torch")
     if not (torch and tensors and {*map(type, tensors)} <= {torch.Tensor, torch.nn.Parameter}):
         return None
@@ -108,7 +111,7 @@ def _gathered(members: Mapping[str, Array]) -> tuple[Array, Items]:
 
 
 def shared_among(arrays: Mapping[str, Array], lists: Mapping[str, Items]) -> frozenset[str]:
-    """The pointer parameters of which some byte is within two buffers."""
+    """The pointer parameters with a buffer that overlaps some other buffer."""
     spans = []
     for name, array in arrays.items():
         width = DTYPES[array.dtype or "u8"].bytes
@@ -150,7 +153,7 @@ def ordered_buffers(arrays: dict[str, Array], lists: Mapping[str, Items]) -> dic
 def regrouped(
     buffers: Mapping[str, Array], arrays: Mapping[str, Array], lists: Mapping[str, Items]
 ) -> tuple[dict[str, Array], dict[str, Items]]:
-    """The arrays and lists, with other buffers in place of those that `buffers_of` gives."""
+    """The inverse of `buffers_of`: the arrays and lists, rebuilt from replacement buffers."""
     new_arrays, new_lists = {name: buffers.get(name, array) for name, array in arrays.items()}, dict(lists)
     for name in arrays.keys() & lists.keys():
         own = {member: array for member, array in buffers.items() if parameter_of(member) == name}

@@ -22,10 +22,14 @@ def missed(condition: Expr, leaves: Leaves) -> list[Expr]:
 
 
 def better_than(standing: Standing, leaves: Leaves) -> dict[int, Expr]:
-    """The conditions that would have got the launch a better variant. In a package, they go by its number."""
+    """The guards that would have given the launch a better variant.
+
+    In a package, they are keyed by the variant's number.
+    """
     better: dict[int, Expr] = {}
     for number, (guard, is_recorded) in enumerate(standing.ladder, 1):
-        # A recorded variant is no better, only nearer: its guard demands what its own launch missed.
+        # A recorded variant is not better, only more specific: its guard requires that what its own launch lacked is
+        # false.
         if not is_recorded:
             if expr.holds(guard, leaves):
                 return {n: each for n, each in better.items() if suits_layout_of(each, guard)}
@@ -34,12 +38,15 @@ def better_than(standing: Standing, leaves: Leaves) -> dict[int, Expr]:
 
 
 def is_for_other_options(guard: Expr, leaves: Leaves) -> bool:
-    """Such a variant does other work, and is no better."""
+    """Whether the guard is for another set of optional pointers.
+
+    Such a variant does different work, and is no better.
+    """
     return any(map(is_about_presence, missed(guard, leaves)))
 
 
 def suits_layout_of(rival: Expr, guard: Expr) -> bool:
-    """A variant that was made for another layout is no better for a launch than the one that it got."""
+    """Whether the rival is for the same layout as the launch's own guard. A variant for another layout is no better."""
     return _unit_strides(guard) <= _unit_strides(rival)
 
 
@@ -48,13 +55,16 @@ def _unit_strides(guard: Expr) -> set[Expr]:
 
 
 def describe(fact: Expr, leaves: Leaves) -> str:
-    """What is so instead, and the fact."""
+    """Describes a missed fact: what is true of the launch instead, and the fact itself."""
     text, value = wording(fact, leaves)
     return text.format(value=expr.evaluate(value, leaves), leaves=expr.show_leaves(fact, leaves))
 
 
 def wording(fact: Expr, leaves: Container[Expr]) -> tuple[str, Expr]:
-    """What `describe` says, with gaps for the fact's `{leaves}` and for a `{value}`. The report fills them too."""
+    """The template for `describe`, with gaps for the fact's `{leaves}` and for a `{value}`.
+
+    The report page fills it in too.
+    """
     value: Expr = 0
     match fact:
         case ("==", ("%", ("address" | "arg" as kind, name), int(multiple)), 0) if (
@@ -94,9 +104,11 @@ def is_about_size(fact: Expr) -> bool:
 
 
 def is_slow(standing: Standing, call: Call) -> Expr:
-    """Of launches that get this variant: whether it is a package's last resort, and better was made for their size."""
+    """The condition that a launch of this variant is needlessly slow: it is a package's fallback, and a better one
+    exists for that size.
+    """
     place = len(standing.rivals)
-    # Each choice of optional pointers has a last resort of its own.
+    # Each set of optional pointers has a fallback of its own.
     if not standing.ladder or standing.ladder[place][1] or not is_about_presence(standing.ladder[place][0]):
         return 0
     sizes = (expr.mul(expr.extent(name), DTYPES[call.dtypes[name]].bytes) for name in call.arrays)
@@ -121,7 +133,7 @@ def _size_class(guard: Expr) -> Expr:
 
 
 def slow_launch_warning(name: str, standing: Standing, leaves: Leaves) -> str:
-    """For a launch that `is_slow`. It names what stands between it and the nearest quicker variant."""
+    """The warning for a launch that `is_slow`. It names the facts that the nearest quicker variant needs."""
     better = better_than(standing, leaves).values()
     rivals = [missed(guard, leaves) for guard in better if expr.holds(_size_class(guard), leaves)]
     facts = "; ".join(describe(fact, leaves) for fact in min(rivals, key=len))

@@ -1,4 +1,4 @@
-"""What Python calls a kernel, its parameters and its consts."""
+"""Maps the names of kernels, parameters and consts to valid Python identifiers."""
 
 from __future__ import annotations
 
@@ -9,12 +9,14 @@ from ..ir.signature import python_name
 
 
 def as_parsed(name: str) -> str:
-    """Python reads each identifier in this form, in which a micro sign is a mu and a ligature two letters."""
+    """The identifier as Python normalises it (NFKC), which turns a micro sign into a mu and a ligature into two
+    letters.
+    """
     return name if name.isascii() else unicodedata.normalize("NFKC", name)
 
 
 def python_names(names: Iterable[str], reserved: Collection[str]) -> dict[str, str]:
-    """For each name, one that Python can spell and tells from the others. A name that needs no change keeps it."""
+    """A distinct, valid Python identifier for each name. A name that needs no change stays as it is."""
     names = list(names)
     taken, result = {*reserved, "__debug__"}, {}
     for name in names:

@@ -1,4 +1,4 @@
-"""Words a native step's faults and prints, as the executor does."""
+"""Formats a native step's faults and prints, in the same words as the executor."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ from .on_cpu import parsed
 
 
 class Wording:
-    """`sources` supply the paths and lines that IR text lacks. `arguments` is the address of the step's."""
+    """Formats one step's reports.
+
+    `sources` supply the paths and lines that IR text lacks, and `arguments` is the address of the step's arguments.
+    """
 
     def __init__(self, step: RunStep, sources: Sequence[Source]) -> None:
         function = parsed(step.ir) if isinstance(step.ir, str) else step.ir

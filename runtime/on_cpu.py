@@ -52,7 +52,7 @@ class Executor:
 
     def scratch(self, take: TakeScratch) -> Callable[..., None]:
         def with_scratch(size: int, steps: Run, *values: Any) -> None:
-            # All ones is NaN in every float type, so a step that reads what none wrote shows.
+            # All ones is NaN in every float type, which exposes a step that reads uninitialised scratch.
             block = np.full(size + SCRATCH_ALIGNMENT, 0xFF, np.uint8)
             steps(block.ctypes.data + -block.ctypes.data % SCRATCH_ALIGNMENT, *values)
 

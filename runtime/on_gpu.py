@@ -1,8 +1,8 @@
 """A CUDA GPU, as a device that host programs run steps on.
 
-The driver reads a call's arguments from a *frame*: memory that one `pack_into` fills. A call takes a frame from a
-pool and puts it back, since other threads run while the driver does. A pool is a deque: a list would free its
-memory each time that it is emptied.
+The driver reads a call's arguments from a *frame*: a buffer that one `pack_into` fills. Each call takes a frame from
+a pool and puts it back, since other threads run while the driver does. A pool is a deque, because a list would free
+its memory each time that it is emptied.
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ def make(frames, new_frame, in_context):
 
 @cache
 def _launch_maker(late_count: int) -> Any:
-    """Python calls a function with a fixed number of parameters much faster than one with `*values`."""
+    """Generates a launch function for that many late values. Python calls it much faster than one with `*values`."""
     late = listed(f"value{number}" for number in range(late_count))
     return defined("make", [_LAUNCH.format(late=late)], {}, "launch")
 
@@ -69,7 +69,10 @@ def check_fit(variant: Variant, config: Config, device: cuda.Device) -> None:
 
 
 class Allocator(NamedTuple):
-    """Both kinds hand a freed block out again only to later work on the same stream."""
+    """A stream-ordered allocator, torch's or the driver's.
+
+    A freed block is reused only by later work on the same stream.
+    """
 
     allocate: Callable[[int, int], int]
     """Takes the size and the stream."""
@@ -94,7 +97,10 @@ def _aligned_memory(size: int) -> ctypes.Array[ctypes.c_char]:
 
 
 def _slots(arguments: Sequence[Argument], start: int, offsets: dict[Argument, int]) -> str:
-    """Their format in a frame, from `start` on. It notes where the driver is to look for each."""
+    """The `struct` format of the arguments in a frame, from offset `start`.
+
+    It records each one's offset in `offsets`.
+    """
     formats = []
     for argument in arguments:
         padding, slot, skipped = 0, "Q" if isinstance(argument, Pointer) else "q", 0
@@ -116,12 +122,18 @@ class Gpu:
         self._device, self._allocator = device, allocator
 
     def _here_only(self, call: Callable[[], int]) -> Callable[[], int]:
-        """The driver does not promise to refuse a call that is made in another GPU's context."""
+        """Wraps a driver call so that it fails in another GPU's context.
+
+        The driver does not promise to refuse it there.
+        """
         is_current = self._device.is_current
         return call if cuda.device_count() == 1 else lambda: call() if is_current() else _OTHER_CONTEXT
 
     def _in_context(self, call: Callable[[], int], status: int, action: str) -> None:
-        """For a call that failed. Trying first is quicker than asking which context is current."""
+        """Retries a failed driver call in this device's context.
+
+        Trying first is quicker than asking which context is current.
+        """
         if not self._device.is_current():
             with self._device.current():
                 status = call()
@@ -242,7 +254,8 @@ class Gpu:
         whole = struct.Struct(
             f"={head.size}s{_STREAM}{_slots(late, head.size + struct.calcsize(_STREAM), offsets)}"
         )
-        function = c_void_p.from_param(device.function(binary).value)  # Which ctypes need not convert again.
+        # Converted once, so that ctypes need not at each launch.
+        function = c_void_p.from_param(device.function(binary).value)
         pack, threads, shared_bytes = head.pack, binary.threads, binary.shared_bytes
 
         def new_frame() -> tuple[Any, ...]:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from .native_wording import Wording
 
 _ELEMENTS_A_NANOSECOND = 4
-"""Of a step's buffers, as a first guess at its time."""
+"""The assumed rate at which a step goes through its buffers, for a first guess at its time."""
 _HUGE_PAGE = 2**21
 _LARGEST_KEPT_SCRATCH = 2**28
 _FORMATS = {"u64": "Q", "f16": "e6x", "bf16": "2s6x", "f32": "f4x", "f64": "d"}
@@ -49,11 +49,14 @@ _READ_LIST = """
 
 _loaded: weakref.WeakValueDictionary[bytes, Loaded] = weakref.WeakValueDictionary()
 _free_scratch: deque[tuple[int, int, mmap.mmap]] = deque()
-"""Each block's size, address and owner. Fresh pages would cost more than many a launch's work."""
+"""Scratch blocks for reuse, each as its size, address and owner.
+
+Faulting in fresh pages would cost more than many launches.
+"""
 
 
 def _new_scratch(size: int) -> tuple[int, int, mmap.mmap]:
-    """It has room to grow, which takes no memory until it is touched."""
+    """A new scratch block, with room to grow. That room takes no memory until it is touched."""
     room = max(1 << size.bit_length(), _HUGE_PAGE) if size < _LARGEST_KEPT_SCRATCH else size
     try:
         block = mmap.mmap(-1, room, mmap.MAP_PRIVATE)
@@ -88,7 +91,7 @@ def _address_of(table: bytes) -> int | None:
 
 
 class _Step:
-    """Keeps a step's code loaded, and words what that reports. Only the words need the IR and NumPy."""
+    """Keeps a step's code loaded, and formats its faults and prints. Only the formatting imports the IR and NumPy."""
 
     def __init__(self, step: RunStep, sources: Callable[[], Sequence[Source]]) -> None:
         binary = step.code
@@ -160,7 +163,7 @@ class Native:
 
 
 def _packing(argument: Argument, name: str) -> tuple[str, str]:
-    """Its format for `struct`, and the code of the values that fill that."""
+    """An argument's format for `struct`, and the Python code for the values that fill it."""
     if isinstance(argument, Pointer):
         return "Q2q", f"{name}[0], {name}[1], {name}[2], "
     if isinstance(argument, Table):

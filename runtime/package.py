@@ -118,7 +118,7 @@ class Manifest:
         return Variant(plan._replace(steps=steps), binaries)
 
     def definition(self, instance: _Json) -> str:
-        """As IR text. A package from before they were kept has ""."""
+        """The instance's unoptimised IR as text, or "" in a package from before that was stored."""
         return self._checked(instance["definition"]).decode() if "definition" in instance else ""
 
     def read_all(self) -> Package:
@@ -168,7 +168,7 @@ class PackageCode:
     def processor(self, config: Config) -> str | None:
         built = self._instance(config)["targets"]
         own = [name for name in built if name in PROCESSORS]
-        if not own or self.cpu == REFERENCE:  # Which needs no llvmlite.
+        if not own or self.cpu == REFERENCE:  # This case needs no llvmlite.
             return None
         if find_spec("llvmlite") is None:
             problem = LaunchError(
@@ -198,7 +198,10 @@ class PackageCode:
         return self._first_admitted(config, leaves, arch, None)
 
     def launch_class(self, config: Config, leaves: Leaves, arch: Arch) -> object:
-        """Launches that fall to one variant for different reasons may each deserve their own."""
+        """The facts that the launch misses.
+
+        Launches that fall to one variant for different reasons may each deserve their own.
+        """
         facts = dict.fromkeys(fact for guard, _ in self._ladder(config, arch, None) for fact in guard)
         return [fact for fact in facts if not holds(fact, leaves)]
 
@@ -253,7 +256,7 @@ class PackageCode:
         return self._ladders[key]
 
     def _read_ladder(self, config: Config, arch: Arch, target: str | None) -> _Ladder:
-        """With no target, of the one that suits the card best."""
+        """The ladder of the target, or with no target, of the one that suits the card best."""
         targets = self._instance(config)["targets"]
         if isinstance(arch, str):
             target = arch
@@ -266,8 +269,9 @@ class PackageCode:
             )
         *guarded, last = targets[target]
         if arch is None and target in PROCESSORS:
-            guarded = []  # The executor would take minutes over a schedule's single vectors.
-        # A card may run code that was compiled for one with more shared memory.
+            # Use only the last variant: the executor would take minutes over a CPU schedule's single vectors.
+            guarded = []
+        # Skip variants that need too much shared memory, since the code may have been compiled for a card with more.
         room = CARDS[arch].shared_bytes if isinstance(arch, int) and arch in CARDS else math.inf
         fitting = [data for data in guarded if all(each["shared_bytes"] <= room for each in data["binaries"])]
         return [(from_json(data["plan"]["guard"]), data) for data in (*fitting, last)]

@@ -1,4 +1,4 @@
-"""What runs CPU arrays: `cpu=`, `TEENYC_CPU`, and the code that this machine can run."""
+"""Decides what runs CPU arrays, from `cpu=`, `TEENYC_CPU`, and the code that this machine can run."""
 
 from __future__ import annotations
 

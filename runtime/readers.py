@@ -1,6 +1,8 @@
-"""How a front reads torch's, NumPy's and CuPy's arrays: as code, in a tenth of the time that `describe` takes.
+"""Generates the code by which a front reads torch, NumPy and CuPy arrays, in a tenth of the time that `describe_all`
+takes.
 
-It reads only arrays of a kind that `describe` has accepted: the same class, dtype and device, of any size.
+That code accepts only arrays of a kind that the general path has accepted: the same class, dtype and device, of any
+size.
 """
 
 from __future__ import annotations
@@ -18,26 +20,32 @@ from .arguments import Call, stream_handle
 from .arrays import CPU, NULL, is_torch_tensor, launch_stream
 
 _NUMPY_DATA = object.__basicsize__
-"""Where an array keeps its address, by NumPy's C ABI. Each of its ways to tell Python takes as long as a launch."""
+"""The offset of an array's data pointer, by NumPy's C ABI. Every way to ask for it from Python takes as long as a
+launch.
+"""
 _NUMPY_WRITABLE, _NUMPY_WARNS_ON_WRITE = 2**10, 2**31
 
 
 class Reader(NamedTuple):
-    """Its code calls the arrays by the names that it was given, and needs `scope` among its globals."""
+    """Python source that reads a call's arrays, by the variable names that it was given.
+
+    It needs `scope` among its globals.
+    """
 
     test: str
-    """Whether they are of this kind."""
+    """An expression that tests whether the arrays are of this kind."""
     reads: tuple[tuple[str, str], ...]
-    """Each one's address and extent."""
+    """Expressions for each array's address and extent."""
     before_launch: tuple[str, ...]
-    """Lines that find the `handle` of `stream` and mark what is written, or else break."""
+    """Statements that find the `handle` of `stream` and mark the written arrays as changed, or else `break`."""
     scope: dict[str, Any]
 
 
 def reader_for(call: Call, names: Sequence[str], written: Collection[str], earlier: int) -> Reader | None:
-    """None for other libraries' arrays, and for a mixture.
+    """A reader for the call's arrays, or None for other libraries' arrays and for a mixture.
 
-    With no `earlier` readers it bets that no size will change, and with one that only the rows will.
+    The first reader (`earlier` is 0) assumes that no size will change, and the second that only the number of rows
+    will.
     """
     arrays = {
         name: array.owner for name, array in zip(names, call.arrays.values(), strict=True) if array.dtype
@@ -72,9 +80,9 @@ def _is_packed(tensor: Any) -> bool:
 def _for_torch(tensors: dict[str, Any], bumped: Sequence[str], device: int, fixed_from: int | None) -> Reader:
     firsts = {id(tensor): name for name, tensor in reversed(tensors.items())}
     distinct = [name for name in tensors if firsts[id(tensors[name])] == name]
-    # One test takes no tensor twice.
+    # Torch's test refuses the same tensor twice, so repeats are tested by identity.
     tests = [f"{name} is {firsts[id(tensor)]}" for name, tensor in tensors.items() if name not in distinct]
-    # It would abort the process on a nested tensor.
+    # Torch's test would abort the process on a nested tensor.
     tests += [f"not getattr({name}, 'is_nested', True)" for name in distinct]
     scope = {
         "are_alike": torch_private.likeness_test([tensors[name] for name in distinct], fixed_from),
@@ -100,7 +108,7 @@ def _for_torch(tensors: dict[str, Any], bumped: Sequence[str], device: int, fixe
 
 
 def _torch_reach(tensor: Any) -> int:
-    """Torch has no negative strides, and calls every empty tensor contiguous."""
+    """The extent of a non-contiguous tensor. Torch has no negative strides, and calls every empty tensor contiguous."""
     strides = tensor.stride()
     return 1 + sum(map(operator.mul, tensor.shape, strides)) - sum(strides)
 
@@ -147,7 +155,7 @@ def _is_cupy_s_on(device: int, array: Any, cupy: Any) -> bool:
 
 def _for_cupy(arrays: dict[str, Any], cupy: Any, device: cuda.Device) -> Reader:
     def own_stream(requested: Any) -> int | None:
-        """None where the launch goes on another stream than CuPy's, and so has to be ordered with that."""
+        """The stream to launch on, or None if it is not CuPy's, and so has to be ordered with that."""
         own = cupy.cuda.get_current_stream().ptr or cuda.LEGACY_STREAM
         stream = launch_stream([NULL._replace(stream=own)], stream_handle(requested), device)
         return stream if (stream or cuda.LEGACY_STREAM) == own else None
@@ -169,7 +177,7 @@ def _for_cupy(arrays: dict[str, Any], cupy: Any, device: cuda.Device) -> Reader:
 
 
 def _strided_reach(array: Any) -> int:
-    """0 for a view that only `describe` can judge."""
+    """The extent of a strided array, or 0 for a view that only the general path can handle."""
     strides, width = array.strides, array.itemsize
     if not array.size or any(stride < 0 or stride % width for stride in strides):
         return 0

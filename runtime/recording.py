@@ -28,7 +28,7 @@ _unwritable: set[str] = set()
 
 
 class Tuning(NamedTuple):
-    """How the settings of a tuned kernel's launch were come by, as in a `Winner`."""
+    """How tuning chose a launch's settings, as in a `Winner`."""
 
     card: str
     fixed: Bindings
@@ -37,7 +37,7 @@ class Tuning(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """One line."""
+    """One line of a recording."""
 
     origin: Origin
     kernel: str
@@ -107,7 +107,7 @@ def params_of(signature: Signature) -> dict[str, str]:
 
 
 def text_checksum(text: str) -> str:
-    """Of a source's text, once its byte order mark is gone and its lines end in LF."""
+    """The checksum of a source's text, which must have no byte order mark, and LF line ends."""
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
 
 
@@ -119,11 +119,12 @@ def record(
     arch: Arch,
     tuning: Tuning | None = None,
 ) -> None:
-    """Appends a launch that met its contract, unless the file has one of its class. Trials are not launches.
+    """Appends a launch that met its contract, unless the file already has one of its class. Tuning trials are not
+    recorded.
 
-    A file that cannot be written gives one warning, since the program's own work matters more.
+    A file that cannot be written gives one warning and no error, since the program's own work matters more.
     """
-    # A package's key takes any value, so only its magnitude tells launches apart.
+    # A package uses the nearest tuning key, so only a key's magnitude tells launches apart.
     tuned = tuning and (tuning.card, tuning.chosen, [value.bit_length() for value in tuning.key.values()])
     what = (code.origin, code.signature.name, config, arch, tuned, code.launch_class(config, leaves, arch))
     identity = text_checksum(repr(what))
@@ -155,7 +156,7 @@ def _append(path: str, identity: bytes, line: bytes) -> None:
         fcntl.flock(file, fcntl.LOCK_EX)
         try:
             file.seek(0)
-            # By size, since a device such as /dev/zero never ends.
+            # Read by size, since a device such as /dev/zero never ends.
             present = file.read(os.fstat(file.fileno()).st_size).removeprefix(BYTE_ORDER_MARK).lstrip()
             if not LINE_START.startswith(present[: len(LINE_START)].partition(b"\n")[0].rstrip()):
                 raise OSError("it holds something else")

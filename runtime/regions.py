@@ -1,4 +1,7 @@
-"""The stretches of memory behind a launch's arrays. A copy of one keeps its arrays overlapping as they did."""
+"""Groups a launch's arrays into regions of overlapping memory.
+
+Copying a region keeps its arrays overlapping as they did.
+"""
 
 from __future__ import annotations
 

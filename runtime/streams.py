@@ -11,7 +11,7 @@ from .lists import ordered_buffers
 
 
 def stream_for(call: Call | Request, device: cuda.Device) -> int:
-    """The stream to launch on, made to wait for whatever other streams still owe the arrays."""
+    """The stream to launch on. It is made to wait for any work on the arrays that is queued on other streams."""
     arrays = ordered_buffers(call.arrays, call.lists)
     stream = launch_stream(arrays.values(), call.stream, device)
     for other in _other_streams(arrays, stream, device):
@@ -20,7 +20,7 @@ def stream_for(call: Call | Request, device: cuda.Device) -> int:
 
 
 def hand_back(call: Call, stream: int, device: cuda.Device) -> None:
-    """After a launch on the stream, keeps the arrays' own libraries from overtaking it."""
+    """After a launch, makes the arrays' own streams wait for it, and keeps borrowed arrays alive until it has run."""
     arrays = ordered_buffers(call.arrays, call.lists)
     if call.stream is None:  # The caller does not know which stream to wait for.
         for other in _other_streams(arrays, stream, device):

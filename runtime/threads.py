@@ -29,7 +29,7 @@ def _setting() -> str:
 
 
 def thread_count() -> int:
-    """With the caller's own."""
+    """How many threads a launch may use, counting the caller's."""
     if not (setting := _setting()):
         return min(len(os.sched_getaffinity(0)), cores_by_quota(), MOST_THREADS)
     if not (setting.isdecimal() and len(setting) < 10 and 1 <= int(setting) <= MOST_THREADS):
@@ -50,7 +50,10 @@ def cores_by_quota(groups: Path = Path("/proc/self/cgroup"), root: Path = Path("
 
 
 def _quota_files(groups: Path, root: Path) -> Iterator[list[Path]]:
-    """In a container only the top of the path exists, and is the container's own group."""
+    """The files that may hold a CPU quota.
+
+    In a container only the top of the path exists, and is the container's own group.
+    """
     with contextlib.suppress(OSError, ValueError):
         for line in groups.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
@@ -64,7 +67,7 @@ def _quota_files(groups: Path, root: Path) -> Iterator[list[Path]]:
 
 @functools.cache
 def _physical_cores(cpus: frozenset[int]) -> int:
-    """By default torch has a thread for each."""
+    """The number of physical cores among those CPUs, which is torch's default number of threads."""
     try:
         return len({Path(_SIBLINGS.format(cpu)).read_text() for cpu in cpus})
     except OSError:
@@ -92,10 +95,10 @@ def recount() -> None:
 
 @functools.cache
 def borrow_from_torch() -> None:
-    """Lets launches on torch's tensors use its threads, if they are GNU OpenMP's.
+    """Lets launches on torch's tensors use torch's threads, if they are GNU OpenMP's.
 
     A forked child would wait for ever for the threads that its parent had. So a child borrows none, and a parent ends
-    them before it forks, since it may be we who started them.
+    them before it forks, since teenyc may have been what started them.
     """
     openmp = ctypes.CDLL(None)
     has_all = all(hasattr(openmp, name) for name in (*OPENMP_FUNCTIONS, "omp_pause_resource_all"))
@@ -108,7 +111,7 @@ def borrow_from_torch() -> None:
 
 
 def _may_be_forked() -> bool:
-    """A sandbox may show no flags at all."""
+    """Whether this process may be a fork with no exec. A sandbox may show no flags at all, which counts as yes."""
     try:
         flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
     except (OSError, ValueError, IndexError):

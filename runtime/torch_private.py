@@ -45,7 +45,7 @@ VARIABLES = {
     "dual_level": ("torch.autograd.forward_ad", "_current_level"),
     "is_profiled": ("torch.autograd.profiler", "_is_profiler_enabled"),
 }
-"""Each name is a function that reads one."""
+"""Each of these names is a function that reads one of those values."""
 
 
 def __getattr__(name: str) -> Any:
@@ -61,7 +61,7 @@ def __getattr__(name: str) -> Any:
 
 
 class CudaCalls(NamedTuple):
-    """The public ones take 5 µs each."""
+    """Torch's private CUDA calls. The public ones take 5 µs each."""
 
     current_stream: Callable[[int], int]
     allocate: Callable[[int, int], int]
@@ -70,7 +70,7 @@ class CudaCalls(NamedTuple):
 
 
 def cuda_calls() -> CudaCalls:
-    """Only a CUDA build has them."""
+    """Looks the calls up. Only a CUDA build of torch has them."""
     import torch
 
     names = (
@@ -91,14 +91,14 @@ def is_fake(value: object) -> bool:
 
 
 def is_traced_by_make_fx() -> bool:
-    """Which may trace real tensors."""
+    """Whether `make_fx` is tracing, which it may do with real tensors."""
     import torch
 
     return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
 
 
 def is_exporting() -> bool:
-    """In torch 2.11, Dynamo takes `torch.compiler.is_exporting()` to be always true."""
+    """Whether torch is exporting. In torch 2.11, Dynamo takes `torch.compiler.is_exporting()` to be always true."""
     import torch
 
     return torch.compiler._is_exporting_flag
@@ -132,9 +132,10 @@ def schema_of(operator: Any) -> str:
 
 
 def likeness_test(tensors: Sequence[Tensor], fixed_from: int | None) -> Callable[..., bool]:
-    """Whether as many other values are distinct tensors with these classes, dtypes, devices, ranks and view flags.
+    """A quick test that other values are distinct tensors with the same classes, dtypes, devices, ranks and view
+    flags as these.
 
-    With `fixed_from` they also need these strides, and these sizes from that axis on.
+    With `fixed_from` they must also have the same strides, and the same sizes from that axis on.
     """
     import torch
 

@@ -1,4 +1,6 @@
-"""A launch while torch traces: one call of the operator `teenyc::launch`, which says what it writes."""
+"""Records a launch while torch traces, as one call of the operator `teenyc::launch`, which declares the tensors that
+it writes.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +25,7 @@ _in_graphs: dict[str, Traceable] = {}
 
 
 def launch_traced(token: str, grid: Any, /, *args: Any, **keywords: Any) -> None:
-    """Dynamo reads this function itself, so that a grid function may be any that it can follow."""
+    """Records a launch. Dynamo traces this function itself, so a grid function may be any that Dynamo can trace."""
     grids = [] if grid is None else [grid]
     if callable(grid):
         given = {**dict(zip(_parameter_names(token), args)), **keywords}  # noqa: B905
@@ -89,7 +91,7 @@ def _record(token: str, grids: Sequence[Any], args: Sequence[Any], keywords: Map
     if lacking := among(tensors, scalars):
         raise LaunchError(f"`{lacking[0]}` takes a number, but was given a tensor")
 
-    # Functionalisation keeps two views of one tensor together only if it takes both to be written.
+    # Functionalisation keeps two views of one tensor aliased only if it takes both to be written.
     bases = [base_of(tensors[name]) for name in among(tensors, _written(kernel, tensors, constants))]
     identities = set(map(id, bases))
     written = {name: t for name, t in tensors.items() if id(base_of(t)) in identities}
@@ -106,7 +108,10 @@ def _record(token: str, grids: Sequence[Any], args: Sequence[Any], keywords: Map
 
 
 def _check_aliases(written: Mapping[str, torch.Tensor], tensors: Mapping[str, torch.Tensor]) -> None:
-    """Functionalisation may give each base a copy of its own, and the kernel would no longer see them overlap."""
+    """Refuses overlapping tensors with different bases.
+
+    Functionalisation may copy each base, and the kernel would no longer see the overlap.
+    """
 
     def byte_range(tensor: torch.Tensor) -> tuple[Any, Any]:
         last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
@@ -126,7 +131,7 @@ def _check_aliases(written: Mapping[str, torch.Tensor], tensors: Mapping[str, to
 
 
 def _concrete(name: str, value: Any) -> Any:
-    """The graph is specialised to it."""
+    """The value as a plain Python number. For a symbolic one, that specialises the graph to it."""
     kinds: dict[Any, Any] = {torch.SymBool: bool, torch.SymInt: int, torch.SymFloat: float}
     for symbolic, plain in kinds.items():
         if isinstance(value, symbolic | plain):
@@ -139,7 +144,7 @@ def _concrete(name: str, value: Any) -> Any:
 def _written(
     kernel: Traceable, tensors: Mapping[str, torch.Tensor], constants: Mapping[str, Any]
 ) -> set[str]:
-    """By any candidate that can be compiled."""
+    """The parameters that are written by any tuning candidate that can be compiled."""
     signature, spelled = kernel._signature, spellings(kernel._signature)
     samples = {parameter_of(name): tensor for name, tensor in tensors.items()}
     pointees = {
@@ -161,7 +166,7 @@ def _written(
 
 @functools.lru_cache(maxsize=4096)
 def _launcher(recipe: str) -> Callable[[Sequence[Any]], None]:
-    """Takes the operator's tensors, then its integers."""
+    """The function that runs a traced launch. It takes the operator's tensors, then its integers."""
     token, constants, names, ranks, lengths = json.loads(recipe)
     if token not in _in_graphs:
         raise LaunchError(f"this graph launches `{token}`, which was traced in another process")
@@ -185,7 +190,8 @@ def _launcher(recipe: str) -> Callable[[Sequence[Any]], None]:
             named[name] = [*map(named.pop, items)]
         kernel[grid](**named)
 
-    # One that leaves a const open has no grid, and would match any value of it.
+    # Try the most specific first. An alternative that leaves a const open has no grid, and would match any value of
+    # it.
     by_detail = sorted(zip(alternatives, grids, strict=False), key=lambda pair: -len(pair[0]))
     return launch
 

@@ -17,19 +17,22 @@ if TYPE_CHECKING:
     from ..ir.nodes import Function
 
 ATTEMPTS = 3
-"""A variant whose launches keep giving no verdict is then left alone, since each runs the definition."""
+"""How many launches of a variant may give no verdict before verifying stops, since each runs the slow executor."""
 
 
 class _Record:
     def __init__(self, variant: Variant) -> None:
-        self.variant = variant  # Which keeps its id from being used again.
+        self.variant = variant  # This keeps the variant's id from being reused.
         self.attempts_left: float = ATTEMPTS
         self.failure = ""
         self.reasons: set[str] = set()
 
 
 class Verifier:
-    """`definition` gives an instance's IR as the frontend made it, or else the reason that it cannot."""
+    """Verifies one kernel's launches.
+
+    `definition` gives an instance's unoptimised IR, or else the reason that it is not available.
+    """
 
     def __init__(self, name: str, definition: Callable[[Config], Function | str]) -> None:
         self._name, self._definition = name, definition
@@ -39,7 +42,7 @@ class Verifier:
         return self._records.setdefault((call.device, id(variant)), _Record(variant))
 
     def is_due(self, call: Call, variant: Variant) -> bool:
-        """Raises for a variant that has failed."""
+        """Whether this launch should be verified. It raises for a variant that has already failed."""
         record = self._record(call, variant)
         if record.failure:
             raise KernelFault(
@@ -86,7 +89,7 @@ class Verifier:
                 "note: this is a fault in teenyc or in what it builds on, and `optimize=False` may avoid it"
             )
             raise KernelFault(record.failure)
-        if comparison.has_outputs or not written:  # A launch that wrote nothing has shown nothing.
+        if comparison.has_outputs or not written:  # A launch that wrote nothing proves nothing.
             record.attempts_left = 0
 
     def _skip(self, record: _Record, reason: str, attempts_spent: float) -> None:

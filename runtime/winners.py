@@ -45,7 +45,9 @@ def card_of(request: Request) -> tuple[str, int]:
 def nearest(
     winners: Iterable[Winner], request: Request, keywords: Collection[str]
 ) -> Callable[[tuple[int, ...]], Settings | None]:
-    """From `request.key(keywords)`, the choice from the closest card and key that has the request's own settings."""
+    """A function from `request.key(keywords)` to the winner of the closest card and key, among those with the
+    request's own settings.
+    """
     card, arch = card_of(request)
 
     def remoteness(winner: Winner) -> tuple[bool, bool, bool]:
@@ -84,7 +86,7 @@ class Pretuned:
 
     def __init__(self, signature: Signature, winners: Sequence[Winner]) -> None:
         self._signature = signature
-        # What one winner was given and another chose is optional for both.
+        # A setting that one winner was given and another chose is optional for both.
         optional = {name for winner in winners for name in winner.chosen} | {"num_warps", "num_stages"}
         self._winners = [
             winner._replace(chosen=winner.chosen | {n: v for n, v in winner.fixed.items() if n in optional})
