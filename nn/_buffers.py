@@ -121,12 +121,18 @@ def _backward(layer: str, dy: Tensor, x: Tensor, w: Tensor, dx: Tensor, dw: Tens
 
 
 def _products_for(x: Tensor) -> Library:
-    """On a CPU the optimiser may stay, since scratch memory is kept from one launch to the next."""
+    """The products to launch.
+
+    A CPU keeps the optimiser, since its scratch memory is reused from one launch to the next.
+    """
     return kernels.products if is_native(x) else kernels.products_as_written
 
 
 def _consts(x: Tensor) -> dict[str, int]:
-    """A step of a product takes 128 bytes of each row. An IEEE one keeps two totals, so it needs more threads."""
+    """A product's consts.
+
+    Each K step takes 128 bytes of a row. An IEEE product keeps two totals, so it needs more threads.
+    """
     warps, stages = (8, 3) if (ieee := is_ieee(x)) else (4, 4)
     return {"IEEE": ieee, "DEPTH": 128 // x.element_size(), "num_warps": warps, "num_stages": stages}
 

@@ -17,7 +17,7 @@ def _is_channels_last(x: Tensor) -> bool:
 
 
 def add_bias(x: Tensor, bias: Tensor) -> Tensor:
-    """Along dimension 1. The result is channels-last if `x` is, and else contiguous."""
+    """Adds a bias along dimension 1. The result is channels-last if `x` is, and else contiguous."""
     batch, channels, *rest = x.shape
     is_channels_last = _is_channels_last(x)
     x = x if is_channels_last else contiguous(x)

@@ -1,4 +1,4 @@
-"""What the layers ask of their arguments. As in torch, a tensor that does not fit is a RuntimeError."""
+"""The layers' checks of their arguments. As in torch, a tensor that does not fit raises RuntimeError."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ GELU_FORMS = ("none", "tanh", "fast")
 
 
 def is_only_a_shape(tensor: Tensor) -> bool:
-    """Choosing kernels for such a tensor would tie a compiled graph to its sizes, and nothing would run."""
+    """Whether the tensor is fake or meta.
+
+    Layers launch nothing for it, since choosing kernels would tie a compiled graph to its sizes.
+    """
     return isinstance(tensor, FakeTensor) or tensor.is_meta
 
 
@@ -24,7 +27,10 @@ def byte_range(tensor: Tensor) -> range:
 
 
 def can_pass_through(input: Tensor, *layers: tuple[Tensor, Tensor | None]) -> bool:
-    """Each is a linear layer's weight and bias. The checks below say why not, and take three times as long."""
+    """A quick test that the input fits each layer's weight and bias.
+
+    The checks below say what is wrong, but take three times as long.
+    """
     if not isinstance(input, Tensor) or input.is_nested or input.layout != torch.strided:
         return False
     kind, shape = (input.dtype, input.device, torch.strided, False), input.shape
@@ -65,7 +71,7 @@ def check_dtype(caller: str, name: str, dtype: torch.dtype) -> None:
 
 
 def check_alike(caller: str, tensors: dict[str, Tensor], **optional: Tensor | None) -> None:
-    """All are dense, on one device, and of one dtype that the kernels take."""
+    """Raises unless all the tensors are dense, on one device, and of one dtype that the kernels take."""
     (first_name, first), *others = tensors.items()
     check_dense(caller, first_name, first)
     dtype, device = first.dtype, first.device

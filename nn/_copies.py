@@ -12,19 +12,19 @@ from . import kernels
 from ._checks import is_only_a_shape
 
 Matrix = tuple[Tensor, int, int, int, int]
-"""The memory, the rows and columns, and the strides down and across. A view would cost ten times as much."""
+"""A tensor with its rows, columns, and strides down and across. A torch view would cost ten times as much to make."""
 _Axis = tuple[int, int, int]
-"""The size, the source's stride and the target's."""
+"""One axis of a copy: its size, the source's stride and the target's."""
 _NO_AXIS = (1, 0, 0)
 
 
 def new_like(tensor: Tensor) -> Tensor:
-    """Contiguous. It takes half the time of `tensor.new_empty(tensor.shape)`."""
+    """A new contiguous tensor like this one. It takes half the time of `tensor.new_empty(tensor.shape)`."""
     return torch.empty_like(tensor, memory_format=torch.contiguous_format)
 
 
 def copy_into(target: Tensor, source: Tensor) -> Tensor:
-    """`target` is contiguous and has as many elements, in any shape."""
+    """Copies `source` into `target`, which must be contiguous and have as many elements, in any shape."""
     if not is_only_a_shape(source) and source.numel():
         _copy(target, source)
     return target
@@ -34,7 +34,7 @@ def _copy(target: Tensor, source: Tensor) -> None:
     across, *outer = _merged_axes(source.shape, source.stride()) or [_NO_AXIS]
     if len(outer) <= 1:
         return _copy_three_axes(target, source, _NO_AXIS, outer[0] if outer else _NO_AXIS, across)
-    # A matrix spans the axis along which the target is consecutive, and the one along which the source is.
+    # The kernel copies matrices whose two axes are the target's contiguous one and the source's.
     down, *outer = sorted(outer, key=lambda axis: axis[1] or math.inf)
     *outer, batch = sorted(outer, key=lambda axis: axis[0])
 
@@ -57,7 +57,7 @@ def _copy_three_axes(y: Tensor, x: Tensor, batch: _Axis, down: _Axis, across: _A
 
 
 def _merged_axes(shape: Sequence[int], strides: Sequence[int]) -> list[_Axis]:
-    """From the last to the first, with neighbours that step through memory as one axis made into one."""
+    """The axes from last to first, with neighbours merged where they step through memory as one axis."""
     axes: list[_Axis] = []
     elements = 1
     for index in range(len(shape) - 1, -1, -1):
@@ -78,7 +78,10 @@ def contiguous(tensor: Tensor) -> Tensor:
 
 
 def as_matrix(tensor: Tensor) -> Matrix:
-    """With all leading dimensions as one, and consecutive along its rows or its columns."""
+    """The tensor as a matrix, with its leading dimensions merged.
+
+    It is copied unless it is contiguous along rows or columns.
+    """
     shape = tensor.shape
     if len(shape) != 2:
         return contiguous(tensor), math.prod(shape[:-1]), shape[-1], shape[-1] or 1, 1
@@ -89,7 +92,7 @@ def as_matrix(tensor: Tensor) -> Matrix:
 
 
 def in_place(tensor: Tensor) -> Matrix:
-    """A 2-D tensor, whatever its strides."""
+    """A 2-D tensor as a matrix, with no copy whatever its strides."""
     (rows, columns), (down, across) = tensor.shape, tensor.stride()
     return tensor, rows, columns, down, across
 

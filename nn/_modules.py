@@ -17,7 +17,10 @@ class Linear(torch.nn.Linear):
 
 
 _PLAIN_LINEARS = (Linear, torch.nn.Linear)
-"""Any other has to be called. One that `fully_shard` took by itself, say, gathers its weight only then."""
+"""The layers whose weights may be read directly.
+
+Any other must be called: one under its own `fully_shard` gathers its weight only then.
+"""
 
 
 class Flatten(torch.nn.Flatten):

@@ -17,7 +17,7 @@ from . import _shards, kernels
 from ._checks import check_dense, check_dtype, check_shape
 
 _TILE, _DEPTH = 128, 64
-"""Of the symmetric products. A stack's heights and widths are padded to them."""
+"""The tile of the symmetric products. A stack's heights and widths are padded to multiples of these."""
 _MOST_STACKED_ELEMENTS = 2**26
 _MOST_STEPS = 99
 _GAINS: dict[str | None, Callable[[int, int], float]] = {
@@ -34,7 +34,7 @@ class Muon(torch.optim.Muon):
     """`torch.optim.Muon`, with its arguments, defaults and `state_dict`, on teenyc's kernels."""
 
     def __init__(self, *args: Any, **keywords: Any) -> None:
-        # Torch checks and completes every setting but `adjust_lr_fn`, of which an older one knows fewer.
+        # Torch checks and completes every setting but `adjust_lr_fn`, since older versions know fewer of its values.
         given = inspect.signature(torch.optim.Muon).bind(*args, **keywords).arguments
         params, rule = given.pop("params"), given.pop("adjust_lr_fn", None)
         _check_rule(rule)
@@ -46,7 +46,7 @@ class Muon(torch.optim.Muon):
     functools.update_wrapper(__init__, torch.optim.Muon.__init__)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """A momentum keeps the dtype of its gradient. Torch would round it to its parameter's."""
+        """Loads the state, keeping each momentum in its gradient's dtype. Torch would round it to its parameter's."""
         loaded: dict[str, Any] = {}
         with self.register_load_state_dict_pre_hook(
             lambda _, after_other_hooks: loaded.update(after_other_hooks)
@@ -115,7 +115,7 @@ def _check_matrices(group: Group) -> None:
 
 
 def _check_tensors(weight: Tensor, grad: Tensor, average: Tensor | None) -> None:
-    """Their dtypes may differ, by `grad_dtype`."""
+    """Checks a parameter with its gradient and momentum. Their dtypes may differ, because of `grad_dtype`."""
     tensors = {"param": weight, "grad": grad} | ({} if average is None else {"momentum_buffer": average})
     device = weight.device
     for name, tensor in tensors.items():
@@ -180,13 +180,16 @@ def _take_gradient(grad: Tensor, average: Tensor, x: Tensor, momentum: float, ne
 
 
 def _unpadded(x: Tensor, matrix: Tensor) -> Tensor:
-    """The part of a stack's matrix that stands for `matrix`, in its shape."""
+    """The part of a padded matrix in the stack that corresponds to `matrix`, in that one's shape."""
     rows, columns = matrix.shape
     return (x.T if rows > columns else x)[:rows, :columns]
 
 
 def _gathered_direction(weight: Tensor, average: Tensor, momentum: float, nesterov: bool) -> Tensor:
-    """Each rank moves its own part of the momentum. The direction travels in f32, so sharding rounds nothing."""
+    """The whole update direction of a sharded weight.
+
+    Each rank updates its own part of the momentum, and the parts are gathered in f32.
+    """
     assert weight.grad is not None
     grad, average = _shards.local_part(weight, weight.grad), _shards.local_part(weight, average)
     x = grad.new_empty(_padded_shape(grad), dtype=torch.float32)
@@ -195,7 +198,10 @@ def _gathered_direction(weight: Tensor, average: Tensor, momentum: float, nester
 
 
 def _newton_schulz(x: Tensor, scales: Tensor, coefficients: Sequence[float], steps: int) -> Tensor:
-    """No kernel writes what it reads: each iteration goes from one stack to another."""
+    """Orthogonalises a stack of matrices.
+
+    Iterations alternate between two stacks, so no kernel writes what it reads.
+    """
     (count, height, width), (a, b, c) = x.shape, map(float, coefficients)
     following, factor = torch.empty_like(x), x.new_empty((count, height, height))
     gram = torch.empty_like(factor) if c else None

@@ -18,7 +18,7 @@ from ._products import fill_gradients, is_ieee, multiply, operands, through_gelu
 
 Gradients = tuple[Tensor | None, ...]
 _SMALL_HIDDEN_LAYER = 2**23
-"""In elements. Up to this size, freeing it early is not worth the host time of a second node."""
+"""Up to this many elements, freeing the hidden layer early is not worth the host time of a second autograd node."""
 
 
 def gelu_consts(approximate: str, x: Tensor) -> dict[str, int]:
@@ -127,8 +127,8 @@ first_layer = Op("teenyc_nn::mlp_first_layer", _first_layer, _first_layer_backwa
 second_layer = Op("teenyc_nn::mlp_second_layer", _second_layer, _second_layer_backward)
 
 
-# A graph that outlives its grad mode gets one operator, which can be differentiated however it was traced.
-# So does a small MLP, to save host time.
+# An exported graph outlives its grad mode, so it gets one operator, which can be differentiated however it was
+# traced. A small MLP gets it too, to save host time.
 
 
 def _whole_mlp(
@@ -171,7 +171,11 @@ whole_mlp = Op("teenyc_nn::mlp", _whole_mlp, _whole_mlp_backward, intermediates=
 
 
 def _is_small_and_unwatched(x: Tensor, w1: Tensor) -> bool:
-    """A checkpoint must save the same tensors in both its runs, of which only one may be watched. Both have hooks."""
+    """Whether the MLP is small, and no compiler, mode or saved-tensor hook sees it.
+
+    A checkpoint must save the same tensors in both its runs, of which only one may be under a mode. Both runs have
+    hooks.
+    """
     if torch.compiler.is_compiling() or needs_dispatcher((x,)) or saved_tensor_hooks(False):
         return False
     width, dim = w1.shape

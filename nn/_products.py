@@ -15,17 +15,19 @@ from ._channels import sum_columns
 from ._copies import Matrix, as_matrix, contiguous, transposed
 
 _FEW_TOKENS, _FEW_WEIGHTS = 1024, 2**20
-"""Up to these, a step in eager code is mostly host time."""
+"""Up to these sizes, an eager training step is mostly host time."""
 _BAND = 128
 """As in gradients.rs."""
 _BAND_SHARED_BYTES = 100 * 1024
-"""What a program of `gelu_gradients` takes."""
+"""The shared memory that a program of `gelu_gradients` takes."""
 _SHORT_SUM, _MANY_ELEMENTS = 2048, 2**22
-"""Within the one and past the other, reading a product again to sum it shows beside making it."""
+"""With a depth up to the first and more elements than the second, rereading a product to sum it costs enough to fuse
+the sum.
+"""
 
 
 def is_ieee(tensor: Tensor) -> bool:
-    """Whether its products must keep all of an f32's bits."""
+    """Whether products of this tensor must keep full f32 precision, and so cannot use TF32."""
     return tensor.dtype is torch.float32 and not _uses_tf32(tensor)
 
 
@@ -40,7 +42,7 @@ def _tf32_is_on() -> bool:
 
 
 def is_native(tensor: Tensor) -> bool:
-    """Whether it runs as a CPU's own code, which the kernels that keep a GPU's tiles do not suit."""
+    """Whether the tensor's kernels run as native CPU code, which is slow on kernels that keep a GPU's tiles."""
     return tensor.is_cpu and _has_native_code()
 
 
@@ -58,14 +60,14 @@ def operands(a: Matrix, b: Matrix) -> tuple[Any, ...]:
 
 
 def multiply(a: Matrix, b: Matrix, out: Tensor, bias: Tensor | None = None) -> None:
-    """`out` is contiguous, and may have the rows in several dimensions."""
+    """Computes `a @ b`, plus any bias, into `out`, which is contiguous and may have its rows in several dimensions."""
     kernels.products.matmul[None](*operands(a, b), bias, out, BIAS=bias is not None, IEEE=is_ieee(out))
 
 
 def fill_gradients(
     grad: Matrix, x: Tensor, weight: Tensor, dx: Tensor | None, dw: Tensor | None, db: Tensor | None
 ) -> None:
-    """Those of a linear layer that are wanted. A small step's take one launch."""
+    """Computes those of a linear layer's gradients that are not None. For a small layer they take one launch."""
     dy, tokens, outputs, _, _ = grad
     is_contiguous = dy.is_contiguous() and x.is_contiguous() and weight.is_contiguous()
     is_small = tokens <= _FEW_TOKENS and weight.numel() <= _FEW_WEIGHTS
@@ -117,6 +119,9 @@ def through_gelu(
 
 @functools.cache
 def _fits_two_bands(device: torch.device) -> bool:
-    """The executor does as an H100 would, so that it tests that."""
+    """Whether two bands fit in the card's shared memory.
+
+    The executor answers as an H100 would, so that it tests that path.
+    """
     card: Any = device.type == "cuda" and torch.cuda.get_device_properties(device)
     return not card or bool(card.shared_memory_per_block_optin >= 2 * _BAND_SHARED_BYTES)

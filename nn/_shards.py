@@ -1,4 +1,4 @@
-"""Between a DTensor, such as a parameter under FSDP2, and the plain tensors that kernels take."""
+"""Converts between a DTensor, such as a parameter under FSDP2, and the plain tensors that kernels take."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ def is_sharded(tensor: Tensor) -> bool:
 
 
 def placed_like(sharded: Any, tensor: Any) -> Any:
-    """A plain tensor is taken to be whole, and the same on every rank."""
+    """`tensor` as a DTensor with the placements of `sharded`.
+
+    A plain tensor is assumed to be whole, and the same on every rank.
+    """
     from torch.distributed.tensor import distribute_tensor
 
     mesh, placements = sharded.device_mesh, sharded.placements

@@ -9,7 +9,7 @@ _FOLDER = Path(__file__).parent
 products = load(_FOLDER / "products.rs")
 gradients = load(_FOLDER / "gradients.rs")
 ieee_gradients = load(_FOLDER / "gradients.rs", descriptors="pointers")
-"""Triton spills where the plain multipliers need a TMA block transposed."""
+"""These use pointers, since Triton spills registers where an IEEE product needs a TMA block transposed."""
 channels = load(_FOLDER / "channels.rs")
 copies = load(_FOLDER / "copies.rs")
 newton_schulz = load(_FOLDER / "newton_schulz.rs")
