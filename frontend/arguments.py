@@ -1,4 +1,4 @@
-"""Fits arguments to a helper's parameters or a struct's fields, and infers its generics from them."""
+"""Matches arguments to a helper's parameters or a struct's fields, and infers its generics from them."""
 
 from __future__ import annotations
 
@@ -23,13 +23,19 @@ Argument = tuple[Object, Span]
 class Fitted(NamedTuple):
     generics: Generics
     scope: Scope
-    """In it a generic type is still its `?name`. `generics` has what that stands for."""
+    """The callee's scope.
+
+    A generic type is still the placeholder `?name` in it, and `generics` has what that stands for.
+    """
     declared: list[Ty]
     values: list[Object]
 
 
 def fit_arguments(cx: Context, callee: Helper, arguments: Sequence[Argument], span: Span) -> Fitted:
-    """A struct may leave a generic unsettled, as `_`, for the type that its place calls for to settle."""
+    """Checks the arguments, and infers the generics.
+
+    A struct may leave one as `_`, for the expected type to settle later.
+    """
     item, namespace = callee.definition
     header, is_struct = header_of(item), item.keyword == "struct"
     require_count(item.name, "argument", len(header.parameters), len(arguments), span)
@@ -72,7 +78,9 @@ def fit_arguments(cx: Context, callee: Helper, arguments: Sequence[Argument], sp
 
 
 def _consts_shown(name: str, written: syntax.Node | None, value: Object) -> Iterator[ConstArgument]:
-    """What a value says of a const generic in its written type: an array's length, or a struct's argument."""
+    """The values of a const generic that an argument implies through its declared type: an array's length, or a
+    struct's argument.
+    """
     inner: list[tuple[syntax.Node, Object]] = []
     match written and syntax.unborrowed(written), value:
         case syntax.Path(segments=[*_, last]), Record(generics=generics):

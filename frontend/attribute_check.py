@@ -1,7 +1,7 @@
-"""Finds the attributes that are misspelt, or that stand where they do nothing.
+"""Warns of attributes that are misspelt, or that stand where they do nothing.
 
-Host code may have the attributes of any macro. So there an unknown name stands out only if it is nearly one
-of ours or seems meant to make a kernel, while in the code that a kernel reaches every unknown name does.
+A kernel file may also hold host code, with the attributes of any macro. There, an unknown name gets a warning only if
+it is close to one of ours, or seems meant to make a kernel. In code that a kernel reaches, every unknown name does.
 """
 
 from __future__ import annotations
@@ -52,11 +52,11 @@ OUR_ATTRIBUTES: dict[str, tuple[str, ...]] = {
     "tune": TUNE_KEYS,
     "differentiable": DIFFERENTIABLE_KEYS,
 }
-"""Each with the names of its settings, for an editor to offer."""
+"""teenyc's attributes, each with the names of its settings, for an editor to offer."""
 
 
 def near_miss(name: str, known: Collection[str]) -> str:
-    """The known name that this one is a slip of the fingers from, if there is one."""
+    """The known name of which this one is probably a typo, or ""."""
     folded = {each.lower(): each for each in known}
     close = difflib.get_close_matches(name.lower(), folded, n=1, cutoff=0.75)
     swapped = [each for each in folded if sorted(each) == sorted(name.lower())]
@@ -64,7 +64,7 @@ def near_miss(name: str, known: Collection[str]) -> str:
 
 
 def attribute_warnings(crate: Crate) -> list[Diagnostic]:
-    """Those that hold whichever kernel is compiled."""
+    """The attribute warnings that apply to the whole file, whichever kernel is compiled."""
     on_kernels = {
         attribute.span
         for item, _ in crate.definitions
@@ -87,7 +87,7 @@ def attribute_warnings(crate: Crate) -> list[Diagnostic]:
                 found += _condition_warnings(file, attribute)
             elif not is_enabled:
                 continue
-            elif name == "derivative":  # Host code may have the `derivative` crate's, on its structs.
+            elif name == "derivative":  # Host code may use the `derivative` crate's attribute on its structs.
                 if attribute.span in on_kernels:
                     help = "it belongs on a helper, and a kernel takes `#[differentiable(..)]`"
                     found.append(_ignored("`#[derivative]` does nothing here", attribute.span, help))
@@ -109,7 +109,9 @@ def attribute_warnings(crate: Crate) -> list[Diagnostic]:
 
 
 def _seems_to_make_a_kernel(attribute: Attribute, function: Item, namespace: Namespace) -> bool:
-    """By its name, by the crate that it comes from, or since it is unknown and the function has a kernel's form."""
+    """Whether the attribute seems meant to make a kernel: by its name, by its crate, or by being unknown on a
+    function with a kernel's form.
+    """
     if attribute.name in (*_RUST, *_OURS) or attribute.owner in _RUST_TOOLS:
         return False
     imports = [each for outer in namespace.outward() for each in outer.imports.get(attribute.name, ())]
@@ -125,7 +127,7 @@ def _seems_to_make_a_kernel(attribute: Attribute, function: Item, namespace: Nam
 
 
 def unknown_attributes(item: Item, namespace: Namespace) -> Iterator[Diagnostic]:
-    """Of an item that a kernel reaches: those on it, and those inside it."""
+    """Warnings for the unknown attributes on, and inside, an item that a kernel reaches."""
     inside = [attribute for attribute, _, is_enabled in _attributes_in(item.file, item.extent) if is_enabled]
     on_loops = {
         attribute.span
@@ -151,7 +153,9 @@ def unknown_attributes(item: Item, namespace: Namespace) -> Iterator[Diagnostic]
 
 
 def _attributes_in(file: TokenFile, extent: range) -> Iterator[tuple[Attribute, bool, bool]]:
-    """Each with whether it is an inner one, and whether the `cfg`s beside it hold."""
+    """The attributes among those tokens, each with whether it is an inner one, and whether the
+    `cfg`s beside it hold.
+    """
     tokens, index = file.tokens, extent.start
     while index < extent.stop:
         if tokens[index].kind != "#":
@@ -208,7 +212,10 @@ def _misplaced(attribute: Attribute, is_inner: bool) -> Diagnostic:
 
 
 def _argument_warnings(file: TokenFile, attribute: Attribute) -> Iterator[Diagnostic]:
-    """What is inside `launch`, `tune` and `differentiable` is checked with the kernel's signature."""
+    """Warnings about an attribute's arguments.
+
+    Those of `launch`, `tune` and `differentiable` are checked with the signature instead.
+    """
     if attribute.name not in KERNEL_ATTRIBUTES:
         if not attribute.arguments:
             message = f"this `#[{attribute.name}]` sets nothing"
@@ -230,7 +237,10 @@ def _argument_warnings(file: TokenFile, attribute: Attribute) -> Iterator[Diagno
 
 
 def _condition_warnings(file: TokenFile, attribute: Attribute) -> Iterator[Diagnostic]:
-    """Any name may be a `cfg`, and is then off. One that is nearly a name that is on was meant to be that."""
+    """Warnings about a `cfg` condition.
+
+    An unknown name is legal and counts as off, but one that is close to an enabled name is a typo.
+    """
     parts = file.split_at_commas(attribute.arguments)
     if not parts or (attribute.name == "cfg" and len(parts) > 1):
         message = f"`{attribute.name}` takes one condition, " + (

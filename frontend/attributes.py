@@ -1,4 +1,4 @@
-"""`#[launch(..)]`, `#[tune(..)]` and `#[differentiable(..)]`."""
+"""Reads a kernel's `#[launch(..)]`, `#[tune(..)]` and `#[differentiable(..)]` attributes."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from .typecheck import constant_of_value
 _OPTIONS = ("num_warps", "num_stages")
 DIFFERENTIABLE_KEYS = ("inputs", "outputs", "overwrite")
 TUNE_KEYS = ("key", *_OPTIONS)
-"""And the kernel's consts."""
+"""The keys that `#[tune(..)]` takes, apart from the kernel's consts."""
 _ALLOWED: dict[str, tuple[Collection[int], str]] = {
     "num_warps": ((1, 2, 4, 8, 16, 32), "a power of two from 1 to 32"),
     "num_stages": (range(1, MAX_STAGES + 1), f"from 1 to {MAX_STAGES}"),

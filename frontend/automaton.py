@@ -26,7 +26,10 @@ class Automaton:
         return not self.accepts("{") and self.accepts("FIELDS")
 
     def feed(self, kinds: Iterable[str]) -> int:
-        """Returns how many of the tokens it took. After a refusal it is of no more use."""
+        """Feeds tokens to the parser, and returns how many it accepted.
+
+        After a rejected token this automaton cannot be used again.
+        """
         count = 0
         for kind in kinds:
             if not self._shift("FIELDS" if kind == "{" and self.opens_fields() else kind):

@@ -22,7 +22,7 @@ class Lexeme(Protocol):
 
 
 class Mend(NamedTuple):
-    """One change to the tokens: a bracket of this kind goes before the token at `place`, or that one is `STRAY`."""
+    """One repair: a bracket of this kind is inserted before the token at `place`, or that token is marked `STRAY`."""
 
     place: int
     kind: str
@@ -32,13 +32,13 @@ class Mend(NamedTuple):
 
 class _Pairs(NamedTuple):
     closer: dict[int, int]
-    """In the order of the closers."""
+    """The index of each opening bracket's partner, in the order of the closing ones."""
     unclosed: list[int]
     strays: list[int]
 
 
 def next_mend(tokens: Sequence[Lexeme], text: str) -> Mend:
-    """Braces come first, since they bound the search for the other brackets."""
+    """The next repair to make. Braces are repaired first, since they bound the search for the other brackets."""
     layout = _Layout(tokens, text)
     if layout.braces.strays:
         return layout.missing_opening_brace(layout.braces.strays[0])
@@ -100,7 +100,10 @@ class _Layout:
         return min(map(self._indent, range(first, brace + 1)))
 
     def missing_closing_brace(self, unclosed: int) -> Mend:
-        """The block that lost its `}` took that of the block around it, which is indented less."""
+        """Finds where a `}` is missing.
+
+        The block that lost it was paired with that of the enclosing block, which is indented less.
+        """
         end = self._end_by_indentation(unclosed)
         robbers = (
             opener
@@ -110,7 +113,7 @@ class _Layout:
         )
         opener = next(robbers, unclosed)
         while (outer := self._block_around(opener)) >= unclosed and self._end_by_indentation(outer) < opener:
-            opener = outer  # It ended at an `else` that has no `}` before it.
+            opener = outer  # The outer block ended at an `else` that has no `}` before it.
         end = self._end_by_indentation(opener)
         line = self._line_start(opener)
         if self.kinds[line] in ("let", "use") and self._line_start(end - 1) == line:
@@ -135,7 +138,10 @@ class _Layout:
         return stop
 
     def missing_opening_brace(self, stray: int) -> Mend:
-        """The `}` that lost its `{` closed the block around it, which is indented less."""
+        """Finds where a `{` is missing.
+
+        The `}` that lost it was paired with the enclosing block, which is indented less.
+        """
         start = self._line_above(stray) or 0
         for opener, closer in self.braces.closer.items():
             is_spread = self._starts_line(opener + 1) and self.tokens[closer].text
@@ -163,7 +169,9 @@ class _Layout:
         return next(i for i in range(index + 1, len(self.kinds) + 1) if self._starts_line(i))
 
     def mend_in_block(self, start: int, stop: int) -> Mend | None:
-        """For the round and square brackets that stand directly between two braces."""
+        """A repair for the round and square brackets that stand directly between two braces, or
+        None if they pair up.
+        """
         indices = list(self._outside_braces(start, stop))
         round_, square = self._pairs("(", indices), self._pairs("[", indices)
         if strays := round_.strays + square.strays:
@@ -183,13 +191,15 @@ class _Layout:
         return self._closing(opened[-1], stop) if opened else None
 
     def _cannot_be_inside(self, index: int, opener: int) -> bool:
-        if self.kinds[index] == ";":  # One may stand within a line, in `[value; length]`.
+        if self.kinds[index] == ";":  # A `;` may stand within a line, in `[value; length]`.
             return self.kinds[opener] == "(" or self._starts_line(index + 1)
         is_outdented = self._starts_line(index) and self._indent(index) <= self._indent(opener)
         return is_outdented or (self.kinds[index] == "let" and self.kinds[index - 1] != "if")
 
     def _closing(self, opener: int, end: int) -> Mend:
-        """The bracket of a pattern belongs before its `=`, and that of a header or a condition before the body."""
+        """Where to insert a missing closing bracket: before a pattern's `=`, or before the body that follows a header
+        or a condition.
+        """
         if self.kinds[opener - 1] in ("let", "for"):
             enders = ["=", "in"]
         else:

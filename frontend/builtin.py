@@ -1,8 +1,8 @@
-"""A built-in is declared once, by a signature that both checks calls and documents it.
+"""Declares a built-in function by one signature string, which both type-checks its calls and documents it.
 
-In a signature, `const` marks what must be known while compiling, and reaches the lowering function as a
-plain Python value. `Tensor<E>` takes a scalar too. A type after `|` is taken in place of the first
-if the argument plainly has it.
+An example is `exp<E: Float>(x: Tensor<E>) -> Tensor<E>`. `Tensor<E>` takes a scalar too. `const` marks an argument
+that must be known while compiling, and which reaches the lowering function as a plain Python value. In `A | B`, the
+second type is used only if the argument plainly has it.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ class Parameter(NamedTuple):
     type: Ty
     is_const: bool
     default: Any
-    """What it is when a call leaves it out."""
+    """The parameter's value when a call leaves it out."""
     alternatives: tuple[Ty, ...] = ()
 
 
@@ -58,7 +58,7 @@ class Builtin:
 
     @cached_property
     def generics(self) -> dict[str, str]:
-        """The bound of each."""
+        """The bound of each generic, by its name."""
         return dict(re.findall(r"(\w+): (\w+)", self._parts[1]))
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Calls: of helpers and structs' methods, which are inlined, and of ops and built-in methods."""
+"""Lowers calls. Helpers and structs' methods are inlined, and ops and built-in methods run their lowering functions."""
 
 from __future__ import annotations
 
@@ -125,7 +125,7 @@ def unknown_method(method: syntax.Segment, receiver: str = "") -> CompileError:
 def _call_member(cx: Context, receiver: Record, node: syntax.MethodCall, scope: Scope) -> Object:
     name, struct = node.method, receiver.struct
     if not members_named(name.name, struct):
-        # Only a derived `clone`, since that of a trait's `impl` could do anything.
+        # Only a derived `clone` is known to copy. One from a trait's `impl` could do anything.
         if name.name == "clone" and struct.item.derives("Clone"):
             require_count("clone", "argument", 0, len(node.arguments), name.span)
             return receiver
@@ -156,7 +156,9 @@ def _call_member(cx: Context, receiver: Record, node: syntax.MethodCall, scope: 
 def _call_as_written(
     cx: Context, helper: Helper, node: syntax.Call | syntax.MethodCall, receiver: list[Argument], scope: Scope
 ) -> Object:
-    """A `&mut` argument is copied in, and its last value is stored back. Nothing else can see it meanwhile."""
+    """Inlines a call. A `&mut` argument is copied in, and its last value is stored back, since nothing else can see
+    it meanwhile.
+    """
     arguments = [
         *receiver,
         *((cx.evaluate(syntax.unborrowed(each), scope), each.span) for each in node.arguments),
@@ -199,7 +201,7 @@ def _not_borrowed(parameter: syntax.Let, span: Span, help: str) -> CompileError:
 def _call_helper(
     cx: Context, helper: Helper, arguments: Sequence[Argument], span: Span
 ) -> tuple[Object, dict[int, Object]]:
-    """The result, and by position the last value of each `&mut` parameter."""
+    """Inlines a helper. Returns its result, and the last value of each `&mut` parameter by position."""
     item = helper.definition.item
     header = header_of(item)
     generics, scope, declared, values = fit_arguments(cx, helper, arguments, span)
@@ -288,7 +290,7 @@ def _call_builtin(cx: Context, callee: Intrinsic, arguments: Sequence[Argument],
 
 
 def _fitted(parameter: Parameter, value: Object) -> Parameter:
-    """With the one of its types that the argument calls for."""
+    """The parameter, with whichever of its alternative types suits the argument."""
     return parameter._replace(
         type=next((t for t in parameter.alternatives if _suits(t, value)), parameter.type)
     )

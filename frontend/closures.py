@@ -1,4 +1,4 @@
-"""Closures. One copies the variables that it names when it is made, and each call inlines its body."""
+"""Lowers closures. A closure copies the variables that it names when it is made, and each call inlines its body."""
 
 from __future__ import annotations
 

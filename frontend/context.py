@@ -29,15 +29,15 @@ from .values import Loose, Object, show_shape
 
 
 class Diverged(Exception):
-    """Control never gets past this point: every path here has jumped."""
+    """Raised where control cannot continue, because every path to this point has jumped."""
 
 
 class AlreadyReported(Exception):
-    """The expression depends on one that had an error."""
+    """Raised for an expression that depends on one whose error has already been reported."""
 
 
 class Abandoned(Exception):
-    """There is no use in going on to the next statement."""
+    """Raised to stop checking, where going on to the next statement would be of no use."""
 
 
 @dataclass(eq=False, slots=True)
@@ -45,12 +45,12 @@ class Variable:
     name: str
     span: Span
     depth: int
-    """How many regions were open where it was declared."""
+    """How many regions were open where the variable was declared."""
     is_mutable: bool = False
     value: Object | None = None
     declared: Ty | None = None
     origin: Span | None = None
-    """Where it got its value."""
+    """The source position of the variable's latest value."""
     reads: frozenset[str] = frozenset()
     """The kernel's generics that its value may depend on."""
     is_poisoned: bool = False
@@ -83,7 +83,7 @@ class Scope:
     def __init__(self, namespace: Namespace, generics: dict[str, Ty | ConstArgument] | None = None) -> None:
         self.namespace = namespace
         self.home = namespace
-        """Where the function is defined. The namespaces inside that one are its blocks'."""
+        """The namespace in which the function is defined. Those nested inside it belong to the function's blocks."""
         self.generics = {} if generics is None else generics
         self.returns: Target | None = None
         self.exits: tuple[Exit, ...] = ()
@@ -152,7 +152,7 @@ def lowers(kind: type[Node]) -> Callable[[_R], _R]:
 
 class Context:
     def __init__(self, bindings: Bindings, stand_ins: frozenset[str], decisions: Decisions) -> None:
-        """`stand_ins` names the bindings that `check` made up for consts that it was not given."""
+        """`stand_ins` names the consts that `check` was not given, and for which it made up values."""
         self.b: Builder = _BoundedBuilder(Block())
         self.parameters = self.b.block.args
         self.inference = Inference(decisions)
@@ -167,24 +167,24 @@ class Context:
         self.reached: dict[Definition, None] = {}
         """The items that paths have named."""
         self.guessed: set[Span] = set()
-        """The statements that were mended after a syntax error. Their other errors may come of the mending."""
+        """The statements that were repaired after a syntax error. Their other errors may be caused by the repair."""
         self.printed: list[str] = []
         self.unrolled_values: list[tuple[Value, Value]] = []
-        """What each 16-bit variable was before an unrolled loop, and after it."""
+        """The values of each 16-bit variable before an unrolled loop and after it, for `half_sums.py`."""
         self.late_checks: list[Callable[[], None]] = []
-        """Run once every open type is known."""
+        """Checks to run once every open type is decided."""
         self.constants: dict[Item, ConstArgument] = {}
         self.places_assigned: dict[Node, list[tuple[str, ...]]] = {}
-        """Within each block that has been searched, so that nested loops do not each search the innermost."""
+        """A cache of the places that each block assigns, so that nested loops do not each search the innermost."""
         self.calls: tuple[tuple[Item, Span], ...] = ()
         self.reads: frozenset[str] = frozenset()
         """The kernel's generics that the present statement may depend on."""
 
         self.jumps: dict[Target, Value] = {}
-        """The jumps that may have been taken on the way here, each with the condition that it was."""
+        """The jumps that may have been taken on the way here, each with the condition under which it was."""
         self.unset: frozenset[Variable] = frozenset()
         self.journals: list[dict[Variable, tuple[Object | None, Span | None]]] = []
-        """For each open region, what the outer variables that it has written were before."""
+        """For each open region, the earlier values of the outer variables that it has written."""
         self._depth = self._expressions = 0
 
     def count(self, span: Span) -> None:
@@ -214,7 +214,7 @@ class Context:
         return self.inference.open((self.calls, place), family, default)
 
     def built(self, value: Object) -> Object:
-        """The value, with an open type taken as it stands."""
+        """The value as IR. A number whose type is still open gets the type that it has so far."""
         return value.build(self.b) if isinstance(value, Loose) else value
 
     def declare(self, name: str, span: Span, *, is_mutable: bool = False) -> Variable:
@@ -262,7 +262,9 @@ class Context:
             self.calls = outer
 
     def report(self, failure: CompileError) -> None:
-        """Records the error with its instance and its chain of calls, unless a stand-in may be its cause."""
+        """Records the error with its instance and its chain of calls, unless a made-up const or a syntax repair may
+        be its cause.
+        """
         for diagnostic in failure.diagnostics:
             group = diagnostic.code.number[:3] if diagnostic.code else ""
             if group == "E04" and self.reads & self.stand_ins:

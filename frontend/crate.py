@@ -43,12 +43,12 @@ def read_source(path: Path, name: str) -> Source:
 
 
 class Editing(NamedTuple):
-    """What an editor has at hand, which counts before the disk."""
+    """An editor's state, which takes precedence over the files on disk."""
 
     unsaved: Mapping[str, str]
     """The text of the open files, by their real paths."""
     lexed: Sequence[TokenFile] = ()
-    """From before the last edit. The tokens of all that has not changed are used again."""
+    """The files' tokens from before the last edit. Those of unchanged text are reused."""
 
 
 class Crate:
@@ -84,7 +84,7 @@ class Crate:
         ]
 
     def _add_file(self, namespace: Namespace, source: Source, folders: list[Path]) -> bool:
-        """False if a `#![cfg]` leaves the file out."""
+        """Adds a file's items to the namespace. Returns False if a `#![cfg]` leaves the file out."""
         file = self._lexed.get(source.path)
         if not file or file.source is not source or file.errors or len(file.tokens) > self._tokens_left:
             file = TokenFile(source, self._tokens_left, recovers=self._recovers, earlier=file)

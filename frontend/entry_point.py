@@ -62,7 +62,10 @@ def _entry_point(crate: Crate, path: Path) -> Definition:
 
 
 def _forget_repeats(root: Namespace) -> None:
-    """A kernel that occurs twice in a fused chain is pasted twice. Two that differ stay an error."""
+    """Drops identical copies of an item, since a kernel that occurs twice in a fused chain is pasted twice.
+
+    Copies that differ stay an error.
+    """
 
     def words(item: Item) -> tuple[str, ...]:
         return tuple(item.file.tokens[index].text for index in item.extent)

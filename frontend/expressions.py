@@ -1,4 +1,4 @@
-"""Literals, names, tuples, arrays and ranges."""
+"""Lowers literals, names, tuples, arrays and ranges."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def _check_range(node: syntax.Literal, dtype: DType) -> None:
     value = node.value
     assert not isinstance(value, str)
     if dtype.is_float:
-        # A 16-bit type may take a wider type's sentinel, which rounds to infinity.
+        # A 16-bit literal may be a wider type's sentinel, such as -1e30, and rounds to infinity.
         fits, limits = math.isfinite(convert(value, DType.F32 if dtype.is_half else dtype)), []
     else:
         fits, limits = dtype.min <= value <= dtype.max, [f"`{dtype}` holds {dtype.min} to {dtype.max}"]

@@ -1,8 +1,8 @@
-"""Turns assignments and jumps into the IR's structured regions.
+"""Turns assignments and jumps into the IR's structured SSA regions.
 
-The IR has no `break`, `continue` or `return`. A jump ends its branch, and leaves a flag that tells
-whether it was taken; what follows runs where no flag is set. The flag of `if c { return; }` is `c`
-itself, so that common case costs nothing. A loop that a jump may leave carries the flag to its condition.
+The IR has no `break`, `continue` or `return`. A jump ends its branch, and sets a flag that says it was taken. The
+code after it runs only where no flag is set. For `if c { return; }` the flag is `c` itself, so that common case costs
+nothing. A loop that a jump may leave carries the flag, and tests it in its condition.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ class Outcome:
 
     block: Block
     value: Object | None = None
-    """None if every path jumped."""
+    """The region's value, or None if every path jumped."""
     writes: dict[Variable, tuple[Object | None, Span | None]] = field(default_factory=dict)
     jumps: dict[Target, Value] = field(default_factory=dict)
     unset: frozenset[Variable] = frozenset()
@@ -43,7 +43,7 @@ class Outcome:
 
 
 def build_region(cx: Context, block: Block, action: Action) -> Outcome:
-    """Builds inside the block, then puts every variable back as it was."""
+    """Runs the action inside the block, and then restores every variable. The outcome records what it wrote."""
     outcome, jumps, unset = Outcome(block), cx.jumps, cx.unset
     cx.journals.append({})
     cx.jumps = {}
@@ -90,7 +90,7 @@ def branch(
     _check_meeting(cx, "the value of a run-time branch", *zip(rows[0], spans, strict=True))
     origins = []
     for variable in variables:
-        # The side that wrote it comes last, where the error points.
+        # The side that wrote the variable comes last, since an error points there.
         states = [side.state_of(variable) for side in sorted(sides, key=lambda side: variable in side.writes)]
         cx.reads |= variable.reads
         _check_meeting(cx, variable.name, *states)
@@ -176,7 +176,7 @@ def new_target(cx: Context, subject: str, span: Span) -> Target:
 
 
 def give(cx: Context, target: Target, value: Object, span: Span) -> None:
-    """Sets the value that arrives at the target, on this path."""
+    """Sets the value that arrives at the jump's target along this path."""
 
     def write() -> Object:
         if target.result.value is not None:
@@ -198,7 +198,7 @@ def jump(cx: Context, target: Target, value: Object, span: Span) -> Object:
 
 
 def land(cx: Context, target: Target) -> Object:
-    """Goes on from the target, with the paths that were given to it."""
+    """Continues at a jump's target, with the paths that reached it, and returns the value that they gave."""
     cx.jumps = {other: flag for other, flag in cx.jumps.items() if other is not target}
     if target.result.value is None:
         raise Diverged
@@ -208,7 +208,7 @@ def land(cx: Context, target: Target) -> Object:
 
 
 def run_to(cx: Context, target: Target, action: Action, span: Span) -> Object:
-    """Does the action, whose end and whose jumps to the target meet there."""
+    """Runs the action, and joins its normal end with its jumps to the target."""
     try:
         give(cx, target, action(), span)
     except Diverged:
@@ -288,13 +288,13 @@ def build_loop(
         _check_meeting(cx, variable.name, (variable.value, variable.origin), body.writes[variable])
     with b.inside(body.block):
         finals = {v: leaves(value, b) for v, (value, _) in body.writes.items() if value is not None}
-        # A type that was decided inside the body may differ from the guess. All is lowered again then.
+        # A type that was decided inside the body may differ from the guess. The kernel is then lowered again.
         for variable, own in args.items():
             finals[variable] = [
                 arg if arg is init else b.cast(new, arg.dtype)
                 for new, arg, init in zip(finals[variable], own, inits[variable], strict=True)
             ]
-    # These have their first value inside the loop, so only now is their type known.
+    # These variables get their first value inside the loop, so only now is their type known.
     for variable in [variable for variable in finals if variable not in inits]:
         inits[variable] = [placeholder(cx, value.type) for value in finals[variable]]
         args[variable] = [Value(value.type) for value in finals[variable]]
@@ -344,7 +344,10 @@ def build_loop(
 
 
 def _may_change(cx: Context, value: Object | None, paths: set[tuple[str, ...]]) -> list[bool]:
-    """For each leaf. A field that a loop leaves alone is the same value inside it, so a constant stays one."""
+    """Whether each IR value in `value` may change.
+
+    A field that the loop does not write is not carried, so a constant stays constant.
+    """
     if paths and () not in paths and isinstance(value, Group):
         names = value.fields if isinstance(value, Record) else map(str, range(len(value.elements)))
         return [

@@ -30,7 +30,10 @@ class Generics:
             self.types[name], self._sources[name] = type_, span
 
     def learn(self, value: Object, declared: Ty, span: Span) -> None:
-        """Takes what an argument says of the generics in its parameter's type. `conform` finds conflicts."""
+        """Infers what an argument implies about the generics in its parameter's type.
+
+        `conform` later finds any conflicts.
+        """
         name = declared.name[1:]
         if declared.name.startswith("?"):
             if not isinstance(value, Loose):
@@ -118,7 +121,7 @@ class Generics:
         return conform(self._cx, value, declared.substitute(self.types), span, because, left_open)
 
     def reopen(self, result: Object, declared: Ty) -> Object:
-        """The call's result, loose again where its type is a generic that stayed open."""
+        """The call's result, with its type open again wherever that is a generic which stayed open."""
         if not self._open:
             return result
         if isinstance(result, Record) and result.struct == declared.struct:

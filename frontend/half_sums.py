@@ -14,7 +14,9 @@ from ..ir.rewrite import Rewriter
 from ..ir.types import Type
 
 _Links = dict[Value, tuple[Value, Sequence[Value]]]
-"""For a value that is a carried value plus addends: that carried value, and the values that it continues."""
+"""Maps a value that is a carried value plus addends to that carried value, and to the operands
+whose sum it continues.
+"""
 
 
 def _sources(op: Op, links: _Links) -> list[Value]:
@@ -63,7 +65,7 @@ def _trace(block: Block, root: Value, links: _Links) -> None:
 
 
 def _sums(function: Function) -> set[Value]:
-    """Every value on the way from a carried value to its next one, where that way is only additions."""
+    """The values on the path from a 16-bit carried value to its next one, where that path has only additions."""
     found: set[Value] = set()
     for loop in function.walk():
         if loop.code not in LOOPS:
@@ -82,7 +84,7 @@ def _sums(function: Function) -> set[Value]:
 
 
 def _unrolled_sums(function: Function, unrolled: Sequence[tuple[Value, Value]]) -> set[Value]:
-    """The same from what a variable was before an unrolled loop to what it is after."""
+    """Like `_sums`, for the path from a variable's value before an unrolled loop to its value after it."""
     blocks = [function.body, *(region for op in function.walk() for region in op.regions)]
     homes = {op: block for block in blocks for op in block.ops}
     found: set[Value] = set()
@@ -143,7 +145,10 @@ class _Widener(Rewriter):
         is_wide = [result in self._sums for result in op.results]
 
         def marked(values: Sequence[Value]) -> list[tuple[Value, bool]]:
-            """The slots come last, after a loop's bounds or index."""
+            """Pairs each value with whether it is widened.
+
+            The carried slots come last, after a loop's bounds or index.
+            """
             return list(zip(values, [False] * (len(values) - len(is_wide)) + is_wide, strict=True))
 
         def passed(values: Sequence[Value]) -> list[Value]:

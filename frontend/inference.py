@@ -1,7 +1,7 @@
-"""The types that Rust leaves open until a later use decides them, as in `let mut total = 0.0;`.
+"""Infers the *open* types, which Rust leaves for a later use to decide, as in `let mut total = 0.0;`.
 
-Lowering goes forward only, so it builds with a default type and notes what each use demands. If a
-default that was built with proves wrong, the kernel is lowered again with the decisions in hand.
+Lowering is a single forward pass, so it builds with a default type and records what each use demands. If a default
+that IR was built with proves wrong, the kernel is lowered again with those decisions.
 """
 
 from __future__ import annotations
@@ -14,14 +14,14 @@ from ..ir.dtypes import DType
 
 Family = Literal["integer", "float", "any"]
 Decisions = dict[Hashable, tuple[DType, bool]]
-"""The type at each place, and whether a use demanded it. If none did, it is only a better default."""
+"""The dtype at each place in the source, and whether a use demanded it. If none did, it is only a better default."""
 
 
 @dataclass(eq=False, slots=True)
 class OpenType:
     family: Family
     dtype: DType
-    """The default, until it is decided."""
+    """The default dtype, until the type is decided."""
     is_decided: bool = False
     is_built: bool = False
     """Whether some IR already has the default type."""
@@ -52,13 +52,13 @@ class Inference:
         self._guessed_wrong = False
 
     def open(self, place: Hashable, family: Family, default: DType) -> OpenType:
-        """The type at a place in the inlined source."""
+        """A new open type, for a place in the inlined source."""
         opened = OpenType(family, *self._earlier.get(place, (default, False)))
         self._opened.append((place, opened))
         return opened
 
     def decide(self, open_type: OpenType, dtype: DType) -> bool:
-        """False if it cannot be that type."""
+        """Decides the open type. Returns False if it cannot be that dtype."""
         root = open_type.root
         if not root.admits(dtype):
             return False
@@ -67,7 +67,7 @@ class Inference:
         return True
 
     def merge(self, first: OpenType, second: OpenType) -> bool:
-        """Makes two types one. False if they cannot be."""
+        """Unifies two open types. Returns False if they conflict."""
         a, b = first.root, second.root
         if a is b:
             return True
@@ -82,7 +82,7 @@ class Inference:
         return True
 
     def revised_decisions(self) -> Decisions | None:
-        """What to lower again with. None if every guess held."""
+        """The decisions to lower the kernel again with, or None if every guess was right."""
         if not self._guessed_wrong:
             return None
         found = {place: (opened.root.dtype, opened.root.is_decided) for place, opened in self._opened}

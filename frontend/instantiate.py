@@ -37,7 +37,7 @@ _KINDS = {
     (False, True): Kind.NUMBERS,
     (True, True): Kind.POINTERS,
 }
-"""By whether a parameter is of pointers, and whether it is a list."""
+"""The kind of a parameter's IR type, by whether it is of pointers and whether it is a list."""
 
 
 def run_checked(
@@ -47,9 +47,9 @@ def run_checked(
     stand_ins: frozenset[str] = frozenset(),
     context: type[Context] = Context,
 ) -> _T | None:
-    """Does the action until its guesses at open types hold, and raises the errors of that last time.
+    """Repeats the action until its guesses at open types are right, and raises the errors of that last run.
 
-    None means that an error was held back, since a stand-in may have caused it.
+    It returns None if an error was held back, because a made-up value for a const may have caused it.
     """
     decisions: Decisions = {}
     for _ in range(MAX_INFERENCE_ROUNDS):
@@ -82,7 +82,7 @@ def run_checked(
 
 
 def unique(diagnostics: Iterable[Diagnostic], most: int | None = MAX_ERRORS) -> list[Diagnostic]:
-    """One of each: a helper's error would else come once for every call."""
+    """The diagnostics without duplicates. A helper's error would otherwise come once for every call."""
     first: dict[Hashable, Diagnostic] = {}
     for diagnostic in diagnostics:
         first.setdefault((diagnostic.span, diagnostic.message, diagnostic.label), diagnostic)
@@ -121,7 +121,7 @@ def lower_kernel(cx: Context, kernel: Definition, signature: Signature) -> Conte
 class Lowered(NamedTuple):
     function: Function
     reached: list[Definition]
-    """The items that it names."""
+    """The items that the kernel names."""
     warnings: list[Diagnostic]
 
 

@@ -32,7 +32,7 @@ class Attribute(NamedTuple):
 
 class Attributes(NamedTuple):
     found: list[Attribute]
-    """With those that a `cfg_attr` brings in."""
+    """The attributes, including those that a `cfg_attr` brings in."""
     is_enabled: bool
     """Whether every `cfg` holds."""
     end: int
@@ -43,7 +43,7 @@ class Attributes(NamedTuple):
 class Item:
     file: TokenFile
     extent: range
-    """From its keyword to its last token."""
+    """The item's tokens, from its keyword to its last."""
     attributes: list[Attribute]
     doc: str
     is_enabled: bool
@@ -115,7 +115,7 @@ def _outermost(file: TokenFile, extent: range) -> Iterator[int]:
 
 
 def _holds(file: TokenFile, predicate: range, depth: int = 0) -> bool:
-    """A `cfg` predicate. Every feature is on, as is `teenyc`; `test` and all else are off."""
+    """Evaluates a `cfg` predicate. Every feature is on, as is `teenyc`. `test` and everything else is off."""
     first = file.tokens[predicate.start]
     if depth > MAX_NESTING:
         raise too_deep(first.span)
@@ -128,7 +128,7 @@ def _holds(file: TokenFile, predicate: range, depth: int = 0) -> bool:
 
 
 def read_attributes(file: TokenFile, index: int, *, inner: bool = False) -> Attributes:
-    """The `#[..]` from `index` on, or else the `#![..]`. It steps over the other sort."""
+    """Reads the `#[..]` attributes from `index` on, or with `inner` the `#![..]` ones. It skips the other sort."""
     tokens, pending = file.tokens, []
     while tokens[index].kind == "#":
         is_inner = tokens[index + 1].kind == "!"
@@ -155,7 +155,7 @@ def read_attributes(file: TokenFile, index: int, *, inner: bool = False) -> Attr
 
 
 def loop_attributes(file: TokenFile, attributes: Attributes) -> list[Attribute]:
-    """Those among them that teenyc reads, if they stand before a loop."""
+    """The loop attributes among them, such as `#[unroll]`, if they stand before a loop."""
     keyword = attributes.end + 2 * (file.tokens[attributes.end].kind == "LABEL")
     if keyword >= len(file.tokens) or file.tokens[keyword].kind not in ("for", "while", "loop"):
         return []
@@ -165,7 +165,7 @@ def loop_attributes(file: TokenFile, attributes: Attributes) -> list[Attribute]:
 
 
 def read_visibility(file: TokenFile, index: int) -> tuple[tuple[str, ...], int]:
-    """As `Item.visibility` has it, and the index after it."""
+    """Reads a visibility in the form of `Item.visibility`, and returns it with the index after it."""
     tokens = file.tokens
     if tokens[index].kind != "pub":
         return ("self",), index
@@ -204,7 +204,7 @@ def scan_item(file: TokenFile, start: int, stop: int) -> Item:
 
 
 def _starts_next_item(before: Token, token: Token) -> bool:
-    """Whether an item whose `;` is missing ends between the two. In `: fn()` and `*const u8` it goes on."""
+    """Whether an item whose `;` is missing ends between the two tokens. It does not in `: fn()` or `*const u8`."""
     may_end = before.kind in ("NAME", "NUMBER", "STRING", "true", "false", "{", "(", "[", ">", "*")
     return may_end and token.kind in ITEM_STARTS and token.span.line > before.span.line
 
@@ -241,10 +241,10 @@ class Use(NamedTuple):
     """One name that a `use` brings in."""
 
     name: Token
-    """A glob's is `*`."""
+    """The name's token, which for a glob is `*`."""
     path: tuple[Token, ...]
     is_self: bool
-    """Whether it is written `module::{self}`, which leaves a function of that name behind."""
+    """Whether it is written `module::{self}`, which does not import a function of the same name."""
 
 
 def uses_of(item: Item) -> Iterator[Use]:

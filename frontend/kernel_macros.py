@@ -1,4 +1,6 @@
-"""What teenygrad's `#[kernel]` and `#[tiled_kernel]` do to a function: pointer markers, and `Tile` parameters."""
+"""Emulates what teenygrad's `#[kernel]` and `#[tiled_kernel]` macros do to pointer markers, such as `In<..>`, and
+`Tile` parameters.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +40,7 @@ def _name_of(node: Node | None) -> str:
 
 
 def _unmarked(kernel: Item, parameter: syntax.Let) -> syntax.Let:
-    """Only the last segment of a marker's path counts."""
+    """The parameter with any marker unwrapped from its type. Only the last segment of a marker's path counts."""
     match parameter.type:
         case Path(segments=[*_, Segment(name="Option", arguments=[held]) as option]) as written:
             marked = _unmarked(kernel, replace(parameter, type=held))
@@ -68,13 +70,16 @@ def _unmarked(kernel: Item, parameter: syntax.Let) -> syntax.Let:
 
 
 def _tiles(header: syntax.Header) -> list[tuple[MarkedPointer, Path]]:
-    """Those that are loaded come first."""
+    """The `Tile` parameters, with those marked `In` first."""
     found = [(each, each.tile) for each in header.parameters if isinstance(each, MarkedPointer) and each.tile]
     return sorted(found, key=lambda pair: MARKERS[pair[0].marker.name] != "In")
 
 
 def with_tiles(header: syntax.Header, body: syntax.Block) -> syntax.Block:
-    """The body, after the locals that `Tile` parameters bring. Those have the span of their parameter."""
+    """The body, after statements that define the locals of its `Tile` parameters.
+
+    Those statements have their parameter's span.
+    """
     tiles = _tiles(header)
     if not tiles:
         return body

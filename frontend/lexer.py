@@ -72,7 +72,10 @@ class _Lexed(NamedTuple):
     docs: dict[int, list[str]]
 
     def compared_with(self, new: str) -> tuple[int, int, int]:
-        """How many tokens start the new text too, from where on its end is the same, and how far that has moved."""
+        """Compares with an edited text.
+
+        Returns how many leading tokens are unchanged, where the unchanged tail starts, and how far it moved.
+        """
         old, sizes = self.text, range(min(len(self.text), len(new)) + 1)
         head = bisect_left(sizes, True, key=lambda size: old[:size] != new[:size]) - 1
         tail = bisect_left(sizes, True, key=lambda size: old[len(old) - size :] != new[len(new) - size :]) - 1
@@ -82,7 +85,10 @@ class _Lexed(NamedTuple):
         return kept, len(new) - tail + 2, len(new) - len(old)
 
     def tokens_from(self, offset: int) -> range:
-        """Empty unless a token starts just there. It runs one further, to include the doc comments at the end."""
+        """The tokens from `offset` on, or none unless one starts just there.
+
+        The range has one more, for the doc comments at the end.
+        """
         index = bisect_left(self.tokens, offset, key=lambda token: token.start)
         starts_there = index < len(self.tokens) and self.tokens[index].start == offset
         return range(index, len(self.tokens) + 1) if starts_there else range(0)
@@ -97,14 +103,15 @@ class TokenFile:
         recovers: bool = False,
         earlier: TokenFile | None = None,
     ) -> None:
-        """If it `recovers`, an unclosed string or bracket is mended and noted in `errors`, and not raised.
+        """Lexes the source. With `recovers`, an unclosed string or bracket is repaired and added to `errors`, rather
+        than raised.
 
-        `earlier` is the same file before an edit. Only the part that differs is then read again.
+        `earlier` is the same file before an edit. Only the part that differs is then lexed again.
         """
         self.source, self.recovers = source, recovers
         self.errors: list[Diagnostic] = []
         self.guesses: set[Token] = set()
-        """The tokens that mending added or changed, and whose statements may now say something else."""
+        """The tokens that a repair added or changed, whose statements may now mean something else."""
         self.tokens: list[Token] = []
         self.docs: dict[int, list[str]] = {}
         """The lines of doc comments, by the index of the token that follows them."""
@@ -123,7 +130,7 @@ class TokenFile:
         self.tokens.append(Token("END", "", len(source.text.rstrip()), self))
 
     def report(self, failure: CompileError) -> None:
-        """For an error that the rest of the file can be read in spite of."""
+        """Records an error that need not stop the reading of the file. It is raised unless the file `recovers`."""
         if not self.recovers:
             raise failure
         self.errors += failure.diagnostics
@@ -155,7 +162,7 @@ class TokenFile:
         return [part for part in (*parts, range(start, extent.stop)) if part]
 
     def _copy_tokens(self, earlier: _Lexed, extent: range, shift: int) -> None:
-        """With the doc comments between them."""
+        """Reuses a range of the earlier tokens, and the doc comments between them."""
         moved = len(self.tokens) - extent.start
         self.docs |= {at + moved: list(lines) for at, lines in earlier.docs.items() if at in extent[1:]}
         self.tokens += [
@@ -277,7 +284,7 @@ class TokenFile:
             labels = [Label(token.span, f"a `{mend.kind}` seems to be missing here")]
         if mend.kind not in "{}" or token.span.line == partner.span.line:
             self.guesses.add(token)
-        # An unclosed string takes the brackets of its line with it, and a comment those of the rest of the file.
+        # An unclosed string swallows the brackets of its line, and an unclosed comment those of the rest of the file.
         if not self._is_cut_short and all(
             each.span and each.span.line != partner.span.line for each in self.errors
         ):

@@ -9,11 +9,11 @@ from ..ir.errors import CompileError, error
 MAX_FILE_BYTES = 2**21
 MAX_FILES = 256
 MAX_TOKENS = 200_000
-"""In a file and its module files together."""
+"""The most tokens in a file and its module files together."""
 MAX_NESTING = 48
-"""Of brackets, of branches and loops, and of helper calls. The passes recurse on the regions."""
+"""The deepest nesting of brackets, of branches and loops, and of helper calls. The passes recurse on regions."""
 MAX_EXPRESSIONS = 100_000
-"""In one kernel, once its helpers are inlined."""
+"""The most expressions in one kernel, once its helpers are inlined."""
 MAX_OPS = 20_000
 MAX_AGGREGATE = 1024
 """Values in one tuple or array, nested ones included."""

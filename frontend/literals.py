@@ -83,7 +83,7 @@ def number_for(literal: Literal, dtype: DType) -> int | float:
     assert not isinstance(value, str)
     if not literal.digits or dtype is DType.F64 or not 0 < abs(value) < math.inf:
         return value
-    # Rounding to an odd last bit first keeps the second rounding from meeting a false tie.
+    # Round to odd first, so that the second rounding is not a double rounding.
     exact, nearest = Decimal(literal.digits), Decimal.from_float(abs(value))
     if exact == nearest or struct.pack("<d", value)[0] & 1:
         return value

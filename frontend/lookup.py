@@ -1,8 +1,8 @@
-"""What a name means in a module or a block, by Rust's rules.
+"""Name resolution: what a name means in a module or a block, by Rust's rules.
 
-Items and named imports hide what globs bring, and a glob brings only what is visible. Where those rules find
-nothing, an inner module sees the items around it, and a private item is taken with a warning. Wherever there
-are two things that a name could mean, using it is an error.
+Items and named imports shadow what globs import, and a glob imports only what is visible. Where those rules find
+nothing, teenyc is lenient: an inner module sees the items around it, and a private item is accepted with a warning.
+Using a name that could mean two things is an error.
 """
 
 from __future__ import annotations
@@ -40,7 +40,10 @@ def _held(namespace: Namespace, name: str, space: Space) -> Binding | None:
 
 
 def declares(block: Namespace, name: str, space: Space) -> bool:
-    """Of what another crate gives, only the spelling tells whether it is a const or, say, a module."""
+    """Whether the block declares the name.
+
+    For an import from another crate, only capitals tell a const from, say, a module.
+    """
     found = _held(block, name, space)
     return found is not None and (_is_known(found) or name.isupper())
 
@@ -70,10 +73,13 @@ def around(namespace: Namespace) -> list[Namespace]:
 
 
 def glob_flaws(block: Namespace) -> Iterator[Diagnostic]:
-    """A glob with a wrong path brings nothing, and its names would be looked for further out."""
+    """Warnings for globs with a wrong path.
+
+    Such a glob imports nothing, so its names would silently resolve further out.
+    """
     for glob in block.globs:
         first = glob.use.path[0]
-        # The glob may itself bring the name that its path starts with.
+        # The glob may itself import the name that its path starts with.
         start = partial(_Search.visible, origin=block, name=first.name, space=Space.TYPES, imports=True)
         for ask in (partial(_Search.source_of, glob=glob), start):
             if found := _Search().settle(ask):
@@ -81,7 +87,7 @@ def glob_flaws(block: Namespace) -> Iterator[Diagnostic]:
 
 
 def flaws_at(binding: Binding, use: Span) -> tuple[Diagnostic, ...]:
-    """A flaw with no place of its own is shown where the name is used."""
+    """The binding's diagnostics. One with no position of its own is shown where the name is used."""
     return tuple(flaw if flaw.span else replace(flaw, span=use) for flaw in binding.flaws)
 
 
@@ -94,7 +100,7 @@ def _answer(
 
 
 class _Search:
-    """One question. Imports may lead in a circle: it is then asked again, until what they bring is settled."""
+    """One look-up. If imports form a cycle, it is repeated until what they import reaches a fixed point."""
 
     def __init__(self) -> None:
         self._brought: dict[Import, dict[Space, Binding]] = {}
@@ -119,7 +125,7 @@ class _Search:
             (outer, found) for outer in _to_module(origin) if (found := self.held(outer, name, space))
         )
         for holder, found in in_scope:
-            if imports and not self._own(holder, name, space):  # For a `use`, a glob hides nothing.
+            if imports and not self._own(holder, name, space):  # For a `use`, a glob shadows nothing.
                 return reduce(lambda a, b: _either(name, a, b), (other for _, other in in_scope), found)
             return found
 
@@ -134,13 +140,13 @@ class _Search:
         chosen = reduce(lambda a, b: _either(name, a, b), candidates)
         if found_outside or name not in PRELUDE or isinstance(chosen.target, External):
             return chosen
-        # A private item does not hide a built-in. Only `min` and `max` are not in scope in Rust too.
+        # A private item does not shadow a built-in. Of those, only `min` and `max` are not in scope in Rust too.
         if isinstance(PRELUDE[name], Intrinsic):
             return _either(name, chosen, Binding(External((name,)), origin.root, None))
         return None
 
     def member(self, module: Namespace, name: str, space: Space) -> Binding | None:
-        """Whether it is visible is left to the caller."""
+        """What the name means in the module. The caller checks whether it is visible."""
         if module.failure:
             return Binding(External((module.name, name)), module.root, None, module.failure)
         if name in ("crate", "self", "super"):
@@ -155,7 +161,7 @@ class _Search:
         )
 
     def _hidden(self, namespace: Namespace, name: str, space: Space) -> Binding | None:
-        """What the globs would bring if nothing were private."""
+        """What the globs would import if nothing were private."""
         found = self._from_globs(namespace, name, space, private_too=True)
         if found is None or isinstance(found.target, External):
             return found
@@ -163,7 +169,7 @@ class _Search:
         return found._replace(reach=namespace.root, flaws=(*found.flaws, flaw), is_hidden=True)
 
     def _own(self, namespace: Namespace, name: str, space: Space) -> Binding | None:
-        """An item or a named import."""
+        """The namespace's own item or named import with that name, ignoring globs."""
         found = [_as_builtin(each, name) for each in namespace.items.get((name, space), ())]
         for each in namespace.imports.get(name, ()):
             found += filter(None, [self.imported(each).get(space)])
@@ -195,13 +201,13 @@ class _Search:
                     importers.setdefault(module, []).append((glob, source))
                     if module not in own:
                         own[module] = self._own(module, name, space)
-                        # The import that is being followed will hide what its module's globs bring.
+                        # The import that is being followed will shadow what its module's globs import.
                         is_coming = any(each in module.imports.get(name, ()) for each in self._following[-1:])
                         pending += [] if own[module] or is_coming else [module]
                     offers += [(glob, source, found) for found in [own[module]] if found]
 
         held: dict[Namespace, Binding] = {}
-        for glob, source, found in offers:  # It grows on the way.
+        for glob, source, found in offers:  # The list grows during the loop.
             holder = glob.namespace
             if not (private_too or holder.is_within(found.reach)):
                 continue
@@ -244,7 +250,7 @@ class _Search:
                     else self.visible(origin, name, space, imports=True)
                 )
             }
-            # Only if all that has the name is private, or of no known kind, is that what the import means.
+            # The import means a private item, or one of unknown kind, only if nothing else has the name.
             known = {space: binding for space, binding in found.items() if _is_known(binding)}
             allowed = {s: b for s, b in found.items() if origin.is_within(b.reach) and not b.is_hidden}
             found = allowed or known or found
@@ -264,7 +270,10 @@ class _Search:
         raise AssertionError("a `use` has a path")
 
     def _is_complete(self, module: Namespace) -> bool:
-        """Whether all its names are known. The main file may be a part of a larger crate."""
+        """Whether all the module's names are known.
+
+        Those of the main file are not, since it may be part of a larger crate.
+        """
         sources = map(self.source_of, module.globs)
         return bool(module.parent) and not any(each and isinstance(each.target, External) for each in sources)
 
@@ -304,7 +313,7 @@ def _brought_by(
 
 
 def _leading_out(each: Import, path: tuple[str, ...], flaws: tuple[Diagnostic, ...]) -> dict[Space, Binding]:
-    """What an import brings from another crate. Unless it is a built-in, it could be a type or a value."""
+    """The bindings of an import from another crate. Unless it is a built-in, it could be a type or a value."""
     path = path or tuple(token.name for token in each.use.path)
     spaces = [space for space in _spaces_of(each) if _space_of(path) in (space, None)]
     return dict.fromkeys(spaces, Binding(External(path), each.reach, each.use.name.span, flaws))
@@ -316,7 +325,10 @@ def _space_of(path: tuple[str, ...]) -> Space | None:
 
 
 def _glob_brings(source: External, name: str, space: Space, private_too: bool) -> bool:
-    """A glob is known to bring a built-in only if it takes from that one's owner, as `Axis::*` does."""
+    """Whether a glob from another crate imports the name.
+
+    That is known only for a built-in of the glob's own source, as with `Axis::*`.
+    """
     path, owner = (*source.path, name), builtin_at(source.path)
     if _space_of(path) is not space:
         return False
@@ -328,7 +340,7 @@ def _glob_brings(source: External, name: str, space: Space, private_too: bool) -
 
 
 def _as_builtin(item: Binding, name: str) -> Binding:
-    """teenygrad's prelude declares `Axis`, `Triton` and the like, which stay the built-ins."""
+    """Maps teenygrad's own declarations of `Axis`, `Triton` and the like, in its prelude, to the built-ins."""
     keywords = ("struct", "type") if name in ("LlvmTriton", "LlvmPointer") else ("enum", "trait")
     is_declared = isinstance(item.target, Definition) and item.target.item.keyword in keywords
     return item._replace(target=External((name,))) if is_declared and name in PRELUDE else item
@@ -358,7 +370,7 @@ def _depth(namespace: Namespace) -> int:
 
 
 def _rank(binding: Binding) -> tuple[int, ...]:
-    """Rises with each change that `_either` can make, so that passing a name round a circle of globs ends."""
+    """A rank that rises with each change that `_either` can make, so that resolving a cycle of globs terminates."""
     return (
         _is_known(binding),
         _is_broken(binding),
@@ -369,7 +381,7 @@ def _rank(binding: Binding) -> tuple[int, ...]:
 
 
 def _either(name: str, first: Binding, second: Binding) -> Binding:
-    """The name that two globs both bring."""
+    """The binding of a name that two globs both import. It is flagged as ambiguous if they differ."""
     chosen = max(first, second, key=_rank)
     if not (_is_known(first) and _is_known(second)):
         return chosen

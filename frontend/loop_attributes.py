@@ -1,4 +1,4 @@
-"""`#[unroll]`, `#[stages]` and `#[warp_specialize]`."""
+"""Reads the loop attributes `#[unroll]`, `#[stages]` and `#[warp_specialize]`."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ _MOST = {"unroll": MAX_UNROLLED, "stages": MAX_STAGES}
 
 class Asked(NamedTuple):
     attrs: dict[str, Any]
-    """For the loop in the IR."""
+    """The attributes for the loop in the IR."""
     unrolled_by: Span | None
-    """An `#[unroll]` with no count, which leaves no loop."""
+    """The position of an `#[unroll]` with no count, which unrolls the loop completely."""
 
 
 def asked_of(cx: Context, loop: syntax.Loop, scope: Scope) -> Asked:
@@ -82,12 +82,14 @@ def stays_a_loop(cx: Context, span: Span, reason: str) -> None:
 
 @contextmanager
 def noting_half_sums(cx: Context, assigned: Assigned) -> Iterator[None]:
-    """Around the turns of an unrolled loop, so that its sums are rounded as the loop's would be."""
+    """Wraps the iterations of a fully unrolled loop, so that its 16-bit sums are rounded once, as
+    the loop's would be.
+    """
     b, starts = cx.b, {}
     for variable in assigned:
         own = [] if variable.value is None else leaves(variable.value, b)
         if any(map(_is_half, own)):
-            # A cast to the same type tells the total from other uses of its first value.
+            # A cast to the same type separates the total from other uses of its first value.
             starts[variable] = [b.one(Opcode.CAST, [v], v.type) if _is_half(v) else v for v in own]
             cx.write(variable, with_leaves(variable.value, iter(starts[variable]), b), variable.origin)
     yield

@@ -1,4 +1,4 @@
-"""`for`, `while` and `loop`."""
+"""Lowers `for`, `while` and `loop`."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ def _count_narrow(b: Builder, start: Value, end: Value, steps: Steps) -> tuple[V
 
 
 def _count_wide(b: Builder, start: Value, end: Value, steps: Steps) -> tuple[Value, Value, Value]:
-    """The same for 64-bit ranges, whose last index fits in a u64 where their length may not."""
+    """Like `_count_narrow`, for 64-bit ranges, whose last index fits in a u64 although their length may not."""
     last = b.sub(b.cast(b.sub(end, start), DType.U64), int(not steps.is_inclusive))
     first, stride = start, b.const(1, start.type)
     for step in steps.adapters:
@@ -103,7 +103,7 @@ def _iteration(cx: Context, node: syntax.Loop, item: Object | None, after: Targe
 
 
 def _finish(cx: Context, after: Target) -> Object:
-    """Goes on after a loop that can end by itself."""
+    """Continues after a loop that can end without a `break`."""
     cx.jumps = {target: flag for target, flag in cx.jumps.items() if target is not after}
     cx.unset |= after.unset
     return UNIT
@@ -155,7 +155,9 @@ def _unrolled_while(
     after: Target,
     span: Span,
 ) -> Object:
-    """A copy of the body for as long as the condition is a constant, and then the loop if it has not ended."""
+    """Unrolls a `while` for as long as its condition is a constant, and emits a real loop for any iterations that
+    remain.
+    """
 
     def rest() -> Object:
         stays_a_loop(cx, span, "the loop's condition is not known while compiling")

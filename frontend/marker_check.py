@@ -1,4 +1,7 @@
-"""Warns where a kernel writes a pointer that it has marked as read. Nothing else rests on a marker."""
+"""Warns where a kernel writes through a pointer that it has marked `In`.
+
+The compiler relies on markers for nothing else.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from .kernel_macros import MARKERS
 
 
 def marker_warnings(header: syntax.Header, function: Function) -> list[Diagnostic]:
-    """At most one for each parameter."""
+    """The kernel's marker warnings, at most one for each parameter."""
     read_only = {
         param: written.marker
         for param, written in zip(function.params, header.parameters, strict=False)

@@ -1,4 +1,4 @@
-"""The frontend's surface: a source file, its kernels, and their instances as IR."""
+"""The frontend's entry point: a source file, its kernels, and their instances as IR."""
 
 from __future__ import annotations
 
@@ -40,7 +40,10 @@ class Module:
         recovers: bool = False,
         editing: Editing | None = None,
     ) -> None:
-        """One that `recovers` reads on after a syntax error, to find the other errors too. Report its `file_errors`."""
+        """Reads a source file.
+
+        With `recovers` it goes on after a syntax error to find more, and the caller must report `file_errors`.
+        """
         crate = Crate(source, path, recovers, editing)
         self.source = source
         self.sources = crate.sources
@@ -61,7 +64,7 @@ class Module:
                     name += "_"
             self.definitions[name] = kernel
         self._forwards: dict[str, str] = {}
-        """By the name of each kernel that `#[differentiable]` adds."""
+        """Maps the name of each kernel that `#[differentiable]` adds to that of its forward kernel."""
         self.kernels: list[str] = []
         for name, kernel in list(self.definitions.items()):
             self.kernels.append(name)
@@ -71,12 +74,12 @@ class Module:
 
     @property
     def file_errors(self) -> list[Diagnostic]:
-        """The unclosed brackets and the like that were mended to read the files."""
+        """The errors, such as unclosed brackets, that were repaired in order to read the files."""
         return [each for file in self.crate.files for each in file.errors]
 
     @cached_property
     def file_warnings(self) -> list[Diagnostic]:
-        """What is amiss in the file and its module files, whichever kernel is compiled."""
+        """The warnings about the file and its module files, whichever kernel is compiled."""
         found = unique([*self.crate.warnings, *attribute_warnings(self.crate)], most=None)
         return [replace(each, kernel=each.kernel or self._kernel_at(each.span)) for each in found]
 
@@ -87,12 +90,15 @@ class Module:
 
     @property
     def kernels_elsewhere(self) -> Counter[Source]:
-        """How many each module file has. They are compiled from that file, and not from this one."""
+        """How many kernels each module file has. Those are compiled from that file, and not from this one."""
         sources = (item.file.source for item, _ in self.crate.definitions if item.kernel_attribute)
         return Counter(source for source in sources if source is not self.source)
 
     def kernel_warnings(self, name: str) -> list[Diagnostic]:
-        """What is amiss in the code that the kernel reaches. Ask once an instance has been lowered with no error."""
+        """The warnings about the code that the kernel reaches.
+
+        Call it only after an instance has been lowered with no error.
+        """
         name = self._forwards.get(name, name)
         if name not in self._warnings:
             said = {each.span for each in self.file_warnings}
@@ -101,7 +107,7 @@ class Module:
         return self._warnings[name]
 
     def instance_warnings(self, function: Function) -> list[Diagnostic]:
-        """Those of its kernel, and those that hang on what this instance does."""
+        """The kernel's warnings, and those that depend on what this instance does."""
         name = function.derivation.forward if function.derivation else function.name
         typed = [replace(each, kernel=name) for each in list(self._met_while_lowering.get(name, ()))]
         marked = marker_warnings(header_of(self.definition(name).item), function)
@@ -184,7 +190,7 @@ class Module:
         return function
 
     def check(self, name: str, bindings: Bindings) -> list[str]:
-        """Raises the errors that do not hang on a missing const, and returns the names of those consts."""
+        """Raises the errors that do not depend on a missing const, and returns the names of the missing consts."""
         kernel, signature = self.definition(name), self.signature(name)
         if signature.derivation:
             return self.check(signature.derivation.forward, bindings)

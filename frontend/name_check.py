@@ -1,4 +1,4 @@
-"""Looks up every name that a kernel could reach, whatever its consts are.
+"""Warns of unknown names anywhere that a kernel could reach, whatever its consts are.
 
 Lowering sees only the code that runs: not the branch that the consts do not take, nor what follows a `return`.
 """
@@ -41,19 +41,22 @@ from .structure_methods import STRUCTURE_METHODS
 from .typecheck import BOUNDS
 
 Step = Callable[[], "Sequence[Step] | None"]
-"""Checks one node, and gives the steps for its parts. A long sum would be too deep for recursion."""
+"""Checks one node, and returns the steps for its children.
+
+A work list is used, since a long sum would be too deep for recursion.
+"""
 
 _TRAITS = ("Triton", *BOUNDS)
 
 
 def name_warnings(kernel: Definition) -> list[Diagnostic]:
-    """For a kernel that has been lowered, so that any wrong name is in code that was left out."""
+    """The kernel's name warnings. It must have been lowered already, so any wrong name is in code that was left out."""
     cx = Context({}, frozenset(), {})
     walk = _Walk(cx)
     with contextlib.suppress(CompileError, AlreadyReported, Abandoned, Diverged):
-        read_signature(cx, kernel, kernel.item.name)  # For what its attributes name.
+        read_signature(cx, kernel, kernel.item.name)  # This finds the items that its attributes name.
     cx.reached = {kernel: None} | cx.reached
-    with contextlib.suppress(Abandoned, RecursionError):  # Past a limit, it says what it has found.
+    with contextlib.suppress(Abandoned, RecursionError):  # Past a limit, report what has been found so far.
         walk.all_that_is_reached()
     note = "it would be an error if this code were compiled"
     errors = [
@@ -67,7 +70,7 @@ class _Walk:
     def __init__(self, cx: Context) -> None:
         self.cx = cx
         self._methods: dict[str, None] = {}
-        """The names that have been called on some value, whose type is not known here."""
+        """The method names that have been called on some value, whose type is not known here."""
 
     def all_that_is_reached(self) -> None:
         done, reached = 0, self.cx.reached
@@ -89,7 +92,7 @@ class _Walk:
 
     def _item(self, definition: Definition) -> list[Step]:
         item, scope = definition.item, Scope(definition.namespace)
-        if not item.attribute("derive"):  # Which may bring attributes of its own.
+        if not item.attribute("derive"):  # A derive may have attributes of its own.
             self.cx.warnings.update(dict.fromkeys(unknown_attributes(item, definition.namespace)))
         if item.keyword in ("const", "static"):
             constant = constant_of(item)
@@ -124,7 +127,7 @@ class _Walk:
         return self._values(scope, *lengths)
 
     def _arguments(self, nodes: Sequence[syntax.Node], scope: Scope) -> list[Step]:
-        """Generic arguments, where a name may be a type's or a const's."""
+        """Checks generic arguments, where a name may be a type's or a const's."""
         steps = []
         for node in nodes:
             is_type = not isinstance(node, syntax.Block | syntax.Literal | syntax.Unary)
@@ -218,7 +221,7 @@ class _Walk:
         return steps + self._values(scope.without_variables(), *paths)
 
     def _arm(self, arm: syntax.Arm, is_last: bool, scope: Scope) -> list[Step]:
-        """A misspelt const in a pattern is a new variable, which takes every value."""
+        """Checks a `match` arm. A misspelt const in its pattern would be a new variable, which matches every value."""
         for name in names_in(arm.pattern, scope, in_match=True):
             hides_arms = (
                 name is arm.pattern and isinstance(name, syntax.Path) and not arm.guard and not is_last
@@ -242,7 +245,7 @@ def _is_read(name: str, arm: syntax.Arm) -> bool:
 
 
 def _stand_in(cx: Context, generic: syntax.Generic, scope: Scope) -> Ty | ConstArgument:
-    """Something that has every member which the generic could have."""
+    """A stand-in for a generic, with every member that the generic could have."""
     if generic.const_type:
         return ConstArgument(1, resolve_type(cx, generic.const_type, scope).dtype or DType.I32)
     if "Triton" in generic.traits:
@@ -251,7 +254,10 @@ def _stand_in(cx: Context, generic: syntax.Generic, scope: Scope) -> Ty | ConstA
 
 
 def _misspelt_bounds(definition: Definition, scope: Scope) -> Iterator[Diagnostic]:
-    """Traits of other crates are not known, so only a name that is nearly one of ours stands out."""
+    """Warnings for misspelt trait bounds.
+
+    Other crates' traits are unknown, so only a name that is close to one of ours counts.
+    """
 
     def is_defined(name: str) -> bool:
         found = lookup.visible(scope.namespace, name, Space.TYPES)

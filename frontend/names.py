@@ -36,7 +36,10 @@ def enter_block(scope: Scope, items: list[Item]) -> None:
 
 
 def variable_named(scope: Scope, name: str) -> Variable | None:
-    """An item of a block hides the variables from outside the block."""
+    """The variable of that name, or None.
+
+    An item that a block declares shadows the variables from outside the block.
+    """
     outer: Scope | None = scope if name else None
     while outer and name not in outer.variables:
         has_items = outer.parent and outer.parent.namespace is not outer.namespace
@@ -54,7 +57,7 @@ def is_generic(scope: Scope, name: str, space: Space) -> bool:
 
 
 def resolve(cx: Context, path: syntax.Path, scope: Scope, what: str = "value") -> Meaning:
-    """Variables are not looked for. A helper's generic arguments are left to the caller."""
+    """What a path names, other than a variable. The caller handles a helper's generic arguments."""
     first = path.segments[0]
     rest: Sequence[syntax.Segment] = path.segments[1:]
     space = Space.TYPES if rest or what in ("type", "struct") else Space.VALUES
@@ -88,12 +91,15 @@ def resolve(cx: Context, path: syntax.Path, scope: Scope, what: str = "value") -
 
 
 def members_named(name: str, struct: Definition) -> list[Definition]:
-    """From every `impl` block of the struct."""
+    """The members with that name, from every `impl` block of the struct."""
     return [each for each in struct.namespace.root.members.get(name, ()) if _struct_of(each) == struct]
 
 
 def _struct_of(member: Definition) -> Definition | None:
-    """None for the `impl` of a host's type, which may be past what teenyc reads."""
+    """The struct whose `impl` holds the member.
+
+    None for a host type's `impl`, which teenyc may not be able to parse.
+    """
     assert member.item.owner
     with contextlib.suppress(CompileError, AlreadyReported):
         written = header_of(member.item.owner).result
@@ -132,7 +138,10 @@ def member_of(cx: Context, owner: Ty, name: syntax.Segment, scope: Scope, noun: 
 
 
 def _impl_generics(cx: Context, member: Definition, owner: Ty) -> tuple[Ty | ConstArgument, ...] | None:
-    """With `_` for each that the type leaves open. None if the `impl` is for other arguments."""
+    """The generic arguments of the member's `impl`, with `_` for each that the type leaves open.
+
+    None if the `impl` is for others.
+    """
     assert member.item.owner
     header = header_of(member.item.owner)
     assert header.result
@@ -223,7 +232,10 @@ def _target(cx: Context, binding: Binding | None, span: Span) -> Definition | Na
 
 
 def _refuse_outer_local(segment: syntax.Segment, found: Definition, space: Space, scope: Scope) -> None:
-    """A nested function cannot use the outer one's locals, but they still hide the items further out."""
+    """Refuses a name that an outer function's local shadows.
+
+    A nested function cannot use such a local, nor the item behind it.
+    """
     name = segment.name
     for block in takewhile(lambda outer: outer is not outer.module, scope.namespace.outward()):
         if lookup.declares(block, name, space):
@@ -269,7 +281,7 @@ def _unknown(
 
 
 def names_in_scope(scope: Scope, what: str) -> list[str]:
-    """What a misspelt name may have been meant for."""
+    """The names to suggest for a misspelt one."""
     variables = [name for outer in scope.outward() for name in outer.variables] * (what == "value")
     items = [name for namespace in lookup.around(scope.namespace) for name in namespace.names()]
     return [*PRELUDE, *items, *scope.generics, *variables]
@@ -311,7 +323,7 @@ def _applied(cx: Context, meaning: Meaning, segment: syntax.Segment, scope: Scop
 
 
 def with_generics(cx: Context, callee: Intrinsic, segment: syntax.Segment, scope: Scope) -> Intrinsic:
-    # `load` and `store` have the length of `boundary_check` as a last generic, which says nothing new.
+    # The last generic of `load` and `store` is the length of `boundary_check`, which adds nothing.
     written = segment.arguments[:1] if callee.builtin.name in ("load", "store") else segment.arguments
     if not written:
         return callee
@@ -336,7 +348,10 @@ def generic_arguments(
     inferred: bool,
     of_impl: Sequence[Ty | ConstArgument] = (),
 ) -> list[Ty | ConstArgument]:
-    """With the defaults of those that are left out. Where they can be `inferred`, writing none gives `_` for each."""
+    """The generic arguments, with defaults for those left out.
+
+    If they can be `inferred`, writing none gives `_` for each.
+    """
     every, written = header_of(definition.item).generics, segment.arguments
     generics = every[len(of_impl) :]
     if inferred and not written:

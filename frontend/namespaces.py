@@ -14,7 +14,7 @@ from .limits import MAX_NESTING, too_deep
 
 
 class Space(Enum):
-    """A type or a module may have the name of a function or a const."""
+    """Rust's two namespaces: a type or a module may have the same name as a function or a const."""
 
     TYPES = "types"
     VALUES = "values"
@@ -26,7 +26,7 @@ class Definition(NamedTuple):
 
 
 class External(NamedTuple):
-    """A path that leads out of the files at hand, as into `core` or `teeny_triton`."""
+    """A path that leads out of the files that teenyc reads, such as into `core` or `teeny_triton`."""
 
     path: tuple[str, ...]
 
@@ -40,7 +40,7 @@ class Binding(NamedTuple):
     span: Span | None
     """The item or the import that gave the name."""
     flaws: tuple[Diagnostic, ...] = ()
-    """What is wrong with it, or with the imports that it came by. That matters only where it is used."""
+    """Diagnostics about the binding, or about the imports that led to it. They are reported only where it is used."""
     is_hidden: bool = False
     """Whether Rust's own rules would not have found it."""
 
@@ -64,15 +64,15 @@ class Namespace:
         self.imports: dict[str, list[Import]] = {}
         self.globs: list[Import] = []
         self.failure: tuple[Diagnostic, ...] = ()
-        """Why its file could not be read. That matters only to a kernel that looks inside."""
+        """Why the module's file could not be read. That matters only to a kernel that looks inside it."""
         self.outer_locals: frozenset[str] = frozenset()
-        """Of a block: the variables and generics just around it, which its items cannot use."""
+        """For a block, the variables and generics just around it, which its items cannot use."""
         self.answers: dict[Any, Binding | None] = {}
-        """What has been looked up here."""
+        """A cache of the look-ups in this namespace."""
         self.destructors: dict[str, Span] = {}
-        """Of the root: the name of each type that has an `impl Drop`."""
+        """In the root only: the name of each type that has an `impl Drop`."""
         self.members: dict[str, list[Definition]] = {}
-        """Of the root: by name, the functions and consts of every `impl` block that is for no trait."""
+        """In the root only: the functions and consts of every inherent `impl` block, by name."""
         self._blocks: dict[Item, Namespace] = {}
 
     def add(self, item: Item, module: Namespace | None = None) -> None:
@@ -120,7 +120,10 @@ class Namespace:
             self.add(item, module)
 
     def reach(self, visibility: tuple[str, ...]) -> Namespace:
-        """A path that names no module around this one may do so in a larger crate, so it hides nothing."""
+        """The module within which a visibility applies.
+
+        A path that names no enclosing module may do so in a larger crate, so it hides nothing.
+        """
         module, around = self.module, {outer.path: outer for outer in self.outward()}
         for name in visibility:
             if name == "super":

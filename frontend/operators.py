@@ -1,4 +1,4 @@
-"""Unary and binary operators, and `as`."""
+"""Lowers unary and binary operators, and `as`."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ def apply_binary(
 
 @lowers(syntax.Binary)
 def _binary(cx: Context, node: syntax.Binary, scope: Scope) -> Object:
-    # A long sum is a deep tree on its left, which must not count as nesting.
+    # A long sum is a deep left-leaning tree. Walk it in a loop, so that it does not count as nesting.
     spine = [node]
     while isinstance(spine[-1].left, syntax.Binary):
         spine.append(spine[-1].left)

@@ -1,4 +1,6 @@
-"""`#[derivative(f)]` on a helper: `f` gives the gradients of its arguments, whatever its body does."""
+"""Custom derivatives: with `#[derivative(f)]` on a helper, `f` gives the gradients of its arguments, whatever its
+body does.
+"""
 
 from __future__ import annotations
 
@@ -39,7 +41,10 @@ Inline = Callable[[Context, Function, Sequence[Argument], Span, Span], Object]
 
 
 def rule_of(cx: Context, item: Item, scope: Scope) -> Function | None:
-    """The function that the attribute names. It shares the generics that have the names of the helper's."""
+    """The function that the attribute names.
+
+    Its generics take the values of the helper's generics of the same names.
+    """
     if cx.is_in_derivative or not (node := derivative_of(item)):
         return None
     rule = cx.evaluate(node, scope.without_variables())
@@ -82,7 +87,10 @@ class OwnDerivative:
     inline: Inline
 
     def marked(self, result: Object) -> Object:
-        """The helper's result. The rule is lowered even where nothing is differentiated, for its errors."""
+        """The helper's result, marked with its derivative.
+
+        The rule is lowered even where nothing is differentiated, to report its errors.
+        """
         cx, b = self.cx, self.cx.b
         if cx.is_differentiated and any(each.constant is None for _, each in self._inputs()):
             return self._marked(result)
@@ -105,7 +113,7 @@ class OwnDerivative:
         found = []
         for parameter, argument in zip(header_of(self.helper).parameters, self.arguments, strict=True):
             values = leaves(argument, self.cx.b)
-            # The rule would hide whatever gradient came in through these.
+            # The rule would drop any gradient that came in through these.
             if isinstance(parameter.type, syntax.Borrow) or _reaches_memory(argument, values):
                 message = "a helper with a `#[derivative]` takes values, not pointers, lists or `&mut`"
                 raise error(Code.BAD_ATTRIBUTE, message, parameter.span, help="load and store in its caller")
@@ -118,7 +126,7 @@ class OwnDerivative:
         outputs = [each for each in values if _is_float(each)]
         if not inputs or not outputs:
             if any(BOUNDS.keys() & each.traits for each in header_of(self.helper).generics):
-                return result  # The rule is for the calls that give it floats.
+                return result  # The rule is only for the calls that give the helper floats.
             raise self._error(f"`{name}` {'gives' if inputs else 'takes'} no float, so it has no derivative")
         extra = self._parameter_count() - len(self.arguments)
         if extra == 0:
@@ -143,7 +151,10 @@ class OwnDerivative:
         )
 
     def _run(self, inputs: Sequence[tuple[syntax.Let, Value]], *gradients: Object) -> list[Value]:
-        """What the rule gives for each input. It may call the helper itself, which is then a plain one."""
+        """Inlines the rule, and returns its gradient for each input.
+
+        If it calls the helper itself, that call is a plain one.
+        """
         cx = self.cx
         arguments = [(each, self._at) for each in (*self.arguments, *gradients)]
         outer = cx.is_differentiated, cx.is_in_derivative
@@ -183,14 +194,17 @@ class OwnDerivative:
     def _with_gradients(
         self, inputs: Sequence[tuple[syntax.Let, Value]], outputs: Sequence[Value], as_one: Object | None
     ) -> list[Value]:
-        """`as_one` is the result, if the rule takes its gradients in one parameter of the same form."""
+        """The outputs, marked with the rule.
+
+        `as_one` is the whole result, if the rule takes its gradients in one parameter of that form.
+        """
         b = self.cx.b
 
         def gradients(*seeds: Value) -> list[Value]:
             given = seeds if as_one is None else [with_leaves(as_one, iter(seeds), b)]
             found = []
             for (parameter, value), gradient in zip(inputs, self._run(inputs, *given), strict=True):
-                # One that is larger is summed, as that of a broadcast is.
+                # A gradient that is larger than its argument is summed, as for a broadcast.
                 if (shape := broadcast_shapes(gradient.shape, value.shape)) is None:
                     raise self._wrong_shape(parameter, gradient, value.shape)
                 found.append(b.broadcast(gradient, shape))

@@ -92,7 +92,7 @@ def _grammar_tokens(file: TokenFile, extent: range, raw_pointers: bool) -> Itera
             and tokens[first + 1].kind == "!"
             and first + 2 in file.closer
         ):
-            yield first, token  # A macro call, which passes for a name.
+            yield first, token  # A macro call, which is parsed as a name.
             index = file.after(first + 2)
             continue
         if token.kind in CLOSERS:
@@ -163,7 +163,7 @@ def _parse_tokens(file: TokenFile, start: str, tokens: list[Placed]) -> Any:
 
 
 def _parse_function_part(function: Item, extent: range, start: str) -> Any:
-    """Parses its header or its body. If the file recovers from errors, they are kept for `body_of`."""
+    """Parses a function's header or its body. If the file recovers from errors, they are kept for `body_of`."""
     file = function.file
     tokens = _tokens_to_parse(file, extent, start, function.is_entry_point)
     if not file.recovers:
@@ -350,7 +350,7 @@ def body_of(function: Item) -> syntax.Block:
 
 
 def derivative_of(function: Item) -> syntax.Node | None:
-    """What its `#[derivative(..)]` names."""
+    """The expression in the function's `#[derivative(..)]`, or None."""
     if "derivative" not in function.parsed:
         found = [each for each in function.attributes if each.name == "derivative"]
         if len(found) > 1 or not all(each.arguments for each in found):

@@ -1,4 +1,4 @@
-"""Patterns: what they test, what they bind, and whether a list of them covers every value."""
+"""Lowers patterns: what they test, what they bind, and whether a list of them is exhaustive."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ Bound = tuple[syntax.Binding | syntax.Path, Object]
 
 @dataclass
 class Cover:
-    """The values that a pattern takes: all, or those whose case is in a range and whose parts are covered.
+    """The values that a pattern matches: all, or those whose case is in a range and whose parts are covered.
 
     A case is an integer itself, a variant's position, or the number of elements in a group.
     """
@@ -38,7 +38,10 @@ class Cover:
 
 
 def is_binding(node: syntax.Node, scope: Scope, in_match: bool) -> bool:
-    """A bare name binds, unless it names a constant. Outside a `match`, one such as `consts::E` does not count."""
+    """Whether a bare name binds a variable, as it does unless it names a constant.
+
+    Outside a `match`, other crates' constants do not count.
+    """
     if not isinstance(node, syntax.Path) or node.name in ("", "_", "None"):
         return False
     return not is_generic(scope, node.name, Space.VALUES) and not has_constant(
@@ -165,7 +168,7 @@ def _test_parts(
 
 
 def uncovered(cx: Context, covers: Sequence[Cover], value: Object, node: syntax.Node) -> str | None:
-    """A value of this one's type that no pattern takes, if there is one."""
+    """An example of a value of this type that no pattern matches, or None if they are exhaustive."""
     witness = _witness(cx, [[cover] for cover in covers], [value], node)
     return witness[0] if witness else None
 
@@ -245,7 +248,7 @@ def bind(cx: Context, bound: Sequence[Bound], scope: Scope, origin: syntax.Node)
 
 
 def destructure(cx: Context, pattern: syntax.Node, value: Object, scope: Scope, origin: syntax.Node) -> None:
-    """Binds a pattern that must take every value, as that of a `let`, a `for` or a parameter."""
+    """Binds an irrefutable pattern, such as that of a `let`, a `for` or a parameter."""
     bound: list[Bound] = []
     if isinstance(pattern, syntax.Path) and is_binding(pattern, scope, in_match=False):
         bound.append((pattern, value))

@@ -17,7 +17,7 @@ Place = tuple[str, ...]
 """A variable's name, and then those of its fields, as in `state.rows.next`."""
 
 _PASSED = "()"
-"""Follows a variable that is passed to a function, which can write it only if it is a `&mut` parameter."""
+"""Marks a variable that is passed to a function, which can write it only if the variable is a `&mut` parameter."""
 _NO_FIELD = ""
 """A `&mut self` method writes its receiver back, even where it has changed no field."""
 
@@ -62,10 +62,10 @@ def _fields_written(cx: Context, method: Definition) -> list[Place]:
         if not (header.parameters and isinstance(header.parameters[0].type, syntax.Borrow)):
             return []
         body = body_of(method.item)
-    except CompileError:  # It is a host's, or else calling it will give the error.
+    except CompileError:  # It is host code, or else calling it will report the error.
         return []
     if header not in cx.places_assigned:
-        cx.places_assigned[header] = [()]  # All of it, should the method name itself.
+        cx.places_assigned[header] = [()]  # If the method calls itself, assume that it writes everything.
         places = _places_assigned(cx, body, method.namespace.root)
         fields = [() if _PASSED in place else place[1:] for place in places if place[0] == "self"]
         cx.places_assigned[header] = [(_NO_FIELD,), *fields]
@@ -82,7 +82,7 @@ def _places_in(target: syntax.Node, fields: Place = ()) -> list[Place]:
 
 
 def place_of(node: syntax.Node, scope: Scope) -> Place | None:
-    """None for a temporary. An element of an array counts as the whole array."""
+    """The place that an expression names, or None for a temporary. An element of an array counts as the whole array."""
     root = node
     while isinstance(root, syntax.Field | syntax.Index):
         root = root.base
@@ -98,7 +98,10 @@ def is_borrowed(node: syntax.Node, scope: Scope) -> bool:
 
 
 def refuse_second_name(pattern: syntax.Node, value: syntax.Node, scope: Scope) -> None:
-    """After `let mut other = self;` Rust would change `self` through `other`, where teenyc would change a copy."""
+    """Refuses a second name for a `&mut`.
+
+    After `let mut other = self;` Rust would change `self` through `other`, and teenyc a copy.
+    """
     if isinstance(pattern, syntax.Binding):
         for node in _handed_on(value):
             if is_borrowed(node, scope):

@@ -24,7 +24,7 @@ class Wrapper(Enum):
 
     SOME = "Some"
     POINTER = "LlvmPointer"
-    """It makes an entry point's raw pointer a kernel's, which here is the same thing."""
+    """Converts an entry point's raw pointer to a kernel's pointer. In teenyc those are the same thing."""
 
 
 Meaning = Definition | Ty | ConstArgument | Variant | Group | Helper | Intrinsic | Wrapper
@@ -127,7 +127,7 @@ TRITON_MEMBERS: dict[str, Meaning] = {**{name: Intrinsic(op) for name, op in OPS
 
 
 def builtin_at(path: Sequence[str]) -> Meaning | None:
-    """Other crates are not read: a path into one means whichever built-in it ends with."""
+    """The built-in that a path into another crate ends with, if any. teenyc does not read other crates."""
     start = next((index for index, name in enumerate(path) if name in PRELUDE), len(path))
     meaning = PRELUDE[path[start]] if start < len(path) else None
     if isinstance(meaning, Intrinsic) and start and path[start - 1] != "cmp":

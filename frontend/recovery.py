@@ -25,11 +25,14 @@ Placed = tuple[int, Token]
 """A token as the grammar sees it, with its index in the file."""
 
 _HOLE = "NAME"
-"""The placeholder is a name with no letters. Nothing has that name, so its statement fails without a word."""
+"""The placeholder is an empty name. Nothing has that name, so its statement fails with no further diagnostic."""
 _IN_BODY = [[_HOLE], [","], [_HOLE, ";"], [":"], ["="], [">"], [";"]]
 _IN_HEADER = [[","], [":"], [">"]]
 _TEXTS = {">": ">", "NUMBER": "2"}
-"""Of the added tokens whose text the tree keeps. The others take no room in the file."""
+"""The texts of those added tokens that the tree keeps the text of.
+
+The others are empty, and take no room in the file.
+"""
 _WITH_A_HEAD = ("if", "while", "for", "match")
 
 
@@ -48,7 +51,7 @@ class _Edit(NamedTuple):
 
 
 def recover(tokens: list[Placed], parse: Callable[[list[Placed]], Any], start: Automaton) -> Recovered:
-    """Raises the errors if no edit helps. The last token is the `END`."""
+    """Edits the tokens until they parse, and raises the errors if no edit helps. The last token must be `END`."""
     file = tokens[0][1].file
     whole = file.span(tokens[0][1].start, tokens[-1][1].start)
     errors = [each for each in file.errors if each.span and whole.holds(each.span)]
@@ -60,7 +63,7 @@ def recover(tokens: list[Placed], parse: Callable[[list[Placed]], Any], start: A
         except CompileError as failure:
             complaint = failure.diagnostics[0]
         mender = _Mender(tokens, start)
-        # What the tree's builder refuses, such as `a < b < c`, fits the grammar.
+        # What the tree's builder refuses, such as `a < b < c`, fits the grammar, so the automaton accepts all of it.
         at = mender.accepted if mender.accepted < len(tokens) else mender.token_at(complaint.span)
         edit = next(mender.small_edits(at), None) or mender.without_statement(at)
         around = mender.guessed_around(at, edit)
@@ -83,7 +86,10 @@ def recover(tokens: list[Placed], parse: Callable[[list[Placed]], Any], start: A
 
 
 def _blamed_within(statement: Span, complaint: Diagnostic) -> Diagnostic:
-    """The parser notices that a statement is unfinished only on the next line, which is not at fault."""
+    """Moves an error to the end of its unfinished statement.
+
+    The parser notices only on the next line, which is not at fault.
+    """
     if not complaint.span or complaint.span.line <= statement.end_line:
         return complaint
     end = statement._replace(line=statement.end_line, column=statement.end_column - 1)
@@ -129,7 +135,7 @@ class _Mender:
     # Small edits
 
     def small_edits(self, at: int) -> Iterator[_Edit]:
-        """Those that get the parser to the end of the line or the statement, the likeliest first."""
+        """The small edits that get the parser to the end of the line or the statement, the likeliest first."""
         if self.accepted == len(self.kinds):
             return
         later = range(at + 1, len(self.kinds))
@@ -182,7 +188,7 @@ class _Mender:
                 return
 
     def _statement(self, at: int) -> range | None:
-        """The innermost one that holds the token, or that ends too early just before it."""
+        """The innermost statement that holds the token, or that ends too early just before it."""
         depth = lowest = 0
         for start in range(at, 0, -1):
             may_hold_it = depth == lowest and self.kinds[start] not in ("}", "END")
@@ -211,7 +217,9 @@ class _Mender:
         return brace if brace is not None and at <= brace else None
 
     def guessed_around(self, at: int, edit: _Edit | None = None) -> Span:
-        """The token's statement, or just the head of an `if` or a loop. In a header, all of it."""
+        """The span to mark as guessed: the token's statement, just the head of an `if` or a loop, or the whole of a
+        header.
+        """
         statement = self._statement(at) or range(len(self.kinds))
         last = self._body_after(statement, at) or statement.stop - 1
         ends_it = edit and edit.start == edit.stop and edit.tokens[-1][1].kind == ";"
@@ -220,7 +228,10 @@ class _Mender:
         return join(self.spans[statement.start], self.spans[last])
 
     def without_statement(self, at: int) -> _Edit | None:
-        """Keeps what the statements after it depend on: the names that it binds, and whether it may jump."""
+        """An edit that replaces the statement.
+
+        It keeps what later ones depend on: the names that it binds, and whether it may jump.
+        """
         if not self.is_body or not (statement := self._statement(at)):
             return None
         start, stop, kinds = statement.start, statement.stop, self.kinds[statement.start : statement.stop]

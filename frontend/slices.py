@@ -1,4 +1,4 @@
-"""Indexing a tensor: `x[4..12]`, `x[(2, ..)]`, `x[(.., None)]`; and a list."""
+"""Lowers the indexing of a tensor, as in `x[4..12]`, `x[(2, ..)]` and `x[(.., None)]`, and of a list."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .values import NONE, Listed, Object, show_shape, type_of
 
 
 def sliced(cx: Context, tensor: Value, node: syntax.Index, scope: Scope) -> Value:
-    """Each part takes the next axis, and those that are left over stay whole."""
+    """The indexed tensor. Each part of the index takes the next axis, and axes that are left over stay whole."""
     b, result, taken, axis = cx.b, tensor, 0, 0
     for part in node.index.elements if isinstance(node.index, syntax.Tuple) else [node.index]:
         index = None if isinstance(part, syntax.Range) else cx.evaluate(part, scope)

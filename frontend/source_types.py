@@ -21,7 +21,9 @@ class Ty(NamedTuple):
     name: str
     arguments: tuple[Ty, ...] = ()
     struct: Definition | None = None
-    """Which struct it is, where the name is `struct`. So one called `Tensor` is not taken for the built-in."""
+    """The struct's definition, where `name` is "struct". That keeps a struct called `Tensor` apart
+    from the built-in.
+    """
     constant: ConstArgument | None = None
     """A struct's const argument, where the name is `const`."""
 

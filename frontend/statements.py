@@ -1,4 +1,4 @@
-"""Blocks, `let`, assignment, `if`, `match` and jumps."""
+"""Lowers blocks, `let`, assignment, `if`, `match` and jumps."""
 
 from __future__ import annotations
 
@@ -22,7 +22,9 @@ from .typecheck import condition_of, conform, mismatch, require_same_type
 from .values import UNIT, Group, Object, Record, within_limit
 
 _DEEPEST_SHARED_GUARD = 12
-"""Past this many regions, each statement after an early exit is guarded by itself, to keep depth flat."""
+"""Past this many nested regions, each statement after an early exit gets its own guard, so that nesting grows no
+deeper.
+"""
 
 
 def value_span(node: syntax.Node) -> Span:
@@ -86,7 +88,7 @@ def _statements(cx: Context, node: syntax.Block, start: int, scope: Scope) -> Ob
 
 
 def _poison(cx: Context, statement: syntax.Node, scope: Scope) -> None:
-    """Keeps one error from causing more in the statements after it."""
+    """Poisons the variables of a failed statement, so that one error causes no more in the statements after it."""
     for variable in assigned_variables(cx, [statement], scope):
         variable.is_poisoned |= variable in cx.unset
     if isinstance(statement, syntax.Let):

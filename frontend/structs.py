@@ -68,7 +68,7 @@ def field_position(cx: Context, base: Object, name: syntax.Segment, scope: Scope
 
 
 def construct(cx: Context, constructor: Helper, arguments: Sequence[Argument], span: Span) -> Object:
-    """The arguments are the fields, in the order of their declaration."""
+    """Builds a struct from its fields, given in the order of their declaration."""
     struct = constructor.definition
     if destructor := struct.namespace.root.destructors.get(struct.item.name):
         message = f"`{struct.item.name}` has a destructor, which is not supported in kernels"
@@ -106,7 +106,7 @@ def struct_as_value(cx: Context, type_: Ty, span: Span, scope: Scope) -> Object:
 def _written_fields(
     cx: Context, node: syntax.Struct, struct: Definition, scope: Scope
 ) -> dict[int, syntax.Node]:
-    """By position, in the order in which they are written."""
+    """The fields of a literal or a pattern, keyed by declared position, in the order in which they are written."""
     written: dict[int, syntax.FieldValue] = {}
     for field in node.fields:
         first = written.setdefault(declared_position(cx, struct, field.name, scope), field)

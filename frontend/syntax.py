@@ -47,7 +47,7 @@ class Path(Node):
 
     @property
     def name(self) -> str:
-        """The whole path if it is one bare name, else nothing."""
+        """The path's name if it is one bare name, and else ""."""
         first, *rest = self.segments
         return "" if rest or first.arguments or self.base else first.name
 
@@ -188,7 +188,7 @@ class MarkedPointer(Let):
 @dataclass(eq=False, repr=False)
 class FieldDeclaration(Let):
     name: str
-    """A tuple struct's are 0, 1 and so on."""
+    """The field's name. A tuple struct's fields are named 0, 1 and so on."""
     visibility: tuple[str, ...]
 
 
@@ -285,7 +285,9 @@ class Generic(Node):
 
 @dataclass(eq=False, repr=False)
 class Header(Node):
-    """A function without its body; a struct, whose parameters are its fields; an alias or `impl` of its `result`."""
+    """A function without its body, or a struct, whose `parameters` are its fields, or an alias or `impl`, whose type
+    is `result`.
+    """
 
     name: str
     generics: list[Generic]
@@ -306,7 +308,7 @@ def is_rest(pattern: Node) -> bool:
 
 
 def without_rest(patterns: list[Node], count: int) -> list[Node]:
-    """With as many `_` in place of the `..` as make up that count."""
+    """The patterns, with `..` replaced by enough `_` to make `count` of them."""
     at = next((index for index, pattern in enumerate(patterns) if is_rest(pattern)), None)
     if at is None:
         return patterns

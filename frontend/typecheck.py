@@ -78,7 +78,7 @@ def conform(
     because: Label | None = None,
     left_open: Collection[OpenType] = (),
 ) -> Any:
-    """The value as one of that type. Open types become that type, other than those in `left_open`."""
+    """The value, checked against the expected type. That decides its open types, except for those in `left_open`."""
     conformed = _conformed(cx, value, expected, left_open)
     if conformed is None:
         raise mismatch(expected, value, span, because)
@@ -89,7 +89,7 @@ def _conformed(cx: Context, value: Object, expected: Ty, left_open: Collection[O
     if expected == ANY:
         return value
     if isinstance(value, Value | Loose):
-        # A scalar passes for a tensor: it is one of rank 0.
+        # A scalar is accepted as a tensor of rank 0.
         element = expected.arguments[0] if expected.name == "Tensor" else None if value.shape else expected
         if element is None or element == ANY:
             return element and value
@@ -133,7 +133,10 @@ def _conformed_record(
 
 
 def passes_for(found: Ty, expected: Ty) -> bool:
-    """Of a struct's generic argument, which was inferred from a value that may pass for more than its type says."""
+    """Whether a struct's inferred generic argument is acceptable.
+
+    As for values, a scalar passes for a tensor, and a view for a pointer.
+    """
     if expected.name == "Tensor" and found.name != "Tensor":
         expected = expected.arguments[0]
     if found.name in ("Descriptor", "BlockPointer") and expected.name == "Pointer":
@@ -152,7 +155,10 @@ def _fits(found: Ty, expected: Ty) -> bool:
 
 
 def unify(cx: Context, first: Object, second: Object) -> bool:
-    """Whether the two have one type, which decides open types. Shapes and lengths are not types."""
+    """Unifies the two values' types, deciding open ones, and returns whether they agree.
+
+    Shapes and lengths are not part of a type.
+    """
     if isinstance(first, Loose) and isinstance(second, Loose):
         return cx.inference.merge(first.type, second.type)
     if isinstance(second, Loose):
@@ -183,7 +189,7 @@ def unify(cx: Context, first: Object, second: Object) -> bool:
 
 
 def _may_be_one_type(first: Record, second: Record) -> bool:
-    """An open generic is left to the fields that hold it."""
+    """Whether two structs may have the same type. An open generic is checked through the fields that hold it."""
     return first.struct == second.struct and all(
         isinstance(a, OpenType) or isinstance(b, OpenType) or passes_for(a, b) or passes_for(b, a)
         for a, b in zip(first.generics.values(), second.generics.values(), strict=True)
@@ -202,7 +208,10 @@ def require_same_type(
 
 
 def _form(value: Object) -> str:
-    """What must not differ where two paths meet, apart from the type and what is inside a group."""
+    """Describes what must be the same where two paths meet, such as a shape.
+
+    The type and a group's elements are checked elsewhere.
+    """
     match value:
         case Value() | Loose():
             return f"a tensor of shape {show_shape(value.shape)}" if value.shape else "a scalar"
@@ -231,7 +240,7 @@ def _form(value: Object) -> str:
 
 
 def _function_of(value: Object) -> object:
-    """A closure of a generic function differs with the generics, as a helper does."""
+    """The identity of a function value. A closure in a generic function differs with the generics, as a helper does."""
     if isinstance(value, Closure):
         return value.node, value.generics
     return value if isinstance(value, Helper) else None

@@ -37,7 +37,7 @@ ENUMS = {
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Loose:
-    """A number whose type is still open."""
+    """A number whose type is still open, such as the literal `0.0`. See `inference.py`."""
 
     type: OpenType
     content: Value | syntax.Literal
@@ -73,30 +73,30 @@ class Record(Group):
 
     struct: Definition
     generics: dict[str, Ty | OpenType]
-    """`_` for one that nothing has settled yet."""
+    """The type of each generic, or `_` for one that nothing has settled yet."""
     fields: dict[str, Ty]
-    """The declared type of each, in terms of the generics."""
+    """The declared type of each field, in terms of the generics."""
 
     def field_types(self) -> list[Ty]:
-        """With `_` for what is open."""
+        """The fields' types, with `_` for whatever is still open."""
         known = {name: own if isinstance(own, Ty) else ANY for name, own in self.generics.items()}
         return [declared.substitute(known) for declared in self.fields.values()]
 
 
 @dataclass(frozen=True, eq=False, slots=True, kw_only=True)
 class Closure(Group):
-    """Its elements are the values that it captured, so control flow takes it apart like a tuple."""
+    """A closure. Its elements are the values that it captured, so control flow takes it apart like a tuple."""
 
     node: syntax.Closure
     captured: tuple[str, ...]
     generics: dict[str, Ty | ConstArgument]
     run: Callable[[Closure, Sequence[tuple[Any, Span]], Span], Any]
-    """Inlines it, given the arguments with their places, and the place of the call."""
+    """Inlines the closure, given the arguments with their spans, and the span of the call."""
 
 
 @dataclass(frozen=True, eq=False, slots=True, kw_only=True)
 class Maybe(Group):
-    """An `Option` that is settled only at launch. Its one element counts if `is_some` holds."""
+    """An `Option` that is known only at launch. Its one element is valid if `is_some` holds."""
 
     is_some: Value
 
@@ -163,7 +163,7 @@ class View:
         return View(base, rest[:rank], rest[rank : 2 * rank], rest[2 * rank :], self.block, self.pad_nan)
 
     def with_handle(self, b: Builder) -> View:
-        """The builder gives back the same descriptor, if one with these parts is in scope."""
+        """The view with its IR descriptor. The builder reuses an existing one, if one with these parts is in scope."""
         if self.offsets:
             return self
         type_ = Type(self.base.dtype, self.block, Kind.DESCRIPTOR)

@@ -51,7 +51,7 @@ def elementwise(code: Opcode) -> Callable[..., Value]:
 
 
 def in_f32(b: Builder, x: Value) -> Value:
-    """A chain of 16-bit steps would round at each."""
+    """Widens a 16-bit float to f32, so that a chain of ops does not round at each step."""
     return b.cast(x, DType.F32) if x.dtype.is_half else x
 
 
@@ -144,7 +144,7 @@ def clamp(c: Call, x: Value, lo: Value, hi: Value) -> Value:
 
 
 def clamped_as_in_torch(b: Builder, x: Value, lo: Value, hi: Value) -> Value:
-    """At a bound it chooses `x`, which so gets the whole gradient."""
+    """A clamp that chooses `x` at a bound, so that `x` gets the whole gradient there, as in torch."""
     for code, bound in ((Opcode.GE, lo), (Opcode.LE, hi)):
         x = b.select(b.apply(Opcode.OR, b.apply(code, x, bound), b.apply(Opcode.NE, bound, bound)), x, bound)
     return x

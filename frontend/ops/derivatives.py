@@ -14,7 +14,7 @@ from ..context import Context
 
 
 def widened(cx: Context, x: Value) -> Value:
-    """In the type that its gradient is worked out in."""
+    """The value in the dtype in which its gradient is computed."""
     return x if x.dtype is DType.F64 else cx.b.cast(x, DType.F32)
 
 
@@ -28,7 +28,7 @@ def derived_as(cx: Context, value: Value, operands: Sequence[Value], model: Call
 
 
 def held(cx: Context, x: Value) -> Value:
-    """With no derivative."""
+    """The value with no derivative (a stop-gradient)."""
     return cx.b.apply(Opcode.DERIVE_AS, x, 0) if cx.is_differentiated and x.constant is None else x
 
 
@@ -49,7 +49,10 @@ def with_slopes(cx: Context, value: Value, operands: Sequence[Value], slopes: Se
 
 
 def rearranged(cx: Context, value: Value, source: Value, undo: Callable[[Value], Value]) -> Value:
-    """The value holds lanes of `source`. `undo` takes a tile like it, and puts each lane back in its place."""
+    """The value, marked as a permutation of the lanes of `source`.
+
+    `undo` puts each lane of its gradient back in its place.
+    """
     if not (cx.is_differentiated and value.dtype.is_float):
         return value
     operands = [widened(cx, value), widened(cx, source)]

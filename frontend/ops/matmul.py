@@ -157,7 +157,7 @@ def dot_scaled(
     swap = [0, 2, 1] if rhs.type.rank == 3 else [1, 0]
     left = _scaled(c, "lhs", lhs, lhs_scale, lhs_format)
     right = _scaled(c, "rhs", b.transpose(rhs, swap), rhs_scale, rhs_format)
-    # Every format has at most 8 significant bits, so bf16 holds it times any power of two.
+    # Every format has at most 8 significant bits, so bf16 holds any of its values times a power of two.
     operand = (
         DType.F32 if any(scale and scale.dtype.is_float for scale in (lhs_scale, rhs_scale)) else DType.BF16
     )

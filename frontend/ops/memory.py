@@ -102,7 +102,7 @@ def store(
     evict: str | None,
 ) -> None:
     if isinstance(ptr, Value) and value.type.size == 1 and (mask is None or mask.type.size == 1):
-        # One element may have any rank. More would send several lanes to one address.
+        # A single pointer is broadcast to any rank. Broadcasting more would send several lanes to one address.
         ptr = c.b.broadcast(ptr, c.common_shape(ptr=ptr, value=value, mask=mask))
     pointers, live = _addressed(c, ptr, mask, checked)
     operands = [pointers, c.stretched("value", value, "ptr", pointers.shape), live]

@@ -131,7 +131,8 @@ def _extreme(code: Opcode, c: Call, x: Value, y: Value) -> Value:
     c.common_shape(self=x, other=y)
     if not (c.cx.is_differentiated and x.dtype.is_float) or None not in (x.constant, y.constant):
         return ignoring_nan(code, b, x, y)
-    # The same value from the op itself, which shares a tie, and which `differentiate` knows in a softmax.
+    # The same value from the IR's own op, whose gradient shares a tie, and which `differentiate` recognises in a
+    # softmax.
     return b.apply(code, b.select(_is_nan(b, x), y, x), b.select(_is_nan(b, y), x, y))
 
 
@@ -266,7 +267,7 @@ def _is_power_of_two(b: Builder, x: Value) -> Value:
 
 
 def _filled_below(b: Builder, x: Value) -> Value:
-    """With every bit set below the highest that is."""
+    """The integer with every bit below its highest set bit also set."""
     for bit in range(x.dtype.bits.bit_length() - 1):
         x = b.apply(Opcode.OR, x, b.apply(Opcode.SHR, x, 1 << bit))
     return x
@@ -307,7 +308,7 @@ def _ilog2(b: Builder, x: Value) -> Value:
 
 
 def _power(b: Builder, x: Value, exponent: Value) -> Value:
-    """By squaring. A constant exponent folds down to its few products."""
+    """An integer power, by repeated squaring. A constant exponent folds down to a few products."""
     known = exponent.constant
     result = None
     for bit in range(32 if known is None else int(known).bit_length()):

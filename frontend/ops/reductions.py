@@ -51,7 +51,7 @@ def _extreme(
 ) -> tuple[Value, ...]:
     b, axis = c.b, c.axis(axis, x.type.rank)
 
-    # A total order on (value, index) pairs, since the pairs meet in any order.
+    # A total order on (value, index) pairs, since they may be combined in any order.
     def combine(first: Value, first_at: Value, second: Value, second_at: Value) -> list[Value]:
         wins, ties = b.apply(beats, first, second), b.apply(Opcode.EQ, first, second)
         if x.dtype.is_float:
@@ -100,7 +100,7 @@ for _name, _code, _word in (("cumsum", Opcode.ADD, "sum"), ("cumprod", Opcode.MU
 
 
 class _Scalarizer(Rewriter):
-    """Makes a combining function into straight scalar arithmetic, which is all that its region may hold."""
+    """If-converts a combining function into straight-line scalar arithmetic, which is all that its region may hold."""
 
     def __init__(self, call: Call) -> None:
         super().__init__(call.b)
@@ -143,7 +143,7 @@ def _tensors_of(c: Call, x: Value | Group) -> list[Value]:
 
 
 def _like(given: Group, scalars: Sequence[Value]) -> Group:
-    """A literal's type stays open, for the function to decide."""
+    """A tuple of the scalars, in which a literal's type stays open for the combining function to decide."""
     pairs = zip(given.elements, scalars, strict=True)
     return Group(
         "tuple", tuple(Loose(each.type, new) if isinstance(each, Loose) else new for each, new in pairs)

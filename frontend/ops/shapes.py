@@ -168,7 +168,7 @@ def _partner(b: Builder, bits: Value, axis: int, distance: int) -> Value:
 
 
 def _extended(b: Builder, x: Value, axis: int, fill: int) -> Value:
-    """To a power of two along the axis."""
+    """The tile, padded with `fill` to a power of two along the axis."""
     if not (missing := padded(x.shape)[axis] - x.shape[axis]):
         return x
     return b.concat([x, b.const(fill, x.type.with_shape(resized(x.shape, axis, missing)))], axis)
@@ -241,7 +241,10 @@ def _ordered(c: Call, x: Value, axis: int, count: int, descending: bool) -> Valu
 
 
 def _keys(b: Builder, x: Value, axis: int, descending: bool) -> tuple[Value, int]:
-    """Integers that order as `x` does, padded with ones that come last; and what was subtracted from them."""
+    """Sort keys: integers that order as `x` does, padded with keys that sort last.
+
+    Also returns the offset that was subtracted from them.
+    """
     keys, nans = x, 0
     if x.dtype.is_float:
         # The NaNs with a sign bit would come first: this wraps them round to the top.
@@ -257,7 +260,7 @@ def _first_in_order(b: Builder, x: Value, axis: int, count: int, descending: boo
     for half in _powers_below(run):
         keys = _merged(b, keys, axis, 2 * half, descending)
     while (size := keys.shape[axis]) > run:
-        # Of a run that falls and one that rises, the better of each pair are the better half.
+        # Given a falling run and a rising one, the better element of each pair gives the better half.
         pairs = b.reshape(keys, (*x.shape[:axis], size // (2 * run), 2, run, *x.shape[axis + 1 :]))
         better = b.reduce(pairs, Combine.MAX if descending else Combine.MIN, axis + 1)
         keys = _merged(b, b.reshape(better, resized(x.shape, axis, size // 2)), axis, run, descending)

@@ -1,4 +1,4 @@
-"""The tables of built-ins, and what each is told of a call."""
+"""The tables of built-in ops and methods, and the `Call` that each one's lowering function gets."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from ..values import show_shape
 OPS: dict[str, Builtin] = {}
 METHODS: dict[str, Builtin] = {}
 STATIC_METHODS: dict[str, Builtin] = {}
-"""Called on a scalar type, as `D::from_f64` is. That type is their first generic."""
+"""The functions that are called on a scalar type, such as `D::from_f64`. That type is their first generic."""
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -88,13 +88,13 @@ class Call:
         return self.b.broadcast(value, shape)
 
     def axis(self, axis: int, rank: int, parameter: str = "axis") -> int:
-        """A negative axis counts from the end."""
+        """The axis, checked and made non-negative. A negative one counts from the end."""
         if not -rank <= axis < rank:
             raise self.error(Code.BAD_VALUE, parameter, f"axis {axis} is out of range for rank {rank}")
         return axis % rank
 
     def numbers(self, /, **values: Value) -> None:
-        """`Dtype` takes pointers too, which this op does not."""
+        """Refuses pointers, which the bound `Dtype` allows but this op does not."""
         for name, value in values.items():
             if not value.type.is_number:
                 raise self.error(Code.BAD_OPERAND, name, f"`{self.name}` takes numbers, not pointers")
