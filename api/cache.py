@@ -1,4 +1,6 @@
-"""The disk cache. An entry is whole and checked, or it is not there: any failure costs only a recompile."""
+"""The disk cache. Every entry has a checksum, and a damaged one counts as absent, so any failure costs only a
+recompile.
+"""
 
 from __future__ import annotations
 
@@ -56,7 +58,10 @@ def _package_folder(name: str) -> Path | None:
 
 @functools.cache
 def _installation() -> str:
-    """Sizes and times stand in for contents: hashing Triton's library would take longer than a compile."""
+    """A fingerprint of the installed compilers, from their files' sizes and times.
+
+    Hashing Triton would take longer than a compile.
+    """
     folders = [Path(__file__).parent]
     for name in _COMPILER_PACKAGES:
         if package := _package_folder(f"{__package__}.{name}"):
@@ -72,7 +77,7 @@ def _installation() -> str:
 
 
 def key(*parts: Any) -> str:
-    """Covers the parts, this compiler, Triton, llvmlite, and the variables that Triton reads."""
+    """A cache key, which covers the parts, this compiler, Triton, llvmlite, and the variables that Triton reads."""
     settings = sorted(
         item
         for item in os.environ.items()
@@ -94,7 +99,7 @@ def limit_bytes() -> int:
 
 
 def read(group: str) -> Iterator[Entry]:
-    """The sound entries that were written under a key."""
+    """The undamaged entries that were written under a key."""
     folder = entries_folder() / group
     try:
         names = sorted(os.listdir(folder))
@@ -139,7 +144,7 @@ def write(group: str, name: str, entry: Entry) -> None:
 
 
 def files() -> list[tuple[float, int, Path]]:
-    """When each was last used, its size and its path."""
+    """Each cache file's time of last use, size and path."""
     found = []
     for folder, _, names in os.walk(entries_folder()):
         for path in (Path(folder, name) for name in names):
@@ -168,7 +173,7 @@ def _keep_within_limit(written: int) -> None:
         with contextlib.suppress(OSError):
             path.unlink()
             path.parent.rmdir()
-    # Other processes are writing too.
+    # Use only a sixteenth of the free room before measuring again, since other processes are writing too.
     _room[place] = (limit - total) // 16
 
 

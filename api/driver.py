@@ -1,4 +1,6 @@
-"""From one instance's IR to its variants: for one launch, or as a ladder for any."""
+"""The compile driver: takes one instance's IR to its variants, either one for a given launch or a ladder for any
+launch.
+"""
 
 from __future__ import annotations
 
@@ -110,14 +112,14 @@ class Job:
     processor: Processor | None = None
     """Asks for native code for that CPU, in place of cubins for `arch`."""
     with_sass: bool = False
-    """Whether a trace ends with it."""
+    """Whether a trace ends with the SASS."""
     max_registers: int | None = None
     with_native_lines: bool = False
-    """Whether native code gets a table of source lines. It is then only for reading."""
+    """Whether native code gets a table of source lines. Such code is for the report, and cannot be loaded."""
 
     @functools.cached_property
     def _rungs(self) -> dict[int, tuple[Judge, Compiled]]:
-        """What `ladder` has planned, so that compiling it need not plan again."""
+        """A cache of the plans that `ladder` has made, so that compiling them need not plan again."""
         return {}
 
     @functools.cached_property
@@ -148,14 +150,14 @@ class Job:
         return Compiled(Variant(Plan((), (step,)), (), (self.function,)), (), ())
 
     def plan(self, judge: Judge) -> Compiled:
-        """A variant with no binaries, as the CPU runs it. This does not import Triton."""
+        """A variant with no binaries, as the executor runs it. This does not import Triton."""
         planned = self._plan_with_every_fact(judge)
         plan = planned.variant.plan
         guard = Premises(Intervals(self.function.params), plan.guard).needed()
         return planned._replace(variant=planned.variant._replace(plan=plan._replace(guard=guard)))
 
     def _plan_with_every_fact(self, judge: Judge) -> Compiled:
-        """Its guard also has those that others imply, by which the ladder compares variants."""
+        """A plan whose guard keeps its redundant facts, which the ladder needs in order to compare variants."""
         if id(judge) in self._rungs:
             return self._rungs[id(judge)][1]
         if self.arch not in CARDS:
@@ -270,7 +272,10 @@ class Job:
     def for_triton(
         self, compiled: Compiled, functions: Sequence[Function], passes: Sequence[Pass] = WORKAROUNDS
     ) -> tuple[Compiled, list[Function]]:
-        """The steps as Triton gets them. `compiled` gains what those passes said, and keeps its own IR."""
+        """Runs the workaround passes, and returns the steps as Triton gets them.
+
+        `compiled` gains their remarks, and keeps its own IR.
+        """
         trace, plan = list(compiled.trace), compiled.variant.plan
         mended, fired, remarks = run_workarounds(
             functions, passes, self.options, self.arch, self._observer(trace)
@@ -366,7 +371,9 @@ class Job:
 
 
 class ForeignLadder:
-    """One function for a host that checks no facts, and launches the source's own signature and grid with 4 warps."""
+    """Compiles one function for a foreign host, which checks no facts, and launches the source's own signature and
+    grid with 4 warps.
+    """
 
     def __init__(
         self,
@@ -383,11 +390,14 @@ class ForeignLadder:
         self._indices = self._job.canonical.indices
 
     def plan(self) -> Compiled:
-        """With no binary, as the CPU runs it."""
+        """The function with no binary, as the executor runs it."""
         return self._with_reshaped_rungs() or self._with_own_tiles(Job.plan)[0]
 
     def compile(self, ptx_version: int | None) -> Compiled:
-        """If the backend fails on the whole ladder, or the card has no room for it, only the kernel's tiles stay."""
+        """Compiles the function.
+
+        If the backend fails on the whole ladder, or it does not fit the card, only the kernel's own tiles are kept.
+        """
         from .backend.triton import server
         from .backend.triton.compiler import BackendHung
 
@@ -410,7 +420,7 @@ class ForeignLadder:
                 if compiled.variant.binaries[0].shared_bytes <= CARDS[self._job.arch].shared_bytes:
                     return compiled
         planned, fast = self._with_own_tiles(Job.compile)
-        # Left alone, the general branch would set the registers, and so how many fast programs share an SM.
+        # Cap the registers. Otherwise the general branch would decide them, and so lower the fast branch's occupancy.
         used = fast.variant.binaries[0].registers
         registers = min(255, -(-max(used, 32) // 8) * 8 + 8 * (used > 32))
         return self._assembled(planned, ptx_version, registers).saying(said)
@@ -427,13 +437,13 @@ class ForeignLadder:
         judges = device_ladder(quiet.planner(), lambda each: not RESHAPE.isdisjoint(each.plan.passes))
         if not judges:
             return None
-        # Only small launches come this far, and a barrier costs them less than the test for overlap.
+        # Only small launches reach this rung, and a barrier costs them less than the test for overlap.
         keeping, judge = _keeping_tiles(job), regular_rung(asks_apart=bool(indices.having(Opcode.DOT)))
         rungs = [(job if job.traced else quiet).plan(judges[0]), *map(quiet.plan, judges[1:])]
         return self._joined(rungs, keeping.plan(judge), keeping)
 
     def _with_own_tiles(self, make: Callable[[Job, Judge], Compiled]) -> tuple[Compiled, Compiled]:
-        """The whole, and its first rung."""
+        """The joined function with only the kernel's own tiles, and its first rung."""
         keeping = _keeping_tiles(self._job)
         fast = make(keeping, regular_rung(asks_apart=dealing_costs.repays_overlap_test(self._indices)))
         return self._joined([], fast, keeping), fast
@@ -452,7 +462,7 @@ class ForeignLadder:
         first, text = [*reshaped, fast][0], print_function(whole)
         passes = dict.fromkeys(name for each in (*reshaped, *own) for name in each.variant.plan.passes)
         plan = Plan((), (step._replace(ir=text),), passes=tuple(passes))
-        # The workarounds run again, on the whole.
+        # The workarounds run again, on the joined function.
         planning = itertools.takewhile(lambda each: each.phase != WORKAROUNDS[0].__name__, first.trace)
         trace = (*planning, Trace("dealing", None, text)) if job.traced else ()
         return first._replace(variant=Variant(plan, (), (whole,)), trace=trace)

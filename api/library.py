@@ -1,4 +1,4 @@
-"""`load` and `loads`: kernels that are compiled when first launched, through the disk cache.
+"""`load` and `loads`: kernels that are compiled just in time, when first launched, through the disk cache.
 
 While the cache has what a launch needs, nothing here imports the compiler.
 """
@@ -82,13 +82,13 @@ def loads_with(text: str, options: Options, verify: bool | None = None, cpu: str
 def _library(file: SourceFile, options: Options, verify: bool | None, cpu: str | None) -> Library:
     options.check()
     cpu = cpu_setting(cpu)
-    # Neither is part of the options, which are in the keys of the cache and of stored tuning results.
+    # Neither is part of the options, since those are in the keys of the cache and of stored tuning results.
     verify, voice = wants_verifying() if verify is None else verify, _Voice()
     voice.say(file.warnings)
     library = Library(
         file.shown_as, file.kernels, lambda name: SourceKernel(file, name, options, verify, cpu, voice).open()
     )
-    # torch.compile can look a kernel up, but could not follow its opening.
+    # Open the kernels now. torch.compile can look one up, but could not trace its opening.
     for attribute, name in attribute_names(file.kernels).items():
         if file.has_sound_signature(name):
             getattr(library, attribute)
@@ -115,7 +115,10 @@ class _Candidate(NamedTuple):
     refused: tuple[Expr, ...]
     remarks: tuple[str, ...]
     is_stopgap: bool = False
-    """Whether the compiler fell back on it. Another try may do better, so it lasts only for this process."""
+    """Whether the compiler fell back on this variant after a failure.
+
+    Another try may do better, so it lasts only for this process.
+    """
 
     def is_best_for(self, leaves: Leaves) -> bool:
         """Whether compiling for this launch would give this variant again."""
@@ -165,7 +168,7 @@ class SourceKernel:
         key: Iterable[str] | None,
         choices: Mapping[str, Any],
     ) -> Kernel:
-        """Candidates or a key that are not given come from the source."""
+        """A tuned copy of the kernel. Candidates or a key that are not given come from the source."""
         with unforked():
             from .tuning.tuner import Tuner, candidates_of, key_of
 
@@ -234,7 +237,10 @@ class SourceKernel:
         return self._contracts[config.bindings]
 
     def _examine(self, config: Config) -> dict[str, Any]:
-        """All that holds of an instance whatever the launch. Warnings are kept as text, to need no compiler."""
+        """The instance's contract and warnings, which hold for every launch.
+
+        Warnings are kept as text, so showing them needs no compiler.
+        """
         job = self._job(config)
         with unforked():
             from .ir.render import render
@@ -293,11 +299,13 @@ class SourceKernel:
             return found
 
     def portable_variant(self, config: Config, leaves: Leaves, arch: int) -> Variant | None:
-        # It is what a card gets that is newer than any we know. It has no TMA.
+        # Portable PTX is what a card gets that is newer than any we know. It has no TMA, which `strict` needs.
         return None if self.options.descriptors == "strict" else self.variant(config, leaves, max(CARDS) + 1)
 
     def best_guard(self, config: Config, leaves: Leaves, arch: Arch) -> tuple[Expr, ...]:
-        """That of the variant for this launch, were all its arrays aligned and apart, and its sizes round."""
+        """The guard of the variant that this launch would get if all its arrays were aligned and disjoint, and its
+        sizes round.
+        """
         with unforked():
             from .passes.shared.facts import Fact
 
@@ -332,10 +340,11 @@ class SourceKernel:
         # LLVM runs in this process, under a lock that a fork would leave held.
         with unforked() if isinstance(arch, str) else contextlib.nullcontext():
             compiled = self._job(config, arch).compile(judge_by_launch(leaves))
-        # Of a kernel that does not fit, the launch is about to say so for the real card.
+        # If the kernel does not fit, the launch is about to say so for the real card.
         setbacks = [each for each in compiled.warnings if each.code is not Code.DOES_NOT_FIT]
         self._say(said := [render(each) for each in setbacks])
-        # What is too large today always will be. A failure may be the machine's.
+        # A variant that is too large always will be, so its fallback can be cached. Any other failure may be this
+        # machine's.
         if any(each.code is not Code.OPTIMISED_TOO_LARGE for each in setbacks):
             return _Candidate(compiled.variant, compiled.refused, compiled.remark_lines, is_stopgap=True)
         plan, binaries, _ = compiled.variant

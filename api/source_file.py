@@ -31,7 +31,7 @@ def _read_saved(path: Path) -> str | None:
 
 
 def _plain(saved: str) -> str:
-    """A file's identity does not change with its line ends."""
+    """The text without its byte order mark and with LF line ends, so that those do not change a file's identity."""
     return saved.removeprefix("\ufeff").replace("\r\n", "\n")
 
 
@@ -46,7 +46,7 @@ def _rendered(warnings: Sequence[Diagnostic]) -> list[str]:
 
 
 class SourceFile:
-    """It is parsed only if the cache lacks something."""
+    """A loaded source file. It is parsed only if the cache lacks something."""
 
     def __init__(self, text: str, path: Path | None) -> None:
         self._saved, self.path = text, path and path.absolute()
@@ -57,9 +57,9 @@ class SourceFile:
         self._signatures: dict[str, Any] = outline["signatures"]
         self.kernels = list(self._signatures)
         self.warnings: list[str] = outline["warnings"]
-        """What is amiss in the file, whichever kernel is launched."""
+        """The warnings about the file, whichever kernel is launched."""
         self.identity = cache.digest(self.text, outline["modules"])
-        """Of the text and its modules' texts, wherever they lie."""
+        """A digest of the text and its modules' texts, wherever the files lie."""
 
     @staticmethod
     def read(path: Path) -> SourceFile:
@@ -67,7 +67,8 @@ class SourceFile:
         if text is None:
             from .frontend.module import read_module
 
-            text = read_module(path).source.saved  # It says what is wrong with the file.
+            # This raises the error that says what is wrong with the file.
+            text = read_module(path).source.saved
         return SourceFile(text, path)
 
     @cached_property
@@ -109,7 +110,7 @@ class SourceFile:
         for name in self._parsed.kernels:
             try:
                 signatures[name] = to_json(self._parsed.signature(name))
-            except CompileError:  # Which matters only to whoever asks for this kernel.
+            except CompileError:  # That matters only to a caller that asks for this kernel.
                 signatures[name] = None
         outline = {
             "modules": self._modules,
@@ -128,7 +129,7 @@ class SourceFile:
         return self.module.signature(kernel)
 
     def _group(self, what: Sequence[Any]) -> str:
-        # A cubin's line table and a fault's message hold the path.
+        # The key has the path, since a cubin's line table and a fault's message hold it.
         return cache.key(self.identity, str(self.path), self.shown_as, *what)
 
     def entries(self, what: Sequence[Any]) -> Iterator[cache.Entry]:

@@ -1,1 +1,1 @@
-"""Finds and stores the fastest of a kernel's candidates."""
+"""Autotuning: finds and stores the fastest of a kernel's candidates."""

@@ -27,7 +27,7 @@ def _folder(file: SourceFile, kernel: str) -> Path:
 
 
 def _read(path: Path) -> tuple[float, Winner] | None:
-    """When it was tuned, and what won. A file that is damaged or of another format counts as absent."""
+    """When the result was tuned, and what won. A file that is damaged or of another format counts as absent."""
     try:
         data = json.loads(path.read_bytes())
         return (float(data["time"]), Winner.from_json(data)) if data["format"] == FORMAT else None
@@ -42,7 +42,7 @@ def find(file: SourceFile, kernel: str, contest: str) -> Winner | None:
 
 
 def save(file: SourceFile, kernel: str, contest: str, winner: Winner, seconds: float) -> None:
-    """If it cannot be written, the next process tunes again."""
+    """Stores a winner. If the file cannot be written, the next process just tunes again."""
     data: dict[str, Any] = {"format": FORMAT, "kernel": kernel, **winner.to_json()}
     data |= {"microseconds": round(seconds * 1e6, 2), "time": time.time()}
     folder = _folder(file, kernel)
@@ -66,5 +66,5 @@ def newest(file: SourceFile, kernel: str) -> list[Winner]:
 
 
 def winners(source_file: Path, kernel: str) -> list[Winner]:
-    """For the file's present text: the newest for each card, fixed settings and key."""
+    """The stored winners for the file's present text: the newest for each card, fixed settings and key."""
     return newest(SourceFile.read(source_file), kernel)

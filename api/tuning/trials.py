@@ -26,12 +26,13 @@ from ..runtime.launcher import resolve
 from .tunable import Tunable
 from .workbench import Workbench, open_workbench
 
-# How many runs each candidate gets, and how many times the best one's time it may take and stay in.
+# For each round: how many runs a candidate gets, and how many times the best one's time it may take and still stay
+# in.
 _ROUNDS = ((2, 2.0), (6, 1.15), (20, 1.04), (40, 1.0))
 _SECONDS_A_ROUND = 0.03
-"""For each candidate. A slow one gets fewer runs, and at least one."""
+"""The time for each candidate in a round. A slow one gets fewer runs, but at least one."""
 
-# Wider than two results of one instance need: block sizes change the order of sums.
+# These are wider than two results of one instance would need, since block sizes change the order of sums.
 _TOLERANCES = {"f64": 1e-9, "f32": 1e-4, "f16": 4e-3, "bf16": 3e-2}
 _DOT_TOLERANCE = 4e-3
 _CHUNK = 2**20
@@ -49,7 +50,7 @@ class _Candidate:
 
     @property
     def time(self) -> float:
-        """The lower quartile: what disturbs a run only ever slows it."""
+        """The lower quartile of the times, since noise only ever slows a run."""
         return sorted(self.seconds)[(len(self.seconds) - 1) // 4]
 
 
@@ -114,7 +115,7 @@ def run_trials(code: Tunable, request: Request, entrants: Sequence[Settings]) ->
 
 
 def _show_progress(label: str, done: int, total: int) -> None:
-    """With a total of 0 it clears the line."""
+    """Draws the progress bar on a terminal. With a total of 0 it clears the line."""
     if sys.stderr and sys.stderr.isatty():
         bar = f"{label} [{'#' * (_BAR_WIDTH * done // total):{_BAR_WIDTH}}] {done}/{total}" if total else ""
         print(f"\r\x1b[K{bar}", end="", file=sys.stderr, flush=True)
@@ -125,7 +126,7 @@ def _tolerance(call: Call, variants: Iterable[Variant]) -> float:
     floats -= {
         DType.F8E4M3,
         DType.F8E5M2,
-    }  # Nothing is computed in these, so only their own buffers are coarse.
+    }  # Nothing is computed in these dtypes, so only their own buffers are coarse.
     tolerance = max((_TOLERANCES[dtype] for dtype in floats), default=0.0)
     has_dot = any(re.search(r"= dot\b", step.ir) for each in variants for step in each.plan.steps)
     return max(tolerance, _DOT_TOLERANCE) if has_dot and floats != {"f64"} else tolerance
@@ -147,7 +148,7 @@ def _in_agreement(
         try:
             outputs = bench.outputs_of(candidate.run)
         except KernelFault as fault:
-            if request.device != CPU:  # The context is lost.
+            if request.device != CPU:  # A fault has destroyed the CUDA context.
                 raise KernelFault(f"while trying {show_settings(candidate.settings)}: {fault}") from None
             faults.append((candidate, fault))
             continue
@@ -178,7 +179,10 @@ def _in_agreement(
 
 
 def _agree(a: np.ndarray[Any, Any], b: np.ndarray[Any, Any], dtype: DType, tolerance: float) -> bool:
-    """Errors are measured against the largest value that differs, since unwritten memory may hold anything."""
+    """Whether two outputs agree.
+
+    Errors are relative to the largest value that differs, since unwritten memory may hold anything.
+    """
     if not dtype.is_float:
         return np.array_equal(a, b)
     if dtype.is_fp8:
@@ -210,7 +214,7 @@ def _fastest(bench: Workbench, candidates: list[_Candidate]) -> _Candidate:
     for runs, margin in _ROUNDS:
         if candidates[0].seconds:
             runs = max(1, min(runs, int(_SECONDS_A_ROUND / max(candidates[0].time, 1e-9))))
-        # In turns, so that a change of the clock's speed falls on all alike.
+        # Interleave the candidates, so that a change of clock speed affects all alike.
         order = candidates * runs
         for candidate, seconds in zip(order, bench.time([each.run for each in order]), strict=True):
             candidate.seconds.append(seconds)

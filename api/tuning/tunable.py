@@ -20,10 +20,10 @@ class Tunable(Code, Protocol):
 
     @property
     def best_processor(self) -> str | None:
-        """That of `Code.processor`, which is the same for every instance."""
+        """What `Code.processor` gives, which is the same for every instance."""
 
     def is_scheduled(self, config: Config, leaves: Leaves, arch: Arch) -> bool:
-        """Whether the compiler would replace its tiles in that launch."""
+        """Whether the compiler would replace the instance's tiles with a schedule in that launch."""
 
     def has_stopgap(self, config: Config) -> bool:
-        """Whether the compiler fell back on plainer code for it."""
+        """Whether the compiler fell back on plainer code for the instance."""

@@ -80,7 +80,7 @@ def _distinct(candidates: Iterable[Settings]) -> list[Settings]:
 
 
 def _with_distinct_consts(candidates: Iterable[Settings]) -> list[Settings]:
-    """Native code has no warps or stages."""
+    """The candidates without those that differ only in warps or stages, which native code does not have."""
     firsts: dict[Hashable, Settings] = {}
     for each in candidates:
         firsts.setdefault(
@@ -112,7 +112,7 @@ class Tuner:
         return Choice(chosen[key], chosen.get)
 
     def _decide(self, request: Request, may_launch: bool) -> tuple[Settings, bool]:
-        """Also says whether that is final."""
+        """The chosen settings, and whether that choice is final."""
         code, fixed, key = self._code, dict(request.fixed), request.values_of(self.key)
         field = _distinct({n: v for n, v in each.items() if n not in fixed} for each in self.candidates)
         if not any(field):
@@ -126,7 +126,7 @@ class Tuner:
             (card, sorted(fixed.items()), key, field, code.options_key),
         )
         contest = cache.digest(*terms) if arch else cache.digest(*terms, target)
-        # An early result for the CPU does not say what ran it, and serves for all.
+        # A CPU result from an early release does not say what ran it, and serves for every processor.
         for name in dict.fromkeys((contest, cache.digest(*terms))):
             if (stored := results.find(code.file, code.name, name)) and _is_of(stored, field):
                 return stored.chosen, True
@@ -140,7 +140,7 @@ class Tuner:
             return self._stand_in(request, field), False
 
         with forks.unforked():
-            from .trials import run_trials  # Which imports NumPy.
+            from .trials import run_trials  # This imports NumPy.
 
         if (result := run_trials(code, request, self._entrants(request, field, target))) is None:
             return self._first_that_runs(request, field), False
@@ -156,11 +156,14 @@ class Tuner:
         return chosen, True
 
     def _entrants(self, request: Request, field: Sequence[Settings], arch: Arch) -> Sequence[Settings]:
-        """The compiler's schedule is the same for any tiles, so it runs once, beside each candidate as written."""
+        """The settings to try.
+
+        The compiler's schedule is the same for any tiles, so it runs once, beside each candidate as written.
+        """
         if isinstance(arch, str):
             field = _with_distinct_consts(field)
         for candidate in field:
-            # The trials meet an error again, and say it if no candidate runs.
+            # The trials will meet any error again, and report it if no candidate runs.
             with contextlib.suppress(TeenycError):
                 call = request.call(candidate)
                 sms = cuda.device(request.device).sms if isinstance(arch, int) else CPU_CORES

@@ -1,4 +1,4 @@
-"""Where tuning's trials run: on copies of the memory that the kernel writes, so that they leave no trace."""
+"""Runs tuning's trials on copies of the memory that the kernel writes, so that the caller's arrays are untouched."""
 
 from __future__ import annotations
 
@@ -22,11 +22,16 @@ from ..runtime.regions import regions_of
 
 Run = Callable[[], None]
 _SCRUBBED_CACHES = 5
-"""Clearing this many times the L2's size takes longer than the host needs to queue a trial."""
+"""The L2 cache is flushed by clearing this many times its size, which takes longer than the host needs to queue a
+trial.
+"""
 
 
 class Workbench(ABC):
-    """Arguments that overlap a written one move with it, so each copy keeps their alignment and overlap."""
+    """The copies for one tuning.
+
+    Arguments that overlap a written one are copied with it, keeping their alignment and overlap.
+    """
 
     _stream = 0
 
@@ -56,7 +61,7 @@ class Workbench(ABC):
         return functools.partial(launcher.alone(variant, moved), self._stream)
 
     def outputs_of(self, run: Run) -> dict[str, np.ndarray[Any, Any]]:
-        """The next call overwrites them."""
+        """Runs once, and returns the outputs. The next call overwrites them."""
         self._restore()
         run()
         for name, output in self._on_host.items():
@@ -69,7 +74,7 @@ class Workbench(ABC):
 
     @abstractmethod
     def time(self, runs: Sequence[Run]) -> list[float]:
-        """The seconds that each takes, starting from the caller's data."""
+        """The seconds that each run takes, starting from the caller's data."""
 
     @abstractmethod
     def _allocate(self, size: int) -> int: ...
@@ -116,7 +121,10 @@ class _OnGpu(Workbench):
         super().__init__(request, written)
 
     def time(self, runs: Sequence[Run]) -> list[float]:
-        """Each starts with a cold L2, and the GPU finds it already queued, so that no launch cost is counted."""
+        """Times each run with a cold L2.
+
+        Each is already queued when the GPU gets to it, so no launch cost is counted.
+        """
         events = []
         for run in runs:
             self._restore()
