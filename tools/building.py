@@ -50,7 +50,7 @@ class Request(NamedTuple):
     num_stages: int | None
     dump_folder: Path | None = None
     launches: tuple[Launch, ...] = ()
-    """Recorded ones, whose variants go ahead of the ladder."""
+    """The recorded launches, whose variants go ahead of the ladder."""
     keeps_tiles: bool = False
 
     def __str__(self) -> str:
@@ -106,7 +106,7 @@ class Built(NamedTuple):
     contract: Contract
     ladders: dict[str, list[Compiled]]
     warnings: Sequence[Diagnostic] = ()
-    """Those that are about the source, and not about one variant."""
+    """The warnings about the source, as opposed to those about one variant."""
     definition: str = ""
 
     def packed(self) -> Instance:
@@ -120,7 +120,7 @@ class Built(NamedTuple):
         return Instance(*settings, self.contract, targets, self.definition, notes)
 
     def remarks(self) -> Iterator[Diagnostic]:
-        """Each once, with the variants that it is about."""
+        """The remarks, each once, with a note of the variants that it is about."""
         where: dict[Diagnostic, dict[str, list[str]]] = {}
         for target, ladder in self.ladders.items():
             for number, compiled in enumerate(ladder if target != PTX else (), 1):
@@ -176,7 +176,7 @@ def build(
             except Exception as failure:
                 yield (request, diagnostics_of(failure), ""), []
                 continue
-            if settings.assemble and settings.has_gpu:  # Once here, and not in every worker.
+            if settings.assemble and settings.has_gpu:  # Do this once here, and not in every worker.
                 server.start()
             tasks = [
                 Task(
@@ -214,7 +214,8 @@ def _collect(request: Request, by_target: dict[str, list[Outcome]], console: Con
             if target != PTX or diagnostic.code in _SAID_OF_PTX_TOO:
                 notes = (*diagnostic.notes, f"in `{request}` for {target}")
                 console.report(replace(diagnostic, notes=notes, kernel=request.kernel))
-        if any(diagnostic.code is Code.NO_ROOM for diagnostic in found):  # With room, there would be PTX.
+        # With more disk space, there would have been PTX.
+        if any(diagnostic.code is Code.NO_ROOM for diagnostic in found):
             return None
     if any(target not in ladders for target in by_target if target != PTX):
         return None
@@ -252,7 +253,8 @@ def _compile_share(
     judges = job.ladder(short=target == PTX, launches=_leaves_for(request.launches, target, arch))
     for index, judge in list(enumerate(judges))[share]:
         folder = dumps and dumps / f"{target}.{index + 1}"
-        if folder and settings.assemble:  # If the backend crashes, what led up to it is there.
+        # Dump first, so that what led up to a crash of the backend is there.
+        if folder and settings.assemble:
             planned = job.plan(judge)
             _dump(
                 folder,
@@ -268,7 +270,10 @@ def _compile_share(
 
 
 def _leaves_for(launches: Sequence[Launch], target: str, arch: int | str) -> list[Leaves]:
-    """A launch that ran on another card is taken to be the same on this one. The PTX is for unknown cards."""
+    """The recorded launches' values for one target.
+
+    One from another card is assumed to be the same here. The PTX gets those of unknown cards.
+    """
     if target == PTX:
         return [each.leaves for each in launches if each.arch and each.arch not in CARDS]
     cores = CARDS[arch].sms if isinstance(arch, int) else CPU_CORES

@@ -1,4 +1,4 @@
-"""`teenyc cache`."""
+"""`teenyc cache`: shows or clears the disk cache."""
 
 from __future__ import annotations
 

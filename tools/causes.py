@@ -1,4 +1,4 @@
-"""Says a cause that many kernels share once, with a count."""
+"""Groups diagnostics by their cause, so that one which many kernels share is reported once, with a count."""
 
 from __future__ import annotations
 
@@ -10,11 +10,14 @@ from ..ir.diagnostics import Diagnostic
 
 _MOST_LISTED = 5
 _FEWEST_PLACES_JOINED = 3
-"""Of those that are in no kernel."""
+"""A cause that is in no kernel is grouped once it has this many places."""
 
 
 def once_each(diagnostics: Sequence[Diagnostic]) -> Iterator[Diagnostic]:
-    """In their order. What is in one kernel alone is given at each of its places."""
+    """The diagnostics in order, with shared causes grouped.
+
+    A cause within a single kernel is reported at each of its places.
+    """
     causes: dict[Hashable, dict[Hashable, Diagnostic]] = {}
     for each in diagnostics:
         causes.setdefault(_cause(each), {}).setdefault(_holder(each), each)
@@ -31,7 +34,9 @@ def once_each(diagnostics: Sequence[Diagnostic]) -> Iterator[Diagnostic]:
 
 
 def identity(diagnostic: Diagnostic) -> Hashable:
-    """The same for every instance and target of a kernel, and for every kernel that calls a faulty helper."""
+    """A key that is the same for every instance and target of a kernel, and for every kernel that calls a faulty
+    helper.
+    """
     return diagnostic.level, diagnostic.message, diagnostic.label, str(diagnostic.span)
 
 
@@ -41,7 +46,9 @@ def _holder(diagnostic: Diagnostic) -> Hashable:
 
 
 def _cause(diagnostic: Diagnostic) -> Hashable:
-    """What it says and the text that it marks, apart from what names its kernel or its instance."""
+    """A key for the diagnostic's cause: its words and the text that it marks, without the names of its kernel and its
+    instance.
+    """
     own, span = f"`{diagnostic.kernel}`", diagnostic.span
     if own in diagnostic.message and diagnostic.code is Code.MISSING_CONST:
         return diagnostic.code

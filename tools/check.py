@@ -43,7 +43,10 @@ def run(args: argparse.Namespace, console: Console) -> None:
 
 
 def check_instance(module: Module, name: str, bindings: Bindings) -> tuple[list[Diagnostic], list[str]]:
-    """What is wrong with a kernel that does compile to IR, and the consts that had no value. Raises CompileError."""
+    """The diagnostics of a kernel that does lower to IR, and the consts that had no value.
+
+    Raises CompileError for one that does not.
+    """
     missing = [const for const in module.signature(name).consts if const.name not in bindings]
     if not missing:
         return _examine(module, module.instantiate(name, bindings)), []
@@ -61,7 +64,7 @@ def check_instance(module: Module, name: str, bindings: Bindings) -> tuple[list[
 
 
 def _examine(module: Module, function: Function) -> list[Diagnostic]:
-    if function.derivation:  # The rest is said of its forward kernel.
+    if function.derivation:  # Everything else is reported for its forward kernel.
         from ..passes.gradients.differentiate import buffers_needed
 
         buffers_needed(function)

@@ -1,4 +1,4 @@
-"""`teenyc compile`."""
+"""`teenyc compile`: builds packages from source files, or prints a phase of the compile."""
 
 from __future__ import annotations
 
@@ -109,7 +109,10 @@ def run(args: argparse.Namespace, console: Console) -> None:
 
 
 def _consts_without_values(requests: Sequence[Request]) -> Iterator[Diagnostic]:
-    """Where several kernels lack some, only the first one's error is shown, so this names them all."""
+    """One diagnostic that names all the missing consts.
+
+    Where several kernels lack some, only the first one's error is shown.
+    """
     missing = {
         (request.file.path, request.kernel, const.name)
         for request in requests
@@ -150,7 +153,7 @@ def _check_crate_archs(settings: Settings, console: Console) -> None:
 def _buildable(
     file: SourceFile, recorded: Recorded, defines: list[Define], args: argparse.Namespace, console: Console
 ) -> SourceFile:
-    """Without the kernels that were not launched and have a const with no value, unless `-k` asks for them."""
+    """The file without the kernels that were not recorded and have a const with no value, unless `-k` asks for them."""
 
     def is_known(name: str) -> bool:
         if args.kernels or (file.path, name) in recorded or (args.tuned and winners(file.path, name)):
@@ -214,7 +217,7 @@ class _FileJob:
         ]
 
     def _with_recorded(self, signature: Signature, requests: list[Request]) -> list[Request]:
-        """The recorded instances come first, each with its launches."""
+        """The requests, with the recorded instances first, each with its launches."""
         args, (defaults,) = self._args, instances_of(signature, [])
         found: dict[str, Request] = {}
         for launch in self._recorded[signature.name]:
@@ -251,7 +254,9 @@ class _FileJob:
                 yield PackedKernel(self._signature_as_built(name), tuple(instances), found)
 
     def _signature_as_built(self, name: str) -> Signature:
-        """What has only one built value becomes the default."""
+        """The package's signature for a kernel, in which a const that was built with only one value has that as its
+        default.
+        """
         signature, consts = self.file.module.signature(name), []
         for const in signature.consts:
             only, *others = {request.bindings[const.name] for request in self._requests[name]}
@@ -277,7 +282,7 @@ class _FileJob:
             texts |= c_files(self.file.package, for_gpus)
         files = package_files(package) | {name: text.encode() for name, text in texts.items()}
         if self._args.c_api and (for_cpus := only(package, PROCESSORS.__contains__)):
-            from ..backend.cpu.library.files import library_files  # Which imports llvmlite.
+            from ..backend.cpu.library.files import library_files  # This imports llvmlite.
 
             in_workers = partial(run_each, subject="the C library", limit=settings.workers)
             files |= library_files(self.file.package, for_cpus, self.file.module.sources, in_workers)
@@ -298,7 +303,10 @@ class _FileJob:
         self._console.say(f"{self.file.path} -> {folder} ({', '.join(counts)})", more_to_come=True)
 
     def _rebuilding_arguments(self, settings: Settings) -> Iterator[str]:
-        """Only what shapes this package, and no folder, so that its bytes do not depend on the rest."""
+        """The arguments that would rebuild the package.
+
+        They have only what affects it, and no folder, so that its bytes are reproducible.
+        """
         args, module, name = self._args, self.file.module, self.file.path.name
         yield f"./{name}" if name.startswith("-") else name
         for kernel in self.file.kernels if len(self.file.kernels) < len(module.kernels) else ():
@@ -329,7 +337,10 @@ class _FileJob:
 
 
 def _as_tuned(request: Request, winners: Sequence[Config]) -> Request:
-    """A package has one instance for some settings. It keeps its tiles if they won wherever those settings did."""
+    """The request, set to keep its own tiles if those won for every key that these settings won.
+
+    A package has only one instance for them.
+    """
     settings = request.bindings, request.num_warps, request.num_stages
     own = [each for each in winners if (dict(each.bindings), each.num_warps, each.num_stages) == settings]
     return request._replace(keeps_tiles=bool(own) and all(each.keeps_tiles for each in own))

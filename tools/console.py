@@ -29,7 +29,10 @@ class Console:
         self._shows_progress = False
 
     def report(self, *diagnostics: Diagnostic, kernel: str = "") -> None:
-        """People get them at the next `flush`, when it is known how many kernels share each cause."""
+        """Reports diagnostics.
+
+        Errors and warnings for people wait for the next `flush`, when it is known how many kernels share each cause.
+        """
         for given in diagnostics:
             diagnostic = replace(given, kernel=given.kernel or kernel)
             is_new = identity(diagnostic) not in self._seen
@@ -54,14 +57,17 @@ class Console:
 
     @contextmanager
     def reporting(self, kernel: str = "") -> Iterator[None]:
-        """Goes on after the block if it fails."""
+        """Reports a CompileError from the block, and goes on after it."""
         try:
             yield
         except CompileError as failure:
             self.report(*failure.diagnostics, kernel=kernel)
 
     def say(self, text: str, *, more_to_come: bool = False) -> None:
-        """A line for people, after the diagnostics unless there are more to come. Editors get none."""
+        """Prints a line for people, after the pending diagnostics unless there are more to come.
+
+        JSON output has no such lines.
+        """
         if not more_to_come:
             self.flush()
         if not self._as_json:
@@ -92,7 +98,10 @@ def counted(count: int, noun: str) -> str:
 
 
 def diagnostics_of(failure: Exception, span: Span | None = None) -> tuple[Diagnostic, ...]:
-    """Anything but a CompileError is a bug of ours, which is reported with where it happened."""
+    """The diagnostics for an exception.
+
+    Anything but a CompileError is a bug in teenyc, which is reported with where it happened.
+    """
     if isinstance(failure, CompileError):
         return failure.diagnostics
     frame = traceback.extract_tb(failure.__traceback__)[-1]

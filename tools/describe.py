@@ -32,7 +32,7 @@ def host_lines(plan: Plan) -> Iterator[str]:
 
 
 def resources(step: Step, binary: Binary) -> dict[str, int]:
-    """Registers and spills are left out for PTX, where the driver decides them."""
+    """A step's resource usage. Registers and spills are left out for PTX, where the driver decides them."""
     if binary.is_native:
         sizes = {"bytes of object file": len(binary.image), "bytes of workspace": binary.scratch_bytes}
         return sizes | ({"thread at most": 1} if binary.threads == IN_ORDER else {})

@@ -1,4 +1,4 @@
-"""`teenyc inspect`."""
+"""`teenyc inspect`: lists a package's instances and variants, with their guards."""
 
 from __future__ import annotations
 

@@ -26,11 +26,14 @@ from .selection import SourceFile, fits, generic_names
 MAX_RECORDING_BYTES = 16 << 20
 
 Recorded = dict[tuple[Path, str], list[Launch]]
-"""By source file and kernel."""
+"""The recorded launches, by source file and kernel."""
 
 
 def recorded_launches(paths: Sequence[Path], files: Sequence[SourceFile], console: Console) -> Recorded:
-    """Says what it leaves out, and raises CompileError if that is all."""
+    """Reads the recordings.
+
+    It reports the launches that it leaves out, and raises CompileError if that is all of them.
+    """
     launches = [launch for path in paths for launch in _read(path, console)]
     checksums = {file.path: text_checksum(file.module.source.text) for file in files}
     found: Recorded = {}
@@ -114,7 +117,7 @@ def _not_a_launch(place: str, reason: str) -> CompileError:
 
 
 def _misfit(launch: Launch, file: SourceFile) -> str:
-    """Why the kernel, as it is now, could not be launched so. Empty if it could."""
+    """Why the kernel, as it is now, could not be launched as recorded. Empty if it could."""
     if launch.kernel not in file.module.kernels:
         return f"`{file.path}` has no such kernel"
     signature = file.module.signature(launch.kernel)
@@ -154,14 +157,17 @@ def winners_among(launches: Sequence[Launch], signature: Signature) -> list[Winn
         if launch.tuning:
             card, fixed, key, chosen = launch.tuning
             winner = Winner(card, launch.arch or 0, fixed, key, chosen)
-            with suppress(LaunchError, ValueError):  # Of a line that was edited.
+            with suppress(LaunchError, ValueError):  # Someone may have edited the line.
                 if launch.bindings.items() <= set(winner.config(signature).bindings):
                     found[repr((card, fixed, key))] = winner
     return [found[case] for case in sorted(found)]
 
 
 def option_warnings(recorded: Recorded, options: Options) -> Iterator[Diagnostic]:
-    """A package has one set of options, which is the command's."""
+    """Warnings for launches that were recorded with other options.
+
+    A package has one set of options, which is the command's.
+    """
     given = options._asdict() | {"disable": ",".join(sorted(options.disabled))}
     for (path, _), launches in recorded.items():
         for name, value in dict.fromkeys(item for each in launches for item in each.origin.options.items()):

@@ -28,11 +28,12 @@ _ARCHS = ", ".join([*(f"sm_{arch}" for arch in CARDS), *sorted(PROCESSORS)]) + "
 def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # A file's name need not be text.
+            stream.reconfigure(errors="backslashreplace")  # A file's name need not be valid UTF-8.
     words = list(sys.argv[1:] if argv is None else argv)
     parser = _teenygrad_parser() if "--frontend=triton" in words else _parser()
     args = parser.parse_args(words)
-    if getattr(args, "rust_api", False) and args.emit:  # No group can say this: it may go with `--c-api`.
+    # No argparse group can say this, since it may go with `--c-api`.
+    if getattr(args, "rust_api", False) and args.emit:
         parser.error("argument --rust-api: not allowed with argument --emit")
     console = Console(getattr(args, "message_format", "human"))
     try:

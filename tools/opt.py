@@ -1,4 +1,4 @@
-"""`teenyc opt`."""
+"""`teenyc opt`: runs chosen passes on IR text, and prints the result."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _MAX_BYTES = 2**24
 def run(args: argparse.Namespace, console: Console) -> None:
     passes = [_pass_named(name.strip()) for name in args.passes.split(",") if name.strip()]
     source = _read(args.file)
-    # A pass that is asked for by name does not ask whether it pays.
+    # A pass that is asked for by name runs whether or not it pays.
     options = Options(flatten_loops="always", eager=True)
     processor = PROCESSORS.get(args.arch)
     card = DEFAULT_ARCH if processor else args.arch or DEFAULT_ARCH

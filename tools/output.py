@@ -1,4 +1,4 @@
-"""Writes results whole or not at all, and never over what someone else made."""
+"""Writes output files and packages atomically, and never overwrites a file that teenyc did not make."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ from ..ir.processors import PROCESSORS
 
 _COMPILED_SUFFIXES = (".cubin", ".ptx", ".o", ".ir")
 _COMPILED_NAME = re.compile(rf".*\.(cubin|ptx|ir|({'|'.join(PROCESSORS)})\.\w+(\.\w+)?\.o)")
-"""For a folder whose manifest is lost. Any other object file there is someone's own."""
+"""The names of teenyc's own files, for a folder whose manifest is lost.
+
+Any other object file there belongs to the user.
+"""
 _LIBRARY_NAME = re.compile(r".*_cpu(_aarch64)?\.a")
 _UNFINISHED = ".teenyc-unfinished-"
 
@@ -36,7 +39,7 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def _beside(path: Path) -> Iterator[Path]:
-    """A folder from which a rename reaches the path."""
+    """A temporary folder beside the path, from which a rename can reach it."""
     if not path.parent.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".teenyc-", dir=path.parent) as folder:
@@ -67,7 +70,10 @@ def require_replaceable(folder: Path) -> None:
 
 
 def write_package(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Wherever this is killed, the old package or the new one is there. Files that someone added are not touched."""
+    """Writes a package.
+
+    If this is killed at any point, the old package or the new one is there. Files that someone added are not touched.
+    """
     require_replaceable(folder)
     real = Path(os.path.realpath(folder))
     with writing(folder):
@@ -79,7 +85,10 @@ def write_package(folder: Path, files: Mapping[str, bytes]) -> None:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """Another compile would take our unfinished work for a killed one's. The system frees the lock in any case."""
+    """Locks the folder, or another compile would take our unfinished work for a killed one's.
+
+    The system frees the lock on any exit.
+    """
     with ExitStack() as cleanup:
         with suppress(OSError):  # Network file systems may have no locks on folders.
             descriptor = os.open(folder, os.O_RDONLY)
@@ -105,8 +114,10 @@ def _create(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def _replace(folder: Path, files: Mapping[str, bytes]) -> None:
-    """No rename can replace a folder, and new files have the old ones' names. So while those move in, the
-    manifest is one that points to a second copy of them."""
+    """Replaces a package's files one by one, since no rename can replace a folder.
+
+    New files have the old ones' names. So while they move in, an interim manifest points to a second copy of them.
+    """
     ours = {name for name in _files_of_package(folder) | set(files) if "/" not in name}
     work = folder / f"{_UNFINISHED}{uuid.uuid4().hex}"
     try:
@@ -114,7 +125,7 @@ def _replace(folder: Path, files: Mapping[str, bytes]) -> None:
         _fill(work / "copy", {name: files[name] for name in files if name.endswith(_COMPILED_SUFFIXES)})
         _fill(work / "final", files)
         (work / "new").rename(folder / MANIFEST)
-        # New names go first, since a file that is replaced may come to include one.
+        # New names go first, since a replaced file may include one of them.
         for name in sorted(files.keys() - {MANIFEST}, key=lambda name: ((folder / name).exists(), name)):
             (work / "final" / name).rename(folder / name)
         for path in folder.iterdir():

@@ -1,4 +1,4 @@
-"""What stands between a package's name and its use."""
+"""Checks a package's name for clashes that would keep it from being imported."""
 
 from __future__ import annotations
 

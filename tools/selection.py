@@ -20,7 +20,7 @@ from ..ir.signature import Bindings, Signature, python_name
 from .console import Console, counted
 
 MAX_INSTANCES = 256
-"""Of one kernel."""
+"""The most instances of one kernel."""
 
 _Value = bool | int | str
 
@@ -33,7 +33,8 @@ class Define(NamedTuple):
     def parse(name: str, values: str) -> Define:
         words = [word.strip() for word in values.split(",")]
         parsed = [_value(name, word) for word in words]
-        return Define(name, tuple({repr(value): value for value in parsed}.values()))  # As keys, 1 is True.
+        # Keyed by repr, since 1 equals True.
+        return Define(name, tuple({repr(value): value for value in parsed}.values()))
 
     @property
     def is_pattern(self) -> bool:
@@ -61,7 +62,7 @@ class SourceFile(NamedTuple):
     module: Module
     package: str
     kernels: tuple[str, ...]
-    """Those that were asked for."""
+    """The kernels that were asked for."""
 
 
 class Selection(NamedTuple):
@@ -77,10 +78,13 @@ def select(
     *,
     recovers: bool = False,
 ) -> Selection:
-    """Reports the files that cannot be read, and leaves them out. `recovers` is as for `Module`."""
+    """The files and kernels that were asked for.
+
+    It reports unreadable files, and leaves them out. `recovers` is as for `Module`.
+    """
     parsed = [Define.parse(*define) for define in defines]
     modules = _read_modules(paths, console, recovers)
-    if not console.errors:  # Else the name may be in what could not be read.
+    if not console.errors:  # Otherwise a name may be in a file that could not be read.
         _check_kernel_names(kernels, list(modules.values()))
         _check_define_names(parsed, list(modules.values()), console)
     packages = _package_names(list(modules))
@@ -116,7 +120,9 @@ def _read_modules(paths: Sequence[Path], console: Console, recovers: bool) -> di
 
 
 def _rust_files(root: Path, console: Console) -> Iterator[Path]:
-    """Leaves out hidden names, and the folders that tools such as cargo mark as their output."""
+    """The Rust files under a folder, without hidden names and the folders that tools such as cargo mark as their
+    output.
+    """
 
     def unreadable(failure: OSError) -> None:
         console.report(Diagnostic(Code.UNREADABLE, f"cannot read `{failure.filename}`: {failure.strerror}"))
@@ -131,7 +137,7 @@ def _rust_files(root: Path, console: Console) -> Iterator[Path]:
 
 
 def _package_names(paths: list[Path]) -> dict[Path, str]:
-    """Files with one stem take on the names of their folders, until they differ."""
+    """A package name for each file. Files with the same stem get their folders' names in front, until they differ."""
     parts = {path: (*Path(os.path.abspath(path)).parent.parts[1:], path.stem) for path in paths}
     depths = dict.fromkeys(paths, 1)
     while True:
@@ -141,7 +147,7 @@ def _package_names(paths: list[Path]) -> dict[Path, str]:
         if not deeper:
             break
         depths.update({path: depths[path] + 1 for path in deeper})
-    # `my-ops.rs` beside `my_ops.rs` yields to it.
+    # If `my-ops.rs` and `my_ops.rs` clash, the second keeps the name.
     taken: set[str] = set()
     for path in sorted(paths, key=lambda path: (path.stem != names[path], parts[path])):
         while names[path] in taken:
@@ -193,7 +199,10 @@ def fits(signature: Signature, name: str, value: _Value) -> bool:
 
 
 def defined_values(signature: Signature, defines: Sequence[Define]) -> dict[str, tuple[_Value, ...]]:
-    """An exact name beats a pattern, a longer pattern a shorter one, and a later `-D` an earlier one."""
+    """The values that `-D` gives the kernel's generics.
+
+    An exact name beats a pattern, a longer pattern a shorter, and a later `-D` an earlier.
+    """
     values = {}
     for define in sorted(defines, key=lambda define: (not define.is_pattern, len(define.name))):
         for name in generic_names(signature):
@@ -206,7 +215,7 @@ def defined_values(signature: Signature, defines: Sequence[Define]) -> dict[str,
 
 
 def instances_of(signature: Signature, defines: Sequence[Define]) -> list[Bindings]:
-    """With the defaults filled in. A const that has no value is left out."""
+    """The bindings of each instance, with the defaults filled in. A const that has no value is left out."""
     values: dict[str, tuple[_Value, ...]] = {param.name: (param.default,) for param in signature.dtypes}
     values |= {const.name: (const.default,) for const in signature.consts if const.default is not None}
     values |= defined_values(signature, defines)
@@ -221,7 +230,10 @@ def instances_of(signature: Signature, defines: Sequence[Define]) -> list[Bindin
 
 
 def _has_gradients(signature: Signature, bindings: Bindings) -> bool:
-    """A kernel that is built for integers too gets its backward pass only for the floats."""
+    """Whether the instance's gradients are floats.
+
+    A kernel that is also built for integers gets a backward pass only for floats.
+    """
     gradients = signature.derivation.gradients if signature.derivation else ()
     return all(
         bindings.get(p.dtype, p.dtype) in FLOAT_DTYPES for p in signature.params if p.name in gradients

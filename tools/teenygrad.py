@@ -24,7 +24,7 @@ from .output import write_file
 from .workers import Task, run_groups
 
 _SCRATCH_ALIGNMENT = 128
-"""Of the descriptors that a program builds there."""
+"""The alignment of the descriptors that a program builds in scratch memory."""
 _PTXAS_SECONDS = 600
 
 
@@ -91,11 +91,11 @@ def _metadata(binary: Binary) -> dict[str, object]:
 
 
 def _figures(binary: Binary, arch: int, console: Console) -> dict[str, object]:
-    """All of ptxas's, or none: teenygrad reads their absence as "not measured"."""
+    """All of ptxas's figures, or none: teenygrad reads their absence as "not measured"."""
     from ..backend.triton.bindings import get_ptxas
 
     try:
-        # With none of teenyc's own options, which the driver will not have either.
+        # Assemble with none of teenyc's own options, since the driver will not have them either.
         _, log = ptxas.assemble(binary.image.decode(), [str(get_ptxas(arch).path)], arch, _PTXAS_SECONDS)
     except (ptxas.PtxasFailed, subprocess.TimeoutExpired) as failure:
         log = str(failure)

@@ -23,7 +23,7 @@ _FORK = multiprocessing.get_context("fork")
 class Task(NamedTuple):
     run: Callable[[], Any]
     subject: str
-    """What it compiles, for messages."""
+    """What the task compiles, for messages."""
     span: Span | None
 
 
@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
 def run_groups(
     groups: Iterable[tuple[_Key, Sequence[Task]]], limit: int
 ) -> Iterator[tuple[_Key, list[Outcome]]]:
-    """Gives each group's outcomes, in the order of the groups. It takes a group only once there is room."""
+    """Runs the tasks, and yields each group's outcomes in order. It takes the next group only once a worker is free."""
     pending: deque[tuple[_Key, list[_Worker]]] = deque()
     running: dict[Connection, _Worker] = {}
 
@@ -73,7 +73,7 @@ def run_groups(
 
 
 def run_each(calls: Sequence[Callable[[], Any]], subject: str, limit: int) -> list[Any]:
-    """Their results in order, or the error of the first that fails."""
+    """The calls' results in order. It raises the error of the first that fails."""
     [(_, outcomes)] = run_groups([(None, [Task(call, subject, None) for call in calls])], limit)
     for outcome in outcomes:
         if outcome.diagnostics:
@@ -83,7 +83,10 @@ def run_each(calls: Sequence[Callable[[], Any]], subject: str, limit: int) -> li
 
 @contextmanager
 def _ctrl_c_deferred() -> Iterator[None]:
-    """Python drops an exception in its fork hooks. A child never leaves the block: its parent stops it."""
+    """Defers Ctrl-C round a fork, since Python drops an exception in its fork hooks.
+
+    A child never leaves the block: its parent stops it.
+    """
     caught: list[int] = []
     previous = signal.signal(signal.SIGINT, lambda number, frame: caught.append(number))
     try:
