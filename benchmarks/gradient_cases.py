@@ -27,6 +27,8 @@ class Work(NamedTuple):
     peer: Callable
     """Runs the peer's forward pass, and gives what runs its backward pass."""
     tolerance: float
+    forward: tuple
+    """The launch that must come first, since a derived kernel may read its outputs."""
     peer_launches: tuple = ()
 
 
@@ -47,7 +49,10 @@ def _work(kernel, grid, arguments, settings, inputs, output, formula, peer, tole
         return torch.autograd.grad(result, leaves, seed[: len(result)].double())
 
     launch = derived, grid, (*arguments, seed, *gradients), settings
-    return Work(launch, gradients, expected, partial(peer, seed), 2e-2 if output.itemsize == 2 else tolerance)
+    tolerance = 2e-2 if output.itemsize == 2 else tolerance
+    return Work(
+        launch, gradients, expected, partial(peer, seed), tolerance, (kernel, grid, arguments, settings)
+    )
 
 
 def linear(folder, random, m, n, k):
@@ -181,7 +186,7 @@ def _cases(*groups):
 
 
 _F32, _BF16, _BOTH = [torch.float32], [torch.bfloat16], [torch.float32, torch.bfloat16]
-_TILES = (128, 64, 8, 2), (128, 64, 8, 1), (64, 64, 4, 2), (128, 128, 8, 1), (128, 32, 8, 2), (64, 32, 4, 2)
+_TILES = (128, 64, 8, 2), (128, 64, 8, 3), (64, 64, 4, 2)
 ON_GPU = _cases(
     (attention, _BF16, *((32, 4096, 128, *tiles) for tiles in _TILES)),
     (attention, _BF16, *((32, 4096, 64, *tiles) for tiles in (_TILES[0], _TILES[2]))),

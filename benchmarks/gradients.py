@@ -56,7 +56,7 @@ def _compile(folder, name):
         if build is attention:
             longer = built(folder, (build, dtype, (sizes[0], 10 * sizes[1], *sizes[2:])), "meta")
             said += f", {_compiled(*longer.derived)[1] / 1e6:.1f} MB at ten times the length"
-        for launch in work.peer_launches:
+        for launch in (work.forward, *work.peer_launches):
             _compiled(*launch)
     except teenyc.TeenycError as error:
         said = str(error).splitlines()[0]
@@ -72,7 +72,7 @@ def _compiled_in_turn(folder, names):
 def check(work):
     for gradient in work.gradients:
         gradient.fill_(torch.nan)
-    run(work.derived)
+    run(work.forward, work.derived)
     for place, (found, expected) in enumerate(zip(work.gradients, work.expected(), strict=True), 1):
         if not (error := timing.relative_error(found[: len(expected)], expected)) <= work.tolerance:
             raise AssertionError(f"gradient {place} is off by {error:.1e}")

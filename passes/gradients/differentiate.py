@@ -41,8 +41,7 @@ def differentiate(draft: Draft) -> list[Draft] | None:
     for each in _PREPARE:
         prepared = None if each.__name__ in options.disabled else each(draft)
         draft = prepared if isinstance(prepared, Draft) else draft
-    read = (root for op in draft.indices.having(*READS) for root in draft.indices.roots(op.operands[0]))
-    draft = hold_shifts(draft, {*request.outputs, *read})
+    draft = hold_shifts(draft, request)
     if options.optimize and not options.sanitize and "schedule_formulas" not in options.disabled:
         with draft.attempt(function.span):
             if steps := steps_of_formulas(draft, request, buffers_needed(function)):

@@ -12,24 +12,27 @@ from functools import reduce
 
 from ...ir.analysis.structure import contains
 from ...ir.nodes import Op, Value, loop_body, loop_carried, loop_inits
-from ...ir.opcodes import LOOPS, Opcode
+from ...ir.opcodes import LOOPS, READS, Opcode
 from ...ir.rewrite import Rewriter
 from ..shared.context import Draft, DraftRewriter
 from .repeating import has_effects, repeated
+from .request import Request
 from .shifts import Amount, Shifts, find_shifts, shift_slots
+from .stored_softmax import find_stored
 
 
-def hold_shifts(draft: Draft, observed: Collection[Value]) -> Draft:
-    shifts = find_shifts(draft.indices, observed)
+def hold_shifts(draft: Draft, request: Request) -> Draft:
+    read = (root for op in draft.indices.having(*READS) for root in draft.indices.roots(op.operands[0]))
+    shifts = find_shifts(draft.indices, {*request.outputs, *read})
     for op in draft.indices.makers_of(shifts.values):
         draft.context.remark(op.span, "no result depends on this value, so no gradient passes through it")
-    return _Holding(draft, shifts).finish() if shifts.values else draft
+    return _Holding(draft, request, shifts).finish() if shifts.values else draft
 
 
 class _Holding(DraftRewriter):
-    def __init__(self, draft: Draft, shifts: Shifts) -> None:
+    def __init__(self, draft: Draft, request: Request, shifts: Shifts) -> None:
         super().__init__(draft)
-        self.shifts = shifts
+        self.request, self.shifts = request, shifts
         self.finals: dict[Value, Value] = {}
         self.cancelled: set[Value] = set()
 
@@ -106,10 +109,18 @@ class _Holding(DraftRewriter):
 
     def _with_final_shifts(self, loop: Op, slots: Sequence[int]) -> list[Value]:
         b, as_written = self.b, Rewriter(self.b, self.values).copy(loop)
+        has_products, shift = contains(loop, [Opcode.DOT]), loop.results[slots[0]]
+        if has_products and (
+            stored := find_stored(self.draft, self.request, loop, shift, self.shifts.motions)
+        ):
+            as_written = [
+                stored.load(self, result) if result in (stored.total, *stored.stores) else value
+                for result, value in zip(loop.results, as_written, strict=True)
+            ]
         finals = {slot: self._stopped(as_written[slot]) for slot in slots}
         summed = self._summed(loop, finals)
         # With products, one loop is cheaper than two. Without, two plain loops can be raised to formulas.
-        if contains(loop, [Opcode.DOT]):
+        if has_products:
             summed = [
                 b.apply(Opcode.DERIVE_AS, value, total)
                 if value.type.is_number and value.dtype.is_float

@@ -46,6 +46,11 @@ class Request:
         """Whether no two inputs' gradients overlap, as they do where one tensor is passed twice."""
         return self.context.assume(Fact.APART, self._apart)
 
+    def can_read(self, written: Value) -> bool:
+        """Whether the caller has passed that output of the forward kernel, which it need not do."""
+        is_intact = (disjoint(written, gradient.buffer) for gradient in self.inputs.values())
+        return self.context.assume(Fact.INCIDENTAL, expr.at_most(1, expr.extent(written.name)), *is_intact)
+
     def is_filled(self, gradient: Place, distinct_elements: Expr) -> bool:
         """Whether writing that many elements leaves none of the gradient to be zeroed."""
         return self.context.assume(Fact.RANGE, expr.equal(distinct_elements, gradient.span.size))

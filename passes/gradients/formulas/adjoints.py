@@ -27,7 +27,7 @@ class Adjoints:
         """`seeds` has the gradient of each output."""
         self.of_loads: dict[Load, Term] = {}
         self.spans: dict[Term, Span | None] = {}
-        self._plain = Rewriting(change=_without_marks).term
+        self.plain = Rewriting(change=_without_marks).term
         self._found: dict[Term, Adjoint] = {}
         writes = [(each.box, write) for each in formulas for write in each.writes if write.pointer in seeds]
         terms = list(walk(write.value for _, write in writes))
@@ -43,12 +43,12 @@ class Adjoints:
             self.spans[seed] = write.span
             self._add(write.value, Adjoint(ON_TERMS.cast(seed, wide(seed.dtype))), box, write.span)
         for term in reversed(terms):
-            span = self.spans[self._plain(term)] = spans.get(term) or self.spans.get(self._plain(term))
+            span = self.spans[self.plain(term)] = spans.get(term) or self.spans.get(self.plain(term))
             if adjoint := self._found.get(term):
                 for source, share, indices in self._through(term, adjoint):
                     self._add(source, share, indices, span)
                 if isinstance(term, Load) and term.pointer in inputs:
-                    plain = self._plain(term)
+                    plain = self.plain(term)
                     assert isinstance(plain, Load)
                     earlier = Adjoint(self.of_loads[plain]) if plain in self.of_loads else None
                     self.of_loads[plain] = added(ON_TERMS, earlier, adjoint).value
@@ -66,23 +66,23 @@ class Adjoints:
     ) -> Iterator[tuple[Term, Adjoint | None, Collection[Index]]]:
         match term:
             case Apply():
-                shares = through_elementwise(ON_TERMS, term.code, adjoint, term, term.operands, self._plain)
+                shares = through_elementwise(ON_TERMS, term.code, adjoint, term, term.operands, self.plain)
                 yield from (
                     (each, share, term.free) for each, share in zip(term.operands, shares, strict=True)
                 )
             case Load() if term.mask is not TRUE:
-                outside = only_where(ON_TERMS.apply(Opcode.NOT, self._plain(term.mask)), adjoint.value)
+                outside = only_where(ON_TERMS.apply(Opcode.NOT, self.plain(term.mask)), adjoint.value)
                 yield term.fill, Adjoint(outside, True), term.free
             case Reduce():
                 share = adjoint if term.kind is Combine.ADD else self._shared_by_ties(term, adjoint)
                 yield term.body, share, term.free.union(term.over)
             case Product():
                 for own, other in (term.parts, term.parts[::-1]):
-                    value = _of_factor(term, own, self._plain(other), adjoint.value)
+                    value = _of_factor(term, own, self.plain(other), adjoint.value)
                     yield own, adjoint._replace(value=value), own.free
 
     def _shared_by_ties(self, extreme: Reduce, adjoint: Adjoint) -> Adjoint:
-        reaches = ON_TERMS.apply(Opcode.EQ, self._plain(extreme.body), self._plain(extreme))
+        reaches = ON_TERMS.apply(Opcode.EQ, self.plain(extreme.body), self.plain(extreme))
         count = summed(only_where(reaches, const(1, adjoint.value.dtype)), extreme.over)
         return Adjoint(only_where(reaches, ON_TERMS.apply(Opcode.DIV, adjoint.value, count)), True)
 

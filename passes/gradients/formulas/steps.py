@@ -26,6 +26,7 @@ from ..totals import InFixedPoint, InScratch, Place, Total, cleared, shared_tota
 from .adjoints import Adjoints
 from .gathering import gathered
 from .norms import with_column_totals
+from .outputs import with_outputs_read
 from .picking import with_picks_in_rows
 from .scattering import scattering
 from .stages import Stages, Sum
@@ -51,11 +52,10 @@ def steps_of_formulas(forward: Draft, request: Request, needed: Collection[Value
     if any(isinstance(term, Load) and term.pointer not in (*needed, *seeds.values()) for term in used):
         raise Declined("its formulas would read a buffer that the caller need not pass")
 
+    of_loads = with_outputs_read(request, formulas, adjoints)
     gradients = _Gradients(forward, request, Stages(context, formulas, adjoints.spans))
     for buffer, gradient in request.inputs.items():
-        gradients.add(
-            gradient, {each: share for each, share in adjoints.of_loads.items() if each.pointer is buffer}
-        )
+        gradients.add(gradient, {each: share for each, share in of_loads.items() if each.pointer is buffer})
     return gradients.steps()
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from functools import reduce
 
 from ....ir.dtypes import DType
-from ....ir.formulas import TRUE, Apply, Const, Index, Position, Product, Reduce, Term
+from ....ir.formulas import TRUE, Apply, Const, Index, Position, Product, Reduce, Term, walk
 from ....ir.opcodes import COMPARISONS, Combine, Opcode
 from ...formulas.raising.terms import const, operands_of
 from ...formulas.reindexing import from_host, volume
+
+_MOST_FACTORS = 12
 
 
 class OnTerms:
@@ -49,37 +51,58 @@ def in_order(indices: Iterable[Index]) -> tuple[Index, ...]:
     return tuple(sorted(indices, key=repr))
 
 
-def _factors(term: Term) -> Iterator[Term]:
-    if pair := operands_of(term, Opcode.MUL):
-        yield from (factor for side in pair for factor in _factors(side))
-    elif inner := operands_of(term, Opcode.NEG):
-        yield from (const(-1, term.dtype), *_factors(inner[0]))
-    else:
-        yield term
+def factors_of(term: Term) -> list[Term]:
+    """A long product is left in larger factors, since terms that share their parts may have exponentially many."""
+    found: list[Term] = []
+    pending = [term]
+    while pending:
+        each = pending.pop()
+        parts = operands_of(each, Opcode.MUL)
+        if negated := operands_of(each, Opcode.NEG):
+            parts = (const(-1, each.dtype), *negated)
+        if parts and len(found) + len(pending) < _MOST_FACTORS:
+            pending += reversed(parts)
+        else:
+            found.append(each)
+    return found
 
 
-def _product(factors: Iterable[Term]) -> Term:
+def product_of(factors: Iterable[Term]) -> Term:
     return reduce(lambda a, b: ON_TERMS.apply(Opcode.MUL, a, b), factors)
 
 
-_MOST_FACTORS = 12
+def _sweeps(root: Term) -> int:
+    """The length of its longest chain of sums that wait for one another."""
+    depths: dict[Term, int] = {}
+    for term in walk([root]):
+        depths[term] = isinstance(term, Reduce | Product) + max(
+            map(depths.__getitem__, term.parts), default=0
+        )
+    return depths[root]
 
 
-def summed(term: Term, over: Collection[Index]) -> Term:
+def summed(term: Term, over: Collection[Index], *, may_split: bool = True) -> Term:
     """The factors that do not vary go outside the sum, so that it need not wait for the sums that they hold."""
     if unused := [index for index in over if index not in term.free]:
         count = ON_TERMS.cast(Position(DType.I64, from_host(volume(in_order(unused)))), term.dtype)
-        return _product([summed(term, term.free.intersection(over)), count])
+        return product_of([summed(term, term.free.intersection(over)), count])
     if not over:
         return term
-    factors = [factor for factor, _ in zip(_factors(term), range(_MOST_FACTORS + 1), strict=False)]
-    outside = (
-        [each for each in factors if each.free.isdisjoint(over)] if len(factors) <= _MOST_FACTORS else []
-    )
-    body = _product(each for each in factors if each not in outside) if outside else term
-    total: Term = Reduce(term.dtype, Combine.ADD, in_order(over), body)
-    if isinstance(body, Reduce) and body.kind is Combine.ADD:
-        total = Reduce(term.dtype, Combine.ADD, in_order([*over, *body.over]), body.body)
-    elif isinstance(body, Product) and all(side.free.issuperset(over) for side in body.parts):
-        total = Product(term.dtype, in_order([*over, *body.over]), body.left, body.right, body.precision)
-    return _product([total, *outside])
+    match term:
+        case Apply(code=Opcode.SELECT, operands=(condition, kept, Const(value=0))) if (
+            condition.free.isdisjoint(over)
+        ):
+            return only_where(condition, summed(kept, over))
+        case Apply(code=Opcode.ADD, operands=(a, b)) if a.free == b.free and may_split:
+            parts = ON_TERMS.apply(Opcode.ADD, *(summed(each, over, may_split=False) for each in (a, b)))
+            if _sweeps(parts) <= _sweeps(term):
+                return parts
+    factors = factors_of(term)
+    if outside := [each for each in factors if each.free.isdisjoint(over)]:
+        inside = product_of(each for each in factors if each not in outside)
+        return product_of([summed(inside, over, may_split=may_split), *outside])
+    if isinstance(term, Reduce) and term.kind is Combine.ADD:
+        return Reduce(term.dtype, Combine.ADD, in_order([*over, *term.over]), term.body)
+    if isinstance(term, Product) and all(side.free.issuperset(over) for side in term.parts):
+        return Product(term.dtype, in_order([*over, *term.over]), term.left, term.right, term.precision)
+    return Reduce(term.dtype, Combine.ADD, in_order(over), term)

@@ -23,6 +23,8 @@ class Replay(Rewriter):
     def rewrite(self, op: Op) -> Sequence[Value]:
         if op.code in (Opcode.DERIVE_AS, Opcode.DERIVE_BY):
             return self.mapped(op.operands[: len(op.results)])
+        if op.attrs.get("finished"):  # It is meant to see what the forward pass has left.
+            return self.b.emit(op.code, self.mapped(op.operands))
         if op.results and (refusal := self._why_lost(op)):
             return [self.lost(result, refusal) for result in op.results]
         if op.code is Opcode.LOAD:

@@ -183,6 +183,11 @@ ATTENTION = """let rows = (T::program_id(Axis::X) * 16 + T::arange(0, 16))[(.., 
     T::store(y + rows * 16 + head, acc / total[(.., None)], Some(rows < n));"""
 
 
+def causal_attention(q, k, v):
+    scores = (q @ k.T).masked_fill(torch.ones(len(q), len(k), dtype=torch.bool).triu(1), -torch.inf)
+    return {"y": scores.softmax(1) @ v, "lse": scores.logsumexp(1)}
+
+
 def recurrence(x, w, steps):
     state, states = torch.zeros(4, dtype=x.dtype), []
     for row in x[:steps]:
@@ -206,6 +211,11 @@ KEPT = {
     "attention": Case(
         ATTENTION, dict.fromkeys("qkv", (37, 16)),
         lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=True, scale=1), 3, {"n": 37},
+    ),
+    "attention with its log-sum-exp": Case(
+        ATTENTION.replace("+ head, acc / total[(.., None)], Some(rows < n));", "+ head, acc / total[(.., None)]);")
+        + "T::store(lse + first + head, top + T::log(total));",
+        dict.fromkeys("qkv", (32, 16)), causal_attention, 2, {"n": 32},
     ),
     "attention a key at a time": Case(
         f"""{ROW} let j = T::arange(0, 4); let (mut total, mut acc) = (T::zeros::<D>(&[]), T::zeros::<D>(&[4]));

@@ -40,8 +40,8 @@ def _as_tensor(array):
     return torch.from_numpy(array.astype(np.float64))
 
 
-def check(case, launch, dtype=np.float64, overwrite=False, **options):
-    """Returns the derived kernel. The forward kernel's outputs are passed as None, since it should not read them."""
+def check(case, launch, dtype=np.float64, overwrite=False, with_outputs=False, **options):
+    """Returns the derived kernel. Unless `with_outputs`, the forward kernel's outputs are passed as None."""
     rng = np.random.default_rng(0)
     inputs = {
         name: (rng.standard_normal(given) if isinstance(given, tuple) else np.array(given)).astype(dtype)
@@ -57,7 +57,8 @@ def check(case, launch, dtype=np.float64, overwrite=False, **options):
     gradients = [each.copy() for each in earlier]
     kernel = teenyc.loads(case.source(outputs), **options).k
     derived = kernel.vjp(inputs=inputs, outputs=outputs, overwrite=overwrite)
-    unread = [None for name in outputs if name not in inputs]
+    written = [outputs[name].detach().numpy().astype(dtype) for name in outputs if name not in inputs]
+    unread = written if with_outputs else [None] * len(written)
     others = [v.astype(dtype) if _type_of(v) == "T::Pointer<D>" else v for v in case.others.values()]
     launch(derived, case.grid, *inputs.values(), *unread, *others, *seeds, *gradients)
     for name, got, wanted in zip(inputs, gradients, expected, strict=True):

@@ -56,3 +56,16 @@ def test_a_norms_weights_are_summed_in_the_pass_over_its_rows():
 
 def test_a_pick_needs_no_wide_copy_of_a_half_gradient():
     assert not plan_of(check(SCATTERED["cross-entropy"], launch_on_cpu, np.float16)).scratch
+
+
+@pytest.mark.gpu_plans
+@pytest.mark.parametrize(
+    ("name", "op"),
+    [("softmax", "exp"), ("a product with an activation", "tanh"), ("attention with its log-sum-exp", "max")],
+)
+def test_outputs_that_are_passed_save_work(name, op, launch):
+    steps = plan_of(check(EVERY[name], launch, np.float32, with_outputs=True)).steps
+    assert any("y" in step.arguments for step in steps)
+    assert not [
+        line for step in steps for line in step.ir.splitlines() if ": f32" in line and f"= {op} " in line
+    ]
