@@ -42,6 +42,11 @@ def shortest_row(ops: Collection[Opcode], *, is_written: bool) -> int:
     return 16 if COSTLY.isdisjoint(ops) else 24 if is_written else 56
 
 
+def rows_with_totals(rows: Expr) -> Expr:
+    """How many rows a program adds to one row of partial sums: enough to make those few, while every core has work."""
+    return expr.apply("min", 64, expr.cdiv(rows, 32))
+
+
 def share_of_program(*works: Expr) -> Expr:
     """How many items a program should take, if the work of each is the product of `works`."""
     share: Expr = PROGRAM_WORK

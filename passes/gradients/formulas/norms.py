@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from ....ir.formula_text import print_formulas
 from ....ir.formulas import Formula, Product, Reduce, Term, walk
 from ....ir.opcodes import Combine
-from ...formulas.maps.column_totals import rows_with_column_totals
+from ...formulas.cpu.maps import column_totals as on_cpu
+from ...formulas.maps import column_totals as on_gpu
 from ...formulas.reindexing import Rewriting
 from ...shared.context import Draft
 from .stages import Stages, outermost_sums, sweep_of
@@ -30,7 +31,7 @@ def with_column_totals(
         None,
     )
     is_written_once = len({each.writes[0].pointer for each in formulas}) == len(formulas)
-    if lead is None or draft.context.processor or not is_written_once:
+    if lead is None or not is_written_once:
         return [], formulas
     rows, row_sweep = frozenset(lead.over), (lead.free, frozenset(lead.over))
 
@@ -51,7 +52,10 @@ def with_column_totals(
     ]
     with draft.attempt(draft.function.span):
         if lead in totals and by_rows:
-            step, parts = rows_with_column_totals(draft, by_rows, totals, stages.ordered(rows), *lead.free)
+            device = on_cpu if draft.context.processor else on_gpu
+            step, parts = device.rows_with_column_totals(
+                draft, by_rows, totals, stages.ordered(rows), *lead.free
+            )
             draft.context.remark(draft.function.span, f"it computes\n{print_formulas(formulas)}")
             rewriting = Rewriting()
             rewriting.made.update(parts)

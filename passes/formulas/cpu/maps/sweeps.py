@@ -53,6 +53,8 @@ class Sweep:
     shared: Index | None = None
     """One of the `rows`, along which several results share each load of their window."""
     stash: Stash | None = None
+    share: Expr | None = None
+    """How many rows each program takes, if that is not left to the cost model."""
 
     def step(self, draft: Draft, formulas: Sequence[Formula], views: Views) -> Draft:
         builder = _Sweeping(draft, self, formulas, views)
@@ -77,7 +79,7 @@ class _Sweeping(NativeStep):
         for indices in (self.rows, *loops):
             require_range(context, volume(indices))
         work = expr.add(*(expr.mul(*map(self._length, indices)) for indices in loops)) if loops else 1
-        self.stretch, self.share = None, costs.share_of_program(work)
+        self.stretch, self.share = None, sweep.share or costs.share_of_program(work)
         if sweep.across:
             length = expr.mul(
                 costs.share_of_program(self.lanes, work, self._woven_rows(sweep.across)), self.lanes
