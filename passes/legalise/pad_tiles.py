@@ -195,7 +195,8 @@ class _Padding(DraftRewriter):
                 inputs = self.mapped(inner.operands)
                 if inner.can_fault:
                     inputs[1] = b.select(has_both, inputs[1], 1)
-                self.values[inner.result] = self.copy(inner, inputs)[0]
+                with b.at(inner.span):
+                    self.values[inner.result] = self.copy(inner, inputs)[0]
             sides = zip(self.mapped(region.yields), left, right, strict=True)
             chosen = [b.select(has_both, both, b.select(has_left, x, y)) for both, x, y in sides]
             return [*chosen, b.apply(Opcode.OR, has_left, has_right)]

@@ -57,7 +57,8 @@ class Before:
             return False
         if op.code in ACCESSES:
             return self._explains_access(draft.indices, op)
-        if op.code in codes or codes & DESCRIPTORS:  # Tests of a descriptor take any arithmetic.
+        # A descriptor's tests, and a cast that the hardware lacks, may take any arithmetic.
+        if op.code in codes or codes & DESCRIPTORS or (codes == {Opcode.CAST} and op.code is not Opcode.DOT):
             return True
         if op.code is Opcode.DOT:
             return bool(codes & SUMS)
