@@ -72,6 +72,15 @@ fn copy<T: Triton, const BLOCK: i32 = 64>(x: T::Pointer<f32>, y: T::Pointer<f32>
     T::store(y + i, root, Some(i < n));
 }
 """
+DERIVED = """\
+#[kernel]
+#[differentiable(inputs = [x], outputs = [y])]
+fn wave<T: Triton>(x: T::Pointer<f32>, y: T::Pointer<f32>) {
+    let value = T::load(x + T::arange(0, 16));
+    let height = T::sin(value);
+    T::store(y + T::arange(0, 16), height);
+}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -98,6 +107,7 @@ def pages(tmp_path_factory):
             "schedule_formulas,align_accesses,resize_strips,merge_programs",
         ),
         "copy": (COPY, runnable()[0]),
+        "derived": (DERIVED, runnable()[0], "-k", "wave_vjp", "-O0"),
     }
 
     def page(name):
@@ -206,6 +216,16 @@ def test_a_cpu_has_formulas_and_source_lines_and_no_warps(browser, pages):
     assert browser.texts("#diff pre") == ["for i < n:\n    y[i] = sqrt(x[i])"]
     browser.press("2")
     assert not re.search("warp|SM|occupancy", "".join(browser.texts("#steps, #diff, #form, #outcome")))
+
+
+def test_a_derived_kernel_is_linked_to_the_forward_lines(browser, pages):
+    browser.open(pages("derived"))
+    assert "derives from wave" in browser.texts("#derived")[0]
+    for forward, backward in {"T::sin": "cos", "T::load": "%grad_x", "T::store": "%grad_y"}.items():
+        browser.click("#source .line", forward)
+        assert backward in "".join(browser.texts("[data-phase=IR] .lit"))
+    browser.press("2")
+    assert browser.texts(".verdict")[0].startswith("This launch gets variant 1")
 
 
 def explained(kernel, pool, n, step, grid, offsets, shares):

@@ -63,12 +63,19 @@ function gist(variant) {
   return prose(`It keeps the source's tiles${names.length ? `, and is improved by ${listed(names)}` : ""}.`);
 }
 
+const LONGEST_FACT = 28;
+
+function shortfall(facts) {
+  const named = facts.find((text) => text.length <= LONGEST_FACT);
+  if (!named) return `misses ${counted(facts.length, "fact")}`;
+  return ["needs ", element("code", "", named), facts.length > 1 && `, and ${facts.length - 1} more`];
+}
+
 function ladderRow(variant, place, { ladder, outcome }) {
   const { facts } = ladder.form;
   const failed = outcome.failed?.[place];
   const isChosen = place === outcome.chosen;
-  const fails = failed?.length ? `${counted(failed.length, "fact")} missed` : "matches, but comes later";
-  const status = !failed ? "" : isChosen ? "runs" : fails;
+  const status = !failed ? "" : isChosen ? "runs" : failed.length ? shortfall(failed.map((each) => facts[each].text)) : "matches, but comes later";
   const fact = (number) => {
     const isMissed = failed?.includes(number);
     return element("li", isMissed ? "warning" : "", !failed ? "" : isMissed ? "\u2717 " : "\u2713 ", element("code", "", facts[number].text));
