@@ -22,7 +22,8 @@ from ..building import Built
 
 _EXAMPLE_SIZES = (4096, 1024, 256, 64, 8)
 _LEAST_TYPICAL_SIZE = 256
-_MOST_DOUBLINGS = 20
+_MOST_DOUBLINGS = (0, 30, 24, 16)
+"""Of an example's grid, by how many axes the kernel reads. That keeps the search short."""
 _UNKNOWN_LENGTH = 2**30
 _BUFFERS_APART = 2**44
 """In bytes. The page makes addresses up, and only their last bits and their overlaps matter."""
@@ -127,9 +128,7 @@ class LaunchForm:
                 continue
             others = [fact for fact in facts if fact not in steady]
             if found := [each for each in self._launches(leaves) if all(expr.holds(f, each) for f in others)]:
-                # A kernel with a program for each row may take any smaller grid too, which does only a part.
-                widest = max(found, key=lambda each: each[expr.grid(0)])
-                return widest if widest[expr.grid(0)] == size else found[0]
+                return _likeliest(found, size)
         return self._arguments(self._plans[-1], _EXAMPLE_SIZES[-1]) | {expr.grid(a): 1 for a in range(3)}
 
     def _arguments(self, plan: Plan, size: int) -> dict[Expr, int]:
@@ -151,10 +150,9 @@ class LaunchForm:
 
     def _launches(self, arguments: dict[Expr, int]) -> Iterator[dict[Expr, int]]:
         """With the source's grid, or else with each grid of powers of two, the smallest first."""
-        ranges = [range(_MOST_DOUBLINGS + 1 if axis in self._axes else 1) for axis in range(3)]
-        powers = sorted(
-            (each for each in itertools.product(*ranges) if sum(each) <= _MOST_DOUBLINGS), key=sum
-        )
+        doublings = _MOST_DOUBLINGS[len(self._axes)]
+        ranges = [range(doublings + 1 if axis in self._axes else 1) for axis in range(3)]
+        powers = sorted((each for each in itertools.product(*ranges) if sum(each) <= doublings), key=sum)
         own = self._signature.grid
         grids: list[Sequence[Expr]] = [[*own, 1, 1][:3]] if own else [[2**n for n in each] for each in powers]
         for grid in grids:
@@ -168,6 +166,13 @@ class LaunchForm:
                 continue
             if all(0 < size <= most for size, most in zip(sizes, GRID_LIMITS, strict=True)):
                 yield leaves
+
+
+def _likeliest(launches: Sequence[dict[Expr, int]], size: int) -> dict[Expr, int]:
+    """The smallest grid, unless the kernel seems to have a program for each row. That may take any fewer too."""
+    widths = [each[expr.grid(0)] for each in launches]
+    is_by_rows = size in widths and (widths[0] == 1 or max(widths) == size)
+    return launches[widths.index(size) if is_by_rows else 0]
 
 
 def _fact(fact: Expr, leaves: expr.Leaves) -> dict[str, Any]:
