@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from ...ir.analysis.dataflow import last_uses
 from ...ir.native import Outcome
 from ...ir.nodes import Block, Op
-from ...ir.opcodes import ELEMENTWISE, Opcode
+from ...ir.opcodes import DERIVATIVE_MARKS, ELEMENTWISE, Opcode
 from . import accesses, control, dots, reductions, statements
 from .arithmetic.ops import number
 from .elementwise import elementwise
@@ -38,7 +38,7 @@ LOWERINGS: dict[Opcode, Callable[[Tiles, Op], list[Tile]]] = {
     Opcode.CONST: lambda tiles, op: [number(op.attrs["value"], op.result.dtype)],
     Opcode.PROGRAM_ID: lambda tiles, op: [tiles.frame.program_ids[op.attrs["axis"]]],
     Opcode.NUM_PROGRAMS: lambda tiles, op: [tiles.frame.grid[op.attrs["axis"]]],
-    **dict.fromkeys(ELEMENTWISE, _elementwise),
+    **dict.fromkeys(ELEMENTWISE - DERIVATIVE_MARKS, _elementwise),
     **VIEWS,
     Opcode.GATHER: reductions.gather,
     Opcode.HISTOGRAM: reductions.histogram,

@@ -55,3 +55,10 @@ fn effects<T: Triton>(x: T::Pointer<f32>, locks: T::Pointer<u32>, n: i32) {
         T::atomic_xchg(at, doubled, None, None, Some(MemScope::Sys));
     }
 }
+
+#[kernel]
+fn pieces<T: Triton>(xs: &[T::Pointer<f32>]) {
+    let at = xs[T::program_id(Axis::X) as usize] + T::arange(0, 32);
+    let v = T::load(at);
+    T::store(at, T::concat(&[v[8..], v[..8]], 0));
+}
