@@ -2,6 +2,7 @@ import re
 from pathlib import Path
 
 from teenyc.backend.triton.workarounds import FAULTS
+from teenyc.ir.opcodes import Opcode
 from teenyc.passes.pipeline import PASSES
 
 ROOT = Path(__file__).parents[1]
@@ -11,6 +12,11 @@ def test_the_passes_page_has_each_pass_in_order():
     assert re.findall(
         r"^### (\w+)", (ROOT / "docs/passes.md").read_text(encoding="utf-8"), re.MULTILINE
     ) == list(PASSES)
+
+
+def test_the_ir_page_has_every_op():
+    page = (ROOT / "docs/ir.md").read_text(encoding="utf-8")
+    assert [code for code in Opcode if f"`{code}`" not in page] == []
 
 
 def test_every_link_in_the_manual_leads_somewhere():

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from ...ir import expr
 from ...ir.expr import Expr
-from ...ir.opcodes import Opcode
+from ...ir.opcodes import FLOAT_FUNCTIONS, Opcode
 from ...ir.processors import Processor
 
 PROGRAM_WORK = 2**15
@@ -27,7 +27,8 @@ TRANSPOSED_ROWS, TRANSPOSED_COLUMNS = 256, 64
 """The size of a program's block in a transpose. Reads gain more from long runs than writes do."""
 MOST_TURNED = 4
 """The most operands of a transpose that get such a block each. Any others are gathered."""
-COSTLY = frozenset(map(Opcode, ("exp", "exp2", "log", "log2", "pow", "sin", "cos", "atan", "tanh", "erf")))
+_NO_POLYNOMIAL = {Opcode.SQRT, Opcode.SQRT_RN, Opcode.RSQRT, Opcode.FLOOR, Opcode.CEIL}
+COSTLY = (FLOAT_FUNCTIONS - _NO_POLYNOMIAL) | {Opcode.POW}
 """The ops that are slower to recompute than to store and load."""
 _PAGE_BYTES = 4096
 _MOST_PARTS = 2**20

@@ -8,6 +8,7 @@ import pytest
 
 from teenyc.executor.values import NUMPY_DTYPES, bits_of
 from teenyc.ir.dtypes import DType
+from teenyc.ir.opcodes import FLOAT_FUNCTIONS
 from tests.backend.cpu.accuracy import BOUNDS, arguments, case_of, check_function
 from tests.backend.cpu.lanewise import Loaded
 
@@ -22,6 +23,10 @@ def loaded(dtype, lanes=16):
 def run(name, dtype, *operands):
     filled = [np.resize(np.array(each, float), -(-len(each) // 16) * 16) for each in operands]
     return loaded(dtype).run(case_of(name, dtype), *filled)[: len(operands[0])]
+
+
+def test_every_function_that_is_not_exact_has_a_bound():
+    assert FLOAT_FUNCTIONS - BOUNDS.keys() == {"sqrt", "sqrt_rn", "floor", "ceil"}
 
 
 @pytest.mark.parametrize("dtype", [*WIDE, DType.F16, DType.BF16])

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from teenyc.ir.opcodes import Opcode
-from teenyc.passes.gradients.rules import DERIVATIVES, Row
+from teenyc.ir.opcodes import FLOAT_FUNCTIONS, Opcode
+from teenyc.passes.gradients.rules import _FADING, DERIVATIVES, Row
 from teenyc.passes.gradients.tiles.tensors import TENSOR_RULES
 from tests.devices import launch_on_cpu
+from tests.executor.test_arithmetic import computed
 from tests.passes.gradients.harness import Case, check
 
 SIGNED, POSITIVE = [-2.5, -1.0, 0.0, 0.5, 2.0], [0.25, 1.0, 3.0]
@@ -43,6 +44,12 @@ def test_every_op_has_a_row():
     assert set(DERIVATIVES) == set(Opcode)
     assert set(TENSOR_RULES) == {code for code, row in DERIVATIVES.items() if row is Row.TENSOR}
     assert set(ROWS) == {code for code, row in DERIVATIVES.items() if callable(row)} - {Opcode.DERIVE_AS}
+
+
+def test_the_fading_functions_are_those_that_are_finite_at_an_infinity():
+    infinities = np.array([-np.inf, np.inf])
+    fading = {code for code in FLOAT_FUNCTIONS if np.isfinite(computed(code, infinities)).any()}
+    assert fading == {code for code, _ in _FADING} & FLOAT_FUNCTIONS
 
 
 @pytest.mark.parametrize("code", ROWS)
