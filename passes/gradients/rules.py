@@ -191,6 +191,8 @@ _FADING = {
     *((code, 1) for code in (Opcode.DIV, Opcode.DIV_RN)),
 }
 """The operands that may have overflowed though the result is finite, as in `1 / exp(x)`. Their adjoint is then zero."""
+_STEEP = (Opcode.SQRT, Opcode.SQRT_RN, Opcode.POW)
+"""Their slope may be infinite at zero, which is what a masked lane holds."""
 
 
 class Adjoint(NamedTuple):
@@ -200,12 +202,15 @@ class Adjoint(NamedTuple):
 
     Such a lane may hold anything. Its gradient must stay zero, and not become `0 * inf`.
     """
+    may_be_steep: bool = False
+    """Whether it may be infinite in a masked lane that is summed, as in `sum(sqrt(x * s))`. Zero times that is zero."""
 
 
 def added(arithmetic: Arithmetic, a: Adjoint | None, b: Adjoint) -> Adjoint:
     if a is None:
         return b
-    return Adjoint(arithmetic.apply(Opcode.ADD, a.value, b.value), a.may_be_idle and b.may_be_idle)
+    total = arithmetic.apply(Opcode.ADD, a.value, b.value)
+    return Adjoint(total, a.may_be_idle and b.may_be_idle, a.may_be_steep or b.may_be_steep)
 
 
 def through_elementwise(
@@ -232,19 +237,20 @@ def through_elementwise(
     shares: list[Adjoint | None] = []
     for slot, (operand, partial) in enumerate(zip(operands, partials, strict=True)):
         may_be_idle = adjoint.may_be_idle or isinstance(partial, Where) or (code, slot) in _FADING
-        share = None if partial == 0 else _times(given, partial, adjoint.may_be_idle)
-        shares.append(
-            Adjoint(arithmetic.cast(share.node, wide(operand.dtype)), may_be_idle) if share else None
-        )
+        share = None if partial == 0 else _times(given, partial, adjoint)
+        value = share and arithmetic.cast(share.node, wide(operand.dtype))
+        shares.append(Adjoint(value, may_be_idle, adjoint.may_be_steep or code in _STEEP) if share else None)
     return shares
 
 
-def _times(given: Number, partial: Partial, may_be_idle: bool) -> Number:
+def _times(given: Number, partial: Partial, adjoint: Adjoint) -> Number:
     if isinstance(partial, Where):
-        return partial.condition.choose(_times(given, partial.factor, may_be_idle), 0)
+        return partial.condition.choose(_times(given, partial.factor, adjoint), 0)
     if not isinstance(partial, Number):
         return given if partial == 1 else -given if partial == -1 else given * partial
     product = given * partial
     constant = partial.arithmetic.constant_of(partial.node)
-    is_finite = constant is not None and math.isfinite(constant)
-    return given.op(Opcode.NE, 0).choose(product, 0) if may_be_idle and not is_finite else product
+    if constant is not None and math.isfinite(constant):
+        return given.const(0) if constant == 0 and adjoint.may_be_steep else product
+    product = partial.op(Opcode.NE, 0).choose(product, 0) if adjoint.may_be_steep else product
+    return given.op(Opcode.NE, 0).choose(product, 0) if adjoint.may_be_idle else product

@@ -16,6 +16,7 @@ from ...ir.builder import splatted
 from ...ir.dtypes import DType
 from ...ir.nodes import Block, Op, Value, loop_body, loop_carried, loop_inits
 from ...ir.opcodes import COMPARISONS, LOOPS, WRITES, Combine, Opcode
+from .stand_ins import is_unseen
 
 _DEEPEST = 4
 """Each loop's body is followed several times for each time that the loop around it is."""
@@ -94,13 +95,13 @@ def _spoilt(*motions: Motion) -> Motion:
 
 def _summed(a: Motion, b: Motion, sign: float, dtype: DType) -> Motion:
     amounts = dict(a.amounts)
-    for amount, weight in b.amounts.items():
-        amounts[amount] = amounts.get(amount, 0) + sign * weight
     # A constant such as log2(e) has been rounded, so weights cancel only that far.
-    least = 1e-14 if dtype is DType.F64 else 1e-6
-    return Motion(
-        {each: weight for each, weight in amounts.items() if abs(weight) > least}, a.is_factor or b.is_factor
-    )
+    rounding = 1e-14 if dtype is DType.F64 else 1e-6
+    for amount, weight in b.amounts.items():
+        total = amounts.pop(amount, 0) + sign * weight
+        if abs(total) > rounding * abs(sign * weight):
+            amounts[amount] = total
+    return Motion(amounts, a.is_factor or b.is_factor)
 
 
 def _changed(motion: Motion, change: Callable[[Amount], Amount | None]) -> Motion:
@@ -227,7 +228,7 @@ class _Trial:
             case code if code in COMPARISONS and _is_fixed_point(operands[1], first):
                 return STILL
             case Opcode.SELECT:
-                return self._selected(*operands)
+                return self._selected(op.result, *operands)
         return _spoilt(*motions)
 
     def _sum(self, first: Motion, second: Value, sign: float, first_value: Value | None = None) -> Motion:
@@ -256,7 +257,7 @@ class _Trial:
     def _times(self, motion: Motion, scalar: Value) -> Motion:
         return _changed(motion, lambda each: each._replace(factors=(*each.factors, scalar)))
 
-    def _selected(self, condition: Value, a: Value, b: Value) -> Motion:
+    def _selected(self, result: Value, condition: Value, a: Value, b: Value) -> Motion:
         """In `if m == -inf { 0 } else { m }`, the zero stands where `m` does not move either."""
         if test := condition.made_by(Opcode.EQ, Opcode.NE, Opcode.GT):
             (tested, bound), (kept, stand_in) = test.operands, (b, a) if test.code is Opcode.EQ else (a, b)
@@ -266,9 +267,18 @@ class _Trial:
                 and tested is kept
                 and _is_fixed_point(bound, self[kept])
                 and not self[stand_in].causes
+                and self._may_stand_in(result, kept)
             ):
                 return self[kept]
         return self._either(a, b)
+
+    def _may_stand_in(self, result: Value, kept: Value) -> bool:
+        """A masked score is infinite too, and a masked total zero, in rows whose shift does move."""
+        if self[kept].is_factor:
+            return is_unseen(self.structure, result, kept, self.observed)
+        while op := kept.made_by(Opcode.CAST, Opcode.BROADCAST, Opcode.EXPAND_DIMS):
+            kept = op.operands[0]
+        return self[kept] == _own_motion(kept)
 
     def _loop(self, loop: Op) -> None:
         body, carried, inits = loop_body(loop), loop_carried(loop), loop_inits(loop)
@@ -283,7 +293,11 @@ class _Trial:
             for region in loop.regions:
                 self.motions.update(zip(region.args[loop.code is Opcode.FOR :], guesses, strict=True))
                 self.follow(region)
-            return [_renamed(self[value], next_trip) for value in body.yields]
+            # What still moves with this trip's first shift will not move with the next trip's.
+            return [
+                _renamed(motion if motion.causes.isdisjoint(first_trip) else _spoilt(motion), next_trip)
+                for motion in map(self.__getitem__, body.yields)
+            ]
 
         noticed = set(self.noticed)
         first_look = follow_body()

@@ -12,6 +12,7 @@ from ....ir.opcodes import Combine, Opcode
 from ...formulas.maps.parts import whole_load
 from ...formulas.raising.terms import const
 from ...formulas.reindexing import Rewriting
+from ...shared.context import Declined
 from ..rules import DERIVATIVES, Adjoint, Row, added, through_elementwise, wide
 from .terms import ON_TERMS, in_order, only_where, summed
 
@@ -75,16 +76,23 @@ class Adjoints:
                 yield term.fill, Adjoint(outside, True), term.free
             case Reduce():
                 share = adjoint if term.kind is Combine.ADD else self._shared_by_ties(term, adjoint)
-                yield term.body, share, term.free.union(term.over)
+                yield term.body, share._replace(may_be_steep=False), term.free.union(term.over)
             case Product():
                 for own, other in (term.parts, term.parts[::-1]):
                     value = _of_factor(term, own, self.plain(other), adjoint.value)
-                    yield own, adjoint._replace(value=value), own.free
+                    yield own, Adjoint(value, adjoint.may_be_idle), own.free
 
     def _shared_by_ties(self, extreme: Reduce, adjoint: Adjoint) -> Adjoint:
+        if any(map(_is_float_sum, walk([extreme.body]))):
+            raise Declined("it takes the extreme of sums, which two schedules might round differently")
         reaches = ON_TERMS.apply(Opcode.EQ, self.plain(extreme.body), self.plain(extreme))
         count = summed(only_where(reaches, const(1, adjoint.value.dtype)), extreme.over)
         return Adjoint(only_where(reaches, ON_TERMS.apply(Opcode.DIV, adjoint.value, count)), True)
+
+
+def _is_float_sum(term: Term) -> bool:
+    is_sum = isinstance(term, Product) or (isinstance(term, Reduce) and term.kind is Combine.ADD)
+    return is_sum and term.dtype.is_float
 
 
 def _sources(term: Term) -> Sequence[Term]:
@@ -100,7 +108,7 @@ def _sources(term: Term) -> Sequence[Term]:
 
 def _of_factor(product: Product, own: Term, other: Term, given: Term) -> Term:
     """A product's adjoint is a product for each side, with the same precision."""
-    over = product.free - own.free
+    over = product.free.union(product.over) - own.free
     if over and over <= given.free and given.free - other.free and other.free - given.free:
         dtype = DType.BF16 if own.dtype.is_fp8 else own.dtype
         sides = ON_TERMS.cast(given, dtype), ON_TERMS.cast(other, dtype)

@@ -84,13 +84,15 @@ class _Backward:
         place = place.scratch(self.context, "working_copy", wide(buffer.dtype))
         self.seeds[buffer] = WorkingCopy(place, first)
         loads = self.activity.loads_of(buffer)
-        shared = [load for load in loads if self._touched_once([load]) is None]
-        if shared and self.context.options.deterministic:
+        # A program may load the same tile twice, since its own accesses are in order.
+        distinct = {(self.forward.indices.block.get(load), *load.operands): load for load in loads}
+        is_shared = bool(loads) and self._touched_once([*distinct.values()]) is None
+        if is_shared and self.context.options.deterministic:
             message = (
                 f"the kernel writes `{buffer.name}` and may read an element twice, which needs float atomics"
             )
-            raise no_gradient(shared[0], message, "write to another buffer, or do without `deterministic`")
-        self.totals[buffer] = ReadBack(last or place, place, not shared)
+            raise no_gradient(loads[0], message, "write to another buffer, or do without `deterministic`")
+        self.totals[buffer] = ReadBack(last or place, place, not is_shared)
 
     def _swept(self, totals: Mapping[Value, Total]) -> list[Draft]:
         forward, step = self.forward, StepBuilder(self.forward, self.forward.grid)

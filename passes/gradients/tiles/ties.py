@@ -81,5 +81,7 @@ class _Sharing(DraftRewriter):
 
 
 def _is_summed(value: Value) -> bool:
+    if value.made_by(*LOOPS) and value.dtype.is_float:
+        return True
     op = value.made_by(Opcode.REDUCE, Opcode.DOT, Opcode.FOLD, Opcode.SCAN)
     return op is not None and value.dtype.is_float and op.attrs.get("kind") not in _EXTREMES
