@@ -11,7 +11,8 @@ _SEEDS_SHOWN = 12
 
 
 class Summary:
-    def __init__(self, seeds, folder):
+    def __init__(self, seeds, folder, family_of=family_of):
+        self.family_of = family_of
         self.positions, self.folder = {seed: position for position, seed in enumerate(seeds, 1)}, folder
         self.features, self.passes, self.seconds, self.tried = Counter(), Counter(), Counter(), Counter()
         self.failures, self.notices = defaultdict(list), defaultdict(list)
@@ -22,7 +23,7 @@ class Summary:
         return sum(map(len, self.failures.values()))
 
     def add(self, outcome):
-        family = family_of(outcome.seed)
+        family = self.family_of(outcome.seed)
         self.tried[family] += 1
         self.seconds[family] += outcome.seconds
         self.features.update(outcome.features)
