@@ -1,6 +1,4 @@
-"""The disk cache. Every entry has a checksum, and a damaged one counts as absent, so any failure costs only a
-recompile.
-"""
+"""The disk cache. A damaged entry fails its checksum and counts as absent, so it costs only a recompile."""
 
 from __future__ import annotations
 

@@ -1,6 +1,4 @@
-"""The compile driver: takes one instance's IR to its variants, either one for a given launch or a ladder for any
-launch.
-"""
+"""The compile driver: takes an instance's IR to one variant for a given launch, or to a ladder for any launch."""
 
 from __future__ import annotations
 
@@ -371,8 +369,9 @@ class Job:
 
 
 class ForeignLadder:
-    """Compiles one function for a foreign host, which checks no facts, and launches the source's own signature and
-    grid with 4 warps.
+    """Compiles one function for a foreign host.
+
+    Such a host checks no facts, and launches the source's own signature and grid with 4 warps.
     """
 
     def __init__(

@@ -303,9 +303,7 @@ class SourceKernel:
         return None if self.options.descriptors == "strict" else self.variant(config, leaves, max(CARDS) + 1)
 
     def best_guard(self, config: Config, leaves: Leaves, arch: Arch) -> tuple[Expr, ...]:
-        """The guard of the variant that this launch would get if all its arrays were aligned and disjoint, and its
-        sizes round.
-        """
+        """The guard that this launch would get if all its arrays were aligned and disjoint, and its sizes round."""
         with unforked():
             from .passes.shared.facts import Fact
 

@@ -1,3 +1,1 @@
-"""Code generation: GPU code through Triton, CPU code through LLVM, host programs in Python, C and
-Rust, and packages.
-"""
+"""Code generation: GPU code through Triton, CPU code through LLVM, host programs, and packages."""

@@ -198,10 +198,9 @@ class RaceDetector:
                     yield log, log.other.take(cells)
 
     def _ordered(self, earlier: Array, later: Array) -> Array:
-        """Whether the earlier access happens before the later: since it, its program has released and the other has
-        acquired.
+        """Whether the accesses are ordered: since the first, its program has released and the other has acquired.
 
-        The check ignores whether the two used the same address, so it can miss a race but never report a false one.
+        The check ignores whether those two used the same address, so it can miss a race but never report a false one.
         """
         time = earlier & self.event_mask
         released = self.released[(earlier >> self.event_bits) - 1]

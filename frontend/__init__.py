@@ -1,3 +1,1 @@
-"""The frontend: parses Rust source, checks it, and lowers each instance of a kernel to IR. `module.py` is the entry
-point.
-"""
+"""The frontend: parses and checks Rust source, and lowers kernels to IR. `module.py` is the entry point."""

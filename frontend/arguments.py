@@ -78,9 +78,7 @@ def fit_arguments(cx: Context, callee: Helper, arguments: Sequence[Argument], sp
 
 
 def _consts_shown(name: str, written: syntax.Node | None, value: Object) -> Iterator[ConstArgument]:
-    """The values of a const generic that an argument implies through its declared type: an array's length, or a
-    struct's argument.
-    """
+    """The values that an argument implies for a const generic: an array's length, or a struct's argument."""
     inner: list[tuple[syntax.Node, Object]] = []
     match written and syntax.unborrowed(written), value:
         case syntax.Path(segments=[*_, last]), Record(generics=generics):

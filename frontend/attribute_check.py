@@ -109,8 +109,9 @@ def attribute_warnings(crate: Crate) -> list[Diagnostic]:
 
 
 def _seems_to_make_a_kernel(attribute: Attribute, function: Item, namespace: Namespace) -> bool:
-    """Whether the attribute seems meant to make a kernel: by its name, by its crate, or by being unknown on a
-    function with a kernel's form.
+    """Whether the attribute seems meant to make a kernel.
+
+    That shows in its name or its crate, or in its being unknown on a function with a kernel's form.
     """
     if attribute.name in (*_RUST, *_OURS) or attribute.owner in _RUST_TOOLS:
         return False
@@ -153,9 +154,7 @@ def unknown_attributes(item: Item, namespace: Namespace) -> Iterator[Diagnostic]
 
 
 def _attributes_in(file: TokenFile, extent: range) -> Iterator[tuple[Attribute, bool, bool]]:
-    """The attributes among those tokens, each with whether it is an inner one, and whether the
-    `cfg`s beside it hold.
-    """
+    """Each attribute among those tokens, whether it is an inner one, and whether the `cfg`s beside it hold."""
     tokens, index = file.tokens, extent.start
     while index < extent.stop:
         if tokens[index].kind != "#":

@@ -169,9 +169,7 @@ class _Layout:
         return next(i for i in range(index + 1, len(self.kinds) + 1) if self._starts_line(i))
 
     def mend_in_block(self, start: int, stop: int) -> Mend | None:
-        """A repair for the round and square brackets that stand directly between two braces, or
-        None if they pair up.
-        """
+        """A repair for the round and square brackets directly between two braces, or None if they pair up."""
         indices = list(self._outside_braces(start, stop))
         round_, square = self._pairs("(", indices), self._pairs("[", indices)
         if strays := round_.strays + square.strays:
@@ -197,9 +195,7 @@ class _Layout:
         return is_outdented or (self.kinds[index] == "let" and self.kinds[index - 1] != "if")
 
     def _closing(self, opener: int, end: int) -> Mend:
-        """Where to insert a missing closing bracket: before a pattern's `=`, or before the body that follows a header
-        or a condition.
-        """
+        """Where a missing closer goes: before a pattern's `=`, or before the body after a header or a condition."""
         if self.kinds[opener - 1] in ("let", "for"):
             enders = ["=", "in"]
         else:

@@ -156,8 +156,9 @@ def _call_member(cx: Context, receiver: Record, node: syntax.MethodCall, scope: 
 def _call_as_written(
     cx: Context, helper: Helper, node: syntax.Call | syntax.MethodCall, receiver: list[Argument], scope: Scope
 ) -> Object:
-    """Inlines a call. A `&mut` argument is copied in, and its last value is stored back, since nothing else can see
-    it meanwhile.
+    """Inlines a call.
+
+    A `&mut` argument is copied in, and its last value is stored back, since nothing else can see it meanwhile.
     """
     arguments = [
         *receiver,

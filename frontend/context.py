@@ -262,9 +262,7 @@ class Context:
             self.calls = outer
 
     def report(self, failure: CompileError) -> None:
-        """Records the error with its instance and its chain of calls, unless a made-up const or a syntax repair may
-        be its cause.
-        """
+        """Records the error with its instance and call chain, unless a made-up const or a repair may be its cause."""
         for diagnostic in failure.diagnostics:
             group = diagnostic.code.number[:3] if diagnostic.code else ""
             if group == "E04" and self.reads & self.stand_ins:

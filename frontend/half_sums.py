@@ -14,9 +14,7 @@ from ..ir.rewrite import Rewriter
 from ..ir.types import Type
 
 _Links = dict[Value, tuple[Value, Sequence[Value]]]
-"""Maps a value that is a carried value plus addends to that carried value, and to the operands
-whose sum it continues.
-"""
+"""For a value that is a carried value plus addends: that carried value, and the operands whose sum it continues."""
 
 
 def _sources(op: Op, links: _Links) -> list[Value]:

@@ -1,6 +1,4 @@
-"""Emulates what teenygrad's `#[kernel]` and `#[tiled_kernel]` macros do to pointer markers, such as `In<..>`, and
-`Tile` parameters.
-"""
+"""Emulates teenygrad's `#[kernel]` and `#[tiled_kernel]` macros: markers such as `In<..>`, and `Tile` parameters."""
 
 from __future__ import annotations
 

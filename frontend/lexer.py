@@ -103,8 +103,7 @@ class TokenFile:
         recovers: bool = False,
         earlier: TokenFile | None = None,
     ) -> None:
-        """Lexes the source. With `recovers`, an unclosed string or bracket is repaired and added to `errors`, rather
-        than raised.
+        """Lexes the source. With `recovers`, an unclosed string or bracket is repaired and put in `errors`.
 
         `earlier` is the same file before an edit. Only the part that differs is then lexed again.
         """

@@ -82,9 +82,7 @@ def stays_a_loop(cx: Context, span: Span, reason: str) -> None:
 
 @contextmanager
 def noting_half_sums(cx: Context, assigned: Assigned) -> Iterator[None]:
-    """Wraps the iterations of a fully unrolled loop, so that its 16-bit sums are rounded once, as
-    the loop's would be.
-    """
+    """Wraps a fully unrolled loop, so that its 16-bit sums are rounded once, as the loop's would be."""
     b, starts = cx.b, {}
     for variable in assigned:
         own = [] if variable.value is None else leaves(variable.value, b)

@@ -155,9 +155,7 @@ def _unrolled_while(
     after: Target,
     span: Span,
 ) -> Object:
-    """Unrolls a `while` for as long as its condition is a constant, and emits a real loop for any iterations that
-    remain.
-    """
+    """Unrolls a `while` for as long as its condition is a constant, and emits a real loop for the rest."""
 
     def rest() -> Object:
         stays_a_loop(cx, span, "the loop's condition is not known while compiling")

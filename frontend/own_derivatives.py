@@ -1,6 +1,4 @@
-"""Custom derivatives: with `#[derivative(f)]` on a helper, `f` gives the gradients of its arguments, whatever its
-body does.
-"""
+"""Custom derivatives: `#[derivative(f)]` has `f` give a helper's gradients, whatever the helper's body does."""
 
 from __future__ import annotations
 

@@ -217,9 +217,7 @@ class _Mender:
         return brace if brace is not None and at <= brace else None
 
     def guessed_around(self, at: int, edit: _Edit | None = None) -> Span:
-        """The span to mark as guessed: the token's statement, just the head of an `if` or a loop, or the whole of a
-        header.
-        """
+        """The span to mark as guessed: the token's statement, the head of an `if` or a loop, or a whole header."""
         statement = self._statement(at) or range(len(self.kinds))
         last = self._body_after(statement, at) or statement.stop - 1
         ends_it = edit and edit.start == edit.stop and edit.tokens[-1][1].kind == ";"

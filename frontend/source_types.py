@@ -21,9 +21,7 @@ class Ty(NamedTuple):
     name: str
     arguments: tuple[Ty, ...] = ()
     struct: Definition | None = None
-    """The struct's definition, where `name` is "struct". That keeps a struct called `Tensor` apart
-    from the built-in.
-    """
+    """The struct's definition, where `name` is "struct". So a struct called `Tensor` is not the built-in."""
     constant: ConstArgument | None = None
     """A struct's const argument, where the name is `const`."""
 

@@ -22,9 +22,7 @@ from .typecheck import condition_of, conform, mismatch, require_same_type
 from .values import UNIT, Group, Object, Record, within_limit
 
 _DEEPEST_SHARED_GUARD = 12
-"""Past this many nested regions, each statement after an early exit gets its own guard, so that nesting grows no
-deeper.
-"""
+"""Past this many nested regions, each statement after an early exit is guarded by itself, to limit nesting."""
 
 
 def value_span(node: syntax.Node) -> Span:

@@ -285,8 +285,9 @@ class Generic(Node):
 
 @dataclass(eq=False, repr=False)
 class Header(Node):
-    """A function without its body, or a struct, whose `parameters` are its fields, or an alias or `impl`, whose type
-    is `result`.
+    """The header of a function, a struct, an alias or an `impl`.
+
+    A struct's `parameters` are its fields. The type of an alias or an `impl` is its `result`.
     """
 
     name: str

@@ -50,9 +50,7 @@ def cuda_name(version: int) -> str:
 
 
 def demand(image: bytes, arch: int | None) -> str:
-    """The end of the error message for a driver that is too old: which driver the image needs, and what the user can
-    do.
-    """
+    """The end of the error for a driver that is too old: which driver the image needs, and what to do."""
     version = needed_by(image)
     name = cuda_name(version)
     needs = f"NVIDIA driver {_BRANCHES[version]} ({name})" if version in _BRANCHES else f"a driver for {name}"

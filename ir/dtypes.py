@@ -15,9 +15,7 @@ class FloatFormat(NamedTuple):
 
 
 class DType(StrEnum):
-    """An element type. Each member equals its name in the language, such as "f32", which signatures, plans and files
-    store.
-    """
+    """An element type. Each member equals its name, such as "f32", which signatures, plans and files store."""
 
     # The name, the bits, NumPy's and torch's name, `struct`'s code, and the type in C.
     BOOL = "bool", 1, "bool", "?", "bool"

@@ -73,8 +73,7 @@ class Signature(NamedTuple):
     tune: tuple[tuple[str, tuple[bool | int, ...]], ...] = ()
     tune_key: tuple[str, ...] = ()
     disable: tuple[str, ...] = ()
-    """The disabled passes, sorted: those of `#[launch(..)]`, and for a loaded or built kernel those of the options too.
-    """
+    """The disabled passes, sorted: those of `#[launch(..)]`, and once loaded or built those of the options too."""
     max_registers: int | None = None
     """The limit on registers for each GPU thread, from `#[launch(..)]`."""
     derivation: Derivation | None = None

@@ -21,9 +21,7 @@ _BAND = 128
 _BAND_SHARED_BYTES = 100 * 1024
 """The shared memory that a program of `gelu_gradients` takes."""
 _SHORT_SUM, _MANY_ELEMENTS = 2048, 2**22
-"""With a depth up to the first and more elements than the second, rereading a product to sum it costs enough to fuse
-the sum.
-"""
+"""A product's column sums are fused into it if its depth is within the first, and its elements past the second."""
 
 
 def is_ieee(tensor: Tensor) -> bool:

@@ -98,9 +98,7 @@ class Launch:
         return expr.any_of(*map(self.intervals.surely, known))
 
     def view(self, descriptor: Op, probe: Probe) -> View | None:
-        """The descriptor's view, or None unless its shape and strides are launch-uniform and the
-        probe knows its base.
-        """
+        """The descriptor's view, if its shape and strides are launch-uniform and the probe knows its base."""
         base, shape, strides = descriptor_parts(descriptor)
         roots, known = self.indices.roots(base), self.uniform.values
         if (
@@ -164,9 +162,7 @@ def _views_made(launch: Launch, descriptor: Op) -> list[View]:
 
 
 def _is_a_batch(indices: Indices, descriptor: Op) -> bool:
-    """Whether the descriptor's base is computed from program ids and host values by additions and multiplications
-    alone.
-    """
+    """Whether the descriptor's base is only sums and products of program ids and host values."""
     from_ids = indices.upstream([descriptor.operands[0]], lambda value: indices.host(value) is None)
     plain = (Opcode.ADDPTR, Opcode.ADD, Opcode.MUL, Opcode.CAST, Opcode.PROGRAM_ID)
     return all(

@@ -32,9 +32,7 @@ from .device_guard import DeviceGuard
 from .shared.dealing_costs import SMALL_BITS, Deal
 
 _MOST_PROGRAMS_BITS = 30
-"""A dealt launch has under 2^30 programs, and a plan's grids together no more than that, so their numbers add up in
-an i32.
-"""
+"""The bits in a dealt launch's program numbers, and in those of a plan's grids together, so that sums fit an i32."""
 _FLOAT_BIAS, _FLOAT_FRACTION_BITS = 127, 23
 
 

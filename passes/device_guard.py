@@ -33,8 +33,7 @@ _SAFELY_IN_I64 = 2.0**62
 
 
 class DeviceGuard:
-    """Device code for one guard, and for the values that depend on it. It never passes a guard that the host would
-    fail.
+    """Device code for one guard and the values that depend on it. It never passes a guard that the host would fail.
 
     To stay cheap it fails a few that the host would pass: where a divisor is negative, a value is past 2^62, or an
     operand that the host would short-circuit is undefined. The builder reuses what the enclosing guards have

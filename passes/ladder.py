@@ -254,9 +254,7 @@ def ladder(plan: Planner, function: Function) -> list[Judge]:
 
 
 def native_ladder(plan: Planner) -> list[Judge]:
-    """The ladder for a CPU, where alignment does not matter: some size classes in each common layout, and then the
-    fallbacks.
-    """
+    """The ladder for a CPU, which ignores alignment: some size classes in each common layout, then the fallbacks."""
     attempt = functools.cache(lambda rung: _Tried(plan, rung))
 
     def classes(rung: Rung, first: int, last: int = 0) -> list[_Tried]:
@@ -287,8 +285,7 @@ def native_ladder(plan: Planner) -> list[Judge]:
 def _for_products(
     attempt: Callable[[Rung], _Tried], by_rows: Rung, by_columns: Rung, function: Function
 ) -> list[_Tried]:
-    """The ladder for a scheduled product: a variant for each schedule, and then the author's tiles for the remaining
-    launches.
+    """The ladder for a scheduled product: a variant for each schedule, then the author's tiles for the rest.
 
     A copy mends any misalignment of the operands. So three rungs cover every odd length and address: one for the
     operands, one for the results and one for both.

@@ -144,9 +144,7 @@ def _controls(indices: Indices, op: Op) -> list[Value]:
 
 
 def _singles_out(parts: _IdParts, condition: Value) -> bool:
-    """Whether the condition may pick a single program, as `id == n` and `id < 1` do, unlike the
-    usual check `id < n`.
-    """
+    """Whether the condition may pick one program, as `id == n` and `id < 1` do, and the usual `id < n` does not."""
     test = condition.made_by(*_COMPARISONS)
     if test is None or not parts.behind(test.operands):
         return False

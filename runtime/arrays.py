@@ -72,8 +72,7 @@ def describe_all(values: Mapping[str, Any], stream: int | None) -> dict[str, Arr
 
 
 def launch_stream(arrays: Collection[Array], requested: int | None, device: cuda.Device) -> int:
-    """The stream to launch on, unless the caller named one: torch's current stream, or else the first that an array
-    names.
+    """The stream to launch on: the caller's, or else torch's current one, or else the first that an array names.
 
     A stream that is capturing a graph takes precedence over both.
     """

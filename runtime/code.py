@@ -1,6 +1,4 @@
-"""The interfaces around a `Kernel`: the source file or package that supplies its code, its tuner,
-and torch's tracer.
-"""
+"""The interfaces around a `Kernel`: the file or package that supplies its code, its tuner, and torch's tracer."""
 
 from __future__ import annotations
 

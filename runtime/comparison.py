@@ -1,6 +1,4 @@
-"""The check behind `verify=True`: compares what a launch wrote with what the executor writes to copies of the same
-memory.
-"""
+"""The check behind `verify=True`: compares a launch's writes with the executor's, on copies of the same memory."""
 
 from __future__ import annotations
 
@@ -90,9 +88,7 @@ class Comparison:
         return copy
 
     def _witness(self, kind: type[_Witness]) -> tuple[_Witness, list[Values]]:
-        """A reference run on copies of the memory as it was before the launch, and those copies, which must outlive
-        the run.
-        """
+        """A reference run on copies of the memory from before the launch, and the copies, which must outlive it."""
         call, copies, addresses = self._call, list(self._before), dict[str, int]()
         for index, region in enumerate(self._regions):
             if self._is_written[index]:

@@ -1,5 +1,4 @@
-"""Generates fronts: fast paths that take one kind of call, such as f32 torch tensors on one GPU, straight to its
-launch.
+"""Generates fronts: fast paths that each launch one kind of call, such as f32 torch tensors on one GPU.
 
 A front reads the arguments and looks them up in the memo, a cache of the host program's decisions. It tests no guard
 itself, and leaves any call that it cannot launch to the general path.

@@ -104,9 +104,7 @@ def is_about_size(fact: Expr) -> bool:
 
 
 def is_slow(standing: Standing, call: Call) -> Expr:
-    """The condition that a launch of this variant is needlessly slow: it is a package's fallback, and a better one
-    exists for that size.
-    """
+    """The condition that a launch is needlessly slow: it gets a package's fallback, and its size has a better one."""
     place = len(standing.rivals)
     # Each set of optional pointers has a fallback of its own.
     if not standing.ladder or standing.ladder[place][1] or not is_about_presence(standing.ladder[place][0]):

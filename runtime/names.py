@@ -9,9 +9,7 @@ from ..ir.signature import python_name
 
 
 def as_parsed(name: str) -> str:
-    """The identifier as Python normalises it (NFKC), which turns a micro sign into a mu and a ligature into two
-    letters.
-    """
+    """The identifier as Python normalises it (NFKC): a micro sign becomes a mu, and a ligature two letters."""
     return name if name.isascii() else unicodedata.normalize("NFKC", name)
 
 

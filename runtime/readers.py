@@ -1,5 +1,4 @@
-"""Generates the code by which a front reads torch, NumPy and CuPy arrays, in a tenth of the time that `describe_all`
-takes.
+"""Generates the code by which a front reads torch, NumPy and CuPy arrays, ten times faster than `describe_all`.
 
 That code accepts only arrays of a kind that the general path has accepted: the same class, dtype and device, of any
 size.
@@ -20,9 +19,7 @@ from .arguments import Call, stream_handle
 from .arrays import CPU, NULL, is_torch_tensor, launch_stream
 
 _NUMPY_DATA = object.__basicsize__
-"""The offset of an array's data pointer, by NumPy's C ABI. Every way to ask for it from Python takes as long as a
-launch.
-"""
+"""The offset of an array's data pointer, by NumPy's C ABI. Asking for it from Python takes as long as a launch."""
 _NUMPY_WRITABLE, _NUMPY_WARNS_ON_WRITE = 2**10, 2**31
 
 

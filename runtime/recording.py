@@ -119,8 +119,7 @@ def record(
     arch: Arch,
     tuning: Tuning | None = None,
 ) -> None:
-    """Appends a launch that met its contract, unless the file already has one of its class. Tuning trials are not
-    recorded.
+    """Appends a launch that met its contract, unless the file has one of its class. Tuning trials are left out.
 
     A file that cannot be written gives one warning and no error, since the program's own work matters more.
     """

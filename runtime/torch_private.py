@@ -132,8 +132,7 @@ def schema_of(operator: Any) -> str:
 
 
 def likeness_test(tensors: Sequence[Tensor], fixed_from: int | None) -> Callable[..., bool]:
-    """A quick test that other values are distinct tensors with the same classes, dtypes, devices, ranks and view
-    flags as these.
+    """A quick test that other values are distinct tensors with these classes, dtypes, devices, ranks and view flags.
 
     With `fixed_from` they must also have the same strides, and the same sizes from that axis on.
     """

@@ -1,6 +1,4 @@
-"""Records a launch while torch traces, as one call of the operator `teenyc::launch`, which declares the tensors that
-it writes.
-"""
+"""Records a launch while torch traces, as a call of the operator `teenyc::launch` that declares what it writes."""
 
 from __future__ import annotations
 

@@ -45,9 +45,7 @@ def card_of(request: Request) -> tuple[str, int]:
 def nearest(
     winners: Iterable[Winner], request: Request, keywords: Collection[str]
 ) -> Callable[[tuple[int, ...]], Settings | None]:
-    """A function from `request.key(keywords)` to the winner of the closest card and key, among those with the
-    request's own settings.
-    """
+    """Maps `request.key(keywords)` to the winner of the closest card and key that has the request's own settings."""
     card, arch = card_of(request)
 
     def remoteness(winner: Winner) -> tuple[bool, bool, bool]:

@@ -34,9 +34,7 @@ def once_each(diagnostics: Sequence[Diagnostic]) -> Iterator[Diagnostic]:
 
 
 def identity(diagnostic: Diagnostic) -> Hashable:
-    """A key that is the same for every instance and target of a kernel, and for every kernel that calls a faulty
-    helper.
-    """
+    """A key that is the same for all of a kernel's instances and targets, and all callers of a faulty helper."""
     return diagnostic.level, diagnostic.message, diagnostic.label, str(diagnostic.span)
 
 
@@ -46,9 +44,7 @@ def _holder(diagnostic: Diagnostic) -> Hashable:
 
 
 def _cause(diagnostic: Diagnostic) -> Hashable:
-    """A key for the diagnostic's cause: its words and the text that it marks, without the names of its kernel and its
-    instance.
-    """
+    """A key for the cause: the diagnostic's words and marked text, without the names of its kernel and instance."""
     own, span = f"`{diagnostic.kernel}`", diagnostic.span
     if own in diagnostic.message and diagnostic.code is Code.MISSING_CONST:
         return diagnostic.code

@@ -254,9 +254,7 @@ class _FileJob:
                 yield PackedKernel(self._signature_as_built(name), tuple(instances), found)
 
     def _signature_as_built(self, name: str) -> Signature:
-        """The package's signature for a kernel, in which a const that was built with only one value has that as its
-        default.
-        """
+        """The package's signature for a kernel. A const that was built with only one value has that as its default."""
         signature, consts = self.file.module.signature(name), []
         for const in signature.consts:
             only, *others = {request.bindings[const.name] for request in self._requests[name]}

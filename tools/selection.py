@@ -120,9 +120,7 @@ def _read_modules(paths: Sequence[Path], console: Console, recovers: bool) -> di
 
 
 def _rust_files(root: Path, console: Console) -> Iterator[Path]:
-    """The Rust files under a folder, without hidden names and the folders that tools such as cargo mark as their
-    output.
-    """
+    """The Rust files under a folder, skipping hidden names and folders that tools such as cargo mark as output."""
 
     def unreadable(failure: OSError) -> None:
         console.report(Diagnostic(Code.UNREADABLE, f"cannot read `{failure.filename}`: {failure.strerror}"))

@@ -22,9 +22,7 @@ from ..runtime.regions import regions_of
 
 Run = Callable[[], None]
 _SCRUBBED_CACHES = 5
-"""The L2 cache is flushed by clearing this many times its size, which takes longer than the host needs to queue a
-trial.
-"""
+"""Clearing this many times the L2's size flushes it, and takes longer than the host needs to queue a trial."""
 
 
 class Workbench(ABC):

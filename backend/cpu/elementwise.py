@@ -76,9 +76,7 @@ def _check_division(frame: Frame, op: Op, dividend: Register, divisor: Register)
 
 
 def from_nearest(frame: Frame, pointer: Value, pointers: Register, *fields: str) -> list[Register]:
-    """For each lane, the given fields of the buffer that its pointer came from, which is the one with the nearest
-    origin.
-    """
+    """For each lane, the given fields of the buffer that it points into: the one with the nearest origin."""
     b, lanes = frame.b, lanes_of(pointers)
     if lanes > 1 and frame.has_members(pointer):
         each = [from_nearest(frame, pointer, b.shuffle(pointers, [n]), *fields) for n in range(lanes)]

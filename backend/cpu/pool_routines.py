@@ -352,8 +352,9 @@ class Routines:
         return self.code.word(True)
 
     def run_job(self, member: Word) -> None:
-        """Runs a job. The caller starts alone on growing ranges of programs, and uses their times to decide whether
-        to share the rest.
+        """Runs a job.
+
+        The caller starts alone on growing ranges of programs, and uses their times to decide whether to share the rest.
         """
         code, job = self.code, member[Member.JOB]
         header, programs, began = job[Job.HEADER], job[Job.LIMIT], job[Job.LAST_LOOK]

@@ -32,9 +32,7 @@ class Stored:
 
 @dataclass(frozen=True, eq=False)
 class Lazy:
-    """A tile that its reader computes chunk by chunk, so that a chain of elementwise ops is fused and stays in
-    registers.
-    """
+    """A tile that its reader computes chunk by chunk, so that a chain of elementwise ops stays in registers."""
 
     at: Callable[[Reader, Place], Chunk]
     rooms: frozenset[Room]

@@ -1,6 +1,4 @@
-"""Prints a host program as the body of a C function that takes a `Call *c`. c_support.c has the functions that it
-calls.
-"""
+"""Prints a host program as the body of a C function of a `Call *c`, which calls into c_support.c."""
 
 from __future__ import annotations
 

@@ -1,6 +1,4 @@
-"""What NAME.h and NAME_cpu.h have in common: the result codes, and the declarations of instances
-and their parameters.
-"""
+"""What NAME.h and NAME_cpu.h share: the result codes, and the declarations of instances and parameters."""
 
 from __future__ import annotations
 

@@ -77,9 +77,7 @@ class Lowering:
         self._values = Values(ranges | {leaf: (value, value) for leaf, value in {**consts, **known}.items()})
 
     def source_grid(self) -> tuple[list[Statement], list[Value]]:
-        """The statements that compute the grid of `#[launch(grid = ..)]`, to run before the host program, and its
-        three sizes.
-        """
+        """The statements that compute the source's own grid before the host program, and its three sizes."""
         sizes = [self._values.of(size) for size in (*self._signature.grid, 1, 1, 1)[:3]]
         is_defined, grid = self._values.all_of(each for _, each in sizes), [size for size, _ in sizes]
         refusal = self._require(is_defined, Cause.BAD_GRID, "the grid overflows, or divides by zero")

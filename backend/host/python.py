@@ -43,18 +43,14 @@ def run_nothing(*values: object) -> None:
 
 
 class Device(Protocol):
-    """Where steps run. Each method is called once for a statement, and returns a function that is called for each
-    launch.
-    """
+    """Where steps run. Each method is called once for a statement, and returns a function for each launch to call."""
 
     target: Target
     checks_bounds: bool
     """If so, a pointer is passed as its address, `before` and extent. Else it is just the address."""
 
     def scratch(self, take: TakeScratch) -> Callable[..., None]:
-        """Returns a function of the size, a callback, the stream and some values, which calls the callback with the
-        address and the rest.
-        """
+        """Returns `f(size, callback, stream, *values)`, which calls `callback(address, stream, *values)`."""
 
     def encoder(self, encode: Encode) -> Callable[..., Any]:
         """Returns a function of the span, the base, the sizes and the pitches, which returns the descriptor."""

@@ -260,8 +260,9 @@ def _clamped(number: int, limit: int) -> int:
 
 
 def _as_overlap_test(condition: Expr) -> tuple[tuple[Expr, ...], Expr] | None:
-    """Matches "two buffers are disjoint, or else have one address and a proviso holds". Returns their bounds and the
-    proviso.
+    """Matches "two buffers are disjoint, or else have one address and a proviso holds".
+
+    It returns their bounds and the proviso.
     """
     match condition:
         case ("disjoint", *bounds):

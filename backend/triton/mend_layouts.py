@@ -30,9 +30,7 @@ def mend_scans(module: Module) -> bool:
 
 
 def mend_histograms(module: Module) -> bool:
-    """Mends histograms whose layout repeats elements, since Triton counts an element once for each register that
-    holds it.
-    """
+    """Mends histograms whose layout repeats elements. Triton counts one for each register that holds it."""
     changed = False
     for op in module.having("tt.histogram"):
         source = tensors_in(op.rest)[0]

@@ -15,8 +15,9 @@ _REDUX = re.compile(r"redux\.sync\.(\S+)\s+(%\w+), ([^,;]+), [^;]+;")
 _PACKED_ADDITION = re.compile(r"(?<=^\t)add\.s16x2\s+(%\w+), ([^,;]+), ([^,;]+);", re.MULTILINE)
 _WIDENING = re.compile(r"cvt\.u64\.u32\s+(%rd\d+),")
 _DESCRIPTOR = re.compile(r"(or|add)\.[bs]64\s+(%rd\d+), (%rd\d+), (-?\d+);")
-"""Matches arithmetic on a `wgmma` operand's descriptor: a 14-bit shared address, and constant fields that no sum
-carries into.
+"""Matches arithmetic on a `wgmma` operand's descriptor.
+
+That is a 14-bit shared address, and constant fields that no sum carries into.
 """
 _TARGETS = re.compile(r"[a-z][\w.:]*\s+(\{[^}]*\}|%\w+)")
 _FLAG = re.compile(r"selp\.[bsu](?:16|32|64)\s+(%\w+), (?:0|-?1), (?:0|-?1), ")
@@ -49,8 +50,9 @@ def without_packed_additions(ptx: str) -> str:
 
 
 def without_shared_descriptor_sums(ptx: str) -> str:
-    """Adds to `wgmma` descriptors in 32 bits, since ptxas 12.8 loses an address that two groups of products add to in
-    64.
+    """Adds to `wgmma` descriptors in 32 bits.
+
+    ptxas 12.8 loses an address that two groups of products add to in 64 bits.
     """
     groups = [
         set(re.findall(r"%rd\d+", "".join(_PRODUCT.findall(group))))
@@ -97,8 +99,9 @@ def without_invariant_operands(ptx: str) -> str:
 
 
 def without_merged_fp8_pairs(ptx: str) -> str:
-    """Packs fp8 pairs with `prmt`. ptxas would merge the cast into the packing `mov`, although the other half reads
-    the cast's result.
+    """Packs fp8 pairs with `prmt`.
+
+    ptxas would merge the cast into the packing `mov`, although the other half reads the cast's result.
     """
     pairs = set(_FP8_PAIR.findall(ptx))
     uses = Counter(re.findall(r"%rs\d+", ptx) if pairs else ())
@@ -116,8 +119,9 @@ def without_merged_fp8_pairs(ptx: str) -> str:
 
 
 def without_ors_of_flags(ptx: str) -> str:
-    """Replaces an `or` of flags with a maximum, which is the same for 0, 1 and -1. ptxas would use predicates, and
-    drop negations.
+    """Replaces an `or` of flags with a maximum, which is the same for 0, 1 and -1.
+
+    ptxas would turn the `or` into logic on predicates, and drop negations.
     """
     writes = Counter(re.findall(r"%\w+", " ".join(_TARGETS.findall(ptx))))
     flags = {register for register in _FLAG.findall(ptx) if writes[register] == 1}

@@ -10,8 +10,9 @@ _RESULT = re.compile(r"-> tensor<((?:\d+x)+)\w+>")
 
 
 def fold_reshapes_into_loads(module: Module) -> bool:
-    """Folds a reshape that only drops leading axes of size 1 into its descriptor load, so the block need not pass
-    through registers.
+    """Folds into a descriptor load a reshape that only drops leading axes of size 1.
+
+    The block would otherwise pass through registers.
     """
     changed = False
     for load in module.having("tt.descriptor_load"):

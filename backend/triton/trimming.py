@@ -8,9 +8,7 @@ _TEXT_SECTION = b".nv_debug_ptx_txt\0"
 _ALIGNMENT = 1024
 """The data after the removed text moves by a multiple of this, to stay aligned."""
 _TABLES = struct.Struct("<32xQQ6xHHHHH")
-"""The fields of an ELF64 header: the offsets, entry sizes and lengths of the segment and section tables, and the
-names' section.
-"""
+"""From an ELF64 header: the segment and section tables' offsets, strides and lengths, and the names' section."""
 _TABLE_STARTS = 32, 40
 _SEGMENT_START, _SECTION_START, _SECTION_SIZE = 8, 24, 32
 

@@ -84,9 +84,7 @@ class _Digit(NamedTuple):
 
 
 def _digits_are_unique(digits: Sequence[_Digit]) -> Expr:
-    """The condition that the digits form a mixed-radix number: in some order, each weight exceeds the lower digits'
-    range.
-    """
+    """The condition that the digits are mixed-radix: in some order, each weight exceeds the lower digits' range."""
     orders = itertools.permutations(digits) if len(digits) <= 3 else [digits[::-1]]
     return expr.any_of(*map(_rise_in_turn, orders))
 

@@ -1,6 +1,4 @@
-"""Specialises on optional pointers: each `is_some` flag becomes a constant, so the code for the
-other case is removed.
-"""
+"""Specialises on optional pointers: each `is_some` flag becomes a constant, and the other case's code goes."""
 
 from __future__ import annotations
 

@@ -40,9 +40,7 @@ class StepBuilder(DraftRewriter):
         return next((p for p in params if expr.arg(p.name) == value), None) or self.from_host(value, stem)
 
     def buffer(self, pointer: Value) -> Value:
-        """The step's parameter for a buffer, which is the kernel's own or scratch memory that another step may have
-        named first.
-        """
+        """The step's parameter for a buffer: the kernel's own, or scratch that another step may have named first."""
         return self.param(pointer.name, pointer.type)
 
     def is_inside(self, access: Load | Write) -> bool:

@@ -1,6 +1,4 @@
-"""Changes a formula's indices: flattens several into one range, or splits one into its quotient and
-remainder (digits).
-"""
+"""Changes a formula's indices: flattens several into one, or splits one into its digits (quotient and remainder)."""
 
 from __future__ import annotations
 
@@ -141,9 +139,7 @@ class Rewriting:
 def _credit_like(
     spans: dict[Term, Span | None], new: Term, old: Term, sources: Mapping[Term, Span | None]
 ) -> None:
-    """For a term that was rebuilt as a whole, copies the source positions of the old loads and ops to the new ones,
-    in order.
-    """
+    """Copies the source positions of a rebuilt term's old loads and ops to its new ones, in order."""
 
     def kind(term: Term) -> object:
         return type(term), getattr(term, "code", None), getattr(term, "pointer", None)
@@ -201,9 +197,7 @@ def with_plain_digits(context: Context, formulas: Sequence[Formula]) -> list[For
 
 
 def with_shared_digits(formulas: Sequence[Formula]) -> list[Formula]:
-    """If one load uses a flat index where another uses its digits, as in a group norm, rewrites
-    both to use the digits.
-    """
+    """Where one load uses a flat index and another its digits, as in a group norm, has both use the digits."""
     terms = [term for formula in formulas for term in formula.terms]
     loads = [term for term in terms if isinstance(term, Load)]
     for whole, parted in itertools.permutations(loads, 2):

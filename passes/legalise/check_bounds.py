@@ -32,9 +32,7 @@ class _Limits(NamedTuple):
 
 
 class _Tracking(DraftRewriter):
-    """Carries a list member's limits along with each pointer into it, since only the running program knows which
-    member that is.
-    """
+    """Carries a list member's limits with each pointer into it, since only the program knows which member it is."""
 
     def __init__(self, draft: Draft) -> None:
         super().__init__(draft)

@@ -1,5 +1,4 @@
-"""Adds a run-time assertion for a descriptor that may reach past its tensor, where the host cannot tell whether it is
-made.
+"""Asserts at run time that a descriptor fits its tensor, where the host cannot tell whether it is made.
 
 The contract cannot refuse such a launch, which is valid if the kernel never makes the descriptor.
 """
@@ -33,9 +32,7 @@ def check_descriptors(draft: Draft) -> Draft | None:
 
 
 def _needs_no_test(launch: Launch, op: Op, view: View) -> Expr:
-    """The condition that no assertion is needed: the descriptor fits, or else the contract already
-    decides the launch.
-    """
+    """The condition that no assertion is needed: the descriptor fits, or the contract decides the launch."""
     defined, is_made = launch.intervals.defined, launch.uniform.reaches(op)
     if is_made is not None:
         is_judged = expr.all_of(defined(is_made), expr.any_of(expr.negation(is_made), defined(*view.parts)))

@@ -1,5 +1,4 @@
-"""Inserts barriers to keep a program's accesses in source order, since its threads do not otherwise wait for each
-other.
+"""Inserts barriers to keep a program's accesses in source order, since its threads do not wait for each other.
 
 For example, `store(x + i, v); load(x + 127 - i)` needs one. A barrier goes between two accesses that may touch one
 element from different threads. A loop with such a barrier is not pipelined, since that would move its loads above the
@@ -58,9 +57,7 @@ class _Group:
 
 
 class _Exposure(NamedTuple):
-    """The accesses in a stretch of code that no barrier separates from the code before it, and from
-    the code after it.
-    """
+    """The accesses in a stretch of code that no barrier separates from its start, and from its end."""
 
     leading: _Group
     trailing: _Group
@@ -190,9 +187,7 @@ class _Placement:
         return not self._assume(apart_within_iteration(draft, a, b, may_meet_lane_for_lane=feeds))
 
     def _assume(self, apart: Expr) -> bool:
-        """Asks for a no-alias fact, through a cache, since most pairs of accesses reduce to a condition that was
-        already granted.
-        """
+        """Asks for a no-alias fact. Most pairs of accesses reduce to one that was already granted, so it is cached."""
         if apart in self.granted:
             return True
         if is_granted := self.draft.context.assume(Fact.APART, apart):

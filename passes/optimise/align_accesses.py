@@ -74,9 +74,7 @@ class _Hints(DraftRewriter):
         """Each access that may move vectors, with each of its aligned buffers."""
 
     def consider_thriftily(self, accesses: Sequence[Op]) -> None:
-        """Asks only for the facts that widen an important access, since in a package one false fact loses the whole
-        variant.
-        """
+        """Asks only for facts that widen an important access, since in a package one false fact loses the variant."""
         with self.context.facts.on_trial():
             for op in accesses:
                 self.consider(op)
@@ -106,10 +104,9 @@ class _Hints(DraftRewriter):
         self.multiples = {size: n for size, n in list(self.multiples.items()) if self._divides(size, n)}
 
     def share_masks(self) -> None:
-        """Asks that a matmul's row limits are multiples of 16, so that a thread can test the several rows that it
-        copies as one.
+        """Asks that a matmul's row limits are multiples of 16.
 
-        Those tests delay each product.
+        A thread copies from several rows, and can then test them as one. Those tests delay each product.
         """
         pipelined = {self.indices.parent[dot] for dot in looped_dots(self.draft)}
         for op, _ in self.served:

@@ -143,9 +143,7 @@ class _Reading:
         return index.substituted(known)
 
     def _is_linear(self, index: Polynomial, tile: Value) -> bool:
-        """Whether the index depends only on the lanes, the iteration, and scalars that can be
-        computed before the loop.
-        """
+        """Whether the index depends only on the lanes, the iteration, and scalars known before the loop."""
         indices = self.indices
         unknowns = (atom for atom in index.atoms if isinstance(atom, Unknown) and atom != self.turn)
         return (

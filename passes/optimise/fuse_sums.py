@@ -1,5 +1,4 @@
-"""Fuses a multiplication into a loop's running sum. teenyc may change the rounding only of such a sum, so it fuses no
-other.
+"""Fuses a multiplication into a loop's running sum. No other sum may be reordered, so no other is fused.
 
 for .. { total += a * b }      for .. { total = fma(a, b, total) }
 """

@@ -1,5 +1,4 @@
-"""Starts the longest programs first, where the length of a `dot` loop depends on the program's X, as in causal
-attention.
+"""Starts the longest programs first, where a `dot` loop's length depends on X, as in causal attention.
 
 The card starts programs in order, X fastest. If long ones are among the last, most SMs idle while those finish.
 Starting all the longest first would mend that, but the programs of one grid row share their inputs, such as a head's
@@ -60,9 +59,7 @@ def _buffers(draft: Draft, load: Op) -> list[tuple[str, int]]:
 
 
 def _slopes(indices: Indices) -> dict[Value, float]:
-    """Roughly how much each scalar grows from one program to the next along X. Any order is correct, so a guess will
-    do.
-    """
+    """Roughly how much each scalar grows from one program to the next along X. Any order is correct, so it guesses."""
     slopes: dict[Value, float] = {}
     for op in indices.ops:
         if op.code is Opcode.PROGRAM_ID and op.attrs["axis"] == 0:

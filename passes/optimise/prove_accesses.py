@@ -1,6 +1,4 @@
-"""Hoists bounds checks into the guard: it asks once that an access is in bounds, so native code need not test each
-chunk.
-"""
+"""Hoists bounds checks into the guard, so that native code need not test each chunk of an access."""
 
 from __future__ import annotations
 

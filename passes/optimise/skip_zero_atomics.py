@@ -1,5 +1,4 @@
-"""Masks off the lanes of an atomic addition that a select has made zero, since each would still cost an atomic in
-memory.
+"""Masks off the lanes of an atomic addition that a select has made zero, which would each still cost an atomic.
 
 atomic_add(p, select(chosen, v, 0), mask)      atomic_add(p, v, mask & chosen)
 """

@@ -37,9 +37,7 @@ from .defer_sums import is_linear
 
 
 class _Sum(NamedTuple):
-    """What the rest of the kernel needs of one carried sum: its value after the reductions that directly follow the
-    loop.
-    """
+    """What the rest of the kernel needs of a carried sum: its value after the reductions that follow the loop."""
 
     reductions: list[Op]
     value: Value

@@ -1,5 +1,4 @@
-"""Marks the loops, such as attention's, whose two warp groups should take turns on the tensor cores (ping-pong
-scheduling).
+"""Marks loops, such as attention's, whose two warp groups should take turns on the tensor cores (ping-pong).
 
 `backend/triton/stagger.py` then moves the barriers, once Triton has placed them.
 """

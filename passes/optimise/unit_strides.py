@@ -1,6 +1,4 @@
-"""Specialises on unit strides: a stride that is 1 in this launch becomes a constant, so accesses are seen to be
-contiguous.
-"""
+"""Specialises on unit strides: a stride that is 1 in this launch becomes a constant, which shows contiguity."""
 
 from __future__ import annotations
 

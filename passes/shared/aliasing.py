@@ -32,17 +32,13 @@ def buffers_apart(scratch: frozenset[Value], a: Value, b: Value, if_same_base: E
 
 
 def apart(draft: Draft, a: Access, b: Access, if_same_base: Expr = 0) -> Expr:
-    """The condition that the accesses' buffers do not overlap, or else start at one address and
-    `if_same_base` holds.
-    """
+    """The condition that the accesses' buffers are disjoint, or start at one address and `if_same_base` holds."""
     each = [buffers_apart(draft.scratch, p, q, if_same_base) for p in a.roots for q in b.roots]
     return each[0] if len(each) == 1 else expr.all_of(*each)
 
 
 def commute(draft: Draft, a: Op, b: Op) -> bool:
-    """Whether the accesses can be swapped even if they alias: both only read, or both are like atomics with unused
-    results.
-    """
+    """Whether the accesses commute even if they alias: both only read, or both are the same unread atomic update."""
     if a.code is b.code is Opcode.ATOMIC and a.attrs["kind"] == b.attrs["kind"] != Combine.XCHG:
         same_dtype = a.result.dtype is b.result.dtype
         return same_dtype and not draft.indices.users[a.result] and not draft.indices.users[b.result]

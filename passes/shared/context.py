@@ -1,6 +1,4 @@
-"""The interface of a pass: the `Draft` that it rewrites, and the `Context` through which it asks for facts and adds
-to the plan.
-"""
+"""The interface of a pass: the `Draft` that it rewrites, and the `Context` that grants facts and holds the plan."""
 
 from __future__ import annotations
 
@@ -51,8 +49,7 @@ class Context:
     remarks: list[Diagnostic] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
     loop_lengths: dict[Expr, Expr] = field(default_factory=dict)
-    """Maps a strip-mined loop's trip count to the elements that it covers, so that all passes ask the same question
-    about it.
+    """The elements that a strip-mined loop covers, by its trip count, so that all passes ask one question of it.
 
     Only the cost model may read this, since the facts behind an entry may have been withdrawn.
     """

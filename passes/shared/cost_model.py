@@ -1,5 +1,4 @@
-"""The sizes at which each rewrite pays. All the passes' thresholds are here, or in the `_costs` modules beside this
-one.
+"""The sizes at which each rewrite pays. Every threshold is here, or in a `_costs` module beside this one.
 
 A pass asks one of a few fixed yes-or-no questions about the launch, so that a kernel has few variants. What can vary
 without new code, such as how many pieces a loop is cut into, is computed at each launch instead.
@@ -94,9 +93,7 @@ def reads_rows_again(draft: Draft) -> bool:
 
 
 def worth_merging(grid: tuple[Expr, ...], axis: int, count: int, block: int, *, columns: bool) -> Expr:
-    """The condition that merging `count` programs leaves enough to fill the card, with few lanes past the end of the
-    grid.
-    """
+    """The condition that merging `count` programs leaves enough to fill the card, and few lanes past the grid."""
     left = expr.mul(*(expr.cdiv(size, count) if a == axis else size for a, size in enumerate(grid)))
     if columns:
         return expr.all_of(expr.at_most(count // 2, grid[axis]), fills_card(left, 0.5))
@@ -146,9 +143,7 @@ def can_branch_beside_products(draft: Draft, loop: Op) -> bool:
 
 
 def is_worth_a_branch(draft: Draft, tile: Value, loop: Op) -> bool:
-    """Whether a loop around a `dot` should branch round some arithmetic on the tile, in the iterations that do not
-    need it.
-    """
+    """Whether a `dot` loop should branch round some arithmetic on the tile, in iterations that do not need it."""
     is_large = _lanes_of_a_thread(draft, tile.type) >= LANES_WORTH_A_BRANCH or draft.context.options.eager
     return is_large and can_branch_beside_products(draft, loop) and not _has_few_turns(draft.indices, loop)
 
@@ -223,9 +218,7 @@ def gaining_by_vectors(draft: Draft, accesses: list[Op]) -> list[Op]:
 
 
 def warps_for(tile: int) -> int:
-    """The warps for a kernel with no `dot`: 16 to 32 elements for each thread in a large block, and no idle threads
-    in a small one.
-    """
+    """The warps for a kernel with no `dot`: 16 to 32 elements a thread in a large block, and no idle thread."""
     return 16 if tile > SUMMING_BLOCK else 8 if tile >= 4 * FULL_BLOCK else max(1, min(4, tile // 32))
 
 

@@ -78,8 +78,9 @@ def rows_share_few_lines(row: Expr, element_bytes: int) -> Expr:
 
 
 def is_clear_in_page(stored: Expr, loaded: Expr) -> Expr:
-    """The condition that loads avoid 4K aliasing: a stall behind a recent store at the same offset in another page,
-    common on the heap.
+    """The condition that loads avoid 4K aliasing.
+
+    That is a stall behind a recent store at the same offset in another page, as neighbours on the heap often have.
     """
     ours, theirs = (expr.apply("%", address, _PAGE_BYTES) for address in (stored, loaded))
     ahead = expr.apply("%", expr.sub(expr.add(ours, _PAGE_BYTES - 1), theirs), _PAGE_BYTES)
@@ -87,9 +88,7 @@ def is_clear_in_page(stored: Expr, loaded: Expr) -> Expr:
 
 
 def square_side(processor: Processor, element_bytes: int) -> int:
-    """The side of a square that is transposed in registers: one register for each row, and no more
-    rows than registers.
-    """
+    """The side of a square that is transposed in registers: one for each row, and no more rows than registers."""
     return min(processor.vector_bytes // element_bytes, 16)
 
 

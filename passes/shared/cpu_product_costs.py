@@ -235,8 +235,9 @@ class Costs(NamedTuple):
 
 
 def is_worth_tiling(rows: Expr, columns: Expr, depth: Expr, is_window: bool) -> Expr:
-    """The condition that a sum of products with no `dot` is worth a GEMM. A convolution's windows cost more to pack
-    than a matrix.
+    """The condition that a sum of products with no `dot` is worth a GEMM.
+
+    A convolution's windows cost more to pack than a matrix does.
     """
     side, length = (16, 48) if is_window else (2, 4)
     return expr.all_of(at_most(side, rows), at_most(side, columns), at_most(length, depth))
@@ -271,8 +272,9 @@ def _part(length: Expr, parts: Expr, granule: int) -> Expr:
 
 
 def _evenly(length: Expr, most: Expr, granule: int) -> Expr:
-    """The size of even parts of `length`, which two cores can share: a multiple of the granule, and at most `most`
-    unless it is one granule.
+    """The size of even parts of `length`, which two cores can share.
+
+    It is a multiple of the granule, and at most `most` unless it is one granule.
     """
     parts = cdiv(cdiv(length, granule), _most(_over(most, granule), 1))
     return _part(length, _least(mul(cdiv(parts, 2), 2), mul(parts, parts)), granule)

@@ -145,11 +145,10 @@ def depth_of(draft: Draft, bytes_in_flight: int) -> int:
 
 
 def pipelined(tiling: Tiling, element_bytes: int) -> Tiling:
-    """A software-pipelined tiling for vectorised columns. `element_bytes` is the total that all the loads of one
-    point read.
+    """A software-pipelined tiling for vectorised columns, so that a program always has loads in flight.
 
-    A program then always has loads in flight. Rows would gain less, and the shared memory would crowd out their spare
-    programs.
+    `element_bytes` is the total that all the loads of one point read. Rows would gain less, and the shared memory
+    would crowd out their spare programs.
     """
     chunk = tiling.kept * tiling.summed * element_bytes
     chunks = max(1, min(tiling.chunks, _PIPELINE_BYTES // 2 // chunk))
@@ -158,9 +157,7 @@ def pipelined(tiling: Tiling, element_bytes: int) -> Tiling:
 
 
 def pieces_of_sum(programs: Expr, trips: Expr) -> Expr:
-    """How many pieces to split a sum into: one for each worker, since each piece ends in a reduction that nothing
-    hides.
-    """
+    """The pieces to split a sum into: one for each worker, since each ends in a reduction that nothing hides."""
     workers = expr.apply("min", expr.mul(*USER_GRID), _MOST_PIECES)
     wanted = expr.apply("max", expr.apply("/", workers, programs), 1)
     return expr.apply("min", wanted, trips)

@@ -91,9 +91,7 @@ class Facts:
         return tuple(self._refused)
 
     def take_for_granted(self, conditions: Iterable[Expr]) -> None:
-        """Assumes the conditions without adding them to the guard, since the contract refuses every launch that
-        breaks them.
-        """
+        """Assumes the conditions with no guard, since the contract refuses every launch that breaks them."""
         self._checked_elsewhere.update(conditions)
 
     def assume(self, kind: Fact, condition: Expr) -> bool:
@@ -128,9 +126,7 @@ class Facts:
 
     @contextmanager
     def on_trial(self) -> Iterator[None]:
-        """Withdraws the facts that the block was granted when it ends, so the block must build nothing that relies on
-        them.
-        """
+        """Withdraws the block's facts when it ends, so the block must build nothing that relies on them."""
         size = len(self._guard)
         yield
         self._withdraw_from(size)

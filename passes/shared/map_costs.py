@@ -69,9 +69,7 @@ def has_many_windows(points: Expr) -> Expr:
 
 
 class Tiling(NamedTuple):
-    """The tiling of a sum: a tile has `kept` results by `summed` addends, and a program takes
-    `chunks` tiles at a time.
-    """
+    """A sum's tiling: a tile has `kept` results by `summed` addends, and a program takes `chunks` tiles at a time."""
 
     kept: int
     summed: int
@@ -203,9 +201,7 @@ def spreads_atomics(row: Expr) -> Expr:
 
 
 def rows_to_fold(rows: Expr, row: Expr, vector: int) -> Expr:
-    """How many dense rows to treat as one: enough to fill whole tiles if they are many and short, and else whole
-    vectors.
-    """
+    """How many dense rows to treat as one: enough for whole tiles if they are many and short, else whole vectors."""
     tile = many_columns(vector).kept
     if_long = expr.apply("if", expr.divides(vector, row), 1, vector)
     is_short = expr.all_of(

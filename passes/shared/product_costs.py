@@ -118,9 +118,7 @@ class Problem:
         return at_most(mul(self.tiles(tiling), times), mul(self.sms, per_sm))
 
     def split(self, tiling: Tiling, least_depth: Expr, given: Expr = 1, times: int = 2) -> Choices:
-        """The split-K choice, for where the card has room for each tile `times` times over, and the sum repays a
-        second launch.
-        """
+        """Split-K, for where the card has room for each tile `times` times over, and the sum repays a second launch."""
         is_long = at_most(least_depth, self.depth)
         if self.may_split:
             yield (
@@ -142,9 +140,7 @@ class Problem:
         return expr.apply("max", expr.apply("min", room, most), 1)
 
     def is_quickest(self, tiling: Tiling, others: Sequence[Tiling]) -> Expr:
-        """The condition that the tiling is the quickest, counting whole waves, so that one loses if its last wave
-        leaves most SMs idle.
-        """
+        """The condition that the tiling is quickest by whole waves. One loses if its last wave leaves most SMs idle."""
         own, *times = (mul(cdiv(self.tiles(each), self.sms), TURN_COSTS[each]) for each in (tiling, *others))
         is_filled = at_most(tiling.columns - 32, self.columns) if tiling is WIDE else 1
         return all_of(is_filled, *(at_most(own, time) for time in times))
@@ -181,9 +177,7 @@ def asks(context: Context, condition: Expr) -> bool:
 
 
 def is_worth_tiling(rows: Expr, columns: Expr, depth: Expr) -> Expr:
-    """The condition that a sum of products with no `dot` is worth a GEMM. A thinner one is memory-bound, as other
-    sums are.
-    """
+    """The condition that a sum of products with no `dot` is worth a GEMM. A thinner one is memory-bound."""
     return all_of(*(at_most(32, size) for size in (rows, columns, depth)))
 
 
@@ -211,8 +205,7 @@ def leaves_rows_empty(context: Context, rows: Expr, tiling: Tiling) -> bool:
 
 
 def is_worth_a_descriptor(context: Context, tiling: Tiling, element_bytes: int) -> bool:
-    """Whether to store the result by TMA. A small tile is stored as fast through pointers, and saves the host a
-    descriptor.
+    """Whether to store the result by TMA. A small tile is as fast through pointers, which need no descriptor.
 
     `element_bytes` is the total for all the results, which are in shared memory at once.
     """
@@ -242,9 +235,7 @@ def worth_a_copy(problem: Problem, form: Form, own: Expr, reuse: Expr) -> Expr:
 
 
 def worth_evening(problem: Problem, own: Expr, reuse: Expr) -> Expr:
-    """The condition that it pays to copy an operand whose rows do not start on sectors, as the widest tile's right
-    operand.
-    """
+    """The condition for copying an operand whose rows do not start on sectors, as the widest tile's right one."""
     is_large = at_most(1536, reuse), at_most(WIDE.columns - 32, own), at_most(1024, problem.depth)
     return all_of(int(problem.is_alone), *is_large, expr.negation(problem.fit_at_once(SQUARE)))
 
@@ -260,9 +251,7 @@ def is_too_thin_to_copy(problem: Problem) -> Expr:
 
 
 def fitted(context: Context, tiling: Tiling, sums: int, lefts: int, stored: int) -> Tiling:
-    """The tiling, shrunk to fit the card's registers and shared memory, given that many totals, left operands and
-    tiles to store.
-    """
+    """The tiling, shrunk until that many totals, left operands and stored tiles fit registers and shared memory."""
     if context.has_host and not is_roomy(context) and tiling.rows * tiling.columns >= LARGE_ACCUMULATOR:
         tiling = tiling._replace(warps=8)  # Those cards' tensor cores take both operands from registers.
     while tiling.rows * tiling.columns * sums > tiling.warps * _TOTALS_IN_A_WARP and tiling.columns > 16:
@@ -282,9 +271,7 @@ def fitted(context: Context, tiling: Tiling, sums: int, lefts: int, stored: int)
 
 
 def without_persisting(tiling: Tiling) -> Tiling:
-    """The tiling for a kernel that is not persistent, where a second program on the SM has to keep it busy between
-    tiles.
-    """
+    """The tiling for a kernel that is not persistent, where a second program must keep the SM busy between tiles."""
     return PAIRED if tiling == SQUARE else tiling
 
 

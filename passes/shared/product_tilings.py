@@ -207,9 +207,7 @@ def for_a_package_with_copies(
 
 
 def for_a_foreign_host(problem: Problem, forms: tuple[Form, Form], own: int, *, is_fast: bool) -> Choices:
-    """The tilings for 4 warps and two programs on an SM. Only tiles with more elements than the kernel's `own` are
-    worth a rung.
-    """
+    """The tilings for 4 warps and two programs on an SM. Only tiles larger than the kernel's `own` are worth a rung."""
     low = Tiling(64, 128, 128, 4, 3)
     if not is_fast:
         tilings = [PLAIN]

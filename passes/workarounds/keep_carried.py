@@ -47,9 +47,7 @@ class _Keeping(Rewriter):
         )
 
     def _pretend_to_read(self, value: Value) -> None:
-        """Adds a fake use of the value: inline assembly with no instruction, so that ptxas drops
-        the conversions too.
-        """
+        """Adds a fake use of the value: assembly with no instruction, so that ptxas drops the conversions too."""
         b = self.b
         if value.type.is_pointer:
             value = b.apply(Opcode.ADDRESS, value)

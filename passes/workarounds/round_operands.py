@@ -41,9 +41,7 @@ def _rounds(op: Op) -> bool:
 
 
 def _only_multiplied(draft: Draft, descriptor: Value) -> list[Value]:
-    """All the values that are loaded through the descriptor, or none if anything but such a `dot` would see the
-    rounding.
-    """
+    """The values loaded through the descriptor, or none if anything but such a `dot` would see the rounding."""
     values = [descriptor]
     for value in values:
         for user in draft.indices.users[value]:

@@ -25,9 +25,7 @@ def _split(x: Term) -> tuple[Term, Term]:
 
 
 def _with_special_cases(x: Term, logarithm: Term) -> Term:
-    """Handles zero, negatives, infinity and NaN. It avoids testing `0 < x < inf`, which LLVM turns into far slower
-    code.
-    """
+    """Handles zero, negatives, infinity and NaN. LLVM would turn a test of `0 < x < inf` into far slower code."""
     unbounded = logarithm.at_least(x - x.format.largest)
     return where(x > 0, unbounded, where(x.equals(0), -math.inf, x.of(math.nan)))
 

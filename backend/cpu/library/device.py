@@ -1,6 +1,4 @@
-"""Generates the static library's runtime, which picks a target for the processor and runs steps on the caller's
-threads.
-"""
+"""Generates the static library's runtime. It picks a target, and runs steps on the caller's threads."""
 
 from __future__ import annotations
 

@@ -88,9 +88,7 @@ def _c_type(dtype: DType) -> LlvmType:
 
 
 class _Function(ABC):
-    """What the launch and size functions share: their parameters, the values of those, and the
-    order of the statements.
-    """
+    """What the launch and size functions share: their parameters and values, and the order of the statements."""
 
     def __init__(
         self, module: ir.Module, entry: Entry, library: str, machine: str, *, launches: bool
@@ -144,9 +142,7 @@ class _Function(ABC):
                     self._take(statement.block)
 
     def _workspace(self, block: Sequence[Statement], workers: Word) -> tuple[Word, Word, int]:
-        """Three sizes in bytes: the whole workspace, the plan's scratch at its start, and each worker's part after
-        that.
-        """
+        """The bytes of the whole workspace, of the plan's scratch at its start, and of each worker's part."""
         (take,) = (each for each in block if isinstance(each, TakeScratch))
         tiles = max(_binary(each).scratch_bytes for each in block if isinstance(each, RunStep))
         part = math.ceil((RECORD_BYTES + tiles) / SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT

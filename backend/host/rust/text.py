@@ -1,6 +1,4 @@
-"""Escapes names, comments and strings for Rust and its lints, so that text from a user's source can
-never become code.
-"""
+"""Escapes names, comments and strings for Rust and its lints, so that a user's text can never become code."""
 
 from __future__ import annotations
 

@@ -50,9 +50,7 @@ def streams(access: Access, index: Index) -> bool:
 
 
 def crosses(access: Access, index: Index, others: Iterable[Index]) -> bool:
-    """Whether the access has a long stride along the index, and is contiguous along one of the others, as in a
-    transpose.
-    """
+    """Whether the access has a long stride along the index and is contiguous along another, as in a transpose."""
     is_near = abs(step) <= SHORT_STRIDE if (step := stride(access.offset, index)) is not None else False
     return not is_near and any(stride(access.offset, other) == 1 for other in others)
 
@@ -79,9 +77,7 @@ def free_in(access: Access) -> frozenset[Index]:
 
 
 def in_memory_order(formula: Formula, heavy: Sequence[Access], *, may_decline: bool) -> list[Index]:
-    """The box's indices in the memory order of a write, or failing that a load, whose fastest index
-    has a known stride.
-    """
+    """The box's indices in the memory order of a write, or else a load, whose fastest index has a known stride."""
     orders = [(by_stride(formula.box, each.offset), each.offset) for each in heavy]
     known = (order for order, offset in orders if len(order) < 2 or stride(offset, order[-1]))
     if (order := next(known, None)) is None and may_decline:
@@ -92,9 +88,7 @@ def in_memory_order(formula: Formula, heavy: Sequence[Access], *, may_decline: b
 def made_dense(
     context: Context, formulas: Sequence[Formula], indices: Sequence[Index]
 ) -> list[Formula] | None:
-    """The formulas with offsets rewritten to be dense in those indices, or None if the heaviest
-    accesses may have gaps.
-    """
+    """The formulas with offsets that are plainly dense in those indices. None if the heaviest may have gaps."""
     conditions: list[Expr] = []
     dense: dict[Polynomial, Polynomial] = {}
     for access in heaviest(formulas, indices):

@@ -133,9 +133,7 @@ class _Aligned(Scope):
 
 
 def _peeled(draft: Draft, formula: Formula, order: Sequence[Index], *, is_aligned: bool) -> Draft:
-    """Schedules dense rows of any length and address by peeling: whole vectors, and one more
-    program for the two ends.
-    """
+    """Schedules dense rows of any length and address: whole vectors, and one more program for the peeled ends."""
     context = draft.context
     (formula,), flat = flattened([formula], order)
     starts = {
@@ -241,9 +239,7 @@ def _transposed(
 def _sharing_loads(
     draft: Draft, formula: Formula, order: Sequence[Index], window: Window, block: int
 ) -> Draft | None:
-    """Gives each thread several values of an index that the window's loads do not depend on, such as a filter, to
-    reuse those loads.
-    """
+    """Reuses a window's loads: each thread takes several values of an index that they lack, such as a filter."""
     loads = [term for term in walk([window]) if isinstance(term, Load) and order[-1] in term.free]
     unused = [
         index for index in order[:-1] if index in window.free and all(index not in t.free for t in loads)

@@ -92,9 +92,7 @@ def taps_of(term: Reduce) -> float:
 
 
 def may_be_window(term: Reduce, boxes: set[Index]) -> bool:
-    """Whether the reduction is tiny, or has a short side along which neighbouring points read close or overlapping
-    data.
-    """
+    """Whether the reduction is tiny, or has a short side along which neighbouring points read nearby data."""
     if not boxes.isdisjoint(term.over):
         return False
     short = [i for i in term.over if isinstance(i.extent, int) and i.extent <= map_costs.LONGEST_WINDOW_SIDE]

@@ -1,6 +1,4 @@
-"""Nested scopes of index positions, so that each term is built once, in the outermost scope that
-has all its indices.
-"""
+"""Nested scopes of index positions. Each term is built once, in the outermost scope that has all its indices."""
 
 from __future__ import annotations
 

@@ -1,6 +1,4 @@
-"""Schedules formulas that share the indices of their sums: by rows or by columns, and split among programs if a sum
-is long.
-"""
+"""The GPU's schedules for sums that share their indices: by rows or by columns, and split if they are long."""
 
 from __future__ import annotations
 
@@ -143,9 +141,7 @@ class _Sums:
         return self._whole(sweep, "rows are swept")
 
     def _planes(self, plane: Index, kept: Index, row: Index) -> Scheduled | None:
-        """Sums short rows that lie side by side, such as each channel's pixels, by first adding whole planes as
-        columns.
-        """
+        """Sums short rows that lie side by side, such as a channel's pixels, by first adding planes as columns."""
         context, order = self.context, [plane, kept, row]
         if not context.has_host or not self.is_contiguous or self.order[-3:] != order:
             return None
@@ -241,9 +237,7 @@ class _Sums:
         return Index("piece", count)
 
     def _only_adds_sums(self) -> bool:
-        """Whether the kernel only adds its sums to memory atomically, so that each piece can add
-        its own partial sums.
-        """
+        """Whether the kernel only adds its sums to memory atomically, so that each piece can add its own."""
         maps = [each for each in self.formulas if len(each.box) > len(self.kept)]
         results = [write for each in self.formulas if each not in maps for write in each.writes]
         is_additive = all(map(_only_adds_a_sum, results)) and not any(sums_in(each.terms) for each in maps)
@@ -256,9 +250,7 @@ class _Sums:
         )
 
     def _in_pieces(self, sweep: Sweep, fold: _Fold = list) -> Scheduled:
-        """Splits the sums in two steps: one leaves partial sums in scratch memory, and the next adds them in a fixed
-        order.
-        """
+        """Splits the sums: one step leaves partial sums in scratch memory, and the next adds them in a fixed order."""
         kept, piece = self.kept, self._piece(sweep, by_atomics=False)
         within = (*(index for index in sweep.kept if index not in kept), piece)
         parts = in_parts(self.context, self.formulas, kept, within, parts_last=True)

@@ -96,9 +96,7 @@ def loads_in(*terms: Term) -> list[Load]:
 
 
 def is_unpacked(operand: Operand) -> bool:
-    """Whether the operand unpacks several elements along the depth from each one that it loads, as
-    with 4-bit weights.
-    """
+    """Whether the operand unpacks several elements along the depth from each that it loads, as 4-bit weights do."""
     followed = {index for load in loads_in(operand.term) for index in load.free}
     depth = operand.term.free.intersection(operand.depth.outer + operand.depth.inner)
     return bool(depth & followed and depth - followed)

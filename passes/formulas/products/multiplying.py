@@ -63,9 +63,7 @@ class Traffic(NamedTuple):
 
 
 def _sums_steps_apart(draft: Draft) -> bool:
-    """Whether the kernel sums each K step from zero, as in `fma(dot(a, b), 1, total)`, trading a little speed for
-    less error.
-    """
+    """Whether each K step is summed from zero, as in `fma(dot(a, b), 1, total)`, trading speed for less error."""
     return any(
         (dot := fma.operands[0].made_by(Opcode.DOT))
         and uses_plain_multipliers(dot)
@@ -173,9 +171,7 @@ class Multiplying:
         return strips
 
     def _in_bands(self, number: Value) -> tuple[Value, Value]:
-        """Orders tiles in bands of rows (grouped ordering), so that concurrent tiles share their operands in the L2
-        cache.
-        """
+        """Grouped ordering: tiles go in bands of rows, so that concurrent ones share operands in the L2 cache."""
         b, step = self.b, self.step
         down, across = self.work.rows.tiles(self.tiling.rows), self.work.columns.tiles(self.tiling.columns)
         band = b.mul(step.host(across, "across"), TILES_IN_A_BAND)

@@ -162,9 +162,7 @@ def feed_tensor_cores(context: Context, work: Contraction, problem: Problem) -> 
 
 
 def _reads_again(load: Load, operand: Operand) -> bool:
-    """Whether the load may read an element twice, by different steps along its side and its depth, as a convolution
-    does.
-    """
+    """Whether the load may reach an element by both its side and its depth, as a convolution does."""
     side, depth = (
         [load.offset.coefficient(index) for index in axis.outer + axis.inner]
         for axis in (operand.side, operand.depth)
@@ -195,8 +193,9 @@ def _evened(context: Context, work: Contraction, problem: Problem) -> Feeding:
 
 
 def feed_plain_multipliers(context: Context, work: Contraction, problem: Problem) -> Feeding:
-    """Chooses the copies for FMA units, which are three times slower on a right operand that is not contiguous along
-    its columns.
+    """Chooses the copies for FMA units.
+
+    Those are three times slower on a right operand that is not contiguous along its columns.
     """
     lefts, rights = _sides(work)
     ready = Form.READY, Form.READY

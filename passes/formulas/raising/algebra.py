@@ -33,17 +33,16 @@ _MOST_TERMS, _MOST_FACTORS = 32, 10
 
 
 class Algebra(Conditions):
-    """Builds terms. Until raising finishes, a `Load` keeps all its offsets in `indirect`, led by the sum of those
-    that have bounds.
+    """Builds terms.
+
+    Until raising finishes, a `Load` keeps all its offsets in `indirect`, led by the sum of those that have bounds.
     """
 
     def __init__(self, ranges: Ranges) -> None:
         super().__init__(ranges)
         self.spans: dict[Term, Span | None] = {}
         self.lanes: set[Index] = set()
-        """The variables that count a tile's elements, rather than programs or iterations, and those
-        derived from one.
-        """
+        """The variables that count a tile's elements, and not programs or iterations, and those derived from one."""
 
     def position(self, polynomial: Polynomial, dtype: DType = DType.I32) -> Term:
         polynomial = _recombined(polynomial, dtype)
@@ -174,9 +173,7 @@ class Algebra(Conditions):
         return None
 
     def _divided(self, code: Opcode, dtype: DType, dividend: Polynomial, divisor: Polynomial) -> Term | None:
-        """Simplifies a division by taking out whole multiples of the divisor, if that leaves one atom or less than
-        the divisor.
-        """
+        """Takes whole multiples of the divisor out of a division, if that leaves one atom or less than the divisor."""
         if divisor.constant is not None and divisor.constant < 0:
             return None
         self.ranges.demand_positive(divisor)

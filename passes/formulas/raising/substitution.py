@@ -27,10 +27,10 @@ def rewritten(
     after: Callable[[Term], Term] | None = None,
     keeps_values: bool = False,
 ) -> list[Term]:
-    """The terms with `atoms` and `known` substituted, and simplified again. `after` may change each term as it is
-    built.
+    """The terms with `atoms` and `known` substituted, and simplified again.
 
-    With `keeps_values`, the caller promises that no term takes a value that it did not take before.
+    `after` may change each term as it is built. With `keeps_values`, the caller promises that no term takes a value
+    that it did not take before.
     """
     made = dict(known or {})
     atoms = atoms or {}

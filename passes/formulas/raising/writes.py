@@ -151,9 +151,7 @@ def _demand_true(scope: Scope, *, has_host: bool) -> None:
 
 
 def _drop_repeats(scope: Scope) -> None:
-    """Drops a digit of the program id that the address does not use, on the condition that the grid gives it only one
-    value.
-    """
+    """Drops a digit of the program id that the address lacks, if the grid gives that digit only one value."""
     for variable in [each for each in scope.variables if each not in scope.terms[1].free]:
         if all(leaf[0] != "grid" for leaf in expr.leaves_of(variable.extent)):
             raise Declined("it writes an element more than once")

@@ -1,6 +1,4 @@
-"""Prefetches and non-temporal (streamed) stores, which tell the caches what a step will soon need
-and what it will not.
-"""
+"""Prefetches and non-temporal (streamed) stores, which tell the caches what will soon be needed and what will not."""
 
 from __future__ import annotations
 

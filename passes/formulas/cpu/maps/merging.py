@@ -14,9 +14,7 @@ from ...reindexing import flattened
 def merged(
     context: Context, formulas: Sequence[Formula], order: Sequence[Index], among: Collection[Index]
 ) -> tuple[list[Formula], list[Index]]:
-    """Merges the last index of `order` with those before it, for as long as every access is dense in both and both
-    are in `among`.
-    """
+    """Merges the last index of `order` with earlier ones in `among`, while every access is dense in both."""
     formulas, order = list(formulas), list(order)
     for pair in pairwise(reversed(order)):
         if not all(index in among for index in pair) or not _are_only_addresses(formulas, order[-2:]):

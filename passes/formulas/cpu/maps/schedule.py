@@ -1,6 +1,4 @@
-"""Schedules the formulas that have no product, for a CPU. Formulas that can run together are fused, and read their
-data once.
-"""
+"""Schedules the formulas with no product, for a CPU. Those that can run together are fused, and read once."""
 
 from __future__ import annotations
 
@@ -47,9 +45,7 @@ def schedule_maps(draft: Draft, formulas: Sequence[Formula], views: Views) -> li
 
 
 def _run_together(formulas: Sequence[Formula], kept: frozenset[Index]) -> bool:
-    """Whether one program can compute all the formulas at a point of `kept`, with its vectors along
-    one kind of index.
-    """
+    """Whether one program can compute all the formulas at a point of `kept`, with its vectors lying one way."""
     nests = nests_of(formulas, kept)
     return (
         all(kept.issubset(each.box) and all(t.free == kept for t in sums_in(each.terms)) for each in formulas)

@@ -47,9 +47,7 @@ class NativeScope(Scope):
         return inner
 
     def hoist(self, terms: Iterable[Term]) -> None:
-        """Builds the terms that this scope's positions decide, except those that need a sum which
-        is not computed yet.
-        """
+        """Builds the terms that this scope's positions decide, except those that need a sum not yet computed."""
         can_build: dict[Term, bool] = {}
         pending = [(term, False) for term in reversed(list(terms))]
         while pending:

@@ -1,6 +1,4 @@
-"""Schedules, for a CPU, formulas whose sums share their results' indices: by rows or by columns, and in pieces if
-they are long.
-"""
+"""A CPU's schedules for sums that share their results' indices: by rows or by columns, and in pieces if long."""
 
 from __future__ import annotations
 
@@ -204,9 +202,7 @@ class _Sums:
 
 
 def _running(write: Write, group: Index) -> Write:
-    """The write as a running total: each group of rows but the first adds its sum to what the group
-    before it stored.
-    """
+    """The write as a running total: each later group of rows adds its sum to what the one before it stored."""
     term = write.value
     assert isinstance(term, Reduce)
     is_later = Apply(DType.BOOL, Opcode.LT, (Const(DType.I32, 0), Position(DType.I32, Polynomial.of(group))))

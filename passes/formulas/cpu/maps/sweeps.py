@@ -28,8 +28,7 @@ from .stashing import Stash
 
 @dataclass(frozen=True)
 class Sweep:
-    """A step in which each program takes some points of `rows` in turn, and at each a stretch of `across`, a vector
-    at a time.
+    """A step whose programs each take some points of `rows`, and at each a stretch of `across`, vector by vector.
 
     At each vector it runs the `nests`, in as many passes as the dependences between its sums need. With no `across`,
     the last index of each nest is vectorised instead.
@@ -174,9 +173,7 @@ class _Sweeping(NativeStep):
     def _fetch_ahead(
         self, scope: NativeScope, nest: Nest, sums: Sequence[Reduce], writes: Sequence[Write]
     ) -> None:
-        """Prefetches the next group's rows in a sum of columns, or the next row while a later pass over this one
-        leaves memory idle.
-        """
+        """Prefetches the next group's rows in a column sum, or the next row while a later pass leaves memory idle."""
         sweep, stash = self.sweep, self.sweep.stash
         loads = [
             term

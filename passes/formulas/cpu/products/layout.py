@@ -37,9 +37,7 @@ class Layout(NamedTuple):
 
     @property
     def writes_registers(self) -> bool:
-        """Whether the epilogue is small enough to be repeated for each register of totals, which are then stored
-        directly.
-        """
+        """Whether the epilogue is small enough to be repeated for each register of totals."""
         (write, *others), across = self.formula.writes, self.columns.inner
         if others or write.combine or len(self.pairs) > 1 or self.rows.outer or self.columns.outer:
             return False

@@ -96,9 +96,7 @@ class Multiplying:
         return _Left(rows.pack, rows.readers)
 
     def _packed(self, pair: Pair, whole: Range, block: Expr) -> None:
-        """Multiplies with a packed block of the right operand, which stays in the L2 cache while strips of the left
-        one stream past.
-        """
+        """Multiplies with a packed block of the right operand, which stays in L2 while the left one streams past."""
         b, places, layout, line = self.b, self.places, self.layout, pair.left.depth
         limits, (height, across, vector) = layout.limits, layout.registers
         left, totals = self._left(pair), self.totals
@@ -174,9 +172,7 @@ class Multiplying:
             places.by_edge(right.side, columns.start, across, vectors)
 
         def panel_along(depth: Range, apart: Value, first: Value) -> None:
-            """Picks a panel's columns far apart, so that each continues in memory into one of the next panel, as
-            prefetchers expect.
-            """
+            """Picks a panel's columns far apart, so each runs on into one of the next panel, as prefetchers expect."""
             strips(depth, [places.point(right.side, b.add(first, b.mul(apart, n))) for n in range(across)])
 
         def one_block(depth: Range) -> None:

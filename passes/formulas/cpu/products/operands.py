@@ -55,9 +55,7 @@ class Matrix(NamedTuple):
 
     @property
     def is_ready(self) -> bool:
-        """Whether the operand is a plain load in the working dtype, with one stride along the depth, and so needs no
-        packing.
-        """
+        """Whether the operand needs no packing: a plain load in the working dtype, with one stride along the depth."""
         term = self.term
         return isinstance(term, Load) and term.is_plain and term.dtype is self.dtype and not self.depth.outer
 

@@ -154,9 +154,7 @@ class Places:
         return Place(number, outer | at, live)
 
     def by_edge(self, line: Line, number: Value, width: int, body: Callable[[bool], object]) -> None:
-        """Builds `body` for the case that `width` points are all inside the box, and for the edge, so that only the
-        edge has masks.
-        """
+        """Builds `body` for `width` points that are all inside the box, and again with masks for the edge."""
         if line.outer:
             body(False)
             return
