@@ -143,7 +143,7 @@ class Generics:
 
 
 def without_open_types(type_: Ty) -> Ty:
-    """With `_` for each `{integer}` and `{float}`, so that the numbers inside a group stay open."""
+    """The type with `_` for each `{integer}` and `{float}`, so that the numbers inside a group stay open."""
     if type_.name.startswith("{"):
         return ANY
     return type_._replace(arguments=tuple(map(without_open_types, type_.arguments)))

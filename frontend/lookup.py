@@ -140,7 +140,7 @@ class _Search:
         chosen = reduce(lambda a, b: _either(name, a, b), candidates)
         if found_outside or name not in PRELUDE or isinstance(chosen.target, External):
             return chosen
-        # A private item does not shadow a built-in. Of those, only `min` and `max` are not in scope in Rust too.
+        # A private item does not shadow a built-in. Rust's prelude lacks `min` and `max`, so those are ambiguous.
         if isinstance(PRELUDE[name], Intrinsic):
             return _either(name, chosen, Binding(External((name,)), origin.root, None))
         return None

@@ -26,7 +26,7 @@ STRUCTURE_METHODS = {
     **dict.fromkeys(["is_some", "is_none", "unwrap"], 0),
     **dict.fromkeys(["step_by", "contains", "unwrap_or"], 1),
 }
-"""Each with its number of arguments."""
+"""Each method's name, with its number of arguments."""
 
 
 def call_structure_method(

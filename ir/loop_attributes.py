@@ -8,7 +8,7 @@ from .nodes import Op
 from .opcodes import LOOPS
 
 LOOP_ATTRIBUTES = ("unroll", "stages", "warp_specialize")
-"""They have the same names in the source and in the IR."""
+"""The attributes' names, which are the same in the source and in the IR."""
 
 
 def asked_of(op: Op) -> dict[str, Any]:

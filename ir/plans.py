@@ -157,7 +157,7 @@ class Binary(NamedTuple):
 class Variant(NamedTuple):
     plan: Plan
     binaries: tuple[Binary, ...] = ()
-    """One for each step, or none in a variant that was made for the executor."""
+    """A binary for each step, or none in a variant that was made for the executor."""
     functions: tuple["Function", ...] = ()
     """The steps' IR, if it is still in memory. Unlike parsed IR text, it can quote source lines in an error."""
 

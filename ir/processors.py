@@ -6,7 +6,7 @@ from typing import NamedTuple
 class Processor(NamedTuple):
     name: str
     machine: str
-    """As `platform.machine()` names it on Linux."""
+    """The machine, as `platform.machine()` names it on Linux."""
     vector_bytes: int
     registers: int
     """How many vector registers it has."""
@@ -24,4 +24,4 @@ PROCESSORS = {
         Processor("aarch64", "aarch64", 16, 32, 16, 16),
     )
 }
-"""For each machine, the best comes first."""
+"""The processors by name. For each machine, the best comes first."""

@@ -9,7 +9,7 @@ from ..runtime.torch_private import FakeTensor
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 GELU_FORMS = ("none", "tanh", "fast")
-"""In the order of the kernels' `FORM`."""
+"""The forms of GELU, in the order of the kernels' `FORM`."""
 
 
 def is_only_a_shape(tensor: Tensor) -> bool:

@@ -17,7 +17,7 @@ from ._copies import Matrix, as_matrix, contiguous, transposed
 _FEW_TOKENS, _FEW_WEIGHTS = 1024, 2**20
 """Up to these sizes, an eager training step is mostly host time."""
 _BAND = 128
-"""As in gradients.rs."""
+"""The rows in a band of `gelu_gradients`, as in gradients.rs."""
 _BAND_SHARED_BYTES = 100 * 1024
 """The shared memory that a program of `gelu_gradients` takes."""
 _SHORT_SUM, _MANY_ELEMENTS = 2048, 2**22

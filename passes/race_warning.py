@@ -121,7 +121,7 @@ class _Footprint(NamedTuple):
     """The parts of the id that the access's address depends on."""
     masked_by: set[Hashable]
     start: Polynomial | None
-    """Its offset in the first program's first lane and iteration, if that can be told."""
+    """The access's offset in the first program's first lane and iteration, if that can be told."""
     is_for_a_few: bool
     """Whether the access may be made by only one program."""
 

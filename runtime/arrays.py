@@ -20,7 +20,7 @@ CPU = -1
 class Array(NamedTuple):
     address: int
     dtype: str | None
-    """None for a null pointer."""
+    """The elements' dtype, or None for a null pointer."""
     before: int
     extent: int
     device: int | None
@@ -32,7 +32,7 @@ class Array(NamedTuple):
     """Keeps the memory alive. For a torch tensor, the tensor."""
     shape: Sequence[int] = ()
     strides: Sequence[int] | None = None
-    """In elements. None for a row-major array."""
+    """The strides in elements, or None for a row-major array."""
     is_on_loan: bool = False
     """Whether this is GPU memory that was lent through DLPack.
 

@@ -45,7 +45,7 @@ class Code(Protocol):
     signature: Signature
     sanitize: bool
     cpu: str
-    """As `cpu_setting` gives it."""
+    """What runs CPU arrays, as `cpu_setting` gives it."""
 
     @property
     def origin(self) -> Origin: ...

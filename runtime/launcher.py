@@ -130,7 +130,7 @@ def kind_of(call: Call) -> tuple[object, ...]:
 def resolve(code: Code, call: Call) -> tuple[Launcher, Variant]:
     """What would run a call whose grid is not empty.
 
-    It raises where the launch would, and has no side effect on later launches.
+    It raises where the launch would, and leaves the kernel's host program unchanged.
     """
     launcher = Launcher(code, call)
     launcher.decide(call)

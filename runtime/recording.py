@@ -47,7 +47,7 @@ class Launch(NamedTuple):
     """None where the source or the compiler chose."""
     num_stages: int | None
     arch: int | None
-    """None for the CPU."""
+    """The GPU's architecture, or None for the CPU."""
     tuning: Tuning | None
     leaves: dict[Expr, int]
 

@@ -276,7 +276,7 @@ class Routines:
         return self.call("pthread_self").equals(self.pool[State.MAIN_THREAD])
 
     def _start_helpers(self, team: Word, expected: Word) -> None:
-        """If the system allows no more threads, the team is smaller."""
+        """Starts more threads, once enough work has lacked them. If the system allows no more, the team is smaller."""
         code, pool = self.code, self.pool
         pool[State.LACKED] = pool[State.LACKED] + expected
         with code.when(pool[State.LACKED] >= _WORTH_STARTING):

@@ -93,7 +93,7 @@ class Encode(NamedTuple):
     """The bytes from its first element to the end of its last."""
     pad_nan: bool
     layout: TensorMap | None
-    """None for the executor."""
+    """How the binary expects the descriptor to be encoded. None for the executor."""
 
 
 class Table(NamedTuple):

@@ -11,7 +11,7 @@ from ...ir.opcodes import CONTROL, Opcode
 from .ptx_loops import blocks_of
 
 _REDUX = re.compile(r"redux\.sync\.(\S+)\s+(%\w+), ([^,;]+), [^;]+;")
-"""Its last operand names the lanes that take part, and Triton always names all."""
+"""Matches a `redux`. Its last operand names the lanes that take part, and Triton always names all."""
 _PACKED_ADDITION = re.compile(r"(?<=^\t)add\.s16x2\s+(%\w+), ([^,;]+), ([^,;]+);", re.MULTILINE)
 _WIDENING = re.compile(r"cvt\.u64\.u32\s+(%rd\d+),")
 _DESCRIPTOR = re.compile(r"(or|add)\.[bs]64\s+(%rd\d+), (%rd\d+), (-?\d+);")

@@ -43,7 +43,7 @@ class Op:
     name: str
     results: list[str]
     rest: str
-    """Its first line after the name, less any strings."""
+    """The op's first line after its name, less any strings."""
     first: int
     last: int
     """The numbers of its first and last lines."""
@@ -52,7 +52,7 @@ class Op:
 
     @property
     def values(self) -> list[str]:
-        """Its operands, and for a loop the names that it gives its own values."""
+        """The op's operands, and for a loop the names that it gives its own values."""
         return VALUE.findall(self.rest)
 
     def number(self, attribute: str) -> int:

@@ -197,7 +197,7 @@ def with_plain_digits(context: Context, formulas: Sequence[Formula]) -> list[For
 
 
 def with_shared_digits(formulas: Sequence[Formula]) -> list[Formula]:
-    """Where one load uses a flat index and another its digits, as in a group norm, has both use the digits."""
+    """Rewrites a flat index as its digits, where another load already uses those, as in a group norm."""
     terms = [term for formula in formulas for term in formula.terms]
     loads = [term for term in terms if isinstance(term, Load)]
     for whole, parted in itertools.permutations(loads, 2):

@@ -48,7 +48,7 @@ class _Group:
     def __init__(self) -> None:
         self.ops: list[Op] = []
         self.active: list[Op] = []
-        """Those that write or synchronise."""
+        """The accesses that write or synchronise."""
 
     def add(self, other: _Group) -> _Group:
         self.ops += other.ops

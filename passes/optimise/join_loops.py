@@ -88,7 +88,7 @@ class _Join:
         self.sources: dict[_Pair, list[_Pair]] = {}
         """An empty list stands for scalars that each loop works out for itself."""
         self.masked: dict[_Pair, int] = {}
-        """Which of the two is the other with a mask."""
+        """For a pair in which one value is the other with a mask, which of the two has the mask."""
         for pair in self.yields:
             self._match(pair)
         costly = Counter(value for pair in self.sources if pair not in self.masked for value in pair)

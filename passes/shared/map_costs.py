@@ -193,10 +193,7 @@ def sums_planes_as_columns(planes: Expr, row: Expr, elements: Expr) -> Expr:
 
 
 def spreads_atomics(row: Expr) -> Expr:
-    """The condition that a row is short enough for its atomics to be spread out.
-
-    They would otherwise serialise on one address.
-    """
+    """The condition that a row is short enough to add atomically. Its atomics all contend for one address."""
     return expr.at_most(row, 32)
 
 

@@ -8,10 +8,10 @@ from itertools import accumulate
 
 _MAGIC = b"!<arch>\n"
 _SECTION = struct.Struct("<4xI16xQQI20x")
-"""Its type, offset, size and link."""
+"""From a section's header: its type, offset, size and link."""
 _SECTION_PLACE_AT = 24
 _SYMBOL = struct.Struct("<IBBH16x")
-"""Its name, its binding and type, its visibility, and its section."""
+"""From a symbol's entry: its name, its binding and type, its visibility, and its section."""
 _SYMBOL_TABLE, _HIDDEN = 2, 2
 
 
@@ -51,7 +51,7 @@ def with_prefix(image: bytes, prefix: str) -> bytes:
 
 
 def archive(objects: Sequence[bytes]) -> bytes:
-    """In the form of `ar rcsD`, which has no dates and no owners."""
+    """An archive of the objects in the form of `ar rcsD`, which has no dates and no owners."""
     members = [_member(f"{number}.o/", image) for number, image in enumerate(objects)]
     exports = [(number, name) for number, image in enumerate(objects) for _, name in _Object(image).exports()]
 

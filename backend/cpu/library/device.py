@@ -42,7 +42,7 @@ def target_number(code: Writer, library: str) -> Word:
 
 
 def run_job(code: Writer, library: str, cpu: Word, job: Word) -> Word:
-    """Gives a `Status`."""
+    """Emits a call that runs one step, and gives its `Status`."""
     return code.run(code.elsewhere(f"{library}.run_job"), cpu, job)
 
 

@@ -126,7 +126,7 @@ class InstanceModule:
         return f"Argument::Descriptor(Box::new({self._descriptor(argument)}))"
 
     def _descriptor(self, encode: Encode) -> str:
-        """It is encoded only for a step that runs."""
+        """The Rust expression for a descriptor, which is encoded only for a step that runs."""
         assert encode.layout
         _, data_type, _, box, swizzle = encode.layout
         axes = ", ".join(

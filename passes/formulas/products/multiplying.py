@@ -52,7 +52,7 @@ class Traffic(NamedTuple):
     """How a product's tiles are loaded, stored and assigned to programs."""
 
     loads_by_tma: tuple[bool, bool]
-    """For the left operand, and the right."""
+    """Whether TMA loads the left operand, and the right."""
     stores_by_tma: bool = False
     turns_left: bool = False
     """Whether the left operand has the wrong layout for the tensor cores, and must be transposed in registers."""

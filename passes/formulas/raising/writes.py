@@ -137,7 +137,7 @@ def _with_settled_sums(draft: Draft, algebra: Algebra, terms: Sequence[Term]) ->
 def _demand_true(scope: Scope, *, has_host: bool) -> None:
     """Demands that the rest of a write's mask holds over its whole box.
 
-    Only a foreign host's plan counts that as likely.
+    A foreign host's plan has no launch to look at, and takes that to be likely.
     """
     ranges = scope.ranges
     demand = ranges.doubtful.append if has_host else ranges.demand
