@@ -6,6 +6,8 @@ indent what they mean, so the guess goes by the indentation, and by tokens such 
 
 from __future__ import annotations
 
+import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
@@ -13,6 +15,7 @@ CLOSERS = {"(": ")", "[": "]", "{": "}"}
 OPENERS = {closer: opener for opener, closer in CLOSERS.items()}
 STRAY = "STRAY"
 """The kind that a closing bracket gets when it closes nothing."""
+_LEADING_SPACE = re.compile(r"^[ \t]*", re.MULTILINE)
 
 
 class Lexeme(Protocol):
@@ -57,6 +60,7 @@ class _Layout:
     def __init__(self, tokens: Sequence[Lexeme], text: str) -> None:
         self.tokens, self.text = tokens, text
         self.kinds = [token.kind for token in tokens]
+        self._margins = list(_LEADING_SPACE.finditer(text))
         self.braces = self._pairs("{", range(len(tokens)))
 
     def _pairs(self, opener: str, indices: Iterable[int]) -> _Pairs:
@@ -82,9 +86,8 @@ class _Layout:
         return next(i for i in range(index, -1, -1) if self._starts_line(i))
 
     def _indent(self, index: int) -> int:
-        start = self.tokens[index].start
-        before = self.text[self.text.rfind("\n", 0, start) + 1 : start].expandtabs(4)
-        return len(before) - len(before.lstrip())
+        margin = self._margins[bisect_right(self._margins, self.tokens[index].start, key=re.Match.start) - 1]
+        return len(margin[0].expandtabs(4))
 
     def _outside_braces(self, start: int, stop: int) -> Iterator[int]:
         """The tokens of a stretch. A nested block shows only as its `{`."""

@@ -11,6 +11,7 @@ import pytest
 
 import teenyc
 from teenyc.frontend.crate import make_source
+from teenyc.frontend.limits import MAX_ERRORS
 from teenyc.frontend.module import Module, read_module
 from teenyc.ir.errors import CompileError
 from tests.tools import command
@@ -121,6 +122,13 @@ def test_a_mended_kernel_is_never_compiled(broken):
         Module(make_source(text, "k.rs", "k.rs"), recovers=True).instantiate("k", {})
     with pytest.raises(CompileError):
         teenyc.loads(text).k[1](np.zeros(1, np.int32), 1)
+
+
+@pytest.mark.parametrize("flood", ["(", "{", "}", "#[", '"a\n', "let a = n\n"])
+def test_it_gives_up_on_a_flood_of_errors(flood):
+    with pytest.raises(CompileError) as raised:
+        Module(make_source(f"{HEADER}{flood * 501}}}", "k.rs", "k.rs"), recovers=True).check("k", {})
+    assert 1 <= len(raised.value.diagnostics) <= MAX_ERRORS
 
 
 def test_the_command_reports_every_error(tmp_path):

@@ -182,8 +182,10 @@ def _remarks(
         lines = [f"The whole kernel is rescheduled, so the compiler's own tiles replace this {noun}.\n"]
         lines += [_bullet(each) for each in remarks if each.span == span or each.message.startswith(_RAISING)]
     else:
-        lines = [_bullet(each) for each in remarks if each.span == span]
+        lines = [_bullet(each) for each in (*map(moved, outcome.inherited), *remarks) if each.span == span]
         lines = lines or [f"No pass has a remark on this {noun}."]
+        if inside := [each for each in remarks if each.span and each.span != span and span.holds(each.span)]:
+            lines += ["\nInside it:\n", *(_bullet(each, with_line=True) for each in inside)]
         lines += ["\nOn the kernel as a whole:\n", *map(_bullet, general)] if general else []
     changed = ", ".join(f"`{name}`" for name in outcome.passes) or "none"
     stand_ins = f", taking {show_bindings(optimised.stand_ins)}" if optimised.stand_ins else ""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from ...frontend.module import Module
 from ...ir.diagnostics import Diagnostic
 from ...ir.errors import CompileError
 from ...ir.nodes import Function
+from ...ir.opcodes import Opcode
 from ...ir.options import Options
 from ...ir.pass_names import kernel_options
 from ...ir.signature import Bindings
@@ -30,6 +32,8 @@ class Outcome(NamedTuple):
     passes: tuple[str, ...] = ()
     """Those that changed the kernel."""
     failure: str = ""
+    inherited: tuple[Diagnostic, ...] = ()
+    """The remarks on each descriptor, such as whether it uses TMA, repeated at the accesses through it."""
 
 
 class Optimised:
@@ -59,4 +63,11 @@ class Optimised:
             planned = plan_function(function, context, signature.num_warps, signature.num_stages)
         except Exception as failure:
             return Outcome(failure=diagnostics_of(failure)[0].message)
-        return Outcome(planned.remarks, planned.plan.passes)
+        inherited = [
+            replace(remark, span=op.span)
+            for op in function.walk()
+            if op.operands and (descriptor := op.operands[0].made_by(Opcode.DESCRIPTOR))
+            for remark in planned.remarks
+            if remark.span == descriptor.span
+        ]
+        return Outcome(planned.remarks, planned.plan.passes, inherited=tuple(inherited))

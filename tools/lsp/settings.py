@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from ...ir.diagnostics import did_you_mean
 from ...ir.errors import CompileError
 from ...ir.signature import Bindings, Signature
 from ...ir.targets import CARDS, DEFAULT_ARCH
@@ -21,7 +22,8 @@ def read_settings(given: Any) -> tuple[Settings, list[str]]:
     given = given.get("teenyc", given) if isinstance(given, dict) else given
     if not isinstance(given, dict):
         return Settings(), ["the settings must be a table"] if given else []
-    problems, defines = [], []
+    hints = {name: did_you_mean(name, Settings._fields) for name in given if name not in Settings._fields}
+    problems, defines = [f"there is no setting `{name}`: {hint}" for name, hint in hints.items() if hint], []
     consts = given.get("consts") or {}
     if not isinstance(consts, dict):
         problems.append('`consts` must be a table, such as {"BLOCK": 128}')

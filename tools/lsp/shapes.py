@@ -8,7 +8,8 @@ nothing else is then `BLOCK_M`, or a multiple of it. `sizes.py` does that reason
 from __future__ import annotations
 
 import contextlib
-from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from ...frontend import syntax
@@ -34,11 +35,13 @@ from ...ir.errors import CompileError
 from ...ir.nodes import Value
 from ...ir.signature import Bindings
 from .dependencies import Dependencies, Place
-from .sizes import Trial, name_size, trial_values
+from .sizes import USUAL_VALUES, Trial, name_size, trial_values
 
 _RECORDED = (syntax.Path, syntax.Call, syntax.MethodCall, syntax.Field, syntax.Index)
 """Each ends in a token of its own, by which it is looked up."""
 _SIZE = "\0"
+"""Stands for a size in a type's text, until it has been named."""
+_DEEPEST_SHOWN = 4
 
 
 class Shaped(NamedTuple):
@@ -64,6 +67,15 @@ class _Seen(NamedTuple):
     template: Shaped
     """With a mark for each size."""
     sizes: tuple[int, ...]
+
+
+class _Run(NamedTuple):
+    """What one lowering found in all."""
+
+    at: dict[Place, list[_Seen]]
+    declared: dict[Place, str]
+    blames_consts: bool
+    """Whether it had an error that other values for the consts might not give."""
 
 
 class _Watcher(Context):
@@ -92,20 +104,34 @@ class _Watcher(Context):
 def shapes_of(module: Module, kernel: str, bindings: Bindings, dependencies: Dependencies) -> Shapes:
     missing = [const for const in module.signature(kernel).consts if const.name not in bindings]
     flags = [const.name for const in missing if const.dtype == "bool"]
-    trials = trial_values([const.name for const in missing if const.dtype != "bool"])
+    numbers = [const.name for const in missing if const.dtype != "bool"]
     shapes = Shapes({}, {})
     for flag in (True, False) if flags else (True,):
-        fixed = bindings | dict.fromkeys(flags, flag)
-        runs = [_lower(module, kernel, fixed | values, dependencies, shapes.declared) for values in trials]
-        for place, seen in runs[0].items():
-            found = [_with_sizes(trials, [run.get(place, []) for run in runs], n) for n in range(len(seen))]
+        lower = partial(_lower, module, kernel, bindings | dict.fromkeys(flags, flag), dependencies)
+        first, value = _best_start(lower, numbers)
+        trials = trial_values(numbers, value)
+        runs = [first, *map(lower, trials[1:])]
+        shapes.declared.update(first.declared)
+        for place, seen in first.at.items():
+            here = [run.at.get(place, []) for run in runs]
+            found = [_with_sizes(trials, here, number) for number in range(len(seen))]
             shapes.at[place] = list(dict.fromkeys([*shapes.at.get(place, ()), *found]))
     return shapes
 
 
+def _best_start(lower: Callable[[dict[str, int]], _Run], consts: list[str]) -> tuple[_Run, int]:
+    """The value for the consts with which most of the kernel can be lowered."""
+    tried = []
+    for value in USUAL_VALUES:
+        tried.append((run := lower(dict.fromkeys(consts, value)), value))
+        if not consts or not run.blames_consts:
+            break
+    return max(tried, key=lambda each: len(each[0].at))
+
+
 def _lower(
-    module: Module, name: str, bindings: Bindings, dependencies: Dependencies, declared: dict[Place, str]
-) -> dict[Place, list[_Seen]]:
+    module: Module, name: str, given: Bindings, dependencies: Dependencies, trial: dict[str, int]
+) -> _Run:
     kernel, signature, rounds = module.definition(name), module.signature(name), list[Context]()
 
     def lower(cx: Context) -> None:
@@ -113,16 +139,17 @@ def _lower(
         lower_kernel(cx, kernel, signature)
 
     with contextlib.suppress(CompileError):
-        run_checked(lower, kernel.item.name_token.span, bindings, context=_Watcher)
-    watcher, found = rounds[-1], defaultdict(list)
+        run_checked(lower, kernel.item.name_token.span, given | trial, context=_Watcher)
+    watcher = rounds[-1]
     assert isinstance(watcher, _Watcher)
+    run = _Run({}, {}, any(each.code and each.code.number.startswith("E04") for each in watcher.errors))
     for variable in watcher.variables:
         if place := dependencies.place(variable.span.source, *variable.span.end):
-            declared[place] = variable.name
+            run.declared[place] = variable.name
     for span, value in watcher.values:
         if place := dependencies.place(span.source, *span.end):
-            found[place].append(_seen(value))
-    return found
+            run.at.setdefault(place, []).append(_seen(value))
+    return run
 
 
 def _with_sizes(trials: list[dict[str, int]], runs: list[list[_Seen]], number: int) -> Shaped:
@@ -155,12 +182,15 @@ def _seen(value: Object) -> _Seen:
     )
 
 
-def _describe(value: Object, sizes: list[int]) -> str:
+def _describe(value: Object, sizes: list[int], depth: int = 0) -> str:
     """Such as `f32[_, _]`, with marks for the sizes. They are added to the list."""
 
     def shaped(name: object, shape: tuple[int, ...]) -> str:
         sizes.extend(shape)
         return f"{name}[{', '.join(_SIZE * len(shape))}]" if shape else str(name)
+
+    def part(inner: Object) -> str:
+        return _describe(inner, sizes, depth + 1) if depth < _DEEPEST_SHOWN else ".."
 
     match value:
         case Value():
@@ -170,23 +200,23 @@ def _describe(value: Object, sizes: list[int]) -> str:
         case View():
             return shaped(type_of(value), value.block)
         case Steps():
-            return f"Range<{_describe(value.start, sizes)}>"
+            return f"Range<{part(value.start)}>"
         case Closure():
             return "closure"
         case Record():
             parts = [
-                f"{name}: {_describe(each, sizes)}"
+                f"{name}: {part(each)}"
                 for name, each in zip(value.fields, value.elements, strict=True)
             ]
             return f"{value.struct.item.name} {{ {', '.join(parts)} }}" if parts else value.struct.item.name
         case Group(kind="array", elements=[first, *_]):
-            element = _describe(first, sizes)
+            element = part(first)
             sizes.append(len(value.elements))
             return f"[{element}; {_SIZE}]"
         case Maybe():
-            return f"Option<{_describe(value.elements[0], sizes)}>"
+            return f"Option<{part(value.elements[0])}>"
         case Group(kind="Option"):
-            return f"Some({_describe(value.elements[0], sizes)})" if value.elements else "None"
+            return f"Some({part(value.elements[0])})" if value.elements else "None"
         case Group(kind="tuple"):
-            return f"({', '.join([_describe(each, sizes) for each in value.elements])})"
+            return f"({', '.join([part(each) for each in value.elements])})"
     return str(type_of(value))

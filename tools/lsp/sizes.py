@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-_USUAL, _SMALL, _LARGE = 16, 6, 192
+USUAL_VALUES = (16, 64, 128)
+"""To try for all consts at once. Tiles with many axes need a small one, and `BLOCK / 32` a large one."""
+_SMALL, _LARGE = 6, 192
 _POWERS = {Fraction(2) ** power: power for power in range(-2, 4)}
 
 _Formula = tuple[str, Callable[[dict[str, int]], Fraction]]
@@ -20,14 +22,14 @@ class Trial(NamedTuple):
     """None if the kernel does not get this far with these consts."""
 
 
-def trial_values(consts: Sequence[str]) -> list[dict[str, int]]:
+def trial_values(consts: Sequence[str], value: int) -> list[dict[str, int]]:
     """All at a usual value, and then each doubled in turn.
 
     The last two only test the formula. They tell `BLOCK` from `min(BLOCK, 64)` or the next power of two.
     """
-    usual = dict.fromkeys(consts, _USUAL)
+    usual = dict.fromkeys(consts, value)
     tests = [dict.fromkeys(consts, size) for size in (_SMALL, _LARGE) if consts]
-    return [usual, *(usual | {name: 2 * _USUAL} for name in consts), *tests]
+    return [usual, *(usual | {name: 2 * value} for name in consts), *tests]
 
 
 def name_size(trials: Sequence[Trial]) -> str:
@@ -37,25 +39,25 @@ def name_size(trials: Sequence[Trial]) -> str:
     if all(trial.size == size for trial in trials):
         return str(size)
     doubled = {name: trial.size for name, trial in zip(consts, trials[1:], strict=False)}
-    for text, value in _formulas(size, doubled):
+    for text, value in _formulas(size, doubled, max(consts.values())):
         if all(trial.size in (None, math.floor(value(trial.consts))) for trial in trials):
             return text
     return "?"
 
 
-def _formulas(size: int, doubled: dict[str, int | None]) -> Iterator[_Formula]:
+def _formulas(size: int, doubled: dict[str, int | None], usual: int) -> Iterator[_Formula]:
     known = {name: other for name, other in doubled.items() if other is not None and other != size}
     if all(Fraction(other, size or 1) in _POWERS for other in known.values()) and size:
         powers = {name: _POWERS[Fraction(other, size)] for name, other in known.items()}
-        yield _product(size, powers)
+        yield _product(size, powers, usual)
         # Consts that must be equal cannot be doubled alone. Any of them will do.
         for name in (name for name, other in doubled.items() if other is None):
-            yield from (_product(size, powers | {name: power}) for power in (1, 2))
-    yield _sum(size, {name: Fraction(other - size, _USUAL) for name, other in known.items()})
+            yield from (_product(size, powers | {name: power}, usual) for power in (1, 2))
+    yield _sum(size, {name: Fraction(other - size, usual) for name, other in known.items()}, usual)
 
 
-def _product(size: int, powers: dict[str, int]) -> _Formula:
-    factor = size / Fraction(_USUAL) ** sum(powers.values())
+def _product(size: int, powers: dict[str, int], usual: int) -> _Formula:
+    factor = size / Fraction(usual) ** sum(powers.values())
     above = [str(factor.numerator)] * (factor.numerator != 1)
     above += [name for name, power in powers.items() for _ in range(power)]
     below = [name for name, power in powers.items() for _ in range(-power)]
@@ -64,9 +66,11 @@ def _product(size: int, powers: dict[str, int]) -> _Formula:
     return text, lambda consts: math.prod((Fraction(consts[n]) ** p for n, p in powers.items()), start=factor)
 
 
-def _sum(size: int, slopes: dict[str, Fraction]) -> _Formula:
-    rest = size - _USUAL * sum(slopes.values(), Fraction())
-    terms = [(slope, _product(int(abs(slope) * _USUAL), {name: 1})[0]) for name, slope in slopes.items()]
+def _sum(size: int, slopes: dict[str, Fraction], usual: int) -> _Formula:
+    rest = size - usual * sum(slopes.values(), Fraction())
+    terms = [
+        (slope, _product(int(abs(slope) * usual), {name: 1}, usual)[0]) for name, slope in slopes.items()
+    ]
     terms = sorted([*terms, (rest, str(abs(rest)))], key=lambda term: term[0] < 0)
     text = " ".join(f"{'-' if value < 0 else '+'} {term}" for value, term in terms if value)
     return text.removeprefix("+ ") or "0", lambda consts: sum(

@@ -15,7 +15,7 @@ from pygls.uris import from_fs_path, to_fs_path
 from ...frontend.crate import Editing, make_source, read_source
 from ...frontend.lexer import Token, TokenFile
 from ...frontend.module import Module
-from ...ir.diagnostics import Source, Span
+from ...ir.diagnostics import Diagnostic, Source, Span
 from ...ir.errors import CompileError
 from .positions import Positions
 from .program import Program, Results, file_key
@@ -71,9 +71,10 @@ def _is_word_at(token: Token, offset: int) -> bool:
 
 
 class _Loaded(NamedTuple):
-    symbols: Symbols
+    symbols: Symbols | None
     stamps: dict[str, object]
     """Of every file that was read or looked for."""
+    failure: tuple[Diagnostic, ...] = ()
 
 
 class _Summary(NamedTuple):
@@ -126,18 +127,23 @@ class Workspace:
         """The program that starts at this file. Raises CompileError if it cannot be read at all."""
         loaded = self._loaded.get(key := file_key(path))
         if loaded is None or any(self._stamp(each) != stamp for each, stamp in loaded.stamps.items()):
-            unsaved = {each: document.text for each, document in self.documents.items()}
-            module = Module(
-                self._source(path),
-                Path(path) if os.path.isabs(path) else None,
-                recovers=True,
-                editing=Editing(unsaved, loaded.symbols.program.module.crate.files if loaded else ()),
-            )
-            if len(results := self._results.setdefault(key, {})) > _MOST_RESULTS:
-                results.clear()
-            stamps = {each: self._stamp(each) for each in (path, *map(str, module.probed))}
-            loaded = self._loaded[key] = _Loaded(Symbols(Program(module, self.settings, results)), stamps)
+            loaded = self._loaded[key] = self._read(path, loaded.symbols if loaded else None)
+        if not loaded.symbols:
+            raise CompileError(*loaded.failure)
         return loaded.symbols
+
+    def _read(self, path: str, earlier: Symbols | None) -> _Loaded:
+        unsaved = {key: document.text for key, document in self.documents.items()}
+        editing = Editing(unsaved, earlier.program.module.crate.files if earlier else ())
+        try:
+            on_disk = Path(path) if os.path.isabs(path) else None
+            module = Module(self._source(path), on_disk, recovers=True, editing=editing)
+        except CompileError as failure:
+            return _Loaded(None, {path: self._stamp(path)}, failure.diagnostics)
+        if len(results := self._results.setdefault(file_key(path), {})) > _MOST_RESULTS:
+            results.clear()
+        stamps = {each: self._stamp(each) for each in (path, *map(str, module.probed))}
+        return _Loaded(Symbols(Program(module, self.settings, results)), stamps)
 
     def programs_with(self, path: str) -> list[Symbols]:
         """The file's own program, and those of the kernel files that have it as a module. The most telling is first."""

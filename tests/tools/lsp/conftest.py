@@ -1,3 +1,7 @@
+import pytest
+
+pytest.importorskip("pytest_lsp", reason="needs the language server's test client: install teenyc[dev]")
+
 import pytest_asyncio
 import pytest_lsp
 from lsprotocol import types

@@ -39,6 +39,8 @@ async def test_a_matmul_s_bindings_with_the_defaults(edit):
         ("T::ravel(T::zeros::<f32>(&[M, N]))", "f32[M * N]"),
         ("T::arange(0, M / 2).lt(n)", "bool[M / 2]"),
         ("p.add_offsets(T::arange(0, 4 * N))", "Pointer<f32>[4 * N]"),
+        ("T::zeros::<u8>(&[M, N / 32])", "u8[M, N / 32]"),
+        ("Some(Some(Some(Some(Some(Some(n))))))", "Some(Some(Some(Some(Some(..)))))"),
         ("T::arange(0, M + N)", "i32[M + N]"),
         ("T::arange(1, M)", "i32[M - 1]"),
         ("T::arange(0, M) + T::arange(0, N)", "i32[M]"),
@@ -64,9 +66,10 @@ async def test_consts_come_from_defaults_then_tune_then_the_settings(edit, clien
     assert "bf16[2, 4, 8, E]" in await file.hover("^x =")
     configure({"consts": {"E": 0, "CC": 1}})
     assert await file.problems(until=bool) == [("E0402", "[A, B, CC, E]")]
-    configure({"consts": {"E": "big"}, "arch": "sm_1"})
+    configure({"consts": {"E": "big"}, "arch": "sm_1", "const": {}})
     assert "f32[2, 4, CC, E]" in await file.hover("^x =")
-    assert ["consts.E" in client.messages[0].message, "sm_90" in client.messages[1].message] == [True, True]
+    for said, expected in zip(client.messages, ("mean `consts`?", "`consts.E` must", "sm_90"), strict=True):
+        assert expected in said.message
     client.messages.clear()
 
 
@@ -155,3 +158,14 @@ async def test_a_rescheduled_kernel_shows_its_formula(edit):
     assert "The whole kernel is rescheduled" in shown
     assert "it computes" in shown
     assert "taking `BLOCK = 64`" in shown
+
+
+async def test_an_access_through_a_descriptor_tells_whether_it_uses_tma(edit):
+    file = edit(
+        (MATMUL.parent / "llm/attention.rs").read_text().replace("    for at", "    #[stages(2)]\n    for at")
+    )
+    assert "`k` uses TMA" in await file.hover("^load_tensor_descriptor(ks")
+    of_loop, inside = (await file.hover("^for at")).split("Inside it:")
+    assert "`schedule_formulas`: declined" in of_loop + inside
+    assert "`resize_strips`: declined" in of_loop
+    assert "`skip_masks`" in inside
