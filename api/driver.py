@@ -14,6 +14,7 @@ from .ir.analysis.indices import USER_GRID
 from .ir.analysis.intervals import Intervals
 from .ir.analysis.structure import contains
 from .ir.codes import Code
+from .ir.derived import NO_PROGRAMS
 from .ir.diagnostics import Diagnostic
 from .ir.errors import CompileError, error
 from .ir.expr import Expr, Leaves
@@ -26,12 +27,14 @@ from .ir.targets import CARDS, DEFAULT_ARCH
 from .ir.text import print_function
 from .passes.contract import contract_of
 from .passes.dealing import joined
+from .passes.gradient_ladder import gradient_ladder
 from .passes.gradients.differentiate import derived_contract
 from .passes.ladder import (
     Planner,
     RecordedRung,
     Rung,
     device_ladder,
+    few_rungs,
     ladder,
     native_ladder,
     recorded_rungs,
@@ -53,7 +56,7 @@ from .passes.pipeline import (
 )
 from .passes.shared import dealing_costs
 from .passes.shared.context import DEFAULT_STAGES, DEFAULT_WARPS, Context, Draft, Pass
-from .passes.shared.facts import Facts, Judge, assume_nothing
+from .passes.shared.facts import Fact, Facts, Judge, assume_nothing
 from .passes.shared.reach import Reaches, reaches_of_tiles
 
 __all__ = ["Compiled", "Job", "Options", "Trace"]
@@ -121,6 +124,11 @@ class Job:
         return {}
 
     @functools.cached_property
+    def _binaries(self) -> dict[tuple[str, int, int], Binary]:
+        """By IR, warps and stages. The variants of a derived kernel have many steps in common."""
+        return {}
+
+    @functools.cached_property
     def canonical(self) -> Draft:
         return canonical(self.function)
 
@@ -151,6 +159,8 @@ class Job:
         """A variant with no binaries, as the executor runs it. This does not import Triton."""
         planned = self._plan_with_every_fact(judge)
         plan = planned.variant.plan
+        if plan.guard == (NO_PROGRAMS,):  # The analyses take every grid to have programs.
+            return planned
         guard = Premises(Intervals(self.function.params), plan.guard).needed()
         return planned._replace(variant=planned.variant._replace(plan=plan._replace(guard=guard)))
 
@@ -166,19 +176,23 @@ class Job:
                 help=f"the targets are {known}",
             )
         trace: list[Trace] = []
+        is_idle = self.function.derivation is not None and judge(Fact.OPTION, NO_PROGRAMS)
         context = Context(
-            Facts(judge),
+            Facts(assume_nothing if is_idle else judge),
             self.options,
             self.arch,
             self.has_host,
             isinstance(judge, Rung | WithOptions),
             self.processor,
+            has_programs=not is_idle,
         )
         if not self.has_host:
             context.reaches = self.reaches
         if observe := self._observer(trace):
             observe("frontend", [Draft(self.function, context, USER_GRID, self.num_warps, self.num_stages)])
         planned: Planned = plan_function(self.function, context, self.num_warps, self.num_stages, observe)
+        if is_idle:
+            planned = planned._replace(plan=planned.plan._replace(guard=(NO_PROGRAMS,)), refused=())
         plan = planned.plan
         if is_recorded := isinstance(judge, RecordedRung):
             plan = plan._replace(guard=plan.guard + judge.exclusions(planned.refused))
@@ -241,9 +255,12 @@ class Job:
         for index, function in enumerate(planned.variant.functions):
             texts: dict[str, str] = {}
             listener = texts.__setitem__ if self.traced else None
-            binaries.append(
-                compile_function(function, processor, listener, with_lines=self.with_native_lines)
-            )
+            key = planned.variant.plan.steps[index].ir, 0, 0
+            if self.traced or key not in self._binaries:
+                self._binaries[key] = compile_function(
+                    function, processor, listener, with_lines=self.with_native_lines
+                )
+            binaries.append(self._binaries[key])
             trace += [Trace(phase, index, text) for phase, text in texts.items()]
         return planned._replace(
             variant=planned.variant._replace(binaries=tuple(binaries)), trace=tuple(trace)
@@ -306,7 +323,14 @@ class Job:
         for index, step in enumerate(planned.variant.plan.steps):
             # Unless the caller chose how many, the pipeline gets as many stages as fit.
             for stages in range(step.num_stages, step.num_stages - 1 if self.num_stages else 0, -1):
-                after, binary = self._assemble_step(compiled, functions, index, stages)
+                if known := self._binaries.get(key := (step.ir, step.num_warps, stages)):
+                    after, binary = compiled, known
+                else:
+                    after, binary = self._assemble_step(compiled, functions, index, stages)
+                    if (
+                        after[1:] == compiled[1:]
+                    ):  # It has left no trace or remark that another variant would lack.
+                        self._binaries[key] = binary
                 if binary.shared_bytes <= CARDS[self.arch].shared_bytes:
                     break
             compiled = after
@@ -349,9 +373,12 @@ class Job:
         """
         plan = self.planner()
         recorded = recorded_rungs(plan, launches)
+        whole: Ladder = functools.partial(native_ladder if self.processor else ladder, function=self.function)
+        if self.function.derivation:
+            few = functools.partial(few_rungs, function=self.function, is_native=self.processor is not None)
+            return recorded + gradient_ladder(plan, self.function, *((few, None) if short else (whole, few)))
         if short:
             return recorded + short_ladder(plan)
-        whole: Ladder = native_ladder if self.processor else functools.partial(ladder, function=self.function)
         if "fold_options" in self.options.disabled:
             return recorded + whole(plan)
         return recorded + option_ladder(plan, self.function, whole)

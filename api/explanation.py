@@ -15,7 +15,7 @@ from .runtime.arguments import SOURCE_GRID, check_request, name_arguments, show_
 from .runtime.arrays import CPU
 from .runtime.code import Standing
 from .runtime.kernel import Kernel
-from .runtime.launcher import resolve
+from .runtime.launcher import has_no_work, resolve
 
 
 def explain(kernel: Any, /, *args: Any, **keywords: Any) -> str:
@@ -38,7 +38,7 @@ def explain(kernel: Any, /, *args: Any, **keywords: Any) -> str:
         )
     elif choice and choice.settings:
         lines.append(f"tuning chose {show_settings(choice.settings)}")
-    if 0 in call.grid:
+    if has_no_work(code.signature, call):
         return f"{lines[0]}\nthe grid is empty, so nothing would run"
     launcher, variant = resolve(code, call)
     standing, leaves, arch = code.standing(variant), launcher.leaves(call), launcher.device.target.arch

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import cache
-from .ir.derived import derived_signature
+from .ir.derived import NO_PROGRAMS, derived_signature
 from .ir.errors import TeenycError
 from .ir.expr import Expr, Leaves, from_json, holds
 from .ir.options import Options
@@ -122,6 +122,8 @@ class _Candidate(NamedTuple):
 
     def is_best_for(self, leaves: Leaves) -> bool:
         """Whether compiling for this launch would give this variant again."""
+        if holds(NO_PROGRAMS, leaves):
+            return self.variant.plan.guard == (NO_PROGRAMS,)
         return self.variant.plan.admits(leaves) and not any(holds(fact, leaves) for fact in self.refused)
 
 
@@ -158,6 +160,16 @@ class SourceKernel:
 
     def derived(self, inputs: Sequence[str], outputs: Sequence[str], overwrite: bool) -> SourceKernel:
         signature = derived_signature(self._as_written, inputs, outputs, overwrite)
+        return self._with_signature(signature)
+
+    def adding(self) -> SourceKernel:
+        derivation = self.signature.derivation
+        assert derivation
+        return self._with_signature(
+            self._as_written._replace(derivation=derivation._replace(overwrite=False))
+        )
+
+    def _with_signature(self, signature: Signature) -> SourceKernel:
         verify = self._verifier is not None
         made = SourceKernel(self.file, signature.name, self.options, verify, self.cpu, self._voice, signature)
         return self._derived.setdefault(signature, made)
@@ -180,7 +192,10 @@ class SourceKernel:
         tuner = Tuner(self, candidates_of(signature, configs, choices), key_of(signature, key))
         return Kernel(self, tuner, self._tuned, self._verifier)
 
-    def definition(self, config: Config) -> Function:
+    def definition(self, config: Config) -> Function | Variant:
+        return self._job(config).as_written().variant if self.signature.derivation else self._function(config)
+
+    def _function(self, config: Config) -> Function:
         with unforked():  # The frontend has locks and half-filled tables of its own.
             if config.bindings not in self._functions:
                 module, bindings = self.file.module, dict(config.bindings)
@@ -203,7 +218,7 @@ class SourceKernel:
             from .driver import Job
 
         card = arch if isinstance(arch, int) else DEFAULT_ARCH
-        function, target = self.definition(config), nearest_target(card)
+        function, target = self._function(config), nearest_target(card)
         return Job(
             function,
             keeping_tiles(kernel_options(self.options, self._as_written, function.span), config.keeps_tiles),
@@ -317,7 +332,8 @@ class SourceKernel:
             from .passes.shared.facts import judge_by_launch
 
         job = self._job(config)
-        compiled = job.as_written() if self.sanitize else job.plan(judge_by_launch(leaves))
+        is_as_written = self.sanitize and not holds(NO_PROGRAMS, leaves)
+        compiled = job.as_written() if is_as_written else job.plan(judge_by_launch(leaves))
         return _Candidate(compiled.variant, compiled.refused, compiled.remark_lines)
 
     def _compiled(self, config: Config, leaves: Leaves, arch: int | str) -> _Candidate:

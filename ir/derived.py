@@ -2,7 +2,12 @@
 
 from collections.abc import Sequence
 
+from . import expr
+from .optional import is_about_presence
 from .signature import Derivation, Param, Signature, python_name
+
+NO_PROGRAMS = expr.any_of(*(expr.equal(expr.grid(axis), 0) for axis in range(3)))
+"""The whole guard of the variant for an empty grid. No other variant may be given such a launch."""
 
 
 class CannotDerive(ValueError):
@@ -10,6 +15,21 @@ class CannotDerive(ValueError):
         super().__init__(message)
         self.name = name
         """The input or output that is at fault, if one is."""
+
+
+def runs_without_programs(derivation: Derivation | None) -> bool:
+    """Whether it has gradients to zero on an empty grid, or one to pass on from a buffer that is updated in place."""
+    return derivation is not None and (
+        derivation.overwrite or not dict(derivation.inputs).keys().isdisjoint(dict(derivation.outputs))
+    )
+
+
+def is_about_work(fact: expr.Expr) -> bool:
+    """Whether it only says what there is to do: which pointers and gradients are given, or that the grid is empty."""
+    match fact:
+        case ("==", ("extent", str(name)), 0) | ("<=", 1, ("extent", str(name))):
+            return name.startswith("grad_")
+    return fact == NO_PROGRAMS or is_about_presence(fact)
 
 
 def derived_name(forward: str) -> str:

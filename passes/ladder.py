@@ -25,6 +25,7 @@ from ..ir.expr import Expr, Leaves
 from ..ir.nodes import Function, descriptor_parts
 from ..ir.opcodes import Opcode
 from ..ir.plans import ALIGNMENT, Plan, Variant
+from ..ir.targets import CPU_CORES
 from .shared.facts import Fact, Judge
 from .shared.variant_costs import bulk_of, slowness_of
 
@@ -33,6 +34,9 @@ _LAYOUTS = frozenset({Fact.ROW_MAJOR, Fact.COLUMN_MAJOR})
 _SIZES = frozenset({Fact.PROFIT, Fact.LARGE, Fact.TILING})
 _ANY_LAYOUT = _WHOLE_VECTORS | _SIZES | {Fact.APART, Fact.RANGE}
 _ROUND, _ODD = 2**13, 2**13 - 1
+_A_DEVICE = {expr.SM_COUNT: CPU_CORES}
+_LARGE, _MIDDLING = 4096, 512
+"""The sizes that a derived kernel's products are planned for. Each asks its own questions, in too many combinations."""
 
 # The assumed relative likelihood of each mishap.
 _ODD_LENGTH, _OFFSET_VIEW, _OTHER_SIZE, _TRANSPOSED, _OVERLAP_OR_HUGE = 4.0, 2.0, 1.0, 0.4, 0.4
@@ -65,6 +69,8 @@ class Rung:
     """Conditions that are refused whatever their kind."""
     odd: frozenset[Expr] | None = frozenset()
     """The integers and addresses that are treated as odd or misaligned. None stands for all of them."""
+    size: int | None = None
+    """If set, a question of size is answered as for a launch in which every length is this."""
     asked: dict[Expr, Fact] = field(default_factory=dict, init=False, compare=False)
 
     def __call__(self, kind: Fact, condition: Expr) -> bool:
@@ -74,6 +80,8 @@ class Rung:
     def grants(self, kind: Fact, condition: Expr) -> bool:
         if kind not in self.likely or condition in self.false:
             return False
+        if self.size and kind in _SIZES:
+            return expr.holds(condition, dict.fromkeys(expr.leaves_of(condition), self.size) | _A_DEVICE)
         leaves = set(expr.leaves_of(condition) if kind in _WHOLE_VECTORS else ())
         odd = leaves if self.odd is None else leaves & self.odd
         return not odd or expr.holds(condition, {leaf: _ODD if leaf in odd else _ROUND for leaf in leaves})
@@ -172,6 +180,21 @@ def brief_ladder(plan: Planner) -> list[Judge]:
     return _without_needless([_Tried(plan, rung) for rung in rungs])
 
 
+def few_rungs(plan: Planner, function: Function, *, is_native: bool) -> list[Judge]:
+    """For the large and the smaller regular launches of a derived kernel. A later ladder takes the rest."""
+    by_rows = Rung(_ANY_LAYOUT | {Fact.ROW_MAJOR})
+    large = _Tried(plan, replace(by_rows, size=_LARGE) if is_native or _multiplies(function) else by_rows)
+    # With no question of size answered, a GPU's product has no schedule.
+    is_sized = large.facts(Fact.TILING) and not is_native
+    return _without_needless(
+        [large, _Tried(plan, replace(by_rows, size=_MIDDLING) if is_sized else regular_rung())]
+    )
+
+
+def _multiplies(function: Function) -> bool:
+    return any(op.code is Opcode.DOT for op in function.walk())
+
+
 def device_ladder(plan: Planner, is_wanted: Callable[[Variant], bool]) -> list[Judge]:
     """The ladder for a foreign host, where the kernel tests the guards itself.
 
@@ -253,13 +276,16 @@ def ladder(plan: Planner, function: Function) -> list[Judge]:
     return _without_needless([*ordered, last])
 
 
-def native_ladder(plan: Planner) -> list[Judge]:
+def native_ladder(plan: Planner, function: Function) -> list[Judge]:
     """The ladder for a CPU, which ignores alignment: some size classes in each common layout, then the fallbacks."""
     attempt = functools.cache(lambda rung: _Tried(plan, rung))
 
     def classes(rung: Rung, first: int, last: int = 0) -> list[_Tried]:
         """The `first` narrowest and the `last` broadest size classes, and the one for any size."""
-        found = list(islice(_size_classes(attempt, rung, _SIZES), 3 * first))
+        if function.derivation and _multiplies(function):
+            found = [attempt(replace(rung, size=size)) for size in (_LARGE, _MIDDLING)[:first]]
+        else:
+            found = list(islice(_size_classes(attempt, rung, _SIZES), 3 * first))
         codes = list(dict.fromkeys(each.steps for each in found))
         kept = [*codes[:first], *codes[::-1][:last]]
         found = [each for each in found if each.steps in kept]
@@ -292,6 +318,9 @@ def _for_products(
     """
 
     def tilings(rung: Rung, most: int) -> Iterator[_Tried]:
+        if function.derivation:
+            yield from _derived_tilings(attempt, rung, most)
+            return
         while most and (found := attempt(rung)).facts(Fact.TILING):
             yield found
             asked = (fact for fact, kind in found.rung.asked.items() if kind is Fact.TILING)
@@ -316,6 +345,18 @@ def _for_products(
         *(attempt(replace(rung, likely=rung.likely - _SIZES)) for rung in plain),
         last,
     ]
+
+
+def _derived_tilings(attempt: Callable[[Rung], _Tried], rung: Rung, most: int) -> list[_Tried]:
+    """All its products large, and each but one, as with many rows; then none, which takes the most launches."""
+    large, middling = (replace(rung, size=size) for size in (_LARGE, _MIDDLING))
+    if most == 1:
+        rungs = [middling if attempt(middling).facts(Fact.TILING) else large]
+    else:
+        asked = [fact for fact, kind in attempt(large).rung.asked.items() if kind is Fact.TILING]
+        others = (replace(large, false=rung.false | {fact}) for fact in asked[::-1][: 2 * (len(asked) > 1)])
+        rungs = [large, *others, replace(large, false=rung.false.union(asked)), middling]
+    return [found for each in rungs if (found := attempt(each)).facts(Fact.TILING)]
 
 
 def _size_classes(attempt: Callable[[Rung], _Tried], rung: Rung, kinds: frozenset[Fact]) -> Iterator[_Tried]:

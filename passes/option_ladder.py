@@ -6,14 +6,14 @@ The last rungs test the pointers at run time, and so serve the sets that there w
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations, islice
 
 from ..ir import expr
 from ..ir.analysis.structure import Structure
 from ..ir.expr import Expr, Leaves
 from ..ir.nodes import Function
-from ..ir.optional import is_about_presence, is_presence
+from ..ir.optional import is_presence
 from ..ir.plans import Variant
 from .ladder import Planner, brief_ladder, short_ladder
 from .shared.facts import Fact, Judge
@@ -32,42 +32,54 @@ class WithOptions:
 
     rung: Judge
     flags: Leaves
+    granted: set[Expr] = field(default_factory=set, init=False)
+    """The facts about those flags."""
 
     def __call__(self, kind: Fact, condition: Expr) -> bool:
-        return expr.holds(condition, self.flags) if kind is Fact.OPTION else self.rung(kind, condition)
+        if kind is not Fact.OPTION:
+            return self.rung(kind, condition)
+        if all(leaf in self.flags for leaf in expr.leaves_of(condition)) and expr.holds(
+            condition, self.flags
+        ):
+            self.granted.add(condition)
+        return condition in self.granted
+
+
+def flags_of(function: Function) -> list[Expr]:
+    """Those of the optional pointers that it tests."""
+    optional = [param for param in function.params if is_presence(param.name)]
+    users = Structure(function).users if optional else {}
+    return [expr.arg(param.name) for param in optional if users[param]]
 
 
 def option_ladder(plan: Planner, function: Function, whole: Ladder) -> list[Judge]:
     """The ladder of a kernel with optional pointers. `whole` makes the ladder of a kernel that has none."""
-    optional = [param for param in function.params if is_presence(param.name)]
-    users = Structure(function).users if optional else {}
-    flags = [expr.arg(param.name) for param in optional if users[param]]
-    if not flags:
+    if not (flags := flags_of(function)):
         return whole(plan)
-    mixed = [*islice(_mixed(flags), _MOST_MIXED + 1)]
+    mixed = [*islice(mixed_choices(flags), _MOST_MIXED + 1)]
     choices: list[tuple[Leaves, Ladder]] = [
         (dict.fromkeys(flags, 1), whole),
         (dict.fromkeys(flags, 0), whole),
     ]
     choices += [(each, brief_ladder) for each in mixed[:_MOST_MIXED]]
-    judges = [judge for choice, ladder in choices for judge in _for_choice(plan, choice, ladder)]
+    judges: list[Judge] = [judge for choice, ladder in choices for judge in for_choice(plan, choice, ladder)]
     testing = short_ladder(plan)
     return judges + (testing if len(mixed) > _MOST_MIXED else testing[-1:])
 
 
-def _mixed(flags: Sequence[Expr]) -> Iterator[Leaves]:
+def mixed_choices(flags: Sequence[Expr]) -> Iterator[Leaves]:
     """The settings of the flags in which only some pointers are given, those that leave out fewest first."""
     for count in range(1, len(flags)):
         for missing in combinations(flags, count):
             yield {flag: int(flag not in missing) for flag in flags}
 
 
-def _for_choice(plan: Planner, flags: Leaves, ladder: Ladder) -> list[Judge]:
-    made: dict[int, Judge] = {}
+def for_choice(plan: Planner, flags: Leaves, ladder: Ladder) -> list[WithOptions]:
+    made: dict[int, WithOptions] = {}
 
     def plan_with_flags(rung: Judge) -> Variant:
-        variant = plan(made.setdefault(id(rung), WithOptions(rung, flags)))
-        guard = tuple(fact for fact in variant.plan.guard if not is_about_presence(fact))
+        variant = plan(judge := made.setdefault(id(rung), WithOptions(rung, flags)))
+        guard = tuple(fact for fact in variant.plan.guard if fact not in judge.granted)
         return variant._replace(plan=variant.plan._replace(guard=guard))
 
     return [made[id(rung)] for rung in ladder(plan_with_flags)]

@@ -73,10 +73,13 @@ class Code(Protocol):
         """The files whose lines a fault can show."""
 
     def derived(self, inputs: Sequence[str], outputs: Sequence[str], overwrite: bool) -> Any:
-        """The code of the backward pass, which can be opened as a kernel."""
+        """The backward pass, which can be opened as a kernel."""
 
-    def definition(self, config: Config) -> Function | str:
-        """The instance's IR as the frontend made it, or else a message that says why it is not available."""
+    def adding(self) -> Code | None:
+        """For a derived kernel that overwrites its gradients, the one that adds to them, if that is available."""
+
+    def definition(self, config: Config) -> Function | Variant | str:
+        """The instance's IR as the frontend made it, a derived kernel's plainest steps, or why there is neither."""
 
 
 Recall = Callable[[tuple[int, ...]], Settings | None]

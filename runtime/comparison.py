@@ -11,20 +11,24 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ..executor.buffers import Buffer
-from ..executor.rounding import disturbances, tolerance_of
+from ..executor.rounding import disturbances
 from ..executor.values import Array as Values
 from ..executor.values import bits_of
 from ..executor.witness import NoVerdict, OrderWitness, Witness
+from ..ir import expr
 from ..ir.dtypes import DType
 from ..ir.errors import KernelFault
 from ..ir.lists import parameter_of
 from ..ir.nodes import Function
 from ..ir.opcodes import Opcode
+from ..ir.plans import Variant
+from ..ir.targets import CPU_CORES
 from . import cuda, streams
 from .arguments import Call
 from .arrays import CPU, Array
 from .lists import among, buffers_of
 from .regions import Region, regions_of
+from .witnesses import Witnesses, as_steps
 
 __all__ = ["Comparison", "NoVerdict"]
 
@@ -57,17 +61,18 @@ class Comparison:
     Create it before the launch, which need not run if the reference faults, and call `difference` after it.
     """
 
-    def __init__(self, function: Function, call: Call, written: Collection[str]) -> None:
-        if asm := next((op for op in function.walk() if op.code is Opcode.INLINE_ASM), None):
+    def __init__(self, definition: Function | Variant, call: Call, written: Collection[str]) -> None:
+        self._steps, self._call = as_steps(definition), call
+        ops = (op for function in self._steps.functions for op in function.walk())
+        if asm := next((op for op in ops if op.code is Opcode.INLINE_ASM), None):
             raise NoVerdict(f"the definition cannot run the inline assembly at {asm.span}")
-        self._function, self._call = function, call
         self._arrays = buffers_of(call.arrays, call.lists)
         self._regions, written = regions_of(self._arrays), set(among(self._arrays, written))
         self._is_written = [not region.spans.keys().isdisjoint(written) for region in self._regions]
         try:
             self._before = [self._read(region) for region in self._regions]
             self._definition, self._expected = self._witness(Witness)
-            self._definition.run({})
+            self._definition.run()
         except MemoryError:
             raise NoVerdict("the host has no room for copies of its arrays") from None
         self.has_outputs = any(self._definition.writers)
@@ -87,7 +92,7 @@ class Comparison:
             )
         return copy
 
-    def _witness(self, kind: type[_Witness]) -> tuple[_Witness, list[Values]]:
+    def _witness(self, kind: type[_Witness]) -> tuple[Witnesses[_Witness], list[Values]]:
         """A reference run on copies of the memory from before the launch, and the copies, which must outlive it."""
         call, copies, addresses = self._call, list(self._before), dict[str, int]()
         for index, region in enumerate(self._regions):
@@ -105,33 +110,31 @@ class Comparison:
                 values[param].append(buffer)
             else:
                 values[param] = buffer
-        return kind(
-            self._function, call.grid, [values[param.name] for param in self._function.params]
-        ), copies
+        moved = {expr.address(name): address for name, address in addresses.items()}
+        return Witnesses(kind, self._steps, values, call.leaves(CPU_CORES) | moved), copies
 
     def difference(self) -> str:
         """What is wrong, or "" if the results agree."""
         with np.errstate(all="ignore"):
             suspects = [each for each in self._differing() if len(each.slots)]
-            for errors in disturbances(self._function):
+            for errors in zip(*map(disturbances, self._steps.functions), strict=True):
                 if not suspects:
                     return ""
                 disturbed, _memory = self._witness(Witness)
                 try:
                     # Injected errors can keep a loop from converging, or send an index out of bounds.
-                    disturbed.run(errors, limit=4 * self._definition.steps + 1000)
+                    disturbed.run(errors, limit=4 * self._definition.most_ops + 1000)
                 except (NoVerdict, KernelFault):
                     continue
-                left = (
-                    _unexcused(each, disturbed.memory.arrays[each.number][each.slots]) for each in suspects
-                )
+                left = (_unexcused(each, disturbed.arrays[each.number][each.slots]) for each in suspects)
                 suspects = [each for each in left if len(each.slots)]
         if not suspects:
             return ""
         report = self._report(min(suspects, key=lambda each: each.number))
         ordered, _memory = self._witness(OrderWitness)
         try:
-            ordered.require_one_result()
+            for step in ordered.steps:
+                step.require_one_result()
         except NoVerdict as reason:
             raise NoVerdict(f"{reason}\nnote: {report}") from None
         return report
@@ -145,7 +148,7 @@ class Comparison:
             if not is_written:
                 continue
             after, touched = self._read(region), np.zeros(region.end - region.start, np.bool_)
-            views = {n: definition.memory.arrays[n] for name in region.spans for n in numbers[name]}
+            views = {n: definition.arrays[n] for name in region.spans for n in numbers[name]}
             places = {
                 number: slice(start := view.ctypes.data - copy.ctypes.data, start + view.nbytes)
                 for number, view in views.items()
@@ -156,7 +159,7 @@ class Comparison:
                     definition.written[number], definition.buffers[number].dtype.bytes
                 )
             for number, place in places.items():
-                expected, written = definition.memory.arrays[number], definition.written[number]
+                expected, written = definition.arrays[number], definition.written[number]
                 got = after[place].view(expected.dtype)
                 slots = np.flatnonzero(bits_of(got) != bits_of(expected))
                 # Bytes that were written through an overlapping argument are compared in that argument's dtype.
@@ -174,12 +177,12 @@ class Comparison:
         definition = self._definition
         dtype, values = (
             definition.buffers[number].dtype,
-            definition.memory.arrays[number][definition.written[number]],
+            definition.arrays[number][definition.written[number]],
         )
         if not dtype.is_float:
             return 0
         largest = float(np.abs(values[np.isfinite(values)]).max(initial=0))
-        tolerance = tolerance_of(self._function, dtype, definition.writers[number])
+        tolerance = definition.tolerance(number)
         least = np.ones(1, bits_of(values).dtype).view(values.dtype)[0]
         return max(tolerance * largest, float(least))
 

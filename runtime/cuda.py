@@ -216,6 +216,11 @@ def clear(address: int, size: int, stream: int) -> None:
     call("cuMemsetD8Async", c_uint64(address), 0, c_size_t(size), c_void_p(stream))
 
 
+def clear_rows(address: int, pitch: int, size: int, rows: int, stream: int) -> None:
+    sizes = c_size_t(size), c_size_t(rows)
+    call("cuMemsetD2D8Async", c_uint64(address), c_size_t(pitch), 0, *sizes, c_void_p(stream))
+
+
 def copy(destination: int, source: int, size: int, stream: int) -> None:
     call("cuMemcpyDtoDAsync_v2", c_uint64(destination), c_uint64(source), c_size_t(size), c_void_p(stream))
 

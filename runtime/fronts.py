@@ -16,6 +16,7 @@ from ..ir.errors import LaunchError
 from ..ir.optional import is_presence
 from .arguments import SOURCE_GRID, Call, checked_grid, checked_scalar, const_keywords, given_name, spellings
 from .code import Choice
+from .gradients import needs_no_gaps, suits
 from .launcher import Launcher
 from .readers import reader_for
 
@@ -84,6 +85,15 @@ def front_for(
         **reader.scope,
     }
     scope |= {"converted": _converted, "checked_grid": checked_grid, "checked_scalar": checked_scalar}
+    if (derivation := signature.derivation) and reader.is_row_major:
+        scope["suits"] = suits
+        for pairs, is_written in ((derivation.outputs, False), (derivation.inputs, True)):
+            for pair in (each for each in pairs if call.arrays[each[1]].dtype):
+                names = [given_name(name, signature) for name in pair]
+                given = (own for name, own in zip(pair, names, strict=True) if call.arrays[name].dtype)
+                is_plain = " and ".join(map(reader.is_row_major.format, given))
+                may_have_gaps = not (is_written and needs_no_gaps(derivation, pair[0]))
+                tests.append(f"({is_plain} or suits({listed(names)}{may_have_gaps}))")
     if choice and key:
         names = [given_name(name, signature) for name in key]
         tests += [

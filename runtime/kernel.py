@@ -12,15 +12,17 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from ..ir import expr
-from ..ir.errors import PerformanceWarning, TeenycError
+from ..ir.errors import LaunchError, PerformanceWarning, TeenycError
 from ..ir.plans import Variant
-from . import cuda, forks, missed_facts, streams, torch_private
+from ..ir.signature import Derivation
+from . import cuda, forks, gradients, missed_facts, streams, torch_private
 from .arguments import (
     SOURCE_GRID,
     Call,
     Request,
     Settings,
     check_request,
+    const_keywords,
     name_arguments,
     params_among,
     spellings,
@@ -28,7 +30,7 @@ from .arguments import (
 from .arrays import CPU, dispatch_mode_count, is_torch_tensor
 from .code import KERNELS, Choice, Chooser, Code
 from .entry import ABSENT, Entry
-from .launcher import Launch, Launcher, kind_of
+from .launcher import Launch, Launcher, has_no_work, kind_of
 
 if TYPE_CHECKING:
     from .verifier import Verifier
@@ -79,6 +81,7 @@ class Kernel:
         self._tuned = {name for candidate in self._candidates for name in candidate}
         self._launchers: dict[Hashable, Launcher] = {}
         self._has_warned = False
+        self._adding: Kernel | None = None
         self._entry = Entry(
             code.signature,
             params_among(code.signature, chooser.key if chooser else ()),
@@ -134,7 +137,9 @@ class Kernel:
         names = [[each] if isinstance(each, str) else list(each) for each in (inputs, outputs)]
         derived: Kernel = self._code.derived(names[0], names[1], bool(overwrite)).open()
         candidates: Sequence[Any] = self._candidates
-        return derived.tune(configs=candidates, key=self._chooser.key) if self._chooser else derived
+        if self._chooser and self._tuned_copy:
+            return derived.tune(configs=candidates, key=self._chooser.key)
+        return derived
 
     def __repr__(self) -> str:
         return f"<teenyc kernel {self.__name__}({', '.join(spellings(self._signature).values())})>"
@@ -172,19 +177,21 @@ class Kernel:
         request = check_request(self._signature, grid, named, self._tuned)
         choice = self._chooser.choose(request) if self._chooser else None
         call = request.call(choice.settings if choice else {})
-        if 0 in call.grid:
+        if has_no_work(self._signature, call):
             # An instance that cannot be compiled is an error even for an empty grid.
             self._code.contract(call.config)
             return
         kind = kind_of(call)
         launcher = self._launchers.get(kind) or self._launchers.setdefault(kind, Launcher(self._code, call))
         launch = launcher.decide(call)
-        if path := os.environ.get("TEENYC_RECORD"):
+        if (derivation := self._signature.derivation) and self._spares_gaps(derivation, call, named):
+            return
+        if (path := os.environ.get("TEENYC_RECORD")) and 0 not in call.grid:
             self._record(path, request, choice, launcher, call)
         if launch is None:
             variant = launcher.variant_for(call)
             watched = self._warn_if_slow(launcher, variant, call, frames=3 if grid is None else 2)
-            if self._verifier and self._verifier.is_due(call, variant):
+            if self._verifier and 0 not in call.grid and self._verifier.is_due(call, variant):
                 alone = functools.partial(_run, launcher, call, launcher.alone(variant, call))
                 self._verifier.watch(call, variant, launcher.contract.written, alone)
                 return
@@ -197,6 +204,27 @@ class Kernel:
         must_see_all = path and not self._tuned_copy
         if settings and not (unknown or must_see_all or call.lists) and (choice is None or choice.recall):
             self._entry.learn(settings, call, named, launcher, choice)
+
+    def _spares_gaps(self, derivation: Derivation, call: Call, named: Mapping[str, Any]) -> bool:
+        """Checks the gradients' strides. Overwriting would zero the gaps of a view too, so for one that has any it
+        zeroes the elements, launches the kernel that adds, and returns True.
+        """
+        gradients.require_layouts(derivation, call.arrays)
+        written = [gradient for _, gradient in derivation.inputs]
+        gapped = [name for name in written if derivation.overwrite and gradients.has_gaps(call.arrays[name])]
+        if not gapped:
+            return False
+        if (code := self._code.adding()) is None:
+            raise LaunchError(
+                f"`{gapped[0]}` is a view with gaps, which `{self.__name__}` would zero too: "
+                "zero the view yourself, and build the package without `overwrite`"
+            )
+        self._adding = self._adding or Kernel(code, None, None, self._verifier and verifier_of(code))
+        options = {"num_warps": call.config.num_warps, "num_stages": call.config.num_stages}
+        gradients.zero(written, call)
+        _mark_written(written, call)
+        self._adding[call.grid](**{**named, **const_keywords(self._signature, call.config), **options})
+        return True
 
     def _warn_if_slow(self, launcher: Launcher, variant: Variant, call: Call, frames: int) -> expr.Expr:
         """Warns once about a slow variant, and returns the condition on which a later launch would warn.
@@ -232,13 +260,17 @@ class Kernel:
 def _run(launcher: Launcher, call: Call, launch: Launch) -> None:
     device = None if call.device == CPU else cuda.device(call.device)
     stream = streams.stream_for(call, device) if device else 0
+    _mark_written(launcher.contract.written, call)
+    launch(stream)
+    if device:
+        streams.hand_back(call, stream, device)
+
+
+def _mark_written(names: Iterable[str], call: Call) -> None:
     tensors: list[Any] = []
-    for name in launcher.contract.written:
+    for name in names:
         items = call.lists.get(name)
         owners = items.owners if items else [call.arrays[name].owner]
         tensors += owners if items and not items.described else filter(is_torch_tensor, owners)
     if tensors:
         torch_private.bump_versions(tensors)
-    launch(stream)
-    if device:
-        streams.hand_back(call, stream, device)

@@ -7,12 +7,14 @@ import warnings
 from collections.abc import Callable, Sequence
 
 from ..backend.host.lower import Lowering, Rung
-from ..backend.host.program import Parameter, Refuse, Statement, Table
+from ..backend.host.program import Cause, Parameter, Refuse, Statement, Table
 from ..backend.host.python import Decider, Device, decider
 from ..backend.host.values import Value
 from ..ir import drivers, expr
+from ..ir.derived import runs_without_programs
 from ..ir.errors import LaunchError
 from ..ir.plans import Variant
+from ..ir.signature import Signature
 from ..ir.targets import PORTABLE_ARCH
 from . import cuda, forks, on_gpu
 from .arguments import Call
@@ -77,6 +79,8 @@ class Launcher:
         (decide, inputs, unread, _), leaves = program or self.program, self.leaves(call)
         run = decide(*map(leaves.__getitem__, inputs))
         if isinstance(run, Refuse):
+            if run.cause is Cause.NO_CODE:  # An empty grid, before its variant has been admitted.
+                return None
             values = expr.show_leaves(run.about, leaves)
             raise LaunchError(f"{run.message} ({values})" if values else run.message)
         scalars = [(call.lists if isinstance(each, Table) else call.scalars)[each.name] for each in unread]
@@ -85,7 +89,7 @@ class Launcher:
     def variant_for(self, call: Call) -> Variant:
         """The call's variant, which may have to be compiled or loaded.
 
-        The call must meet the contract, and its grid must not be empty.
+        The call must meet the contract, and must have work to do.
         """
         leaves, gpu = self.leaves(call), self._gpu
         variant = self.code.variant(self.config, leaves, self.device.target.arch)
@@ -123,12 +127,16 @@ class Launcher:
         return variant if self.device.target.arch else variant._replace(binaries=())
 
 
+def has_no_work(signature: Signature, call: Call) -> bool:
+    return 0 in call.grid and not runs_without_programs(signature.derivation)
+
+
 def kind_of(call: Call) -> tuple[object, ...]:
     return call.config, call.device, call.reaches_below, on_gpu.has_torch_tensor(call.arrays)
 
 
 def resolve(code: Code, call: Call) -> tuple[Launcher, Variant]:
-    """What would run a call whose grid is not empty.
+    """What would run a call that has work to do.
 
     It raises where the launch would, and leaves the kernel's host program unchanged.
     """

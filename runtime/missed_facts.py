@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 
 from ..ir import expr
+from ..ir.derived import is_about_work
 from ..ir.dtypes import DTYPES
 from ..ir.expr import Expr, Leaves
 from ..ir.lists import length_of, sharing_of
@@ -42,7 +43,7 @@ def is_for_other_options(guard: Expr, leaves: Leaves) -> bool:
 
     Such a variant does different work, and is no better.
     """
-    return any(map(is_about_presence, missed(guard, leaves)))
+    return any(map(is_about_work, missed(guard, leaves)))
 
 
 def suits_layout_of(rival: Expr, guard: Expr) -> bool:
@@ -125,9 +126,7 @@ def _balanced_sum(terms: list[Expr]) -> Expr:
 
 
 def _size_class(guard: Expr) -> Expr:
-    return expr.all_of(
-        *(fact for fact in expr.parts_of(guard) if is_about_size(fact) or is_about_presence(fact))
-    )
+    return expr.all_of(*(fact for fact in expr.parts_of(guard) if is_about_size(fact) or is_about_work(fact)))
 
 
 def slow_launch_warning(name: str, standing: Standing, leaves: Leaves) -> str:

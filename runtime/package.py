@@ -8,8 +8,9 @@ import warnings
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
+from ..ir.derived import NO_PROGRAMS, derived_name, derived_signature
 from ..ir.errors import LaunchError, PerformanceWarning, TeenycError
 from ..ir.expr import Expr, Leaves, from_json, holds
 from ..ir.packages import (
@@ -55,10 +56,7 @@ def open_package(namespace: dict[str, Any]) -> None:
         if attribute not in names:
             known = ", ".join(names)
             raise AttributeError(f"`{namespace['__name__']}` has no kernel `{attribute}`; it has {known}")
-        entry = manifest.kernels[names[attribute]]
-        code, winners = PackageCode(manifest, entry), [Winner.from_json(data) for data in entry["winners"]]
-        verifier = verifier_of(code) if wants_verifying() else None
-        opened = Kernel(code, Pretuned(code.signature, winners) if winners else None, None, verifier)
+        opened = PackageCode(manifest, manifest.kernels[names[attribute]]).open()
         return namespace.setdefault(attribute, opened)  # type: ignore[no-any-return]
 
     for attribute in {*names, *map(as_parsed, names)}:  # `importlib.reload` keeps the old ones.
@@ -160,6 +158,7 @@ class PackageCode:
         self.signature = _signature_of(entry)
         self._manifest, self.origin, self.cpu = manifest, manifest.origin, cpu_setting()
         self._instances: list[_Json] = entry["instances"]
+        self._winners = [Winner.from_json(data) for data in entry["winners"]]
         self._contracts: dict[Config, Contract] = {}
         self._ladders: dict[tuple[Config, Arch, str | None], _Ladder] = {}
         self._variants: dict[object, Variant] = {}
@@ -236,15 +235,35 @@ class PackageCode:
     def sources(self) -> tuple[()]:
         return ()
 
-    def derived(self, inputs: Sequence[str], outputs: Sequence[str], overwrite: bool) -> NoReturn:
+    def derived(self, inputs: Sequence[str], outputs: Sequence[str], overwrite: bool) -> PackageCode:
+        name, wanted = self.signature.name, derived_signature(self.signature, inputs, outputs, overwrite)
+        entry = self._manifest.kernels.get(derived_name(name))
+        if entry and _signature_of(entry).derivation == wanted.derivation:
+            return PackageCode(self._manifest, entry)
+        settings = (
+            f"inputs = [{', '.join(inputs)}], outputs = [{', '.join(outputs)}]"
+            + ", overwrite = true" * overwrite
+        )
         raise TeenycError(
-            f"`{self.signature.name}` comes from a package, which cannot compile its backward pass: "
-            f"mark it `#[differentiable(..)]`, and the package has `{self.signature.name}_vjp`"
+            f"`{name}` comes from a package that lacks this backward pass, and cannot compile it: "
+            f"mark the kernel `#[differentiable({settings})]`, and rebuild the package"
         )
 
-    def definition(self, config: Config) -> Function | str:
+    def adding(self) -> None:
+        return None
+
+    def open(self) -> Kernel:
+        verifier = verifier_of(self) if wants_verifying() else None
+        return Kernel(
+            self, Pretuned(self.signature, self._winners) if self._winners else None, None, verifier
+        )
+
+    def definition(self, config: Config) -> Function | Variant | str:
         from .on_cpu import parsed
 
+        if self.signature.derivation:
+            variant = self._manifest.variant(self._ladder(config, None, None)[-1][1])
+            return variant._replace(functions=tuple(parsed(step.ir) for step in variant.plan.steps))
         text = self._manifest.definition(self._instance(config))
         return (
             parsed(text) if text else str(self._manifest.error("was built without its kernels' definitions"))
@@ -270,7 +289,7 @@ class PackageCode:
         *guarded, last = targets[target]
         if arch is None and target in PROCESSORS:
             # Use only the last variant: the executor would take minutes over a CPU schedule's single vectors.
-            guarded = []
+            guarded = [data for data in guarded if from_json(data["plan"]["guard"]) == (NO_PROGRAMS,)]
         # Skip variants that need too much shared memory, since the code may have been compiled for a card with more.
         room = CARDS[arch].shared_bytes if isinstance(arch, int) and arch in CARDS else math.inf
         fitting = [data for data in guarded if all(each["shared_bytes"] <= room for each in data["binaries"])]

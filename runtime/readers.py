@@ -36,6 +36,8 @@ class Reader(NamedTuple):
     before_launch: tuple[str, ...]
     """Statements that find the `handle` of `stream` and mark the written arrays as changed, or else `break`."""
     scope: dict[str, Any]
+    is_row_major: str = ""
+    """Whether the array `{0}` is. Empty where `test` has settled every stride."""
 
 
 def reader_for(call: Call, names: Sequence[str], written: Collection[str], earlier: int) -> Reader | None:
@@ -101,6 +103,7 @@ def _for_torch(tensors: dict[str, Any], bumped: Sequence[str], device: int, fixe
         ),
         (f"handle = {usual_stream} if stream is None else handle_of(stream)", *bump),
         scope,
+        "" if fixed_from == 0 else "{0}.is_contiguous()",
     )
 
 
@@ -141,6 +144,7 @@ def _for_numpy(arrays: dict[str, Any], written: Sequence[str], numpy: Any) -> Re
         ),
         ("handle = 0 if stream is None else handle_of(stream)",),
         scope | {"ndarray": numpy.ndarray, "reach": _strided_reach},
+        "{0}.flags.c_contiguous",
     )
 
 
@@ -170,6 +174,7 @@ def _for_cupy(arrays: dict[str, Any], cupy: Any, device: cuda.Device) -> Reader:
         ),
         ("if (handle := own_stream(stream)) is None: break",),
         scope | {"ndarray": cupy.ndarray, "reach": _strided_reach, "own_stream": own_stream},
+        "{0}._c_contiguous",
     )
 
 

@@ -125,7 +125,9 @@ def record(
     """
     # A package uses the nearest tuning key, so only a key's magnitude tells launches apart.
     tuned = tuning and (tuning.card, tuning.chosen, [value.bit_length() for value in tuning.key.values()])
-    what = (code.origin, code.signature.name, config, arch, tuned, code.launch_class(config, leaves, arch))
+    signature = code.signature
+    kernel = (signature.name, signature.derivation) if signature.derivation else signature.name
+    what = (code.origin, kernel, config, arch, tuned, code.launch_class(config, leaves, arch))
     identity = text_checksum(repr(what))
     if (path, identity) in _written or path in _unwritable:
         return

@@ -31,10 +31,10 @@ class _Record:
 class Verifier:
     """Verifies one kernel's launches.
 
-    `definition` gives an instance's unoptimised IR, or else the reason that it is not available.
+    `definition` gives an instance's unoptimised IR or steps, or else the reason that it is not available.
     """
 
-    def __init__(self, name: str, definition: Callable[[Config], Function | str]) -> None:
+    def __init__(self, name: str, definition: Callable[[Config], Function | Variant | str]) -> None:
         self._name, self._definition = name, definition
         self._records: dict[tuple[int, int], _Record] = {}
 

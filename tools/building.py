@@ -187,7 +187,7 @@ def build(
                 for target, arch in targets.items()
                 for start in range(shares)
             ]
-            yield (request, warnings, print_function(function)), tasks
+            yield (request, warnings, "" if function.derivation else print_function(function)), tasks
 
     if requests:
         console.progress(0, len(requests), requests[0].kernel)

@@ -28,7 +28,7 @@ from ..runtime.cuda import present_arch
 from ..runtime.processors import runnable
 from ..runtime.recording import text_checksum
 from ..runtime.winners import Winner
-from ..tuning.results import winners
+from ..tuning.results import name_for, winners
 from .building import Built, Request, Settings, build, plain_requests, target_name
 from .console import Console, counted
 from .describe import plan_lines
@@ -156,9 +156,11 @@ def _buildable(
     """The file without the kernels that were not recorded and have a const with no value, unless `-k` asks for them."""
 
     def is_known(name: str) -> bool:
-        if args.kernels or (file.path, name) in recorded or (args.tuned and winners(file.path, name)):
+        if args.kernels or (file.path, name) in recorded:
             return True
         signature = file.module.signature(name)
+        if args.tuned and _winners_of(file, signature):
+            return True
         return all(const.name in instances_of(signature, defines)[0] for const in signature.consts)
 
     kept = tuple(filter(is_known, file.kernels))
@@ -166,6 +168,12 @@ def _buildable(
         message = f"left out of `{file.path}`, as not recorded: {', '.join(left_out)}"
         console.report(Diagnostic(None, message, help="`-D` gives their consts values", level="note"))
     return file._replace(kernels=kept)
+
+
+def _winners_of(file: SourceFile, signature: Signature) -> list[Winner]:
+    """A derived kernel that has not been tuned itself takes its forward kernel's."""
+    own = winners(file.path, name_for(signature))
+    return own or (winners(file.path, signature.derivation.forward) if signature.derivation else [])
 
 
 class _FileJob:
@@ -191,7 +199,7 @@ class _FileJob:
 
     def _requests_for(self, signature: Signature) -> list[Request]:
         args, name = self._args, signature.name
-        found = self._winners[name] = winners(self.file.path, name) if args.tuned else []
+        found = self._winners[name] = _winners_of(self.file, signature) if args.tuned else []
         if args.tuned and not found and not self._recorded[name]:
             message = f"`{name}` has no tuning results for the present text of its file"
             help = "launch it once through `.tune(..)` or `#[tune(..)]`"

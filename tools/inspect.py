@@ -47,6 +47,8 @@ def _package_lines(folder: Path, package: Package) -> Iterator[str]:
 def _kernel_lines(kernel: PackedKernel) -> Iterator[str]:
     params = [f"{p.name}: {p.shown_type}" for p in kernel.signature.params]
     yield from _wrapped(f"kernel {kernel.signature.name}(", params, ", ", ")")
+    if kernel.signature.derivation:
+        yield f"  {kernel.signature.doc}"
     if kernel.signature.disable:
         yield from _wrapped("  disabled passes: ", list(kernel.signature.disable), ", ")
     for winner in kernel.winners:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..ir import expr
 from ..ir.codes import Code
+from ..ir.derived import derived_name
 from ..ir.diagnostics import Diagnostic
 from ..ir.dtypes import DType
 from ..ir.errors import CompileError, LaunchError, error
@@ -24,6 +25,7 @@ from .console import Console
 from .selection import SourceFile, fits, generic_names
 
 MAX_RECORDING_BYTES = 16 << 20
+_FOR_A_DERIVED_KERNEL = "a package has only the backward pass that `#[differentiable(..)]` asks for"
 
 Recorded = dict[tuple[Path, str], list[Launch]]
 """The recorded launches, by source file and kernel."""
@@ -49,7 +51,9 @@ def recorded_launches(paths: Sequence[Path], files: Sequence[SourceFile], consol
                 continue  # `-k` leaves it out.
             if reason := _misfit(launch, file):
                 message = f"a recorded launch of `{launch.kernel}` is left out, since {reason}"
-                console.report(Diagnostic(None, message, help="record it again", level="warning"))
+                is_derived = launch.kernel in map(derived_name, file.module.kernels)
+                help = _FOR_A_DERIVED_KERNEL if is_derived else "record it again"
+                console.report(Diagnostic(None, message, help=help, level="warning"))
                 continue
             if checksum and checksum != checksums[file.path]:
                 message = f"`{file.path}` has changed since it was recorded: its launches are planned afresh"
@@ -122,7 +126,11 @@ def _misfit(launch: Launch, file: SourceFile) -> str:
         return f"`{file.path}` has no such kernel"
     signature = file.module.signature(launch.kernel)
     if launch.params != params_of(signature):
-        return "the kernel's parameters have changed"
+        return (
+            "it has other gradients or parameters"
+            if signature.derivation
+            else "the kernel's parameters have changed"
+        )
     for name, value in launch.bindings.items():
         if not fits(signature, name, value):
             return f"the kernel takes no `{name}={str(value).lower()}`"

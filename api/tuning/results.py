@@ -12,6 +12,7 @@ from typing import Any
 
 from .. import cache
 from ..ir.folders import cache_folder
+from ..ir.signature import Signature
 from ..runtime.winners import Winner
 from ..source_file import SourceFile
 
@@ -24,6 +25,12 @@ def results_folder() -> Path:
 
 def _folder(file: SourceFile, kernel: str) -> Path:
     return results_folder() / cache.digest(file.identity, kernel)
+
+
+def name_for(signature: Signature) -> str:
+    """What a kernel's results are filed under. One kernel has many backward passes, which share a name."""
+    derivation = signature.derivation
+    return signature.name + (f" {json.dumps(derivation[1:])}" if derivation else "")
 
 
 def _read(path: Path) -> tuple[float, Winner] | None:

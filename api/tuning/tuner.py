@@ -93,7 +93,7 @@ class Tuner:
     def __init__(self, code: Tunable, candidates: Sequence[Settings], key: Sequence[str]) -> None:
         self.candidates = candidates
         self._code = code
-        self.key = key
+        self.key, self._filed_as = key, results.name_for(code.signature)
         self._chosen: dict[Hashable, dict[tuple[int, ...], Settings]] = {}
         self._locks = forks.Locks()
 
@@ -128,7 +128,7 @@ class Tuner:
         contest = cache.digest(*terms) if arch else cache.digest(*terms, target)
         # A CPU result from an early release does not say what ran it, and serves for every processor.
         for name in dict.fromkeys((contest, cache.digest(*terms))):
-            if (stored := results.find(code.file, code.name, name)) and _is_of(stored, field):
+            if (stored := results.find(code.file, self._filed_as, name)) and _is_of(stored, field):
                 return stored.chosen, True
         if not may_launch:
             return self._stand_in(request, field), False
@@ -152,7 +152,9 @@ class Tuner:
                 stacklevel=1,
             )
         else:
-            results.save(code.file, code.name, contest, Winner(card, arch, fixed, key, dict(chosen)), seconds)
+            results.save(
+                code.file, self._filed_as, contest, Winner(card, arch, fixed, key, dict(chosen)), seconds
+            )
         return chosen, True
 
     def _entrants(self, request: Request, field: Sequence[Settings], arch: Arch) -> Sequence[Settings]:
@@ -174,7 +176,7 @@ class Tuner:
 
     def _stand_in(self, request: Request, field: Sequence[Settings]) -> Settings:
         code = self._code
-        known = [winner for winner in results.newest(code.file, code.name) if _is_of(winner, field)]
+        known = [winner for winner in results.newest(code.file, self._filed_as) if _is_of(winner, field)]
         closest = nearest(known, request, self.key)(request.key(self.key))
         return self._first_that_runs(request, [closest, *field] if closest else field)
 

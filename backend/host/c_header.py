@@ -83,6 +83,8 @@ def parameters(
             found.append(f"{scalar} {name}")
         elif with_pointers:
             found.append(f"{pointer}{name}{' /* or NULL */' * param.is_optional}, size_t {length}")
+        elif signature.derivation:
+            found.append(f"size_t {length}")
     return found
 
 

@@ -10,6 +10,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from ...ir import expr
+from ...ir.derived import NO_PROGRAMS, runs_without_programs
 from ...ir.dtypes import DTYPES
 from ...ir.expr import HIGHEST, LOWEST, Expr
 from ...ir.lists import MAX_ITEMS, WORD_BYTES, extents_of, host_params, length_of
@@ -47,6 +48,10 @@ class Rung(NamedTuple):
     variant: Variant
     needs: tuple[Expr, ...] = ()
     unless: tuple[Expr, ...] = ()
+
+
+def _is_idle(rung: Rung) -> bool:
+    return rung.variant.plan.guard == (NO_PROGRAMS,)
 
 
 class Lowering:
@@ -94,18 +99,25 @@ class Lowering:
         statements: list[Statement] = [*self._check_pointers()]
         grid = [values.input(expr.grid(axis), unchecked=(LOWEST, HIGHEST)) for axis in range(3)]
         statements += self._require(self._is_a_grid(grid), Cause.BAD_GRID, _GRID_RULE)
-        statements.append(
-            Branch(values.negation(self._has_programs(grid)), [TakeScratch(0)], "an empty grid")
-        )
+        statements += self._for_empty_grid(values.negation(self._has_programs(grid)), rungs)
         for condition, message in contract.requirements:
             statements += self._require(values.holds(condition), Cause.BAD_ARGUMENT, message, condition)
-        for variant, needs, unless in rungs:
+        for variant, needs, unless in (rung for rung in rungs if not _is_idle(rung)):
             tests = [values.all_hold(needs), values.all_hold(variant.plan.guard)]
             tests += [values.negation(values.holds(condition)) for condition in unless]
             statements.append(
                 Branch(values.all_of(tests), self._block(variant), variant.plan.describe_guard())
             )
         return with_computes([*statements, *otherwise])
+
+    def _for_empty_grid(self, is_empty: Value, rungs: Sequence[Rung]) -> Iterator[Statement]:
+        if not runs_without_programs(self._signature.derivation):
+            yield Branch(is_empty, [TakeScratch(0)], "an empty grid")
+            return
+        for variant, needs, _ in filter(_is_idle, rungs):
+            when = self._values.all_of([is_empty, self._values.all_hold(needs)])
+            yield Branch(when, self._block(variant), "an empty grid")
+        yield Refuse(is_empty, Cause.NO_CODE, f"`{self._signature.name}` has no code for this device")
 
     def holds(self, condition: Expr) -> Value:
         return self._values.holds(condition)

@@ -27,6 +27,7 @@ from ..shared.facts import Facts, assume_nothing
 from .activity import Activity
 from .formulas.steps import steps_of_formulas
 from .hold_shifts import hold_shifts
+from .idle import idle_steps
 from .request import Request
 from .tiles.steps import steps_on_tiles
 
@@ -38,6 +39,8 @@ def differentiate(draft: Draft) -> list[Draft] | None:
     if function.derivation is None:
         return None
     request, options = Request.of(function, context), context.options
+    if not context.has_programs:
+        return idle_steps(draft, request)
     for each in _PREPARE:
         prepared = None if each.__name__ in options.disabled else each(draft)
         draft = prepared if isinstance(prepared, Draft) else draft

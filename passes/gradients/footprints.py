@@ -14,6 +14,7 @@ from ...ir.types import Type
 from ..formulas.raising.kernel import raise_kernel
 from ..formulas.reindexing import volume
 from ..shared.context import Declined, Draft, DraftRewriter
+from ..shared.facts import Fact
 
 
 def elements_touched_once(draft: Draft, accesses: Collection[Op]) -> Expr:
@@ -23,8 +24,17 @@ def elements_touched_once(draft: Draft, accesses: Collection[Op]) -> Expr:
     """
     if any(len(draft.indices.roots(op.operands[0])) > 1 for op in accesses):
         raise Declined("a pointer may address several buffers")
-    formulas = raise_kernel(_AsStores(draft, accesses).finish(), may_interleave=True)
+    stores = _AsStores(draft, accesses).finish()
+    # A package must not take it for granted that the kernel has one program along an axis that it uses.
+    alone = (expr.equal(draft.grid[axis], 1) for axis in sorted(_axes_of(draft) - _axes_of(stores)))
+    if not draft.context.assume(Fact.INCIDENTAL, *alone):
+        raise Declined("several programs touch the same elements")
+    formulas = raise_kernel(stores, may_interleave=True)
     return expr.add(*(expr.mul(volume(each.box), len(each.writes)) for each in formulas))
+
+
+def _axes_of(draft: Draft) -> set[int]:
+    return {op.attrs["axis"] for op in draft.indices.having(Opcode.PROGRAM_ID)}
 
 
 class _AsStores(DraftRewriter):

@@ -31,7 +31,7 @@ class Request:
             {
                 params[buffer]: Place.of(context, params[gradient])
                 for buffer, gradient in pairs
-                if not context.assume(Fact.INCIDENTAL, expr.equal(expr.extent(gradient), 0))
+                if not context.assume(Fact.OPTION, expr.equal(expr.extent(gradient), 0))
             }
             for pairs in (derivation.inputs, derivation.outputs)
         )
@@ -49,7 +49,8 @@ class Request:
     def can_read(self, written: Value) -> bool:
         """Whether the caller has passed that output of the forward kernel, which it need not do."""
         is_intact = (disjoint(written, gradient.buffer) for gradient in self.inputs.values())
-        return self.context.assume(Fact.INCIDENTAL, expr.at_most(1, expr.extent(written.name)), *is_intact)
+        is_given = self.context.assume(Fact.OPTION, expr.at_most(1, expr.extent(written.name)))
+        return is_given and self.context.assume(Fact.APART, *is_intact)
 
     def is_filled(self, gradient: Place, distinct_elements: Expr) -> bool:
         """Whether writing that many elements leaves none of the gradient to be zeroed."""

@@ -71,7 +71,7 @@ class Place(NamedTuple):
     @staticmethod
     def of(context: Context, param: Value) -> Place:
         is_given = expr.at_most(1, expr.extent(param.name))
-        return Place(param, Span.of(context, param), 1 if context.assume(Fact.RANGE, is_given) else is_given)
+        return Place(param, Span.of(context, param), 1 if context.assume(Fact.OPTION, is_given) else is_given)
 
     def scratch(self, context: Context, stem: str, dtype: DType) -> Place:
         name = context.fresh_name(stem)

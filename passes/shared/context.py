@@ -41,6 +41,8 @@ class Context:
     """True when planning for a package, which does without facts that gain little, so as to need fewer variants."""
     processor: Processor | None = None
     """The CPU that a native plan is for. `arch` then means nothing."""
+    has_programs: bool = True
+    """False for the plan that a derived kernel has for an empty grid."""
     computed: list[Computed] = field(default_factory=list)
     scratch: list[Scratch] = field(default_factory=list)
     descriptors: list[HostDescriptor] = field(default_factory=list)

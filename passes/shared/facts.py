@@ -26,7 +26,7 @@ class Fact(Enum):
     """The last stride is 1."""
     COLUMN_MAJOR = auto()
     OPTION = auto()
-    """An optional pointer is given, or is not."""
+    """An optional pointer or a gradient is given, or is not."""
     INCIDENTAL = auto()
     """The condition is useful when it holds, but is no more likely true than false."""
     APART = auto()

@@ -132,6 +132,10 @@ int cuMemFreeAsync(void *block, uint64_t stream) {
 }
 
 int cuMemsetD8Async(void *block, unsigned char byte, size_t size) { memset(block, byte, size); return 0; }
+int cuMemsetD2D8Async(char *block, size_t pitch, unsigned char byte, size_t size, size_t rows) {
+  while (rows--) memset(block + rows * pitch, byte, size);
+  return 0;
+}
 int cuMemcpyDtoDAsync_v2(void *to, const void *from, size_t size) { memcpy(to, from, size); return 0; }
 int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size) { memcpy(to, from, size); return 0; }
 

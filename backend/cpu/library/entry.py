@@ -65,6 +65,11 @@ class Entry(NamedTuple):
         # A C caller gives each pointer's length, so no element lies below its address.
         zero = (expr.before,) if has_buffers else (expr.before, expr.extent, expr.address)
         known = {leaf(param.name): 0 for param in self.signature.params for leaf in zero}
+        if self.signature.derivation and not has_buffers:
+            # Its scratch memory may be as large as a gradient, so its size function takes the buffers' lengths.
+            for name in (param.name for param in self.signature.params if not param.is_list):
+                del known[expr.extent(name)]
+                known[expr.address(name)] = SCRATCH_ALIGNMENT
         # Assume the worst of a list's values and overlaps, since no native plan gains much from knowing them.
         lists = [param.name for param in self.signature.params if param.is_list]
         known |= {expr.arg(leaf): 1 for name in lists for leaf in (name, sharing_of(name))}
@@ -103,6 +108,8 @@ class _Function(ABC):
                 types[expr.arg(name)] = _c_type(self._lowering.dtypes[name])
             elif launches:
                 types |= {expr.address(name): I64, expr.extent(name): I64}
+            elif entry.signature.derivation:
+                types[expr.extent(name)] = I64
         name = entry.name + SIZE_SUFFIX * (not launches)
         self.code = Writer(module, machine, name, [I64, *types.values()], is_public=True)
         self._given: dict[Expr, Register] = dict(zip(types, self.code.function.args[1:], strict=True))
