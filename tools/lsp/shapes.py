@@ -204,10 +204,7 @@ def _describe(value: Object, sizes: list[int], depth: int = 0) -> str:
         case Closure():
             return "closure"
         case Record():
-            parts = [
-                f"{name}: {part(each)}"
-                for name, each in zip(value.fields, value.elements, strict=True)
-            ]
+            parts = [f"{name}: {part(each)}" for name, each in zip(value.fields, value.elements, strict=True)]
             return f"{value.struct.item.name} {{ {', '.join(parts)} }}" if parts else value.struct.item.name
         case Group(kind="array", elements=[first, *_]):
             element = part(first)
