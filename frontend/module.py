@@ -24,7 +24,7 @@ from .lookup import definition
 from .marker_check import marker_warnings
 from .name_check import name_warnings
 from .namespaces import Definition
-from .parser import body_of, header_of
+from .parser import body_of, header_of, syntax_errors_of
 from .signatures import read_signature
 
 _STAND_IN_SIZE = 16
@@ -222,7 +222,10 @@ class Module:
 
 
 def signature_of(kernel: Definition, name: str) -> Signature:
-    signature = run_checked(lambda cx: read_signature(cx, kernel, name), kernel.item.name_token.span, {})
+    try:
+        signature = run_checked(lambda cx: read_signature(cx, kernel, name), kernel.item.name_token.span, {})
+    except CompileError as failure:  # If the header was mended, this error may come of a wrong guess.
+        raise CompileError(*syntax_errors_of(kernel.item) or failure.diagnostics) from None
     assert signature
     return signature
 

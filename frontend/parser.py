@@ -14,6 +14,7 @@ from typing import Any
 import lark
 
 from ..ir.codes import Code
+from ..ir.diagnostics import Diagnostic
 from ..ir.errors import CompileError, error
 from ..ir.folders import cache_folder
 from . import syntax
@@ -170,19 +171,31 @@ def _parse_function_part(function: Item, extent: range, start: str) -> Any:
         return _parse_tokens(file, start, tokens)
     state, terminal_names = _begin(start)
     automaton = Automaton(state.parse_conf, terminal_names, state.state_stack)
-    recovered = recover(tokens, functools.partial(_parse_tokens, file, start), automaton)
+    recovered = recover(
+        tokens, functools.partial(_parse_tokens, file, start), automaton, bool(function.kernel_attribute)
+    )
     function.parsed.setdefault("recovered", []).append(recovered)
     return recovered.tree
+
+
+def syntax_errors_of(function: Item) -> list[Diagnostic]:
+    """Those that were mended, in the parts of it that have been parsed so far."""
+    return [each for part in function.parsed.get("recovered", ()) for each in part.errors]
 
 
 def _with_syntax_errors(function: Item, body: syntax.Block) -> syntax.Block:
     """Starts a mended body with a statement that reports what was wrong with it, or with the header."""
     header_of(function)
     parts: list[Recovered] = function.parsed.get("recovered", [])
-    if errors := [each for part in parts for each in part.errors]:
-        body.statements.insert(
-            0, syntax.Mended(body.span, errors, [each for part in parts for each in part.guessed])
-        )
+    if errors := syntax_errors_of(function):
+        guessed = [each for part in parts for each in part.guessed]
+        # A parameter that was left out gets a value that fails, so that its uses are no further errors.
+        lost = [
+            syntax.Let(name.span, syntax.named(name.span, name.name), None, syntax.named(name.span, ""))
+            for part in parts
+            for name in part.lost
+        ]
+        body.statements[:0] = [syntax.Mended(body.span, errors, guessed), *lost]
     return body
 
 

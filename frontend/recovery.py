@@ -40,6 +40,8 @@ class Recovered(NamedTuple):
     tree: Any
     errors: list[Diagnostic]
     guessed: list[Span]
+    lost: list[Token]
+    """The names of the parameters that were left out."""
 
 
 class _Edit(NamedTuple):
@@ -50,12 +52,15 @@ class _Edit(NamedTuple):
     is_certain: bool = False
 
 
-def recover(tokens: list[Placed], parse: Callable[[list[Placed]], Any], start: Automaton) -> Recovered:
+def recover(
+    tokens: list[Placed], parse: Callable[[list[Placed]], Any], start: Automaton, is_kernel: bool
+) -> Recovered:
     """Edits the tokens until they parse, and raises the errors if no edit helps. The last token must be `END`."""
     file = tokens[0][1].file
     whole = file.span(tokens[0][1].start, tokens[-1][1].start)
     errors = [each for each in file.errors if each.span and whole.holds(each.span)]
     guessed: list[Span] = []
+    lost: list[Token] = []
     for _ in range(MAX_ERRORS):
         try:
             tree = parse(tokens)
@@ -66,6 +71,9 @@ def recover(tokens: list[Placed], parse: Callable[[list[Placed]], Any], start: A
         # What the tree's builder refuses, such as `a < b < c`, fits the grammar, so the automaton accepts all of it.
         at = mender.accepted if mender.accepted < len(tokens) else mender.token_at(complaint.span)
         edit = next(mender.small_edits(at), None) or mender.without_statement(at)
+        # A helper needs all its parameters, or each call of it would get an error.
+        if not edit and is_kernel and (edit := mender.without_parameter(at)):
+            lost += [token for _, token in tokens[edit.start : edit.stop] if token.kind == "NAME"][:1]
         around = mender.guessed_around(at, edit)
         if complaint.span and complaint.span.start < around.start:  # As for `if Point { x: 1 }.x > 0 {`.
             around = mender.line_around(at)
@@ -82,7 +90,7 @@ def recover(tokens: list[Placed], parse: Callable[[list[Placed]], Any], start: A
         raise CompileError(*errors)
     if brackets := [at for at, (_, token) in enumerate(tokens) if token in file.guesses]:
         guessed += map(_Mender(tokens, start).guessed_around, brackets)
-    return Recovered(tree, errors, guessed)
+    return Recovered(tree, errors, guessed, lost)
 
 
 def _blamed_within(statement: Span, complaint: Diagnostic) -> Diagnostic:
@@ -145,6 +153,8 @@ class _Mender:
         before = self.start.copy()
         before.feed(self.kinds[:first])
         for edit in self._candidates(at, line):
+            if self.kinds[edit.start - 1] == "<" and edit.tokens and edit.tokens[0][1].kind == ">":
+                continue  # `Pointer<>` parses, but is never what was meant.
             stop = max(min(goal, at + 2) if edit.is_certain else goal, edit.stop + 1)
             new = [token.kind for _, token in edit.tokens]
             kinds = [*self.kinds[first : edit.start], *new, *self.kinds[edit.stop : stop]]
@@ -172,7 +182,7 @@ class _Mender:
         yield from (_Edit(at, at, self._new(at, each)) for each in (_IN_BODY if self.is_body else _IN_HEADER))
         # In `T::Pointer<f32, n: i32`, the parser takes `n` for a type and stops only at the `:`.
         yield _Edit(place := max(at - 2, 0), place, self._new(place, [">"]))
-        if kind not in (*CLOSERS, *OPENERS, "END"):
+        if self.is_body and kind not in (*CLOSERS, *OPENERS, "END"):
             yield _Edit(at, at + 1, [])
 
     # Whole statements
@@ -255,3 +265,25 @@ class _Mender:
             kept = self._new(stop, ["return"])
         is_tail = not kept and kinds[-1] != ";" and self.kinds[stop] == "}"
         return _Edit(start, stop, [*kept, *self._new(stop, [_HOLE] if is_tail else [_HOLE, ";"])])
+
+    # Whole parameters
+
+    def without_parameter(self, at: int) -> _Edit | None:
+        """Leaves out the parameter or the generic that holds the token, or that ends too early just before it."""
+        if self.is_body:
+            return None
+        kinds = self.kinds
+        # Each starts with `name:` or a keyword. The commas do not tell, since `Pointer<` may be left open.
+        starts = [
+            i
+            for i in range(3, len(kinds) - 1)
+            if kinds[i - 1] in ("<", "(", ",") or self._starts_line(i)
+            if kinds[i] in ("const", "mut")
+            or (kinds[i] == "NAME" and kinds[i + 1] in (":", ",", ")"))
+            or (kinds[i] == "NAME" and self._starts_line(i))
+        ]
+        if (start := max((i for i in starts if i < at), default=None)) is None:
+            return None
+        ends = (i for i in range(at, len(kinds) - 1) if i in starts or (kinds[i], kinds[i + 1]) == (">", "("))
+        stop = min(next(ends, len(kinds)), list(self._outermost(start))[-1])
+        return _Edit(start, stop, [])

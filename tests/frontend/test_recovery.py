@@ -92,12 +92,22 @@ def test_a_path_that_stops_at_the_end_of_a_line_is_blamed_there():
         "fn k<T: Triton> out: T::Pointer<i32>, n: i32) {",
         "fn k<T: Triton(out: T::Pointer<i32>, n: i32) {",
         "fn k<T: Triton>(out: T::Pointer<i32>, n: i32)",
+        "fn k<T: Triton>(out: T::Pointer<i32>, n: ) {",
+        "fn k<T: Triton>(out: T::Pointer<, n: i32) {",
+        "fn k<T: Triton>(out: T::Pointer<i32>, more, n: i32) {",
+        "fn k<T: Triton, const B>(out: T::Pointer<i32>, n: i32) {",
+        "fn k<T: Triton, const B: i32 = , const C: i32>(out: T::Pointer<i32>, n: i32) {",
     ],
 )
 def test_a_broken_header_does_not_hide_the_body(header):
-    found = errors_in(f"#[kernel]\n{header}\n    T::store(out, n + wrong);\n}}\n")
+    found = errors_in(f"#[kernel]\n{header}\n    let a = wrong;\n    T::store(out, n);\n}}\n")
     assert len(found) == 2
     assert (3, "cannot find value `wrong` in this scope") in found
+
+
+def test_a_parameter_that_is_left_out_is_not_missed_by_an_attribute():
+    text = "#[launch(grid = [n])]\n" + HEADER.replace("n: i32", "n: ") + "}"
+    assert errors_in(text) == [(3, "expected a type, found `)`")]
 
 
 def test_an_item_without_its_semicolon_does_not_swallow_the_next():

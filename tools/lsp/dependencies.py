@@ -103,8 +103,12 @@ class ItemIndex:
             if item.owner:
                 owner, owners_names = self._excerpt(Definition(item.owner, definition.namespace))
                 names, around = names + owners_names, owner.content
-            content = written, len(own), file.source.path, definition.namespace.path, item.visibility, around
             lines = range(first.span.line, last.span.end_line + 1)
+            # How its brackets were mended can depend on the rest of the file.
+            marks = [*(each.span for each in file.errors), *(token.span for token in file.guesses)]
+            mends = frozenset((at.line - lines.start, at.column) for at in marks if at and at.line in lines)
+            home = file.source.path, definition.namespace.path, item.visibility, around
+            content = written, len(own), mends, home
             self._read[item] = Excerpt(file.source, lines, content, item.keyword == "fn"), names
         return self._read[item]
 

@@ -15,7 +15,7 @@ from ...ir.nodes import Function
 from ...ir.opcodes import Opcode
 from ...ir.options import Options
 from ...ir.pass_names import kernel_options
-from ...ir.signature import Bindings
+from ...ir.signature import Bindings, Signature
 from ...passes.ladder import Rung
 from ...passes.pipeline import plan_function
 from ...passes.shared.context import Context
@@ -43,20 +43,21 @@ class Optimised:
         self.arch = arch
         self.stand_ins: Bindings = {}
         """For the consts that have no value, since the passes need one."""
-        self._signature = module.signature(kernel)
-        self._function: Function | None = None
-        missing = [const for const in self._signature.consts if const.name not in bindings]
-        for size in _STAND_IN_SIZES[: None if missing else 1]:
-            self.stand_ins = {const.name: const.dtype == "bool" or size for const in missing}
+        self._kernel: tuple[Function, Signature] | None = None
+        for size in _STAND_IN_SIZES:
             with contextlib.suppress(CompileError), contextlib.redirect_stderr(io.StringIO()):
-                self._function = module.instantiate(kernel, bindings | self.stand_ins)
+                signature = module.signature(kernel)
+                missing = [const for const in signature.consts if const.name not in bindings]
+                self.stand_ins = {const.name: const.dtype == "bool" or size for const in missing}
+                self._kernel = module.instantiate(kernel, bindings | self.stand_ins), signature
+            if self._kernel or not self.stand_ins:
                 break
 
     @cached_property
     def outcome(self) -> Outcome:
-        function, signature = self._function, self._signature
-        if function is None:
+        if not self._kernel:
             return Outcome(failure="it runs once the kernel has no errors")
+        function, signature = self._kernel
         try:
             options = kernel_options(Options(), signature, function.span)
             context = Context(Facts(Rung(_USUAL_LAUNCH)), options, self.arch, is_thrifty=True)

@@ -11,11 +11,12 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 from ...frontend.lexer import TokenFile
-from ...frontend.module import Module
+from ...frontend.module import Module, signature_of
 from ...frontend.name_check import name_warnings
 from ...frontend.namespaces import Definition
 from ...ir.diagnostics import Diagnostic, Span
 from ...ir.errors import CompileError
+from ...ir.signature import Signature
 from ..check import check_instance
 from ..console import diagnostics_of
 from .dependencies import Dependencies, ItemIndex
@@ -70,12 +71,20 @@ class Program:
             self._results[key] = old
         return old.value, old.dependencies
 
+    def _signature(self, kernel: str) -> Signature | None:
+        """If an attribute has an error, as while it is being typed, the kernel is taken without its attributes."""
+        with contextlib.suppress(CompileError):
+            return self.module.signature(kernel)
+        item, namespace = self.kernels[kernel]
+        marker = [each for each in item.attributes if each is item.kernel_attribute]
+        with contextlib.suppress(CompileError):
+            return signature_of(Definition(replace(item, attributes=marker), namespace), kernel)
+        return None
+
     def instance(self, kernel: str) -> Instance | None:
         """None if the kernel's header has an error."""
-        try:
-            return instance_of(self.module.signature(kernel), self.settings)
-        except CompileError:
-            return None
+        signature = self._signature(kernel)
+        return instance_of(signature, self.settings) if signature else None
 
     # Diagnostics
 
@@ -131,9 +140,10 @@ class Program:
         definition = self.kernels[kernel]
 
         def compute() -> Shapes:
-            if not (instance := self.instance(kernel)):
+            if not (signature := self._signature(kernel)):
                 return Shapes({}, {})
-            return shapes_of(self.module, kernel, instance.bindings, self.dependencies(definition))
+            bindings = instance_of(signature, self.settings).bindings
+            return shapes_of(definition, signature, bindings, self.dependencies(definition))
 
         return self._reused(("shapes", kernel), definition, compute)[0]
 

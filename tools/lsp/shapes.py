@@ -16,7 +16,7 @@ from ...frontend import syntax
 from ...frontend.context import Context, Scope, Variable
 from ...frontend.inference import Decisions
 from ...frontend.instantiate import lower_kernel, run_checked
-from ...frontend.module import Module
+from ...frontend.namespaces import Definition
 from ...frontend.source_types import Ty
 from ...frontend.values import (
     Closure,
@@ -33,7 +33,7 @@ from ...frontend.values import (
 from ...ir.diagnostics import Span
 from ...ir.errors import CompileError
 from ...ir.nodes import Value
-from ...ir.signature import Bindings
+from ...ir.signature import Bindings, Signature
 from .dependencies import Dependencies, Place
 from .sizes import USUAL_VALUES, Trial, name_size, trial_values
 
@@ -101,13 +101,15 @@ class _Watcher(Context):
         super().write(variable, value, origin)
 
 
-def shapes_of(module: Module, kernel: str, bindings: Bindings, dependencies: Dependencies) -> Shapes:
-    missing = [const for const in module.signature(kernel).consts if const.name not in bindings]
+def shapes_of(
+    kernel: Definition, signature: Signature, bindings: Bindings, dependencies: Dependencies
+) -> Shapes:
+    missing = [const for const in signature.consts if const.name not in bindings]
     flags = [const.name for const in missing if const.dtype == "bool"]
     numbers = [const.name for const in missing if const.dtype != "bool"]
     shapes = Shapes({}, {})
     for flag in (True, False) if flags else (True,):
-        lower = partial(_lower, module, kernel, bindings | dict.fromkeys(flags, flag), dependencies)
+        lower = partial(_lower, kernel, signature, bindings | dict.fromkeys(flags, flag), dependencies)
         first, value = _best_start(lower, numbers)
         trials = trial_values(numbers, value)
         runs = [first, *map(lower, trials[1:])]
@@ -130,9 +132,13 @@ def _best_start(lower: Callable[[dict[str, int]], _Run], consts: list[str]) -> t
 
 
 def _lower(
-    module: Module, name: str, given: Bindings, dependencies: Dependencies, trial: dict[str, int]
+    kernel: Definition,
+    signature: Signature,
+    given: Bindings,
+    dependencies: Dependencies,
+    trial: dict[str, int],
 ) -> _Run:
-    kernel, signature, rounds = module.definition(name), module.signature(name), list[Context]()
+    rounds: list[Context] = []
 
     def lower(cx: Context) -> None:
         rounds.append(cx)

@@ -63,6 +63,20 @@ async def test_a_quick_fix_mends_a_misspelt_name(edit, client, right, wrong):
     assert applied(file.text, fix.edit.changes[file.uri]).replace(" + Num", "") == SCALE
 
 
+async def test_a_kernel_is_checked_again_when_what_it_depends_on_changes(edit):
+    items = "use Axis::X as ALONG;\nconst ONE: i32 = 1;\nfn one() -> i32 { ONE }\n"
+    file = edit(items + SCALE.replace("Axis::X) * BLOCK", "ALONG) * BLOCK * one()"))
+    for right, wrong in [
+        ("ONE: i32 = 1", "ONE: f32 = 1.0"),
+        ("Axis::X as", "MemSem::Relaxed as"),
+        ("fn one", "fn on"),
+    ]:
+        assert await file.problems() == []
+        file.replace(right, wrong)
+        assert len(await file.problems()) == 1
+        file.replace(wrong, right)
+
+
 async def test_a_missing_semicolon_and_bracket_hide_no_other_error(edit):
     file = edit(
         SCALE.replace("BLOCK;", "BLOCK").replace("lt(n)));", "lt(n));", 1).replace("* factor", "* wrong")

@@ -138,6 +138,21 @@ async def test_hover_works_in_a_half_typed_kernel(edit, half_typed):
     assert "after: f32[BLOCK]" in await file.hover("^after")
 
 
+@pytest.mark.parametrize(
+    ("whole", "half_typed"),
+    [
+        ("factor: D)", "factor: D, more: )"),
+        ("n: i32,", "\n    more\n    n: i32,"),
+        ("BLOCK: i32>", "BLOCK: i32, const >"),
+        ("#[kernel]", "#[kernel]\n#[launch(grid = [cdiv(n, "),
+    ],
+)
+async def test_hover_works_while_the_header_is_half_typed(edit, whole, half_typed):
+    file = edit(SCALE.replace(whole, half_typed))
+    assert "value: f32[BLOCK]" in await file.hover("^value")
+    assert "no errors" in await file.hover("T::^load")
+
+
 async def test_a_loop_and_an_access_tell_what_the_optimiser_did(edit):
     body = """let mut i = 0;
     while i < n { T::atomic_add(p.add_offsets(T::load(q + i)), 1.0); i += 1; }
