@@ -7,11 +7,10 @@ import importlib
 import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 try:
     import torch
-    from torch.autograd import forward_ad
 except ModuleNotFoundError as missing:
     raise ModuleNotFoundError(
         "`teenyc.Op` needs PyTorch: pip install 'teenyc[torch]'", name="torch"
@@ -20,11 +19,20 @@ except ModuleNotFoundError as missing:
 from .ir.errors import LaunchError, TeenycError
 from .pytorch.derivative import Derivative, has_lists
 from .pytorch.list_derivative import ListDerivative
-from .pytorch.operators import Operator, tensors_in
-from .pytorch.watchers import is_captured, is_ordinary, is_transformed, needs_dispatcher, profiled
+from .pytorch.operators import Operator, composite_operator, tensors_in
+from .pytorch.recording import RecordedForward, run_traced
+from .pytorch.watchers import (
+    has_tangents,
+    is_captured,
+    is_ordinary,
+    is_transformed,
+    needs_dispatcher,
+    profiled,
+)
 from .runtime.torch_private import any_requires_grad, direct_apply, dual_level, is_profiled
 
 _BY_NAME: dict[str, Op] = {}
+_ONE_OUTPUT = ("output",)
 
 
 class Op:
@@ -32,7 +40,8 @@ class Op:
 
     `forward` has type annotations, and returns new tensors: the `outputs`, then the `intermediates`.
     `backward` names what it needs: `grad_NAME` for an output, any of forward's parameters and results, and
-    `needs_grad`. It returns a gradient for each of forward's tensor parameters.
+    `needs_grad`. It returns a gradient for each of forward's tensor parameters. With `backward="auto"`, teenyc
+    derives the backward pass of each kernel that `forward` launches, and torch differentiates the rest.
 
     A parameter may be a `list[Tensor]`, whose gradient is a list, and so may the one result. An Op that writes to
     the parameters that `mutates` names has no backward, and may return None.
@@ -42,42 +51,57 @@ class Op:
         self,
         name: str,
         forward: Callable[..., Any],
-        backward: Callable[..., Any] | None = None,
+        backward: Callable[..., Any] | Literal["auto"] | None = None,
         *,
-        outputs: Sequence[str] = ("output",),
+        outputs: Sequence[str] = _ONE_OUTPUT,
         intermediates: Sequence[str] = (),
         mutates: Sequence[str] = (),
     ) -> None:
         if name.count("::") != 1:
             raise ValueError(f"an Op's name has the form `namespace::name`, not {name!r}")
+        if isinstance(backward, str) and backward != "auto":
+            raise ValueError(f'the backward of `{name}` is a function or "auto", not {backward!r}')
         self._signature = signature = inspect.signature(forward, eval_str=True)
         if unknown := [each for each in mutates if each not in signature.parameters]:
             raise ValueError(f"`{name}` mutates `{unknown[0]}`, which is no parameter of its forward")
         if mutates and backward:
             raise ValueError(f"`{name}` mutates its arguments, so it cannot have a backward")
         outputs = () if mutates and signature.return_annotation is None else outputs
+        self._returns_tuple = typing.get_origin(signature.return_annotation) is tuple
+        self._recorded = RecordedForward(name, forward) if backward == "auto" else None
+        if (
+            self._recorded and self._returns_tuple and outputs is _ONE_OUTPUT
+        ):  # No backward needs their names.
+            count = len(typing.get_args(signature.return_annotation)) - len(intermediates)
+            outputs = [f"output {place}" for place in range(count)]
         self._name, self._forward, self._outputs = name, forward, len(outputs)
         self._mutates = bool(mutates)
         self._needs_operator = bool(mutates) or has_lists(signature)
-        self._arity = -1 if self._needs_operator else len(signature.parameters)
+        self._arity = -1 if self._needs_operator or self._recorded else len(signature.parameters)
         """The number of arguments in a call that may take the short way."""
-        self._returns_tuple = typing.get_origin(signature.return_annotation) is tuple
         kind = ListDerivative if has_lists(signature) else Derivative
-        self._derivative = derivative = kind(name, signature, backward, outputs, intermediates)
+        by_hand = None if isinstance(backward, str) else backward
+        self._derivative = derivative = kind(name, signature, by_hand, outputs, intermediates)
         self._function = _function_of(name, forward, derivative)
         self._apply = direct_apply(self._function)
 
-        operator = Operator(name, self._signature, forward, forward, derivative.lasting, mutates)
-        if not mutates:
-            operator.definition.register_autograd(
-                derivative.through_operator, setup_context=derivative.save_in_operator
-            )
-        self.operator = operator.overload
+        self.operator = self._define_operator(mutates)
         """What torch's modes and tracers see. It returns the intermediates too."""
         self.__doc__ = forward.__doc__
         if name in _BY_NAME:
             _BY_NAME[name]._derivative.is_replaced = True
         _BY_NAME[name] = self
+
+    def _define_operator(self, mutates: Sequence[str]) -> Any:
+        name, forward, derivative = self._name, self._forward, self._derivative
+        if self._recorded:
+            return composite_operator(name, self._signature, self._recorded)
+        operator = Operator(name, self._signature, forward, forward, derivative.lasting, mutates)
+        if not mutates:
+            operator.definition.register_autograd(
+                derivative.through_operator, setup_context=derivative.save_in_operator
+            )
+        return operator.overload
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         if keywords or len(args) != self._arity or not is_ordinary(args):
@@ -91,6 +115,8 @@ class Op:
         return results[0] if self._outputs == 1 else tuple(results[: self._outputs])
 
     def _in_general(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        if self._recorded:
+            return self._with_recording(self._recorded, args, keywords)
         if self._needs_operator:
             return self._with_lists_or_writes(args, keywords)
         if torch.compiler.is_compiling():
@@ -114,6 +140,19 @@ class Op:
                 raise RuntimeError(message) from failure
             raise
 
+    def _with_recording(
+        self, recorded: RecordedForward, args: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> Any:
+        if is_captured():
+            return self._traced(*args, **keywords)
+        if torch.compiler.is_dynamo_compiling():
+            return run_traced(recorded.token, args, keywords)
+        if not torch.is_grad_enabled() and not keywords and not self._needs_operator and is_ordinary(args):
+            return self._forward(*args)
+        if is_profiled():
+            return profiled(self._name, args, functools.partial(recorded, *args, **keywords))
+        return recorded(*args, **keywords)
+
     def _with_lists_or_writes(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         given = [*args, *keywords.values()]
         is_recorded = torch.is_grad_enabled() and any(each.requires_grad for each in tensors_in(given))
@@ -124,8 +163,7 @@ class Op:
         if not torch.compiler.is_compiling():
             if not is_recorded and is_ordinary(tensors_in(given)):
                 return self._forward(*args, **keywords)
-            unpack: Callable[..., Any] = forward_ad.unpack_dual
-            if dual_level() >= 0 and any(unpack(each).tangent is not None for each in tensors_in(given)):
+            if has_tangents(given):
                 raise RuntimeError(f"`{self._name}` has no forward-mode derivative")
         return self._traced(*args, **keywords)
 
@@ -136,11 +174,7 @@ class Op:
 
     def _dispatched(self, plainly: Callable[..., Any], args: Sequence[Any]) -> Any:
         # The operator would drop a tangent, and `plainly` refuses it.
-        unpack: Callable[..., Any] = forward_ad.unpack_dual
-        has_tangent = dual_level() >= 0 and any(
-            isinstance(arg, torch.Tensor) and unpack(arg).tangent is not None for arg in args
-        )
-        if has_tangent or (self._derivative.is_replaced and not is_captured()):
+        if has_tangents(args) or (self._derivative.is_replaced and not is_captured()):
             return plainly(*args)
         return self._traced(*args)
 

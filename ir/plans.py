@@ -32,10 +32,13 @@ class Contract(NamedTuple):
 
     written: tuple[str, ...]
     requirements: tuple[Requirement, ...]
+    read: tuple[str, ...] | None = None
+    """The buffers that it may read: for a derived kernel, those that may not be None. Early packages do not say."""
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> "Contract":
-        return Contract(tuple(data["written"]), _records(Requirement, data["requirements"]))
+        read = None if data.get("read") is None else tuple(data["read"])
+        return Contract(tuple(data["written"]), _records(Requirement, data["requirements"]), read)
 
 
 class Computed(NamedTuple):

@@ -21,7 +21,7 @@ from ..ir.analysis.structure import addresses_memory
 from ..ir.dtypes import DType
 from ..ir.expr import Expr
 from ..ir.nodes import Function, Op, Value, descriptor_parts
-from ..ir.opcodes import MASK_SLOTS, WRITES, Opcode
+from ..ir.opcodes import MASK_SLOTS, READS, WRITES, Opcode
 from ..ir.plans import Contract, Requirement
 
 _AXES = frozenset(range(3))
@@ -33,6 +33,8 @@ def contract_of(function: Function) -> Contract:
     indices = Indices(function)
     launch = Launch(indices)
     written = {root for op in indices.having(*WRITES) for root in indices.roots(op.operands[0])}
+    readers = indices.having(*READS, Opcode.INLINE_ASM, Opcode.ADDRESS)
+    read = {root for op in readers for operand in op.operands for root in indices.roots(operand)}
     messages: dict[Expr, str] = {}
     for condition, message in (
         *_offsets_reach(indices),
@@ -43,6 +45,7 @@ def contract_of(function: Function) -> Contract:
     return Contract(
         tuple(p.name for p in function.params if p in written),
         tuple(Requirement(*each) for each in messages.items() if each[0] != 1),
+        tuple(p.name for p in function.params if p in read),
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ..ir.expr import Expr, Leaves
@@ -118,3 +119,5 @@ class Traceable(Protocol):
 
 KERNELS: weakref.WeakValueDictionary[str, Traceable] = weakref.WeakValueDictionary()
 """The live kernels, by the token that a traced graph names them with."""
+INTERCEPTOR: ContextVar[Callable[..., None] | None] = ContextVar("interceptor", default=None)
+"""While it is set, it gets each launch's kernel, grid and named arguments, and makes the launch itself."""

@@ -28,7 +28,7 @@ from .arguments import (
     spellings,
 )
 from .arrays import CPU, dispatch_mode_count, is_torch_tensor
-from .code import KERNELS, Choice, Chooser, Code
+from .code import INTERCEPTOR, KERNELS, Choice, Chooser, Code
 from .entry import ABSENT, Entry
 from .launcher import Launch, Launcher, has_no_work, kind_of
 
@@ -166,6 +166,9 @@ class Kernel:
         args = [*given.values()][: len(self._signature.params)] + list(extra) if extra else []
         named = name_arguments(self._signature, args, given | dict(unknown))
         grid = None if grid is SOURCE_GRID else grid
+        if intercept := INTERCEPTOR.get():
+            intercept(self, grid, named)
+            return
         firsts = (each[0] if isinstance(each, list | tuple) and each else each for each in named.values())
         tensors = [*filter(is_torch_tensor, firsts)]
         if tensors and (torch_private.is_traced_by_make_fx() or any(map(torch_private.is_fake, tensors))):

@@ -30,6 +30,7 @@ OBJECTS = {
     "FunctionalTensor": "torch._subclasses.functional_tensor:FunctionalTensor",
     "node_in_dynamo": "torch._dynamo.utils:get_current_node",
     "hidden_from_dynamo": "torch:_disable_dynamo",
+    "library_replacing": "torch._library.custom_ops:get_library_allowing_overwrite",
     "inductor_config": "torch._inductor.config",
     "tree_map_only": "torch.utils._pytree:tree_map_only",
     # Tensors and autograd.
@@ -125,6 +126,16 @@ def direct_apply(function: Any) -> Callable[..., Any]:
 def base_of(tensor: Tensor) -> Tensor:
     """The tensor of which it is a view, or else itself."""
     return tensor if tensor._base is None else tensor._base
+
+
+def version_of(tensor: Tensor) -> int:
+    """It counts the writes to the tensor and to its views."""
+    return int(tensor._version)
+
+
+def is_lazy(tensor: Tensor) -> bool:
+    """Whether its memory does not hold its values, as with a negated view, or the zeros that autograd makes."""
+    return tensor.is_neg() or tensor._is_zerotensor()
 
 
 def schema_of(operator: Any) -> str:

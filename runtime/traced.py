@@ -12,6 +12,7 @@ import torch
 
 from ..ir.errors import LaunchError, TeenycError
 from ..ir.lists import member_name, parameter_of
+from ..ir.plans import Contract
 from .arguments import config_of, fixed_settings, name_arguments, spellings
 from .arrays import dtype_named
 from .code import KERNELS, Traceable
@@ -48,8 +49,11 @@ def _const_names(token: str) -> tuple[str, ...]:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _const_alternatives(token: str) -> tuple[tuple[tuple[str, Any], ...], ...]:
+    return const_alternatives(KERNELS[token])
+
+
+def const_alternatives(kernel: Traceable) -> tuple[tuple[tuple[str, Any], ...], ...]:
     """The consts that tuning may choose, with the defaults. Each gets a grid, since the choice comes later."""
-    kernel = KERNELS[token]
     defaults = {spellings(kernel._signature)[const.name]: const.default for const in kernel._signature.consts}
     alternatives = (
         tuple(
@@ -90,7 +94,9 @@ def _record(token: str, grids: Sequence[Any], args: Sequence[Any], keywords: Map
         raise LaunchError(f"`{lacking[0]}` takes a number, but was given a tensor")
 
     # Functionalisation keeps two views of one tensor aliased only if it takes both to be written.
-    bases = [base_of(tensors[name]) for name in among(tensors, _written(kernel, tensors, constants))]
+    contracts, spelled = contracts_of(kernel, tensors, constants), spellings(kernel._signature)
+    stored_to = {spelled[name] for contract in contracts for name in contract.written}
+    bases = [base_of(tensors[name]) for name in among(tensors, stored_to)]
     identities = set(map(id, bases))
     written = {name: t for name, t in tensors.items() if id(base_of(t)) in identities}
     read = {name: tensor for name, tensor in tensors.items() if name not in written}
@@ -100,9 +106,16 @@ def _record(token: str, grids: Sequence[Any], args: Sequence[Any], keywords: Map
     torch.ops.teenyc.launch(
         json.dumps(recipe),
         list(read.values()),
-        list(written.values()),
+        list(map(_with_computed_offset, written.values())),
         [*sizes.values(), *(size for grid in axes for size in grid)],
     )
+
+
+def _with_computed_offset(tensor: torch.Tensor) -> torch.Tensor:
+    """Inductor can take a written view's symbolic offset to be 0. It gets the result of any arithmetic right."""
+    if base_of(tensor) is tensor or not isinstance(offset := tensor.storage_offset(), torch.SymInt):
+        return tensor
+    return tensor.as_strided(tensor.shape, tensor.stride(), offset + 0)
 
 
 def _check_aliases(written: Mapping[str, torch.Tensor], tensors: Mapping[str, torch.Tensor]) -> None:
@@ -139,10 +152,10 @@ def _concrete(name: str, value: Any) -> Any:
     return None
 
 
-def _written(
+def contracts_of(
     kernel: Traceable, tensors: Mapping[str, torch.Tensor], constants: Mapping[str, Any]
-) -> set[str]:
-    """The parameters that are written by any tuning candidate that can be compiled."""
+) -> list[Contract]:
+    """The contracts of the tuning candidates that can be compiled."""
     signature, spelled = kernel._signature, spellings(kernel._signature)
     samples = {parameter_of(name): tensor for name, tensor in tensors.items()}
     pointees = {
@@ -159,7 +172,7 @@ def _written(
             failures.append(failure)
     if not contracts:
         raise failures[0]
-    return {spelled[name] for contract in contracts for name in contract.written}
+    return contracts
 
 
 @functools.lru_cache(maxsize=4096)

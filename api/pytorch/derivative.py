@@ -169,7 +169,7 @@ class Derivative:
         values = self._pick_wanted((needed, *ctx.saved_tensors, *settings, *filled))
         if torch.is_grad_enabled():
             run = functools.partial(gradients, values, needed)
-            found = _LastDerivative.apply(self._name, run, *grads, *values)  # type: ignore[no-untyped-call]
+            found = LastDerivative.apply(self._name, run, *grads, *values)  # type: ignore[no-untyped-call]
         else:
             found = gradients(values, needed)
         return self._spread((None, *found))
@@ -227,7 +227,7 @@ def _zeros(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> torch
     return torch.zeros(shape, dtype=dtype, device=device)
 
 
-class _LastDerivative(torch.autograd.Function):
+class LastDerivative(torch.autograd.Function):
     """Gradients that depend on the tensors they came from, so that differentiating them cannot pass silently."""
 
     @staticmethod

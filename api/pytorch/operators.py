@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import inspect
+import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -44,18 +45,36 @@ class Operator:
         self._layouts: dict[str, str] = {}
 
     def _add_to_cache_key(self, args: Sequence[Any], results: Any) -> None:
-        """Torch's keys hold only an operator's name, and this setting.
-
-        Dynamo traces before any cache is read. Later phases run only on a miss, so they must add nothing.
-        """
-        config = torch_private.inductor_config
         self._layouts[_described(args)] = _described(results)
         digest = hashlib.sha256(repr((self._lasting, sorted(self._layouts.items()))).encode()).hexdigest()
-        # Torch notices an assignment, and would miss a change in place.
-        config.unsafe_marked_cacheable_functions = {
-            **config.unsafe_marked_cacheable_functions,
-            self._name: digest,
-        }
+        _set_cache_key(self._name, digest)
+
+
+def composite_operator(name: str, signature: inspect.Signature, function: Callable[..., Any]) -> Any:
+    """An operator that torch differentiates and compiles by looking inside it."""
+    occasion = uuid.uuid4().hex  # What is inside may change, and names kernels of this process.
+
+    def run(*args: Any) -> Any:
+        if torch_private.node_in_dynamo() is not None:
+            _set_cache_key(name, occasion)
+        return _unaliased(function(*args), args)
+
+    run.__signature__ = signature  # type: ignore[attr-defined]
+    namespace, _, local_name = name.partition("::")
+    library = torch_private.library_replacing(namespace, local_name)
+    library.define(torch.library.infer_schema(run, mutates_args=(), op_name=local_name))
+    library.impl(local_name, run, "CompositeImplicitAutograd")
+    return getattr(getattr(torch.ops, namespace), local_name).default
+
+
+def _set_cache_key(name: str, key: str) -> None:
+    """Torch's keys hold only an operator's name, and this setting.
+
+    Dynamo traces before any cache is read. Later phases run only on a miss, so they must add nothing.
+    """
+    config = torch_private.inductor_config
+    # Torch notices an assignment, and would miss a change in place.
+    config.unsafe_marked_cacheable_functions = {**config.unsafe_marked_cacheable_functions, name: key}
 
 
 def tensors_in(values: Sequence[Any]) -> list[Tensor]:

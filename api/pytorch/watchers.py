@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
@@ -22,6 +23,7 @@ from ..runtime.torch_private import (
     is_under_functorch,
     is_wrapped_by_functorch,
 )
+from .operators import tensors_in
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
@@ -64,6 +66,12 @@ def profiled(name: str, inputs: Sequence[Any], run: Callable[[], Any]) -> Any:
     """The event that the operator would give, around the very work that is done with no profiler."""
     with ProfilerEvent(name, list(inputs)):
         return run()
+
+
+def has_tangents(values: Sequence[Any]) -> bool:
+    """Those of forward-mode differentiation."""
+    unpack: Callable[..., Any] = forward_ad.unpack_dual
+    return dual_level() >= 0 and any(unpack(each).tangent is not None for each in tensors_in(values))
 
 
 def is_transformed(value: Any) -> bool:

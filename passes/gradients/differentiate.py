@@ -97,7 +97,7 @@ def _require_sense(function: Function, activity: Activity) -> None:
     wrong = [
         f"the input `{each.name}` is only written"
         for each in activity.inputs
-        if activity.writes[each] and each not in read
+        if activity.writes[each] and each not in read and each not in activity.outputs
     ]
     wrong += [
         f"the output `{each.name}` is only read"
@@ -140,4 +140,5 @@ def derived_contract(function: Function) -> Contract:
         keep_apart(params[gradient], other, "which the backward pass reads")
     for a, b in dict.fromkeys(_chosen_between(activity)):
         keep_apart(a, b, "and one of the kernel's pointers may address either")
-    return Contract(tuple(gradient for _, gradient in derivation.inputs), tuple(requirements))
+    gradients = tuple(gradient for _, gradient in derivation.inputs)
+    return Contract(gradients, tuple(requirements), tuple(each.name for each in buffers if each in needed))

@@ -1,0 +1,165 @@
+"""One launch as a node of autograd's graph: an update in place of the tensors that it writes.
+
+Where it writes a view, the node updates the view's base, and autograd then brings every view of that up to date.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..ir.lists import member_name
+from ..runtime.arguments import LAUNCH_KEYWORDS
+from ..runtime.torch_private import base_of, direct_apply
+from .backward_kernels import Backward, Roles
+from .derivative import Gradients, LastDerivative
+from .gradient_layouts import is_traced_and_plain
+from .placements import Placement, Window, in_own_storage
+
+
+def record(
+    op: str, run: Callable[[], None], roles: Roles, grid: Any, named: Mapping[str, Any], lists: Sequence[str]
+) -> dict[str, Tensor]:
+    """Calls `run`, which makes the launch. Returns the tensors that are kept for the backward pass, by keyword."""
+    bases = {id(base): base for base in [base_of(named[name]) for name in roles.outputs]}
+    memory = _Memory(op, roles, named, [*bases.values()])
+    kept = memory.keep(grid, named, lists, bases) if roles.backward else {}
+    _apply((run, memory, kept), *[named[name] for name in memory.inputs], *bases.values())
+    return kept
+
+
+class _Memory:
+    """What the backward pass remembers of a launch. Autograd holds the tensors, so that its hooks apply."""
+
+    def __init__(self, op: str, roles: Roles, named: Mapping[str, Any], bases: Sequence[Tensor]) -> None:
+        self.op, self._roles = op, roles
+        self.inputs = {name: Placement.of(named[name]) for name in roles.inputs if name not in roles.outputs}
+        self._bases = [*map(Placement.of, bases)]
+        self._outputs = {
+            name: (place, Window.of(named[name], base))
+            for place, base in enumerate(bases)
+            for name in roles.outputs
+            if base_of(named[name]) is base
+        }
+
+    def keep(
+        self, grid: Any, named: Mapping[str, Any], lists: Sequence[str], bases: Mapping[int, Tensor]
+    ) -> dict[str, Tensor]:
+        backward = self._roles.backward
+        assert backward
+        self._grid = _settled(grid, named, backward) if callable(grid) else grid
+        self._lengths = {name: len(named[name]) for name in lists}
+        self._constants: dict[str, Any] = {}
+        self._kept: dict[str, tuple[Placement, Window | None]] = {}
+        kept: dict[str, Tensor] = {}
+        for name, value in named.items():
+            if name in lists:
+                kept |= {member_name(name, index): member for index, member in enumerate(value)}
+            elif isinstance(value, Tensor) and name in backward.needed:
+                kept[name] = value
+            else:
+                self._constants[name] = None if isinstance(value, Tensor) or name == "stream" else value
+        for name, tensor in kept.items():
+            # A view of one of the node's own results would make a cycle of references.
+            kept[name] = base = bases.get(id(base_of(tensor)), tensor)
+            self._kept[name] = Placement.of(base), Window.of(tensor, base)
+        return kept
+
+    def gradients(self, saved: Sequence[Tensor], arrived: Gradients) -> list[Tensor | None]:
+        """From those of the bases after the launch: the inputs', and then those of the bases before it."""
+        roles, backward = self._roles, self._roles.backward
+        for name, refusal in roles.refusals.items():
+            if arrived[self._outputs[name][0]] is not None:
+                raise copy.copy(refusal)
+        assert backward
+        named = self._arguments(backward, saved)
+        seeds = [None if seed is None else self._laid_out(place, seed) for place, seed in enumerate(arrived)]
+        placements = dict(self.inputs)
+        for name, (place, window) in self._outputs.items():
+            if (seed := seeds[place]) is not None:
+                named[backward.output_gradients[name]] = window.within(seed) if window else seed
+            if name in roles.inputs:
+                placements[name] = window.placement if window else self._bases[place]
+        found = {}
+        for name, placement in placements.items():
+            gradient = placement.empty()
+            if not backward.overwrites:
+                gradient.as_strided([placement.span if gradient.numel() else 0], [1]).zero_()
+            named[backward.input_gradients[name]] = found[name] = gradient
+        if self._bases[0].device.type != "meta":
+            backward.kernel[self._grid](**named)
+        inputs = [placement.shared_out(found[name]) for name, placement in self.inputs.items()]
+        return [*inputs, *self._before(found, seeds)]
+
+    def _laid_out(self, place: int, seed: Tensor) -> Tensor:
+        base = self._bases[place]
+        # A window's offset counts from the start of the storage, and a graph does not check where a gradient starts.
+        if is_traced_and_plain(seed) and any(at == place and window for at, window in self._outputs.values()):
+            seed = in_own_storage(seed, base.strides)
+        return base.holding(seed)
+
+    def _arguments(self, backward: Backward, saved: Sequence[Tensor]) -> dict[str, Any]:
+        """With None for every gradient."""
+        named = dict.fromkeys((*backward.input_gradients.values(), *backward.output_gradients.values()))
+        named |= self._constants
+        for name, dtype in backward.present.items():
+            named[name] = torch.empty(0, dtype=dtype, device=self._bases[0].device)
+        for (name, (placement, window)), tensor in zip(self._kept.items(), saved, strict=True):
+            tensor = placement.holding(tensor)
+            named[name] = window.within(tensor) if window else tensor
+        for name, length in self._lengths.items():
+            named[name] = [named.pop(member_name(name, index)) for index in range(length)]
+        return named
+
+    def _before(self, found: Mapping[str, Tensor], seeds: Sequence[Tensor | None]) -> list[Tensor | None]:
+        """Outside the views that the launch was given, a base's gradient passes through unchanged."""
+        before: list[Tensor | None] = [None] * len(seeds)
+        for name, (place, window) in self._outputs.items():
+            if name in found and window:
+                if (whole := before[place]) is None:
+                    seed, empty = seeds[place], self._bases[place].empty()
+                    whole = before[place] = empty.zero_() if seed is None else empty.copy_(seed)
+                window.placement.filled(window.within(whole), found[name])
+            elif name in found:
+                before[place] = found[name]
+        return before
+
+
+def _settled(grid: Callable[..., Any], named: Mapping[str, Any], backward: Backward) -> Any:
+    """A grid function may look at tensors that the backward pass no longer has, so it is called now."""
+    given = {name: value for name, value in named.items() if name not in LAUNCH_KEYWORDS}
+    grids = [(consts.items(), grid(given | dict(consts))) for consts in backward.choices]
+    if len(grids) == 1:
+        return grids[0][1]
+    return lambda chosen: next(sizes for consts, sizes in grids if consts <= chosen.items())
+
+
+class Launch(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, launch: Any, *tensors: Tensor) -> tuple[Tensor, ...]:
+        run, ctx.memory, kept = launch
+        run()
+        bases = tensors[len(ctx.memory.inputs) :]
+        ctx.mark_dirty(*bases)
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*kept.values())
+        return bases
+
+    @staticmethod
+    def backward(ctx: Any, *arrived: Tensor | None) -> Gradients:
+        memory = ctx.memory
+        if all(each is None for each in arrived):
+            return (None,) * (1 + len(memory.inputs) + len(arrived))
+        saved = ctx.saved_tensors
+        if not torch.is_grad_enabled():
+            return (None, *memory.gradients(saved, arrived))
+        run = functools.partial(memory.gradients, saved, arrived)
+        return (None, *LastDerivative.apply(memory.op, run, *saved, *arrived))  # type: ignore[no-untyped-call]
+
+
+_apply = direct_apply(Launch)

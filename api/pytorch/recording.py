@@ -1,0 +1,150 @@
+"""`backward="auto"`: `forward` runs in autograd's sight, and each of its launches becomes a node of the graph.
+
+So torch differentiates the views and the ops between the launches, and `torch.compile` traces both passes.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..runtime.code import INTERCEPTOR
+from ..runtime.kernel import Kernel
+from ..runtime.torch_private import (
+    any_requires_grad,
+    base_of,
+    bump_versions,
+    is_under_functorch,
+    share_storage,
+    version_of,
+)
+from .backward_kernels import Roles, known
+from .operators import tensors_in
+from .placements import may_overlap
+from .recorded_launch import record
+from .watchers import has_tangents
+
+_FORWARDS: weakref.WeakValueDictionary[str, RecordedForward] = weakref.WeakValueDictionary()
+_serial_numbers = itertools.count()
+
+
+class RecordedForward:
+    def __init__(self, name: str, forward: Callable[..., Any]) -> None:
+        self._name, self._forward = name, forward
+        self.token = f"{name}#{next(_serial_numbers)}"
+        _FORWARDS[self.token] = self
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        if INTERCEPTOR.get():  # The Op that calls this one records its launches too.
+            return self._forward(*args, **keywords)
+        recording = _Recording(self._name, tensors_in([*args, *keywords.values()]))
+        earlier = INTERCEPTOR.set(recording.intercept)
+        try:
+            results = self._forward(*args, **keywords)
+        finally:
+            INTERCEPTOR.reset(earlier)
+        recording.check_kept()
+        return results
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def run_traced(token: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """Dynamo does not look inside. Nor does torch cache what it traces through here, so `forward` may be edited."""
+    return _FORWARDS[token](*args, **keywords)
+
+
+class _Recording:
+    """One call of `forward`."""
+
+    def __init__(self, op: str, given: Sequence[Tensor]) -> None:
+        self._op, self._given = op, given
+        self._is_meta = any(each.is_meta for each in given)
+        self._kept: list[tuple[Kernel, str, Tensor, int]] = []
+
+    def intercept(self, kernel: Kernel, grid: Any, named: Mapping[str, Any]) -> None:
+        earlier = INTERCEPTOR.set(None)
+        try:
+            self._launch(kernel, grid, named)
+        finally:
+            INTERCEPTOR.reset(earlier)
+
+    def _launch(self, kernel: Kernel, grid: Any, named: Mapping[str, Any]) -> None:
+        run: Callable[[], None] = (
+            (lambda: None) if self._is_meta else functools.partial(kernel[grid], **named)
+        )
+        if has_tangents([*named.values()]):
+            raise RuntimeError(f"`{self._op}` has no forward-mode derivative")
+        if is_under_functorch():
+            raise RuntimeError(f"`{self._op}` does not work under the transforms of `torch.func`")
+        is_recorded = torch.is_grad_enabled() and any_requires_grad(*named.values())
+        if not (is_recorded or self._kept):
+            return run()
+        facts = known(kernel)
+        roles = facts.roles(kernel, named)
+        if is_recorded and facts.lists:
+            self._check_lists(kernel, roles, named, facts.lists)
+        if not (roles.inputs and roles.outputs):
+            run()
+            bump_versions(tensors_in([named[name] for name in roles.written]))  # A traced launch does not.
+            return None
+        self._check_outputs(kernel, roles, named)
+        kept = record(self._op, run, roles, grid, named, facts.lists)
+        self._kept += [(kernel, name, tensor, version_of(tensor)) for name, tensor in kept.items()]
+        return None
+
+    def _refusal(self, kernel: Kernel, reason: str) -> RuntimeError:
+        return RuntimeError(f"`{self._op}` cannot differentiate its launch of `{kernel.__name__}`: {reason}")
+
+    def _check_lists(
+        self, kernel: Kernel, roles: Roles, named: Mapping[str, Any], lists: Sequence[str]
+    ) -> None:
+        for name in lists:
+            is_used = name in roles.read or name in roles.written
+            if roles.outputs and ((is_used and any_requires_grad(named[name])) or name in roles.outputs):
+                raise self._refusal(
+                    kernel,
+                    f"a gradient would pass through the list `{name}`. "
+                    "Launch a kernel for each member, or write the backward by hand",
+                )
+
+    def _check_outputs(self, kernel: Kernel, roles: Roles, named: Mapping[str, Any]) -> None:
+        for name in roles.outputs:
+            if not isinstance(output := named[name], Tensor):
+                raise self._refusal(kernel, f"it writes `{name}`, which is not a torch tensor")
+            if base_of(output).dtype != output.dtype:
+                raise self._refusal(kernel, f"it writes `{name}`, which is a view of a complex tensor")
+            for given in self._given:
+                if share_storage(output, given):
+                    raise self._refusal(
+                        kernel, f"it writes `{name}`, which is an argument of the Op. Write to a new tensor"
+                    )
+        for name in roles.written:
+            for other in (*roles.read, *roles.written):
+                if other != name and _overlap(named[name], named[other]):
+                    raise self._refusal(
+                        kernel, f"it writes `{name}`, which overlaps `{other}`. Write to a new tensor"
+                    )
+
+    def check_kept(self) -> None:
+        """Autograd checks this too, but not under checkpointing, and it names no kernel."""
+        for kernel, name, tensor, version in self._kept:
+            if version_of(tensor) != version:
+                raise self._refusal(
+                    kernel,
+                    f"its backward pass needs `{name}`, and that tensor or another view of it was written "
+                    "afterwards. Write to a new tensor",
+                )
+
+
+def _overlap(written: Any, other: Any) -> bool:
+    if not isinstance(written, Tensor):
+        return False
+    if isinstance(other, Tensor):
+        return share_storage(written, other) and may_overlap(written, other)
+    return any(_overlap(written, member) for member in tensors_in([other]))
