@@ -14,7 +14,7 @@ from .ir.analysis.indices import USER_GRID
 from .ir.analysis.intervals import Intervals
 from .ir.analysis.structure import contains
 from .ir.codes import Code
-from .ir.derived import NO_PROGRAMS
+from .ir.derived import NO_PROGRAMS, buffers_assumed
 from .ir.diagnostics import Diagnostic
 from .ir.errors import CompileError, error
 from .ir.expr import Expr, Leaves
@@ -27,7 +27,7 @@ from .ir.targets import CARDS, DEFAULT_ARCH
 from .ir.text import print_function
 from .passes.contract import contract_of
 from .passes.dealing import joined
-from .passes.gradient_ladder import gradient_ladder
+from .passes.gradient_ladder import gradient_ladder, reading_outputs
 from .passes.gradients.differentiate import derived_contract
 from .passes.ladder import (
     Planner,
@@ -382,6 +382,11 @@ class Job:
         if "fold_options" in self.options.disabled:
             return recorded + whole(plan)
         return recorded + option_ladder(plan, self.function, whole)
+
+    def rereads(self) -> list[str]:
+        """The buffers that a derived kernel's regular launches read only if they are passed."""
+        plan, few = self.planner(), functools.partial(few_rungs, function=self.function, is_native=False)
+        return buffers_assumed(plan(judge).plan.guard for judge in reading_outputs(plan, self.function, few))
 
     def planner(self) -> Planner:
         quiet = replace(self, traced=False)

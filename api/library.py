@@ -162,6 +162,14 @@ class SourceKernel:
         signature = derived_signature(self._as_written, inputs, outputs, overwrite)
         return self._with_signature(signature)
 
+    def sole_derivation(self) -> None:
+        return None
+
+    def rereads(self, config: Config) -> Sequence[str]:
+        what = ("rereads", self.name, self.signature.derivation, config, self.options_key)
+        data = self.file.remembered(what, lambda: {"buffers": self._job(config).rereads()})
+        return [*data["buffers"]]
+
     def adding(self) -> SourceKernel:
         derivation = self.signature.derivation
         assert derivation

@@ -1,6 +1,6 @@
 """The signature of a derived kernel: the forward kernel's, and then a gradient for each output and each input."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from . import expr
 from .optional import is_about_presence
@@ -30,6 +30,13 @@ def is_about_work(fact: expr.Expr) -> bool:
         case ("==", ("extent", str(name)), 0) | ("<=", 1, ("extent", str(name))):
             return name.startswith("grad_")
     return fact == NO_PROGRAMS or is_about_presence(fact)
+
+
+def buffers_assumed(guards: Iterable[Iterable[expr.Expr]]) -> list[str]:
+    """The buffers that some guard requires to have been passed."""
+    facts = {fact for guard in guards for fact in guard}
+    leaves = ((fact, leaf) for fact in facts for leaf in expr.leaves_of(fact) if leaf[0] == "extent")
+    return sorted(leaf[1] for fact, leaf in leaves if fact == expr.at_most(1, leaf))
 
 
 def derived_name(forward: str) -> str:

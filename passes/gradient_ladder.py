@@ -41,7 +41,7 @@ def gradient_ladder(plan: Planner, function: Function, whole: Ladder, few: Ladde
     if few and derivation.overwrite:
         judges += for_choice(plan, choices[0][0], lambda plan: _partly_reached(plan, few))
     if few:
-        judges[:0] = _reading_outputs(plan, function, choices[0][0], few)
+        judges[:0] = reading_outputs(plan, function, few)
     first: list[Judge] = [without_programs] if runs_without_programs(derivation) else []
     last = short_ladder(plan)
     return [*first, *filter(_assumes_something, judges), *(last if few else last[-1:])]
@@ -66,8 +66,10 @@ def _left_out(derivation: Derivation) -> Iterator[tuple[str, ...]]:
     return filter(None, dict.fromkeys(found))
 
 
-def _reading_outputs(plan: Planner, function: Function, choice: Leaves, few: Ladder) -> list[WithOptions]:
+def reading_outputs(plan: Planner, function: Function, few: Ladder) -> list[WithOptions]:
     """For callers that pass what the forward kernel wrote, if reading that saves work."""
+    assert function.derivation
+    choice = _choice(function.derivation, dict.fromkeys(flags_of(function), 1))
     kept = {expr.extent(param.name): 1 for param in function.params if param.type.is_pointer}
     reads = {expr.at_most(1, leaf) for leaf in kept if leaf not in choice}
     judges = for_choice(plan, {**kept, **choice}, few)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ..ir.expr import Expr, Leaves
 from ..ir.plans import Contract, Variant
-from ..ir.signature import Signature
+from ..ir.signature import Derivation, Signature
 from ..ir.targets import Arch
 from .arguments import Config, Request, Settings
 
@@ -75,6 +75,12 @@ class Code(Protocol):
 
     def derived(self, inputs: Sequence[str], outputs: Sequence[str], overwrite: bool) -> Any:
         """The backward pass, which can be opened as a kernel."""
+
+    def sole_derivation(self) -> Derivation | None:
+        """For a package's kernel, the one backward pass that `derived` can give."""
+
+    def rereads(self, config: Config) -> Sequence[str]:
+        """For a derived kernel, the buffers that may be None, but save it work if they are passed."""
 
     def adding(self) -> Code | None:
         """For a derived kernel that overwrites its gradients, the one that adds to them, if that is available."""

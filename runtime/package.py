@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..ir.derived import NO_PROGRAMS, derived_name, derived_signature
+from ..ir.derived import NO_PROGRAMS, buffers_assumed, derived_name, derived_signature
 from ..ir.errors import LaunchError, PerformanceWarning, TeenycError
 from ..ir.expr import Expr, Leaves, from_json, holds
 from ..ir.packages import (
@@ -27,7 +27,7 @@ from ..ir.packages import (
 )
 from ..ir.plans import Binary, Contract, Plan, Variant
 from ..ir.processors import PROCESSORS
-from ..ir.signature import Signature
+from ..ir.signature import Derivation, Signature
 from ..ir.targets import CARDS, DEFAULT_ARCH, Arch
 from .arguments import Config
 from .code import Origin, Standing
@@ -248,6 +248,14 @@ class PackageCode:
             f"`{name}` comes from a package that lacks this backward pass, and cannot compile it: "
             f"mark the kernel `#[differentiable({settings})]`, and rebuild the package"
         )
+
+    def sole_derivation(self) -> Derivation | None:
+        entry = self._manifest.kernels.get(derived_name(self.signature.name))
+        return _signature_of(entry).derivation if entry else None
+
+    def rereads(self, config: Config) -> Sequence[str]:
+        ladders = self._instance(config)["targets"].values()
+        return buffers_assumed(from_json(data["plan"]["guard"]) for each in ladders for data in each)
 
     def adding(self) -> None:
         return None

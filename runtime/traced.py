@@ -13,7 +13,7 @@ import torch
 from ..ir.errors import LaunchError, TeenycError
 from ..ir.lists import member_name, parameter_of
 from ..ir.plans import Contract
-from .arguments import config_of, fixed_settings, name_arguments, spellings
+from .arguments import Config, config_of, fixed_settings, name_arguments, spellings
 from .arrays import dtype_named
 from .code import KERNELS, Traceable
 from .lists import among, checked_list
@@ -95,7 +95,7 @@ def _record(token: str, grids: Sequence[Any], args: Sequence[Any], keywords: Map
 
     # Functionalisation keeps two views of one tensor aliased only if it takes both to be written.
     contracts, spelled = contracts_of(kernel, tensors, constants), spellings(kernel._signature)
-    stored_to = {spelled[name] for contract in contracts for name in contract.written}
+    stored_to = {spelled[name] for contract in contracts.values() for name in contract.written}
     bases = [base_of(tensors[name]) for name in among(tensors, stored_to)]
     identities = set(map(id, bases))
     written = {name: t for name, t in tensors.items() if id(base_of(t)) in identities}
@@ -154,7 +154,7 @@ def _concrete(name: str, value: Any) -> Any:
 
 def contracts_of(
     kernel: Traceable, tensors: Mapping[str, torch.Tensor], constants: Mapping[str, Any]
-) -> list[Contract]:
+) -> dict[Config, Contract]:
     """The contracts of the tuning candidates that can be compiled."""
     signature, spelled = kernel._signature, spellings(kernel._signature)
     samples = {parameter_of(name): tensor for name, tensor in tensors.items()}
@@ -164,10 +164,11 @@ def contracts_of(
         if keyword in samples
     }
     fixed = fixed_settings(signature, pointees, constants, kernel._tuned)
-    contracts, failures = [], []
+    contracts, failures = {}, []
     for candidate in kernel._candidates:
         try:
-            contracts.append(kernel._code.contract(config_of(signature, {**candidate, **fixed})))
+            config = config_of(signature, {**candidate, **fixed})
+            contracts[config] = kernel._code.contract(config)
         except TeenycError as failure:
             failures.append(failure)
     if not contracts:

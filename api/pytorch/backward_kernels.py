@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from ..ir.errors import TeenycError
-from ..runtime.arguments import spellings
+from ..ir.plans import Contract
+from ..runtime.arguments import Config, spellings
 from ..runtime.kernel import Kernel
 from ..runtime.traced import const_alternatives, contracts_of
 
@@ -20,6 +21,8 @@ class Backward(NamedTuple):
     kernel: Kernel
     needed: Collection[str]
     """The forward kernel's buffers that it reads."""
+    helpful: Collection[str]
+    """Outputs that it can do without, and reads to save work."""
     present: Mapping[str, torch.dtype]
     """Buffers that it does not read, but for which None would choose another instance or another branch."""
     input_gradients: Mapping[str, str]
@@ -84,24 +87,37 @@ def _plain(const: Any) -> Any:
     )
 
 
-def _accesses(kernel: Kernel, buffers: Mapping[str, Any], consts: Mapping[str, Any]) -> list[list[str]]:
-    """The buffers that any candidate reads, and those that any writes."""
+def _contracts(
+    kernel: Kernel, buffers: Mapping[str, Any], consts: Mapping[str, Any]
+) -> dict[Config, Contract]:
+    return contracts_of(kernel, {name: each for name, each in buffers.items() if each is not None}, consts)
+
+
+def _given(kernel: Kernel, buffers: Mapping[str, Any], groups: Iterable[Iterable[str] | None]) -> list[str]:
+    """The keywords of the buffers in any group, less those that are None. A group of None has them all."""
     spelled = spellings(kernel._signature)
-    contracts = contracts_of(
-        kernel, {name: each for name, each in buffers.items() if each is not None}, consts
-    )
-    read = {name for each in contracts for name in (spelled if each.read is None else each.read)}
-    written = {name for each in contracts for name in each.written}
+    names = {name for group in groups for name in (spelled if group is None else group)}
     return [
-        [keyword for name, keyword in spelled.items() if name in names and buffers.get(keyword) is not None]
-        for names in (read, written)
+        keyword for name, keyword in spelled.items() if name in names and buffers.get(keyword) is not None
     ]
+
+
+def _derived(kernel: Kernel, inputs: Sequence[str], outputs: Sequence[str]) -> Kernel:
+    names = {keyword: name for name, keyword in spellings(kernel._signature).items()}
+    inputs, outputs, overwrite = [names[each] for each in inputs], [names[each] for each in outputs], True
+    if sole := kernel._code.sole_derivation():
+        to, of = [*dict(sole.inputs)], [*dict(sole.outputs)]
+        if {*inputs} <= {*to} and {*outputs} <= {*of}:
+            inputs, outputs, overwrite = to, of, sole.overwrite
+    return kernel.vjp(inputs=inputs, outputs=outputs, overwrite=overwrite)
 
 
 def _roles(
     kernel: Kernel, buffers: Mapping[str, Any], consts: Mapping[str, Any], wanted: Sequence[str]
 ) -> Roles:
-    read, written = _accesses(kernel, buffers, consts)
+    contracts = _contracts(kernel, buffers, consts).values()
+    read = _given(kernel, buffers, (each.read for each in contracts))
+    written = _given(kernel, buffers, (each.written for each in contracts))
     inputs = [name for name in wanted if name in read or name in written]
     outputs = [name for name in written if "float" in str(buffers[name].dtype)]
     if not (inputs and outputs):
@@ -132,13 +148,13 @@ def _backward(
     buffers: Mapping[str, Any],
     consts: Mapping[str, Any],
 ) -> Backward:
-    names = {keyword: name for name, keyword in spellings(kernel._signature).items()}
-    derived = kernel.vjp(
-        inputs=[names[each] for each in inputs], outputs=[names[each] for each in outputs], overwrite=True
-    )
+    derived = _derived(kernel, inputs, outputs)
     signature, spelled = derived._signature, spellings(derived._signature)
     assert signature.derivation
-    needed, _ = _accesses(derived, buffers, consts)
+    contracts = _contracts(derived, buffers, consts)
+    needed = _given(derived, buffers, (each.read for each in contracts.values()))
+    reread = _given(derived, buffers, [derived._code.rereads(next(iter(contracts)))])
+    helpful = [name for name in reread if name not in needed]
     params = {spelled[param.name]: param for param in signature.params}
     open_dtypes = {each.name for each in signature.dtypes} - {
         params[name].dtype for name in (*inputs, *needed)
@@ -156,4 +172,4 @@ def _backward(
     )
     choices = [dict(each) | dict(consts) for each in const_alternatives(derived)]
     choices = [each for each in choices if len(each) == len(signature.consts)]
-    return Backward(derived, needed, present, to, of, signature.derivation.overwrite, choices)
+    return Backward(derived, needed, helpful, present, to, of, signature.derivation.overwrite, choices)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -40,8 +41,22 @@ class Placement(NamedTuple):
         """As the results of `expand` and `unfold` do."""
         return not self.is_contiguous and not _are_nested(self._axes)
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether it has neither gaps nor overlaps."""
+        return self.is_contiguous or (math.prod(self.shape) == self.span and not self.may_overlap_itself)
+
     def empty(self) -> Tensor:
         return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=self.device)
+
+    def new_gradient(self, is_zeroed: bool) -> Tensor:
+        """For a kernel to fill. It is flat if there are gaps or overlaps, so that the kernel need not spare any."""
+        flat = self if self.is_dense else self._replace(shape=[self.span], strides=[1])
+        return flat.empty().zero_() if is_zeroed else flat.empty()
+
+    def elements_of(self, gradient: Tensor) -> Tensor:
+        """Of what `new_gradient` gave."""
+        return gradient if self.is_dense else gradient.as_strided(self.shape, self.strides)
 
     def holding(self, tensor: Tensor) -> Tensor:
         """Its values in this placement. Autograd's gradients, and what its hooks give back, come with any strides."""
@@ -103,8 +118,7 @@ class Window(NamedTuple):
         if view is base:
             return None
         placement, offset = Placement.of(view), view.storage_offset() - base.storage_offset()
-        is_dense = view.numel() == placement.span and not placement.may_overlap_itself
-        is_whole = is_dense and offset == 0 and view.numel() == Placement.of(base).span
+        is_whole = placement.is_dense and offset == 0 and view.numel() == Placement.of(base).span
         return None if is_whole else Window(placement, offset)
 
     def within(self, base: Tensor) -> Tensor:

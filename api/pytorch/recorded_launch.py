@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..ir.lists import member_name
 from ..runtime.arguments import LAUNCH_KEYWORDS
-from ..runtime.torch_private import base_of, direct_apply
+from ..runtime.torch_private import base_of, direct_apply, is_traced_by_make_fx, version_of
 from .backward_kernels import Backward, Roles
 from .derivative import Gradients, LastDerivative
 from .gradient_layouts import is_traced_and_plain
@@ -30,6 +30,8 @@ def record(
     memory = _Memory(op, roles, named, [*bases.values()])
     kept = memory.keep(grid, named, lists, bases) if roles.backward else {}
     _apply((run, memory, kept), *[named[name] for name in memory.inputs], *bases.values())
+    for _, _, snapshot in memory.snapshots:
+        snapshot.start_watching()
     return kept
 
 
@@ -46,6 +48,11 @@ class _Memory:
             for name in roles.outputs
             if base_of(named[name]) is base
         }
+        self.snapshots = [
+            (name, place, _Snapshot(bases[place]))
+            for name, (place, window) in self._outputs.items()
+            if roles.backward and name in roles.backward.helpful and not window
+        ]
 
     def keep(
         self, grid: Any, named: Mapping[str, Any], lists: Sequence[str], bases: Mapping[int, Tensor]
@@ -85,14 +92,13 @@ class _Memory:
                 named[backward.output_gradients[name]] = window.within(seed) if window else seed
             if name in roles.inputs:
                 placements[name] = window.placement if window else self._bases[place]
-        found = {}
         for name, placement in placements.items():
-            gradient = placement.empty()
-            if not backward.overwrites:
-                gradient.as_strided([placement.span if gradient.numel() else 0], [1]).zero_()
-            named[backward.input_gradients[name]] = found[name] = gradient
+            named[backward.input_gradients[name]] = placement.new_gradient(not backward.overwrites)
         if self._bases[0].device.type != "meta":
             backward.kernel[self._grid](**named)
+        found = {
+            name: each.elements_of(named[backward.input_gradients[name]]) for name, each in placements.items()
+        }
         inputs = [placement.shared_out(found[name]) for name, placement in self.inputs.items()]
         return [*inputs, *self._before(found, seeds)]
 
@@ -109,9 +115,12 @@ class _Memory:
         named |= self._constants
         for name, dtype in backward.present.items():
             named[name] = torch.empty(0, dtype=dtype, device=self._bases[0].device)
-        for (name, (placement, window)), tensor in zip(self._kept.items(), saved, strict=True):
+        for (name, (placement, window)), tensor in zip(self._kept.items(), saved, strict=False):
             tensor = placement.holding(tensor)
             named[name] = window.within(tensor) if window else tensor
+        for (name, place, snapshot), tensor in zip(self.snapshots, saved[len(self._kept) :], strict=True):
+            if snapshot.is_intact():
+                named[name] = self._bases[place].holding(tensor)
         for name, length in self._lengths.items():
             named[name] = [named.pop(member_name(name, index)) for index in range(length)]
         return named
@@ -128,6 +137,30 @@ class _Memory:
             elif name in found:
                 before[place] = found[name]
         return before
+
+
+class _Snapshot:
+    """Saves a tensor so that a later write to it is no error, but can be seen."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._watcher: Tensor | None = None
+        if not (is_traced_and_plain(tensor) or is_traced_by_make_fx()):
+            # It shares the tensor's count of writes, and keeps none of its memory alive.
+            self._watcher = tensor.detach()
+            self._watcher.data = tensor.new_empty(0)
+
+    def to_save(self, tensor: Tensor) -> Tensor:
+        """`data` has a count of its own. A compiler drops the copy, unless the tensor is written again."""
+        return tensor.clone() if self._watcher is None else tensor.data
+
+    def _version(self) -> int:
+        return 0 if self._watcher is None else version_of(self._watcher)
+
+    def start_watching(self) -> None:
+        self._first_version = self._version()
+
+    def is_intact(self) -> bool:
+        return self._version() == self._first_version
 
 
 def _settled(grid: Callable[..., Any], named: Mapping[str, Any], backward: Backward) -> Any:
@@ -147,7 +180,8 @@ class Launch(torch.autograd.Function):
         bases = tensors[len(ctx.memory.inputs) :]
         ctx.mark_dirty(*bases)
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*kept.values())
+        outputs = [snapshot.to_save(bases[place]) for _, place, snapshot in ctx.memory.snapshots]
+        ctx.save_for_backward(*kept.values(), *outputs)
         return bases
 
     @staticmethod

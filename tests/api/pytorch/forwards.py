@@ -142,6 +142,17 @@ def optional_pointer(a: Tensor, b: Tensor) -> Tensor:
     return y + z
 
 
+@equals(lambda a, b: (a * b).softmax(1))
+def output_reread(a: Tensor, b: Tensor) -> Tensor:
+    kernels.softmax(times(a, b), y := a.new_empty(a.shape), *a.shape)
+    return y
+
+
+@equals(lambda a, b: (a * b).softmax(1) + b)
+def output_changed_so_not_reread(a: Tensor, b: Tensor) -> Tensor:
+    return output_reread(a, b).add_(b)
+
+
 _tuned = kernels.triple.tune(BLOCK=[4, 16])
 
 

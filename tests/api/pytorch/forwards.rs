@@ -82,3 +82,14 @@ pub fn pick<T: Triton, D: Float>(
     let picked = T::load(x + T::load(places + at, live), live);
     T::store(y + at, picked * T::load(weights[0] + at, live), live);
 }
+
+/// One program for each row. Its backward pass is quicker if it has `y`.
+#[kernel]
+#[launch(grid = [rows])]
+pub fn softmax<T: Triton, D: Float>(x: T::Pointer<D>, y: T::Pointer<D>, rows: i32, columns: i32) {
+    let column = T::arange(0, 8);
+    let (at, live) = (T::program_id(Axis::X) * columns + column, Some(column < columns));
+    let values = T::load(x + at, live, Some(D::NEG_INFINITY));
+    let weights = T::exp(values - T::max(values));
+    T::store(y + at, weights / T::sum(weights), live);
+}

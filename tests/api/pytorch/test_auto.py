@@ -1,6 +1,7 @@
 """`backward="auto"` against torch's own autograd in float64."""
 
 import gc
+import importlib
 import pickle
 import weakref
 
@@ -15,6 +16,7 @@ from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 import teenyc
+from teenyc.tools.main import main
 from tests.api.pytorch.forwards import CASES, auto, kernels, times
 from tests.runtime.samples import DEVICES
 
@@ -83,6 +85,16 @@ def test_an_output_that_is_not_used():
     check(lambda *x: op(*x)[1], lambda *x: in_torch(*x)[1], *matrices())
 
 
+def test_a_launch_with_no_programs():
+    def forward(x: Tensor, start: Tensor) -> Tensor:
+        sums = start.clone()
+        kernels.add_squares(x, sums, 0, 4)
+        return sums
+
+    a, b = matrices()
+    check(auto(forward), lambda x, start: start + 0 * x[0], a, b[0])
+
+
 def test_a_kernel_that_was_bound_to_its_grid_beforehand():
     launch, (a, b) = kernels.triple[1], matrices()
     for _ in range(3):
@@ -117,7 +129,42 @@ def test_it_keeps_only_what_the_derived_kernels_read():
     check(*CASES["one_launch"], a, b.detach())
 
 
-@pytest.mark.parametrize("name", ["tuned_with_a_grid_function", "one_part_from_another"])
+def test_an_output_is_read_if_it_saves_work_and_is_unchanged():
+    (op, in_torch), inputs = CASES["output_reread"], matrices()
+    check(lambda *x: op(*x).mul_(2), lambda *x: in_torch(*x) * 2, *inputs)
+    y = op(*inputs)
+    y.data.fill_(torch.nan)  # Torch does not count this write, so it shows whether `y` is read.
+    assert all(each.isnan().all() for each in torch.autograd.grad(y[:, 0].sum(), inputs))
+
+
+PACKAGED = """
+#[kernel]
+#[launch(grid = [1])]
+#[differentiable(inputs = [a, b], outputs = [y])]
+pub fn scale<T: Triton>(a: T::Pointer<f64>, b: T::Pointer<f64>, c: T::Pointer<f64>, y: T::Pointer<f64>) {
+    T::store(y, T::load(a) * T::load(b) * T::load(c));
+}
+"""
+
+
+def test_a_package_s_own_derived_kernel_serves_what_it_covers(tmp_path, monkeypatch):
+    (tmp_path / "scaling.rs").write_text(PACKAGED)
+    assert main(["compile", str(tmp_path / "scaling.rs"), "--arch", "cpu", "-o", str(tmp_path)]) == 0
+    monkeypatch.syspath_prepend(tmp_path)
+    scale = importlib.import_module("scaling").scale
+
+    def forward(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
+        scale(a, b, c, y := torch.empty_like(a))
+        return y
+
+    op, (a, b) = auto(forward), matrices(shape=(1,))
+    for inputs in [(a, b, a.detach()), (a.detach(), b, a.detach())]:
+        check(op, lambda a, b, c: a * b * c, *inputs)
+    with pytest.raises(teenyc.TeenycError, match=r"differentiable\(inputs = \[a, b, c\], outputs = \[y\]"):
+        op(a, b, a).backward()
+
+
+@pytest.mark.parametrize("name", ["tuned_with_a_grid_function", "one_part_from_another", "output_reread"])
 def test_memory_is_freed_without_the_collector(name):
     a, b = matrices()
     CASES[name][0](a, b)
