@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from ....ir.diagnostics import Span
 from ....ir.dtypes import DType
-from ....ir.formulas import TRUE, Apply, Formula, Index, Load, Product, Reduce, Term, walk
+from ....ir.formulas import TRUE, Apply, Const, Formula, Index, Load, Product, Reduce, Term, walk
 from ....ir.nodes import Value
 from ....ir.opcodes import Combine, Opcode
 from ...formulas.maps.parts import whole_load
@@ -15,6 +16,12 @@ from ...formulas.reindexing import Rewriting
 from ...shared.context import Declined
 from ..rules import DERIVATIVES, Adjoint, Row, added, through_elementwise, wide
 from .terms import ON_TERMS, in_order, only_where, summed
+
+_PARTIAL = (
+    *(Opcode.DIV, Opcode.DIV_RN, Opcode.REM, Opcode.POW, Opcode.EXP, Opcode.EXP2),
+    *(Opcode.LOG, Opcode.LOG2, Opcode.SQRT, Opcode.SQRT_RN, Opcode.RSQRT),
+)
+"""They make NaN or infinity of some finite numbers."""
 
 
 def _without_marks(term: Term) -> Term:
@@ -79,7 +86,7 @@ class Adjoints:
                 yield term.body, share._replace(may_be_steep=False), term.free.union(term.over)
             case Product():
                 for own, other in (term.parts, term.parts[::-1]):
-                    value = _of_factor(term, own, self.plain(other), adjoint.value)
+                    value = _of_factor(term, own, _where_used(self.plain(other), adjoint), adjoint.value)
                     yield own, Adjoint(value, adjoint.may_be_idle), own.free
 
     def _shared_by_ties(self, extreme: Reduce, adjoint: Adjoint) -> Adjoint:
@@ -104,6 +111,21 @@ def _sources(term: Term) -> Sequence[Term]:
         case Apply() if DERIVATIVES[term.code] is Row.CONSTANT:
             return []
     return term.parts
+
+
+def _where_used(factor: Term, adjoint: Adjoint) -> Term:
+    """A row that no result depends on may hold NaN, which the product would spread to all the others."""
+    if not adjoint.may_be_idle or not any(map(_may_leave_the_finite, walk([factor]))):
+        return factor
+    given = adjoint.value
+    size = summed(ON_TERMS.apply(Opcode.ABS, given), given.free - factor.free)
+    return only_where(ON_TERMS.apply(Opcode.NE, size, const(0, size.dtype)), factor)
+
+
+def _may_leave_the_finite(term: Term) -> bool:
+    if isinstance(term, Const):
+        return not math.isfinite(term.value)
+    return isinstance(term, Apply) and term.dtype.is_float and term.code in _PARTIAL
 
 
 def _of_factor(product: Product, own: Term, other: Term, given: Term) -> Term:

@@ -5,21 +5,25 @@ It joins the gradient of the whole row, as a comparison of each column with the 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from ....ir.analysis.polynomial import Polynomial
+from ....ir.expr import Expr
 from ....ir.formulas import Index, Load, Opaque, Position, Term, indices_of, opaque_terms, strides_of
 from ....ir.opcodes import Opcode
 from ...formulas.maps.parts import whole_load
 from ...formulas.raising.bounds import polynomial_of
-from ...formulas.reindexing import from_host
+from ...formulas.reindexing import from_host, volume
 from .terms import ON_TERMS, all_of, only_where
 
 
 def with_picks_in_rows(
-    adjoints: Mapping[Load, Term], *, writes_every_row: bool
+    adjoints: Mapping[Load, Term], fills_gradient: Callable[[Expr], bool]
 ) -> tuple[dict[Load, Term], list[Load]]:
-    """The same adjoints, and the loads among them that are left only with picks from outside their own rows."""
+    """The same adjoints, and the loads among them that are left only with picks from outside their own rows.
+
+    `fills_gradient` tells whether that many elements are the whole of a gradient that is to be overwritten.
+    """
     result, strays = dict(adjoints), []
     for each, adjoint in adjoints.items():
         offset = sum(map(polynomial_of, each.indirect), each.offset)
@@ -30,7 +34,7 @@ def with_picks_in_rows(
         (pick,) = picks
         if not pick.dtype.is_signed or each.free != indices_of(start) or not strides_of(start):
             continue
-        if found := _row_read(result, start) or (writes_every_row and _row_between(each, start)):
+        if found := _row_read(result, start) or _row_between(each, start, fills_gradient):
             row, column = found
             here, end = (Position(pick.dtype, at) for at in (Polynomial.of(column), from_host(column.extent)))
             share = only_where(all_of([each.mask, ON_TERMS.apply(Opcode.EQ, here, pick)]), adjoint)
@@ -55,10 +59,14 @@ def _row_read(adjoints: Mapping[Load, Term], start: Polynomial) -> tuple[Load, I
     return None
 
 
-def _row_between(picking: Load, start: Polynomial) -> tuple[Load, Index] | None:
+def _row_between(
+    picking: Load, start: Polynomial, fills_gradient: Callable[[Expr], bool]
+) -> tuple[Load, Index] | None:
     """Where the kernel reads no whole row, one is taken to reach to the start of the next."""
     strides = strides_of(start)
     if not strides or len(strides.steps) != 1 or strides.start != 0 or 1 in strides.steps.values():
         return None
     column = Index("column", *strides.steps.values())
+    if not fills_gradient(volume([*picking.free, column])):  # The last row of a strided view is shorter.
+        return None
     return whole_load(picking.pointer, start + Polynomial.of(column)), column

@@ -70,7 +70,9 @@ class _Gradients:
     def add(self, gradient: Place, adjoints: Mapping[Load, Term]) -> None:
         strays: list[Load] = []
         if not self.context.options.deterministic:
-            adjoints, strays = with_picks_in_rows(adjoints, writes_every_row=self.request.overwrite)
+            adjoints, strays = with_picks_in_rows(
+                adjoints, lambda count: self.request.overwrite and self.request.is_filled(gradient, count)
+            )
         strided = {
             each: share for each, share in adjoints.items() if strides_of(each.offset) and not each.indirect
         }

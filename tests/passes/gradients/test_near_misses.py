@@ -36,6 +36,12 @@ CASES = {
         "let j = T::arange(0, 8); T::store(y, T::sum(T::sqrt(T::load(x + j, Some(j < 3)) * T::load(s))));",
         {"x": [1.0, 2, 3], "s": [2.0]}, lambda x, s: (x * s).sqrt().sum(0, True),
     ),
+    "rows of a product that are NaN and unused": Case(
+        """let j = T::arange(0, 16); let at = j[(.., None)] * 16 + j;
+        let rows = T::dot::<D, D>(T::log(T::load(x + at)), T::load(w + at));
+        T::store(y + at, T::where_(j[(.., None)] % 2 == 0, rows, 0.0));""",
+        {"x": [[2.0] * 16, [-1.0] * 16] * 8, "w": (16, 16)}, lambda x, w: x.abs().log() @ w * (x > 0),
+    ),
 }  # fmt: skip
 
 
@@ -43,6 +49,15 @@ CASES = {
 @pytest.mark.parametrize("disable", [(), "schedule_formulas"])
 def test_the_gradient_is_torchs(name, disable):
     check(CASES[name], launch_on_cpu, disable=disable)
+
+
+def test_picks_from_rows_whose_last_is_short():
+    body, picks = (
+        f"{ROW} T::store(y + r, T::load(x + r * n + T::load(picks + r)));",
+        np.array([4, 0, 1], np.int32),
+    )
+    case = Case(body, {"x": (12,)}, lambda x: x[[4, 5, 11]], 3, {"picks": picks, "n": 5})
+    check(case, launch_on_cpu, overwrite=True)
 
 
 def test_attention_that_guards_its_total_still_keeps_nothing():
