@@ -19,11 +19,12 @@ from tests.fuzz.compare import Outcome, failed
 from tests.fuzz.gradients.formulas import maps, products, rows, windows
 from tests.fuzz.gradients.kernel import Kernel
 from tests.fuzz.gradients.programs import control, lanes, memory
-from tests.fuzz.gradients.softmaxes import softmaxes
+from tests.fuzz.gradients.softmaxes import attention, softmaxes
 from tests.passes.harness import function_of
 
 FAMILIES = {
-    each.__name__: each for each in (maps, rows, softmaxes, control, products, windows, lanes, memory)
+    each.__name__: each
+    for each in (maps, rows, softmaxes, control, products, windows, lanes, memory, attention)
 }
 _TURNS = [*FAMILIES, "softmaxes", "control"]
 _OPTIONS = [
@@ -33,6 +34,13 @@ _OPTIONS = [
     {"disable": "schedule_formulas"},
     {"optimize": False},
     {"sanitize": True},
+]
+_REMARKS = [
+    "no result depends",
+    "read from the forward pass",
+    "summed on the way",
+    "kept in scratch",
+    "scattered",
 ]
 _STEPS = (1e-5, 1e-6, 1e-7)
 _TOLERANCES = {"float64": 1e-6, "float32": 1e-3}
@@ -55,6 +63,8 @@ class Setting(NamedTuple):
     """The inputs and outputs whose gradients are passed as None."""
     twice: list
     """Two inputs that are one array, with one gradient."""
+    without_outputs: bool
+    """Whether the outputs that are only written are passed as None."""
 
     @staticmethod
     def of(seed, kernel):
@@ -70,7 +80,9 @@ class Setting(NamedTuple):
         options = rng.choice(
             [each for each in _OPTIONS if family_of(seed) != "memory" or "deterministic" not in each]
         )
-        return Setting(options, rng.random() < 0.5, absent, rng.choice(pairs) if is_twice else [])
+        return Setting(
+            options, rng.random() < 0.5, absent, rng.choice(pairs) if is_twice else [], rng.random() < 0.25
+        )
 
 
 class _Comparison:
@@ -113,7 +125,8 @@ class _Comparison:
         gradients = {name: array.astype(dtype) for name, array in earlier.items()}
         for name in setting.twice:
             arguments[name], gradients[name] = arguments[setting.twice[0]], gradients[setting.twice[0]]
-        read = [*arguments.values(), *seeds.values()]
+        arguments |= {name: None for name in kernel.outputs if setting.without_outputs and name[0] == "y"}
+        read = [each for each in (*arguments.values(), *seeds.values()) if np.ndim(each)]
         before = [np.copy(each) for each in read]
         derived = teenyc.loads(kernel.source(), **setting.options).generated.vjp(
             inputs=kernel.inputs, outputs=kernel.outputs, overwrite=setting.overwrite
@@ -126,7 +139,7 @@ class _Comparison:
             assert np.array_equal(old, new, equal_nan=True), "it wrote to something other than a gradient"
         remarks = "\n".join(derived._code.standing(*derived._variants()).remarks)
         features.add("by formulas" if "differentiate: it computes" in remarks else "on tiles")
-        features.update(["a maximum that cancels"] * ("no result depends" in remarks))
+        features.update(f"remark: {each}" for each in _REMARKS if each in remarks)
         return {name: gradients[name] - (0 if setting.overwrite else earlier[name]) for name in self.wanted}
 
     def problem(self, launch, dtype, features):

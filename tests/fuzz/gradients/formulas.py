@@ -102,14 +102,18 @@ def maps(k):
 
 def rows(k):
     """A chain of reductions of each row, as in a norm. By the layouts, they may be columns."""
-    m, n, height = k.size(1, 3, 6, 9, 70), k.size(1, 3, 7, 16, 21, 67), k.choice([1, 1, 2, 4])
+    m, n, height = k.size(1, 3, 6, 9, 70, 300), k.size(1, 3, 7, 16, 21, 67, 260), k.choice([1, 1, 2, 4])
     is_looped = k.chance(0.5, "a loop for each reduction")
-    width = k.choice([4, 8]) if is_looped else k.choice([n.value + 3, 1 << n.value.bit_length()])
+    width = (
+        k.choice([4, 8]) * (1 + n.value // 64 * 3)
+        if is_looped
+        else k.choice([n.value + 3, 1 << n.value.bit_length()])
+    )
     (program,) = k.programs(cdiv(m, height))
     i = k.let(f"({program} * {height} + T::arange(0, {height}))[(.., None)]", "i")
     x, others = k.input(m, n), [(k.input(n), 1), (k.input(m), 0)][: k.randint(0, 2)]
     others += [(k.input(m, n), None)] * k.chance(0.3)
-    statistics = []
+    statistics = [k.picked(x, m, n, i)] if k.chance(0.2, "a pick from each row") else []
 
     @contextmanager
     def sweep():
@@ -121,7 +125,7 @@ def rows(k):
                 values.append(k.load(tensor.at(*at), *inside, fill=k.hazard()))
             yield j, live, k.mix(*values, *k.rng.sample(statistics, min(len(statistics), k.randint(1, 2))))
 
-    for _ in range(k.randint(1, 3)):
+    for _ in range(k.randint(not statistics, 3 - len(statistics))):
         kind = k.pick("reduction", ["sum", "sum", "sum", "max", "min"])
         (neutral, combine), by_lane = _REDUCTIONS[kind], k.chance(0.5)
         total = k.let(k.zeros(height, width if by_lane else 1, value=neutral), "total", mutable=True)
@@ -166,7 +170,7 @@ def products(k):
         tensor = k.input(*[batches] * is_batched, *sizes)
         value = k.load(tensor.at(*[batch] * is_batched, *at), inside, f"{at[along]} < {depth}")
         kind = k.pick(
-            "factor", ["loaded"] * 4 + ["worked out", "scaled", "NaN past the edge", "constant along"]
+            "factor", ["loaded"] * 8 + ["worked out"] * 2 + ["scaled", "NaN past the edge", "constant along"]
         )
         if kind == "loaded":
             return value

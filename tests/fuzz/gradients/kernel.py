@@ -137,6 +137,15 @@ class Kernel:
     def load(self, pointers, *conditions, fill=None):
         return self.let(f"T::load({pointers}, {some(*conditions)}{f', Some({fill})' if fill else ''})")
 
+    def picked(self, matrix, rows, columns, i):
+        """An element of each row. Now and then the picks reach into the next row, or some are ignored."""
+        inside, spills = f"{i} < {rows}", matrix.strides == (columns.text, "1") and self.chance(0.3)
+        picks = self.indices(rows.value, columns.value)
+        self.arguments[picks][: (rows.value - 1) * spills : 2] += columns.value
+        pick = self.load(f"{picks} + {i}", inside)
+        pointers = f"{matrix.at(i, 0)} + {pick}" if matrix.strides[1] == "1" else matrix.at(i, pick)
+        return self.load(pointers, inside, self.chance(0.3) and f"{pick} != 1")
+
     def store(self, pointers, value, *conditions, adds=False):
         self.line(f"T::{'atomic_add' if adds else 'store'}({pointers}, {value}, {some(*conditions)});")
 

@@ -1,6 +1,7 @@
 """Softmaxes, log-sum-exps and attention. Half are near misses, in which the maximum does not cancel."""
 
 import math
+from contextlib import nullcontext
 
 from tests.fuzz.gradients.kernel import cdiv
 
@@ -157,7 +158,10 @@ class _Softmax:
                     weights = self.exp(self.scores(j), top)
                     k.store(y.at(self.i, j), f"{weights} / {total}", self.rows, f"{j} < {self.n}")
             else:
-                k.store(k.output(self.m).at(self.i), self._log_sum_exp(top, total), self.rows)
+                value = self._log_sum_exp(top, total)
+                if not self.attends and k.chance(0.4, "cross-entropy"):
+                    value += f" - {k.picked(self.x, self.m, self.n, self.i)}"
+                k.store(k.output(self.m).at(self.i), value, self.rows)
 
     def _log_sum_exp(self, top, total):
         times = {"the maximum is not added back": 0, "the maximum is added twice": 2}.get(self.miss, 1)
@@ -170,3 +174,58 @@ class _Softmax:
 
 def softmaxes(k):
     _Softmax(k).write()
+
+
+def attention(k):
+    """In its usual form, whose backward pass reads the stored results. In some twists it must not."""
+    twists = ["fewer statistics", "fewer results", "a scaled result", "a scaled statistic", "a third result"]
+    twists += [
+        "stored twice",
+        "stored in a branch",
+        "added",
+        "a guarded total",
+        "descriptors",
+        "only the maximum",
+    ]
+    twist = k.pick("twist", twists) if k.chance(0.6) else None
+    heads, m, n, depth = k.size(1, 2), k.size(3, 8, 13), k.size(2, 8, 19), k.size(4, 3)
+    block, head = k.programs(cdiv(m, 8), heads.value)
+    k.line(f"if {head} >= {heads} {{ return; }}")
+    q, keys, values = (k.input(heads, size, depth) for size in (m, n, n))
+    k.line(f"let (i, d) = ({block} * 8 + T::arange(0, 8), T::arange(0, 4)); let live = i < {m};")
+    tile = ["live[(.., None)]", f"d[(None, ..)] < {depth}"]
+    queries = k.load(q.at(head, "i[(.., None)]", "d[(None, ..)]"), *tile)
+    k.line(f"let (mut top, mut total) = ({k.zeros(8, value='D::NEG_INFINITY')}, {k.zeros(8)});")
+    k.line(f"let mut acc = {k.zeros(8, 4)};")
+    power, log = k.choice([("exp", "log"), ("exp2", "log2")])
+    seen = f"(j < {n}) & (j <= i[(.., None)])" if k.chance(0.4, "a causal mask") else f"j < {n}"
+    for first, last in k.choice([[(0, n)], [(0, 8), (8, n)]]):
+        with k.block(f"for start in ({first}..{last}).step_by(8)"):
+            k.line("let j = start + T::arange(0, 8);")
+            at, inside = (head, "j[(.., None)]", "d[(None, ..)]"), [f"j[(.., None)] < {n}", tile[1]]
+            scores = f"T::dot::<D, D>({queries}, T::trans({k.load(keys.at(*at), *inside)})) * 0.5"
+            k.line(f"let s = T::where_({seen}, {scores}, D::NEG_INFINITY);")
+            k.line("let higher = T::maximum(top, T::max(s, Some(1)));")
+            k.line(f"let (p, fade) = (T::{power}(s - higher[(.., None)]), T::{power}(top - higher));")
+            k.line(
+                f"acc = T::dot::<D, D>(p, {k.load(values.at(*at), *inside)}, Some(acc * fade[(.., None)]));"
+            )
+            k.line("(top, total) = (higher, total * fade + T::sum(p, Some(1)));")
+    if twist == "a guarded total":
+        k.line("let total = T::where_(total == 0.0, 1.0, total);")
+    y, lse = k.output(heads, m, depth), k.output(heads, m) if k.chance(0.5) else k.tensor("z", [heads, m])
+    result = k.let("acc / total[(.., None)]" + " * 1.5" * (twist == "a scaled result"))
+    statistic = {"a scaled statistic": f"top + T::{log}(total * 2.0)", "only the maximum": "top"}
+    statistic = k.let(statistic.get(twist, f"top + T::{log}(total)"))
+    with k.block(f"if {head} == 0") if twist == "stored in a branch" else nullcontext():
+        k.store(lse.at(head, "i"), statistic, "live", twist == "fewer statistics" and "i % 2 == 0")
+    if twist == "descriptors":
+        view = f"T::make_tensor_descriptor({y.at(head, 0, 0)}, &[{m}, {depth}], &[{', '.join(y.strides[1:])}], &[8, 4])"
+        k.line(f"T::store_tensor_descriptor({view}, &[{block} * 8, 0], {result});")
+    else:
+        tile += ["i[(.., None)] > 1"] * (twist == "fewer results")
+        k.store(y.at(head, "i[(.., None)]", "d[(None, ..)]"), result, *tile, adds=twist == "added")
+    if twist == "stored twice":
+        k.store(k.choice([y.at(head, "i", 0), lse.at(head, "i")]), "0.5", "live", "i % 3 == 0")
+    if twist == "a third result":
+        k.store(k.output(heads, m).at(head, "i"), k.choice(["total", f"T::sum({result}, Some(1))"]), "live")

@@ -10,7 +10,7 @@ from tests.fuzz.gradients.compare import check
 
 @pytest.mark.parametrize("seed", range(20))
 def test_generated_kernels_have_the_right_gradients(seed, launch):
-    if launch is not launch_on_cpu and seed >= 8:
+    if launch is not launch_on_cpu and seed >= 9:
         pytest.skip("one round of the families is enough where kernels are compiled")
     outcome = check(seed, launch)
     assert not outcome.failure and not outcome.notices, outcome.failure
