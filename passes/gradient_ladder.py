@@ -15,7 +15,7 @@ from ..ir.expr import Expr, Leaves
 from ..ir.nodes import Function
 from ..ir.optional import presence_of
 from ..ir.signature import Derivation
-from .ladder import Planner, Rung, regular_rung, short_ladder
+from .ladder import Planner, Rung, regular_rung, short_ladder, without_needless
 from .option_ladder import Ladder, WithOptions, flags_of, for_choice, mixed_choices
 from .shared.facts import Fact, Judge
 
@@ -34,9 +34,13 @@ def gradient_ladder(plan: Planner, function: Function, whole: Ladder, few: Ladde
     usual = [dict.fromkeys(flags, given) for given in ((1, 0) if flags else (1,))]
     choices = [(_choice(derivation, options), whole) for options in usual]
     if few:
-        others = [_choice(derivation, usual[0], left_out) for left_out in _left_out(derivation)]
-        others[2:2] = [_choice(derivation, options) for options in islice(mixed_choices(flags), 2)]
-        choices += [(each, few) for each in others[:_MOST_OTHERS]]
+        others = [_choice(derivation, options, each) for each in _left_out(derivation) for options in usual]
+        others[4:4] = [_choice(derivation, options) for options in islice(mixed_choices(flags), 2)]
+        for each in others:
+            is_new = all(each != known for known, _ in choices)
+            has_work = any(each[expr.extent(gradient)] for _, gradient in derivation.inputs)
+            if is_new and has_work and len(choices) < len(usual) + _MOST_OTHERS:
+                choices.append((each, few))
     judges = [judge for choice, ladder in choices for judge in for_choice(plan, choice, ladder)]
     if few and derivation.overwrite:
         judges += for_choice(plan, choices[0][0], lambda plan: _partly_reached(plan, few))
@@ -89,8 +93,8 @@ def _partly_reached(plan: Planner, few: Ladder) -> list[Judge]:
     ]
     if not fills:
         return []
-    plan(loose := replace(rung, false=rung.false.union(fills)))
-    return [loose]
+    loose = replace(rung, false=rung.false.union(fills))
+    return without_needless(plan, [loose, replace(loose, odd=None)])
 
 
 def _assumes_something(judge: WithOptions) -> bool:

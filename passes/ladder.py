@@ -171,13 +171,13 @@ def recorded_rungs(plan: Planner, launches: Sequence[Leaves]) -> list[Judge]:
 def short_ladder(plan: Planner) -> list[Judge]:
     """One variant for regular tensors of any size, and the one that assumes nothing."""
     rungs = [regular_rung(), Rung(frozenset())]
-    return _without_needless([_Tried(plan, rung) for rung in rungs])
+    return without_needless(plan, rungs)
 
 
 def brief_ladder(plan: Planner) -> list[Judge]:
     """Like `short_ladder`, with a variant for large regular tensors in front."""
     rungs = [Rung(_ANY_LAYOUT | {Fact.ROW_MAJOR}), regular_rung(), Rung(frozenset())]
-    return _without_needless([_Tried(plan, rung) for rung in rungs])
+    return without_needless(plan, rungs)
 
 
 def few_rungs(plan: Planner, function: Function, *, is_native: bool) -> list[Judge]:
@@ -448,6 +448,10 @@ def _worth_most(mishaps: Sequence[_Mishap], frame: Sequence[_Tried], room: float
         room -= best.bulk
         now = list(map(min, now, offers[best]))
     return chosen
+
+
+def without_needless(plan: Planner, rungs: Sequence[Rung]) -> list[Judge]:
+    return _without_needless([_Tried(plan, rung) for rung in rungs])
 
 
 def _without_needless(candidates: Sequence[_Tried]) -> list[Judge]:

@@ -14,6 +14,7 @@ from ...ir.errors import error
 from ...ir.lists import parameter_of
 from ...ir.nodes import Function, Value
 from ...ir.opcodes import ACCESSES, READS
+from ...ir.optional import presence_of
 from ...ir.plans import Contract, Requirement
 from ..canonical.count_loops import count_loops
 from ..canonical.lift_breaks import lift_breaks
@@ -127,6 +128,11 @@ def derived_contract(function: Function) -> Contract:
         reaches = (expr.at_most(leaf(name), leaf(gradient)) for leaf in (expr.before, expr.extent))
         message = f"`{gradient}` is smaller than `{name}`: it must have the same shape and strides"
         requirements.append(Requirement(expr.any_of(is_absent(gradient), expr.all_of(*reaches)), message))
+        if presence_of(name) in params:  # The kernel would take the way that it takes without the pointer.
+            message = f"`{gradient}` is given, and the optional `{name}` is not: if unread, it may be empty"
+            requirements.append(
+                Requirement(expr.any_of(is_absent(gradient), expr.arg(presence_of(name))), message)
+            )
 
     def keep_apart(a: Value, b: Value, reason: str) -> None:
         if a is not b:

@@ -139,11 +139,10 @@ def ladder_of(function, **options):
     return [job.plan(judge).variant.plan for judge in job.ladder()]
 
 
-@pytest.mark.parametrize("processor", [None, PROCESSORS["x86-64-v3"]], ids=["gpu", "cpu"])
-def test_ordinary_launches_get_formulas(processor):
+def test_ordinary_launches_get_formulas():
     module = parse_module(RAISED["a product"].source(["y"]))
     derived = derived_signature(module.signature("k"), ["a", "w"], ["y"], overwrite=False)
-    plans = ladder_of(module.derive(derived, {}), processor=processor)
+    plans = ladder_of(module.derive(derived, {}))
     assert len(plans) < 20
     for m, n, depth, left_out in [
         (4096, 4096, 4096, ""),

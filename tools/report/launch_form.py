@@ -9,12 +9,13 @@ from typing import Any
 from ...driver import Job
 from ...ir import expr
 from ...ir.analysis.structure import Structure
+from ...ir.derived import is_about_work
 from ...ir.dtypes import DTYPES, DType
 from ...ir.expr import Expr
 from ...ir.lists import host_params
 from ...ir.nodes import Function
 from ...ir.opcodes import Opcode
-from ...ir.optional import is_about_presence, is_presence, presence_of
+from ...ir.optional import is_presence, presence_of
 from ...ir.plans import GRID_LIMITS, Plan
 from ...ir.signature import Signature
 from ...runtime import missed_facts
@@ -182,5 +183,5 @@ def _fact(fact: Expr, leaves: expr.Leaves) -> dict[str, Any]:
         "text": expr.show(fact),
         "missed": wording,
         "value": encoded(value),
-        "isAboutPresence": is_about_presence(fact),
+        "isAboutPresence": is_about_work(fact),
     }

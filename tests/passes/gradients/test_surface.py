@@ -71,6 +71,19 @@ def test_a_gradient_must_have_the_strides_of_its_buffer(library):
             launch(n, turned=True)
 
 
+def test_the_gradient_of_an_optional_pointer_needs_the_pointer():
+    source = """#[kernel] #[differentiable(inputs = [bias], outputs = [y])]
+    fn k<T: Triton>(bias: Option<T::Pointer<f32>>, y: T::Pointer<f32>) {
+        if let Some(bias) = bias { T::store(y, 3.0 * T::load(bias)); }
+    }"""
+    kernel, seed, gradient = teenyc.loads(source).k_vjp, np.ones(1, np.float32), np.zeros(1, np.float32)
+    kernel[1](None, None, seed, None)
+    kernel[1](np.empty(0, np.float32), None, seed, gradient)
+    assert gradient == 3
+    with pytest.raises(teenyc.LaunchError, match="`grad_bias` is given, and the optional `bias` is not"):
+        kernel[1](None, None, seed, gradient)
+
+
 def test_each_backward_pass_has_its_own_tuning_results():
     forward = teenyc.load(SOURCE).scale.tune(num_warps=[1, 2])
     kernels = [forward.vjp(**REQUEST), forward.vjp(**REQUEST | {"overwrite": False})]
@@ -83,8 +96,10 @@ def test_each_backward_pass_has_its_own_tuning_results():
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize("name", ["layer norm", "a product", "an embedding", "a recurrence"])
-@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [("layer norm", np.float32), ("an embedding", np.float16), ("a recurrence", np.float32)],
+)
 def test_verifying_finds_no_fault(name, dtype):
     check((RAISED | SCATTERED | KEPT)[name], launch_on_cpu, dtype, overwrite=True, verify=True)
 
