@@ -13,6 +13,7 @@ from teenyc.passes import pipeline
 from tests.backend.cpu.accuracy import case_of
 from tests.backend.cpu.lanewise import Loaded
 from tests.devices import launch_on_cpu
+from tests.manual.examples import Reader, examples_of
 
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs/contributing.md").read_text(encoding="utf-8")
@@ -32,10 +33,22 @@ def test_the_cube_root_runs_as_native_code(monkeypatch):
     np.testing.assert_allclose(Loaded([case], 8).run(case, x), np.cbrt(x.astype(float)), rtol=2**-22)
 
 
-@pytest.mark.parametrize("start", [0, -3])
-def test_the_pass_meets_its_own_test(monkeypatch, tmp_path, start):
+@pytest.fixture
+def with_the_pass(monkeypatch, tmp_path):
     exec(PASS, scope := {"__package__": "teenyc.passes.optimise"})
-    exec(TEST_OF_THE_PASS, scope)
     monkeypatch.setattr(pipeline, "OPTIMISE", [scope["drop_abs"], *pipeline.OPTIMISE])
+    monkeypatch.setitem(pipeline.PASSES, "drop_abs", scope["drop_abs"])
     monkeypatch.setenv("TEENYC_CACHE_DIR", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_pass_runs_alone(with_the_pass):
+    shown = [each._replace(mark=None) for each in examples_of("contributing.md") if "k.rs" in each.code]
+    assert len(shown) == 2
+    Reader().follow(shown)
+
+
+@pytest.mark.parametrize("start", [0, -3])
+def test_the_pass_meets_its_own_test(with_the_pass, start):
+    exec(TEST_OF_THE_PASS, scope := {})
     scope["test_abs_is_dropped_only_where_no_lane_is_negative"](launch_on_cpu, start)

@@ -35,14 +35,11 @@ def _anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-def test_the_readme_s_example_runs(tmp_path, monkeypatch):
-    blocks = dict(
-        re.findall(r"```(rust|python)\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
-    )
-    (tmp_path / "scale.rs").write_text(blocks["rust"])
-    monkeypatch.chdir(tmp_path)
-    exec(blocks["python"], scope := {})
-    assert scope["x"].tolist() == [2] * 1000
+def test_the_readme_s_table_links_every_page():
+    table = (ROOT / "README.md").read_text(encoding="utf-8").partition("## Manual")[2]
+    assert set(re.findall(r"\(docs/([\w-]+\.md)\)", table)) == {
+        page.name for page in (ROOT / "docs").glob("*.md")
+    }
 
 
 def test_the_architecture_page_lists_every_workaround():

@@ -1,6 +1,5 @@
-"""The example and the code in the manual."""
+"""examples/train_digits.py."""
 
-import re
 import runpy
 
 import pytest
@@ -10,31 +9,6 @@ from tests.runtime.samples import ROOT
 
 pytest.importorskip("sklearn")
 pytest.importorskip("matplotlib")
-
-
-def run_page(name, folder):
-    """Rust blocks are added to swish.rs, and Python blocks run, in the page's order."""
-    scope = {"__name__": __name__}
-    page = (ROOT / "docs" / name).read_text(encoding="utf-8")
-    for language, code in re.findall(r"```(rust|python)\n(.*?)```", page, re.DOTALL):
-        if language == "python":
-            exec(code, scope)
-        else:
-            with (folder / "swish.rs").open("a") as source:
-                source.write(code)
-    return scope
-
-
-def test_the_tutorial(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    scope = run_page("tutorial.md", tmp_path)
-    assert "swish.rs:13" in capsys.readouterr().out
-    assert scope["accuracy"] > 0.9
-    assert (scope["model"][2].beta != 1).all()
-
-
-def test_the_layers_page(tmp_path):
-    assert len(run_page("layers.md", tmp_path)["optimiser"].state) == 3
 
 
 def train(*arguments):

@@ -1,6 +1,5 @@
 """NAME_cpu.h and NAME_cpu.a, as C and C++ programs use them."""
 
-import re
 import shutil
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from teenyc.runtime.processors import runnable
 from tests.fuzz import compare, through_c
 from tests.packages.cpu.building import OPS, aarch64_program, on_x86, program
 from tests.packages.mock_driver import STRICT, compiler
-from tests.tools.command import ROOT, contents, run_program, storing, succeed, write
+from tests.tools.command import contents, run_program, storing, succeed, write
 
 pytestmark = on_x86
 CALLER = Path(__file__).with_name("caller.c")
@@ -68,19 +67,6 @@ def test_an_older_processor_is_refused(caller, model):
     assert found["alone"].startswith(
         "-4\n`scale` has no code for this processor, only for x86-64-v4, x86-64-v3"
     )
-
-
-def test_the_manual_s_program(tmp_path):
-    def block(page, language):
-        return re.search(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)[1]
-
-    source, main = (
-        write(tmp_path / "scale.rs", block("README.md", "rust")),
-        write(tmp_path / "main.c", block("docs/cpu.md", "c")),
-    )
-    succeed("compile", source, "--arch", "cpu", "--c-api", "-o", tmp_path)
-    command = program(tmp_path / "main", f"-I{tmp_path / 'scale'}", main, tmp_path / "scale" / "scale_cpu.a")
-    assert run_program(*command) == "2 4 6\n"
 
 
 def test_two_packages_and_a_gpu_header_in_one_cxx_program(ops, tmp_path):

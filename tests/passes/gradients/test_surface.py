@@ -1,7 +1,5 @@
 """A derived kernel is an ordinary one: for views, empty grids, tuning, verifying, explaining and tracing."""
 
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -152,15 +150,3 @@ def test_it_can_be_captured_in_a_graph():
     x.fill_(3)
     graph.replay()
     assert wide.tolist() == [[6] * 5 + [7] * 3] * 3 and grad_weight.tolist() == [27] * 5
-
-
-def test_the_examples_of_the_manual_run(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[3] / "docs" / "gradients.md").read_text()
-    monkeypatch.chdir(tmp_path)
-    files = re.findall(r"```rust\n// (\w+\.rs)\n(.*?)```", page, re.DOTALL)
-    for name, text in files:
-        Path(name).write_text(text)
-    programs, scope = re.findall(r"```python\n(.*?)```", page, re.DOTALL), {}
-    assert len(files) == page.count("```rust") and all("assert" in each for each in programs)
-    for program in programs:
-        exec(program, scope)

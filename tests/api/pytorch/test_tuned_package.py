@@ -1,35 +1,24 @@
-"""The code on the PyTorch page runs, and so does a tuned package under `torch.compile`."""
+"""A tuned package runs under `torch.compile`."""
 
 import importlib
-import re
 
 import numpy as np
 import pytest
 
 import teenyc
 from teenyc.tools.main import main
-from tests.runtime.samples import ROOT
+from tests.manual.examples import examples_of
 
 torch = pytest.importorskip("torch")
-PAGE = (ROOT / "docs" / "pytorch.md").read_text(encoding="utf-8")
-
-
-def blocks(language):
-    return re.findall(f"```{language}\n(.*?)```", PAGE, re.DOTALL)
 
 
 @pytest.fixture(autouse=True)
 def source(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "square.rs").write_text(blocks("rust")[0])
+    (tmp_path / "square.rs").write_text(
+        next(e.code for e in examples_of("pytorch.md") if e.file == "square.rs")
+    )
     torch.compiler.reset()
-
-
-def test_the_examples():
-    scope = {"__name__": __name__}
-    exec("".join(blocks("python")).replace("fullgraph=True", "fullgraph=True, backend='aot_eager'"), scope)
-    assert scope["x"].grad.tolist() == [6, 12]
-    assert scope["cube"](torch.tensor([2.0, -3.0])).tolist() == [8, -27]
 
 
 def test_a_tuned_package_in_a_compiled_function(tmp_path, monkeypatch):
