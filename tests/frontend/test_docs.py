@@ -36,13 +36,14 @@ Ops are called as `T::name(..)`. The [language page](language.md) has the types 
 ERRORS_INTRODUCTION = """\
 # Errors and warnings
 
-Diagnostics go to stderr in rustc's layout, or in its JSON form with `--message-format json`. A code keeps its
-number and its meaning. Errors in the E04 group can depend on the values of consts: `teenyc check` holds one back
-if it may come from a const that was not given. In JSON, offsets count the bytes of the file as it is saved, and a
-"did you mean" is also given as a replacement.
+Each diagnostic has a code, whose number and meaning never change. Diagnostics go to stderr in rustc's layout.
 
-A warning names its kernel. A cause that several kernels share is said once, with their number and the first few of
-them, so diagnostics come when the command has seen every kernel. JSON has each one by itself, as it is found.
+Errors in the E04 group can depend on the values of consts, so `teenyc check` holds one back if it may come from a const
+that you did not give. If several kernels have the same problem, it is reported once, with their number and the first few
+names. So the command prints its diagnostics only after it has seen every kernel.
+
+`--message-format json` gives rustc's JSON form instead, with each diagnostic by itself as soon as it is found. Its offsets
+count the bytes of the file as it is saved, and each "did you mean" also comes as a replacement that an editor can apply.
 """
 CODE_GROUPS = {
     "E00": "Input and output",
