@@ -26,7 +26,7 @@ FAMILIES = {
     each.__name__: each
     for each in (maps, rows, softmaxes, control, products, windows, lanes, memory, attention)
 }
-_TURNS = [*FAMILIES, "softmaxes", "control"]
+_TURNS = [*FAMILIES, "softmaxes", "control", "maps", "windows", "lanes"]
 _OPTIONS = [
     *[{}] * 5,
     {"deterministic": True},

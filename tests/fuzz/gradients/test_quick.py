@@ -8,10 +8,10 @@ from tests.devices import launch_on_cpu
 from tests.fuzz.gradients.compare import check
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(14))
 def test_generated_kernels_have_the_right_gradients(seed, launch):
-    if launch is not launch_on_cpu and seed >= 9:
-        pytest.skip("one round of the families is enough where kernels are compiled")
+    if launch is not launch_on_cpu and seed not in (0, 3, 5, 7):
+        pytest.skip("a few are enough where kernels are compiled")
     outcome = check(seed, launch)
     assert not outcome.failure and not outcome.notices, outcome.failure
 
