@@ -7,7 +7,7 @@ import importlib
 import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 try:
     import torch
@@ -20,7 +20,6 @@ from .ir.errors import LaunchError, TeenycError
 from .pytorch.derivative import Derivative, has_lists
 from .pytorch.list_derivative import ListDerivative
 from .pytorch.operators import Operator, composite_operator, tensors_in
-from .pytorch.recording import RecordedForward, run_traced
 from .pytorch.watchers import (
     has_tangents,
     is_captured,
@@ -30,6 +29,9 @@ from .pytorch.watchers import (
     profiled,
 )
 from .runtime.torch_private import any_requires_grad, direct_apply, dual_level, is_profiled
+
+if TYPE_CHECKING:
+    from .pytorch.recording import RecordedForward
 
 _BY_NAME: dict[str, Op] = {}
 _ONE_OUTPUT = ("output",)
@@ -68,7 +70,7 @@ class Op:
             raise ValueError(f"`{name}` mutates its arguments, so it cannot have a backward")
         outputs = () if mutates and signature.return_annotation is None else outputs
         self._returns_tuple = typing.get_origin(signature.return_annotation) is tuple
-        self._recorded = RecordedForward(name, forward) if backward == "auto" else None
+        self._recorded = _recorded(name, forward) if backward == "auto" else None
         if (
             self._recorded and self._returns_tuple and outputs is _ONE_OUTPUT
         ):  # No backward needs their names.
@@ -146,7 +148,7 @@ class Op:
         if is_captured():
             return self._traced(*args, **keywords)
         if torch.compiler.is_dynamo_compiling():
-            return run_traced(recorded.token, args, keywords)
+            return recorded.in_graph(args, keywords)
         if not torch.is_grad_enabled() and not keywords and not self._needs_operator and is_ordinary(args):
             return self._forward(*args)
         if is_profiled():
@@ -190,6 +192,12 @@ class Op:
     def __reduce__(self) -> tuple[Any, ...]:
         """By name, as a function is pickled."""
         return _named, (self._name, getattr(self._forward, "__module__", None) or __name__)
+
+
+def _recorded(name: str, forward: Callable[..., Any]) -> RecordedForward:
+    from .pytorch.recording import RecordedForward  # It imports Dynamo, which takes a second.
+
+    return RecordedForward(name, forward)
 
 
 def _named(name: str, module: str) -> Op:

@@ -6,6 +6,7 @@ import math
 import numbers
 import operator
 import struct
+import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
@@ -165,7 +166,8 @@ def _per_signature(compute: Callable[[Signature], _Result]) -> Callable[[Signatu
 def spellings(signature: Signature) -> dict[str, str]:
     """The keyword that Python callers use for each parameter and const."""
     names = [param.name for param in signature.params] + [const.name for const in signature.consts]
-    return python_names(names, LAUNCH_KEYWORDS)
+    # Python matches a call's keywords by identity first, which is several times as quick.
+    return {name: sys.intern(keyword) for name, keyword in python_names(names, LAUNCH_KEYWORDS).items()}
 
 
 @_per_signature

@@ -77,6 +77,7 @@ class Kernel:
         self._verifier = verifier
         self._code, self._chooser, self._tuned_copy = code, chooser, tuned_copy
         self._signature = code.signature
+        self._params = {spellings(code.signature)[param.name] for param in code.signature.params}
         self._candidates: Sequence[Settings] = chooser.candidates if chooser else [{}]
         self._tuned = {name for candidate in self._candidates for name in candidate}
         self._launchers: dict[Hashable, Launcher] = {}
@@ -163,8 +164,10 @@ class Kernel:
         `settings` is the entry point's key for the call's consts.
         """
         given = {name: value for name, value in named.items() if value is not ABSENT}
-        args = [*given.values()][: len(self._signature.params)] + list(extra) if extra else []
-        named = name_arguments(self._signature, args, given | dict(unknown))
+        if extra or unknown or not given.keys() >= self._params:
+            args = [*given.values()][: len(self._signature.params)] + list(extra) if extra else []
+            given = name_arguments(self._signature, args, given | dict(unknown))
+        named = given
         grid = None if grid is SOURCE_GRID else grid
         if intercept := INTERCEPTOR.get():
             intercept(self, grid, named)

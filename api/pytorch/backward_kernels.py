@@ -44,36 +44,36 @@ class Roles(NamedTuple):
     """By output. Each is raised only if a gradient arrives there."""
 
 
-class KnownKernel:
-    """Remembers the roles for each kind of launch of one kernel."""
+class Buffers:
+    """A kernel's pointer parameters, and their roles in each kind of launch so far."""
 
     def __init__(self, kernel: Kernel) -> None:
         signature, spelled = kernel._signature, spellings(kernel._signature)
-        self.buffers = [spelled[param.name] for param in signature.params if param.is_pointer]
+        self.names = [spelled[param.name] for param in signature.params if param.is_pointer]
         self.lists = [spelled[param.name] for param in signature.params if param.is_pointer and param.is_list]
-        self.consts = [spelled[const.name] for const in signature.consts]
+        self._consts = [spelled[const.name] for const in signature.consts]
         self._roles: dict[Hashable, Roles] = {}
 
     def roles(self, kernel: Kernel, named: Mapping[str, Any]) -> Roles:
-        buffers = {name: named[name] for name in self.buffers}
+        buffers = {name: named[name] for name in self.names}
         for name in self.lists:
             buffers[name] = next(iter(named[name]), None)
         is_recorded = torch.is_grad_enabled()
         wanted = [
             name for name, each in buffers.items() if is_recorded and getattr(each, "requires_grad", False)
         ]
-        consts = {name: _plain(named[name]) for name in self.consts if name in named}
+        consts = {name: _plain(named[name]) for name in self._consts if name in named}
         key = (*[getattr(each, "dtype", None) for each in buffers.values()], *wanted, *consts.items())
         if (found := self._roles.get(key)) is None:
             found = self._roles[key] = _roles(kernel, buffers, consts, wanted)
         return found
 
 
-_KNOWN: weakref.WeakKeyDictionary[Kernel, KnownKernel] = weakref.WeakKeyDictionary()
+_KNOWN: weakref.WeakKeyDictionary[Kernel, Buffers] = weakref.WeakKeyDictionary()
 
 
-def known(kernel: Kernel) -> KnownKernel:
-    return _KNOWN.get(kernel) or _KNOWN.setdefault(kernel, KnownKernel(kernel))
+def buffers_of(kernel: Kernel) -> Buffers:
+    return _KNOWN.get(kernel) or _KNOWN.setdefault(kernel, Buffers(kernel))
 
 
 def _plain(const: Any) -> Any:

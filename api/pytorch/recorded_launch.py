@@ -16,19 +16,19 @@ from torch import Tensor
 from ..ir.lists import member_name
 from ..runtime.arguments import LAUNCH_KEYWORDS
 from ..runtime.torch_private import base_of, direct_apply, is_traced_by_make_fx, version_of
-from .backward_kernels import Backward, Roles
+from .backward_kernels import Backward, Buffers, Roles
 from .derivative import Gradients, LastDerivative
 from .gradient_layouts import is_traced_and_plain
 from .placements import Placement, Window, in_own_storage
 
 
 def record(
-    op: str, run: Callable[[], None], roles: Roles, grid: Any, named: Mapping[str, Any], lists: Sequence[str]
+    op: str, run: Callable[[], None], roles: Roles, grid: Any, named: Mapping[str, Any], buffers: Buffers
 ) -> dict[str, Tensor]:
     """Calls `run`, which makes the launch. Returns the tensors that are kept for the backward pass, by keyword."""
     bases = {id(base): base for base in [base_of(named[name]) for name in roles.outputs]}
     memory = _Memory(op, roles, named, [*bases.values()])
-    kept = memory.keep(grid, named, lists, bases) if roles.backward else {}
+    kept = memory.keep(grid, named, buffers, bases) if roles.backward else {}
     _apply((run, memory, kept), *[named[name] for name in memory.inputs], *bases.values())
     for _, _, snapshot in memory.snapshots:
         snapshot.start_watching()
@@ -55,22 +55,23 @@ class _Memory:
         ]
 
     def keep(
-        self, grid: Any, named: Mapping[str, Any], lists: Sequence[str], bases: Mapping[int, Tensor]
+        self, grid: Any, named: Mapping[str, Any], buffers: Buffers, bases: Mapping[int, Tensor]
     ) -> dict[str, Tensor]:
         backward = self._roles.backward
         assert backward
         self._grid = _settled(grid, named, backward) if callable(grid) else grid
-        self._lengths = {name: len(named[name]) for name in lists}
-        self._constants: dict[str, Any] = {}
+        self._lengths = {name: len(named[name]) for name in buffers.lists}
+        self._constants = {**named, "stream": None}
         self._kept: dict[str, tuple[Placement, Window | None]] = {}
         kept: dict[str, Tensor] = {}
-        for name, value in named.items():
-            if name in lists:
-                kept |= {member_name(name, index): member for index, member in enumerate(value)}
-            elif isinstance(value, Tensor) and name in backward.needed:
-                kept[name] = value
-            else:
-                self._constants[name] = None if isinstance(value, Tensor) or name == "stream" else value
+        for name in buffers.names:
+            if name in buffers.lists:
+                kept |= {member_name(name, index): member for index, member in enumerate(named[name])}
+            elif not isinstance(named[name], Tensor):
+                continue
+            elif name in backward.needed:
+                kept[name] = named[name]
+            self._constants[name] = None
         for name, tensor in kept.items():
             # A view of one of the node's own results would make a cycle of references.
             kept[name] = base = bases.get(id(base_of(tensor)), tensor)

@@ -24,7 +24,7 @@ from ..runtime.torch_private import (
     share_storage,
     version_of,
 )
-from .backward_kernels import Roles, known
+from .backward_kernels import Roles, buffers_of
 from .operators import tensors_in
 from .placements import may_overlap
 from .recorded_launch import record
@@ -37,8 +37,11 @@ _serial_numbers = itertools.count()
 class RecordedForward:
     def __init__(self, name: str, forward: Callable[..., Any]) -> None:
         self._name, self._forward = name, forward
-        self.token = f"{name}#{next(_serial_numbers)}"
-        _FORWARDS[self.token] = self
+        self._token = f"{name}#{next(_serial_numbers)}"
+        _FORWARDS[self._token] = self
+
+    def in_graph(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        return _run_traced(self._token, args, keywords)
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         if INTERCEPTOR.get():  # The Op that calls this one records its launches too.
@@ -54,7 +57,7 @@ class RecordedForward:
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def run_traced(token: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def _run_traced(token: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Dynamo does not look inside. Nor does torch cache what it traces through here, so `forward` may be edited."""
     return _FORWARDS[token](*args, **keywords)
 
@@ -85,16 +88,16 @@ class _Recording:
         is_recorded = torch.is_grad_enabled() and any_requires_grad(*named.values())
         if not (is_recorded or self._kept):
             return run()
-        facts = known(kernel)
-        roles = facts.roles(kernel, named)
-        if is_recorded and facts.lists:
-            self._check_lists(kernel, roles, named, facts.lists)
+        buffers = buffers_of(kernel)
+        roles = buffers.roles(kernel, named)
+        if is_recorded and buffers.lists:
+            self._check_lists(kernel, roles, named, buffers.lists)
         if not (roles.inputs and roles.outputs):
             run()
             bump_versions(tensors_in([named[name] for name in roles.written]))  # A traced launch does not.
             return None
         self._check_outputs(kernel, roles, named)
-        kept = record(self._op, run, roles, grid, named, facts.lists)
+        kept = record(self._op, run, roles, grid, named, buffers)
         self._kept += [(kernel, name, tensor, version_of(tensor)) for name, tensor in kept.items()]
         return None
 
