@@ -11,6 +11,9 @@ from . import kernels
 from ._checks import is_only_a_shape
 from ._copies import Matrix, contiguous, new_like
 
+_MOST_SCHEDULED = 2**31 - 2**24
+"""With about 2³¹ elements, a derived kernel keeps the forward kernel's tiles, and is slow and takes much memory."""
+
 
 def _is_channels_last(x: Tensor) -> bool:
     return not x.is_contiguous() and x.movedim(1, -1).is_contiguous()
@@ -40,8 +43,12 @@ def channel_sums(x: Tensor) -> Tensor:
     if run <= 1 or _is_channels_last(x):
         rows = contiguous(x.movedim(1, -1) if rest else x)
         sum_columns((rows, batch * run, channels, channels or 1, 1), sums)
+    elif x.numel() <= _MOST_SCHEDULED:
+        kernels.channels.add_bias_vjp[None](None, None, None, batch, channels, run, contiguous(x), sums)
     else:
-        kernels.channels.channel_sums[None](contiguous(x), sums, batch, channels, run)
+        of_planes = x.new_empty(batch * channels, dtype=torch.float32)
+        sum_columns((contiguous(x), run, batch * channels, 1, run), of_planes)
+        sum_columns((of_planes, batch, channels, channels, 1), sums)
     return sums
 
 

@@ -10,7 +10,7 @@ products = load(_FOLDER / "products.rs")
 gradients = load(_FOLDER / "gradients.rs")
 ieee_gradients = load(_FOLDER / "gradients.rs", descriptors="pointers")
 """These use pointers, since Triton spills registers where an IEEE product needs a TMA block transposed."""
-channels = load(_FOLDER / "channels.rs")
+channels = load(_FOLDER / "channels.rs", deterministic=True)
 copies = load(_FOLDER / "copies.rs")
 newton_schulz = load(_FOLDER / "newton_schulz.rs")
 muon = load(_FOLDER / "muon.rs")

@@ -7,6 +7,7 @@ const COLUMNS: i32 = 16;
 /// `y = x + bias`, for contiguous `batch` x `channels` x `run` tensors.
 #[kernel]
 #[launch(grid = [batch * channels])]
+#[differentiable(inputs = [bias], outputs = [y], overwrite = true)]
 pub fn add_bias<T: Triton, D: Float>(
     x: T::Pointer<D>,
     bias: T::Pointer<D>,
@@ -34,22 +35,6 @@ pub fn add_row<T: Triton, D: Float>(x: T::Pointer<D>, bias: T::Pointer<D>, y: T:
     let (at, live) = (row as i64 * columns as i64 + column as i64, (row < rows) & (column < columns));
     let sum = T::load(x + at, Some(live)).cast::<f32>() + T::load(bias + column, Some(column < columns)).cast::<f32>();
     T::store(y + at, sum.cast::<D>(), Some(live));
-}
-
-/// Sums a contiguous `batch` x `channels` x `run` tensor over its first and last axes.
-#[kernel]
-#[launch(grid = [channels])]
-pub fn channel_sums<T: Triton, D: Float>(x: T::Pointer<D>, sums: T::Pointer<D>, batch: i32, channels: i32, run: i32) {
-    let channel = T::program_id(Axis::X);
-    let mut partial = T::zeros::<f32>(&[BLOCK]);
-    for image in 0..batch {
-        let plane = x + (image as i64 * channels as i64 + channel as i64) * run as i64;
-        for step in 0..T::cdiv(run, BLOCK) {
-            let at = step * BLOCK + T::arange(0, BLOCK);
-            partial += T::load(plane + at, Some(at < run)).cast::<f32>();
-        }
-    }
-    T::store(sums + channel, T::sum(partial) as D);
 }
 
 /// With `ADD`, they are added to what `sums` holds.

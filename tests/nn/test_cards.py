@@ -79,4 +79,7 @@ def test_every_plain_kernel_gets_the_compilers_schedule():
         cards.run_muon(torch.float32, (3072, 768))
     scheduled = {each.code.name: "schedule_formulas" in each.planned.variant.plan.passes for each in launches}
     assert len(scheduled) == 14
-    assert {name for name in scheduled if not scheduled[name]} == {"gram", "quadratic"}
+    assert {name for name in scheduled if not scheduled[name]} == {"gram", "quadratic", "add_bias_vjp"}
+    # A derived kernel is scheduled as it is derived. On the forward kernel's tiles it would need atomics.
+    (derived,) = (each.planned.variant.plan for each in launches if each.code.name == "add_bias_vjp")
+    assert not any(" atomic " in step.ir for step in derived.steps)

@@ -160,6 +160,15 @@ def test_the_bias_gradient_of_a_large_input(device, shape):
 
 
 @on_each_device
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_the_bias_gradient_of_an_input_too_large_to_schedule(device, dtype, monkeypatch):
+    monkeypatch.setattr("teenyc.nn._channels._MOST_SCHEDULED", 0)
+    assert_matches(
+        functional.channel_bias, torch_channel_bias, random((5, 7, 300), 7, dtype=dtype, device=device)
+    )
+
+
+@on_each_device
 def test_flatten_of_every_permutation(device):
     (x,) = random((2, 3, 9, 70), device=device)
     for order in itertools.permutations(range(4)):
