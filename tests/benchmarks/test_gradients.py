@@ -10,7 +10,7 @@ from benchmarks import gradient_cases as cases  # noqa: E402
 @pytest.mark.parametrize("build", [cases.softmax, cases.layer_norm, cases.rms_norm, cases.cross_entropy])
 def test_the_derived_kernel_and_its_peer_do_the_same_work(build):
     work = build(None, torch.randn, 5, 37)
-    cases.run(work.derived)
+    cases.run(work.forward, work.derived)
     theirs = work.peer()()
     theirs = theirs if isinstance(theirs, tuple) else [theirs]
     for ours, peers, expected in zip(work.gradients, theirs, work.expected(), strict=True):
