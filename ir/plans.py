@@ -34,11 +34,14 @@ class Contract(NamedTuple):
     requirements: tuple[Requirement, ...]
     read: tuple[str, ...] | None = None
     """The buffers that it may read: for a derived kernel, those that may not be None. Early packages do not say."""
+    exposed: tuple[str, ...] = ()
+    """The buffers that it hands to inline assembly with effects, which may write them."""
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> "Contract":
         read = None if data.get("read") is None else tuple(data["read"])
-        return Contract(tuple(data["written"]), _records(Requirement, data["requirements"]), read)
+        requirements = _records(Requirement, data["requirements"])
+        return Contract(tuple(data["written"]), requirements, read, tuple(data.get("exposed", ())))
 
 
 class Computed(NamedTuple):

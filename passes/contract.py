@@ -35,6 +35,8 @@ def contract_of(function: Function) -> Contract:
     written = {root for op in indices.having(*WRITES) for root in indices.roots(op.operands[0])}
     readers = indices.having(*READS, Opcode.INLINE_ASM, Opcode.ADDRESS)
     read = {root for op in readers for operand in op.operands for root in indices.roots(operand)}
+    impure = (op for op in indices.having(Opcode.INLINE_ASM) if not op.is_pure)
+    exposed = {root for op in impure for operand in op.operands for root in indices.roots(operand)}
     messages: dict[Expr, str] = {}
     for condition, message in (
         *_offsets_reach(indices),
@@ -46,6 +48,7 @@ def contract_of(function: Function) -> Contract:
         tuple(p.name for p in function.params if p in written),
         tuple(Requirement(*each) for each in messages.items() if each[0] != 1),
         tuple(p.name for p in function.params if p in read),
+        tuple(p.name for p in function.params if p in exposed),
     )
 
 

@@ -117,7 +117,7 @@ def _roles(
 ) -> Roles:
     contracts = _contracts(kernel, buffers, consts).values()
     read = _given(kernel, buffers, (each.read for each in contracts))
-    written = _given(kernel, buffers, (each.written for each in contracts))
+    written = _given(kernel, buffers, (each.written + each.exposed for each in contracts))
     inputs = [name for name in wanted if name in read or name in written]
     outputs = [name for name in written if "float" in str(buffers[name].dtype)]
     if not (inputs and outputs):

@@ -16,6 +16,7 @@ from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 import teenyc
+from teenyc.pytorch.backward_kernels import buffers_of
 from teenyc.tools.main import main
 from tests.api.pytorch.forwards import CASES, auto, kernels, times
 from tests.runtime.samples import DEVICES
@@ -365,3 +366,12 @@ def test_other_derivatives_are_refused():
 def test_a_misspelt_backward():
     with pytest.raises(ValueError, match="a function or \"auto\", not 'Auto'"):
         teenyc.Op("tests::misspelt", argument_written, "Auto")
+
+
+def test_a_store_by_inline_assembly_is_not_taken_for_a_constant():
+    kernel = teenyc.loads("""#[kernel] fn k<T: Triton>(x: T::Pointer<f32>, y: T::Pointer<f32>) {
+        let store = "st.global.f32 [$1], $2; mov.b32 $0, 0;";
+        T::inline_asm_elementwise::<i32>(store, "=r,l,r", false, 1, (y, T::load(x)));
+    }""").k
+    roles = buffers_of(kernel).roles(kernel, {"x": torch.ones(1, requires_grad=True), "y": torch.empty(1)})
+    assert "inline assembly has no derivative" in str(roles.refusals["y"])

@@ -1,6 +1,5 @@
 """A derived kernel is an ordinary one: for views, empty grids, tuning, verifying, explaining and tracing."""
 
-
 import numpy as np
 import pytest
 import torch
