@@ -1,4 +1,4 @@
-"""What the launch of a derived kernel has to know of its gradients' strides, which no host program sees."""
+"""Checks the strides of a derived kernel's gradients at launch, since no host program sees strides."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ from .arrays import CPU, Array
 
 
 def require_layouts(derivation: Derivation, arrays: Mapping[str, Array]) -> None:
-    """A gradient of another shape than its buffer's, such as a flat one, is taken at its word."""
+    """Refuses a gradient whose strides differ from its buffer's.
+
+    One of another shape, such as a flat one, is trusted.
+    """
     for name, gradient in (*derivation.outputs, *derivation.inputs):
         buffer, own = arrays[name], arrays[gradient]
         if not (buffer.extent and own.extent) or tuple(buffer.shape) != tuple(own.shape):
@@ -33,12 +36,12 @@ def require_layouts(derivation: Derivation, arrays: Mapping[str, Array]) -> None
 
 
 def needs_no_gaps(derivation: Derivation, input_name: str) -> bool:
-    """Whether the kernel writes all between the first element of that input's gradient and the last."""
+    """Whether the kernel writes all the memory between the first element of that input's gradient and the last."""
     return derivation.overwrite or input_name in dict(derivation.outputs)
 
 
 def suits(buffer: Any, gradient: Any, may_have_gaps: bool) -> bool:
-    """For a front, of torch's, NumPy's or CuPy's arrays: whether nothing here would have anything to say."""
+    """A front's quick test that a torch, NumPy or CuPy gradient has its buffer's strides, and no forbidden gaps."""
 
     def strides_of(array: Any) -> Sequence[int]:
         if hasattr(array, "stride"):
@@ -72,12 +75,12 @@ def _runs(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, list[tuple
 
 
 def has_gaps(array: Array) -> bool:
-    """Whether memory between its elements may belong to something else."""
+    """Whether memory between the array's elements may belong to something else."""
     return bool(array.extent and array.strides and _runs(array.shape, array.strides)[1])
 
 
 def zero(names: Iterable[str], call: Call) -> None:
-    """Sets the elements of those arrays, and nothing between them."""
+    """Zeroes the elements of those arrays, and nothing between them."""
     arrays = [call.arrays[name] for name in names if call.arrays[name].extent]
     if call.device == CPU:
         return _zero_on_cpu(arrays)
@@ -94,7 +97,7 @@ def zero(names: Iterable[str], call: Call) -> None:
 
 
 def _in_bytes(array: Array) -> tuple[int, int, list[tuple[int, int]]]:
-    """Its lowest address, and then its runs."""
+    """The array's lowest address, and then its runs as `_runs` gives them, in bytes."""
     width, (length, outer) = DTYPES[str(array.dtype)].bytes, _runs(array.shape, _strides(array))
     return array.address - array.before * width, length * width, [(stride * width, n) for stride, n in outer]
 

@@ -1,4 +1,4 @@
-"""Runs a definition for `verify=True`. That of a derived kernel has several steps, and scratch memory."""
+"""Runs the reference for `verify=True`. That of a derived kernel has several steps, and scratch memory."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def as_steps(definition: Function | Variant) -> Variant:
 
 
 class Witnesses(Generic[_Witness]):
-    """One for each step. The lists are theirs, joined, so a buffer has an item for each step that takes it."""
+    """A reference run for each step. Their lists are joined, so a buffer has an item for each step that takes it."""
 
     def __init__(
         self, kind: type[_Witness], steps: Variant, arguments: Mapping[str, Any], leaves: expr.Leaves
@@ -51,7 +51,7 @@ class Witnesses(Generic[_Witness]):
         self.writers = [each for step in self.steps for each in step.writers]
 
     def run(self, changed: Sequence[Mapping[Opcode, Meaning]] = (), limit: float = math.inf) -> None:
-        """Each step with its own changes of meaning, and for at most `limit` ops."""
+        """Runs each step with its own replaced op implementations, and for at most `limit` ops."""
         for step, meanings in zip(self.steps, changed or [{}] * len(self.steps), strict=True):
             step.run(meanings, limit)
 
@@ -60,7 +60,7 @@ class Witnesses(Generic[_Witness]):
         return max(step.steps for step in self.steps)
 
     def tolerance(self, number: int) -> float:
-        """For that buffer. With several steps, any of their errors may have reached it."""
+        """The tolerance for one buffer. With several steps, the errors of any of them may have reached it."""
         dtype = self.buffers[number].dtype
         if len(self.steps) == 1:
             return tolerance_of(self._functions[0], dtype, self.writers[number])

@@ -1,4 +1,4 @@
-"""Finds the values that a gradient passes through, and refuses a kernel whose gradient could be wrong.
+"""Activity analysis: finds the values that a gradient passes through, and refuses kernels where it could be wrong.
 
 A value is *active* if it depends on an input, and an output depends on it. The path may lead through memory.
 """
@@ -19,7 +19,10 @@ from ...ir.opcodes import ATOMICS, CONTROL, READS, WRITES, Combine, Opcode
 from .rules import DERIVATIVES, Refused, Row
 
 Node = Value | Op
-"""A write is a node of the graph too. A pointer parameter stands for what its buffer holds at the launch."""
+"""A node of the dependence graph: a value or a write.
+
+A pointer parameter stands for its buffer's contents at launch.
+"""
 _WAY_OUT = (
     "put it in a helper with `#[derivative(..)]`, or pass its operands through `T::stop_gradient` "
     "if they should count as constants"
@@ -54,11 +57,11 @@ class Activity:
         self.active = self.varied & _reachable(ends, sources)
 
     def buffers(self, op: Op) -> list[Value]:
-        """Those that its pointers may address."""
+        """The buffers that the op's pointers may address."""
         return list(dict.fromkeys(root for each in op.operands for root in self.structure.roots(each)))
 
     def may_precede(self, first: Op, second: Op) -> bool:
-        """Within one program."""
+        """Whether `first` may run before `second` within one program."""
         structure = self.structure
         if not set(structure.loops_around(first)).isdisjoint(structure.loops_around(second)):
             return True
@@ -102,7 +105,7 @@ class Activity:
         return op.operands
 
     def loads_of(self, buffer: Value) -> list[Op]:
-        """Those that pass a gradient on to the buffer."""
+        """The loads that pass a gradient on to the buffer."""
         return [
             op
             for op in self.structure.having(*READS)

@@ -85,7 +85,7 @@ def buffers_needed(function: Function) -> frozenset[Value]:
         for op in step.indices.having(*READS)
         for root in step.indices.roots(op.operands[0])
     }
-    # The size of a working copy, and which buffer a pointer has chosen, are read off the arguments.
+    # These are needed too: a working copy's size, and which buffer a pointer has chosen, are read off the arguments.
     measured = [each for each in activity.rewritten if each not in (*activity.inputs, *activity.outputs)]
     assert function.derivation
     own = (param for param in function.params if param.name not in function.derivation.gradients)
@@ -93,7 +93,7 @@ def buffers_needed(function: Function) -> frozenset[Value]:
 
 
 def _require_sense(function: Function, activity: Activity) -> None:
-    """Inputs and outputs that are the wrong way round would give zeros."""
+    """Refuses inputs and outputs that are the wrong way round, which would silently give zeros."""
     read = {buffer for op in activity.structure.having(*READS) for buffer in activity.buffers(op)}
     wrong = [
         f"the input `{each.name}` is only written"
@@ -128,7 +128,8 @@ def derived_contract(function: Function) -> Contract:
         reaches = (expr.at_most(leaf(name), leaf(gradient)) for leaf in (expr.before, expr.extent))
         message = f"`{gradient}` is smaller than `{name}`: it must have the same shape and strides"
         requirements.append(Requirement(expr.any_of(is_absent(gradient), expr.all_of(*reaches)), message))
-        if presence_of(name) in params:  # The kernel would take the way that it takes without the pointer.
+        # With no pointer, the kernel would take its branch for an absent one.
+        if presence_of(name) in params:
             message = f"`{gradient}` is given, and the optional `{name}` is not: if unread, it may be empty"
             requirements.append(
                 Requirement(expr.any_of(is_absent(gradient), expr.arg(presence_of(name))), message)

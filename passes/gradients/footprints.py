@@ -1,4 +1,4 @@
-"""Shows that some accesses of a kernel touch no element twice, in the whole launch."""
+"""Proves that some accesses of a kernel touch no element twice in the whole launch, and so need no atomics."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ from ..shared.facts import Fact
 
 
 def elements_touched_once(draft: Draft, accesses: Collection[Op]) -> Expr:
-    """How many they touch. Raises Declined, so it belongs in an attempt.
+    """How many elements the accesses touch. It raises Declined, so call it within `Draft.attempt`.
 
-    Raising proves just this of a kernel's stores, so the accesses are raised as stores of zero.
+    Raising proves exactly this of a kernel's stores, so the accesses are raised as stores of zero.
     """
     if any(len(draft.indices.roots(op.operands[0])) > 1 for op in accesses):
         raise Declined("a pointer may address several buffers")
     stores = _AsStores(draft, accesses).finish()
-    # A package must not take it for granted that the kernel has one program along an axis that it uses.
+    # A package must not assume that the grid has one program along an axis that the kernel uses.
     alone = (expr.equal(draft.grid[axis], 1) for axis in sorted(_axes_of(draft) - _axes_of(stores)))
     if not draft.context.assume(Fact.INCIDENTAL, *alone):
         raise Declined("several programs touch the same elements")

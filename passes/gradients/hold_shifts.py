@@ -1,7 +1,7 @@
-"""Stops the gradient at each shift, and turns the rescaled totals of an online softmax into plain sums.
+"""Stops the gradient at each shift (see `shifts.py`), and turns an online softmax's rescaled totals into plain sums.
 
-A loop's running maximum may be any value at all, so it may as well be the final one. Each total is then a plain sum,
-whose gradient needs nothing from earlier trips. That is what keeps attention's backward pass linear in memory.
+A loop's running maximum cancels out, so it may as well be the final maximum throughout. Each total is then a plain
+sum, whose gradient needs nothing from earlier iterations. That keeps attention's backward pass linear in memory.
 """
 
 from __future__ import annotations
@@ -75,7 +75,7 @@ class _Holding(DraftRewriter):
         if earlier := self._loop_before(loop, finals):
             inits = self._summed(earlier, finals)
         else:
-            # An infinite shift has not moved, since no key has been seen.
+            # An infinite shift has not moved, since no key has been seen yet.
             rises = {
                 carried[slot]: b.select(
                     b.apply(Opcode.EQ, b.apply(Opcode.ABS, final), math.inf), 0, b.sub(final, inits[slot])
@@ -95,7 +95,7 @@ class _Holding(DraftRewriter):
         return summed
 
     def _loop_before(self, loop: Op, slots: Collection[int]) -> Op | None:
-        """The loop that this one takes over from, as attention's masked blocks do from the whole ones."""
+        """The loop whose state this one continues, as attention's masked blocks continue from the unmasked ones."""
         earlier, indices = loop_inits(loop)[0].made_by(*LOOPS), self.indices
         if (
             not earlier

@@ -18,7 +18,7 @@ def idle_steps(forward: Draft, request: Request) -> list[Draft]:
 
 
 def _passed_on(forward: Draft, source: Place, target: Place) -> Draft:
-    """A buffer that would have been updated in place has kept its values, and so keeps its gradient."""
+    """A step that passes a gradient on unchanged, for a buffer that would have been updated in place."""
 
     def add(step: StepBuilder, access: Access) -> None:
         target.update(step, access, source.load(step, access))

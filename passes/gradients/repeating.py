@@ -9,13 +9,16 @@ from ...ir.opcodes import Opcode
 from ...ir.rewrite import Rewriter, has_effect
 
 Trip = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
-"""From the arguments of the loop's body and the further carried values, the next of all that is carried."""
+"""Builds one iteration.
+
+From the body's arguments and the further carried values, it gives all the next carried values.
+"""
 
 
 def repeated(
     rewriter: Rewriter, loop: Op, inits: Sequence[Value], further: Sequence[Value], trip: Trip
 ) -> tuple[list[Value], list[Value]]:
-    """The loop's own results, and the last of the further values."""
+    """Rebuilds the loop. Returns its own results, and the final values of the further ones."""
     b, own = rewriter.b, len(inits)
     if loop.code is Opcode.FOR:
         start, end = rewriter.mapped(loop.operands[:2])
@@ -30,6 +33,6 @@ def repeated(
 
 
 def has_effects(loop: Op) -> bool:
-    """Whether running it a second time could change what the kernel does."""
+    """Whether running the loop a second time could change what the kernel does."""
     harmless = (Opcode.HINT, Opcode.ASSUME, Opcode.ASSERT, Opcode.PRINT, Opcode.BARRIER)
     return any(has_effect(op) and op.code not in harmless for op in loop.walk())

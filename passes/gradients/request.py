@@ -1,4 +1,4 @@
-"""Which gradients one launch of a derived kernel is to work out."""
+"""Which gradients one launch of a derived kernel has to compute."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from .totals import Place
 class Request:
     context: Context
     inputs: dict[Value, Place]
-    """Each buffer with its gradient, less those that the caller is known to pass as None."""
+    """Each input buffer with its gradient, without those that the caller is known to pass as None."""
     outputs: dict[Value, Place]
     overwrite: bool
 

@@ -34,7 +34,7 @@ def wide(dtype: DType) -> DType:
 
 @dataclass(frozen=True)
 class Number:
-    """A value or a term with Python's operators, so that a rule reads as its formula."""
+    """A value or a term with Python's operators, so that a rule reads like mathematics."""
 
     arithmetic: Arithmetic
     node: Any
@@ -82,18 +82,18 @@ Elementwise = Callable[..., Sequence[Partial]]
 
 
 class Row(Enum):
-    """The rows of the table that are no elementwise formula."""
+    """The entries of the table for ops that have no elementwise derivative."""
 
     CONSTANT = auto()
     """No gradient passes: the op has no float result, or one that changes only in steps."""
     INTEGER = auto()
-    """It takes only integers. These carry a gradient only after a bit cast, which is refused."""
+    """The op takes only integers. Those could carry a gradient only after a bit cast, which is refused."""
     TENSOR = auto()
-    """It moves or combines lanes. `tiles/tensors.py` has its adjoint."""
+    """The op moves or combines lanes. `tiles/tensors.py` has its adjoint."""
     MEMORY = auto()
-    """`tiles/memory.py` has its adjoint."""
+    """The op accesses memory. `tiles/memory.py` has its adjoint."""
     CONTROL = auto()
-    """Its regions are differentiated in turn."""
+    """The op's regions are differentiated in turn."""
 
 
 class Refused(NamedTuple):
@@ -105,7 +105,10 @@ def _quotient(y: Number, a: Number, b: Number) -> Sequence[Partial]:
 
 
 def _power(y: Number, base: Number, exponent: Number) -> Sequence[Partial]:
-    """As in torch, `x⁰` is flat in `x`, and `0ᵖ` is flat in any `p` that is not negative."""
+    """The partial derivatives of `pow`.
+
+    As in torch, `x⁰` is flat in `x`, and `0ᵖ` is flat in any `p` that is not negative.
+    """
     moves = base.op(Opcode.NE, 0).op(Opcode.OR, exponent.op(Opcode.LT, 0))
     return (
         Where(exponent.op(Opcode.NE, 0), exponent * base.op(Opcode.POW, exponent - 1)),
@@ -192,18 +195,21 @@ _FADING = {
 }
 """The operands that may have overflowed though the result is finite, as in `1 / exp(x)`. Their adjoint is then zero."""
 _STEEP = (Opcode.SQRT, Opcode.SQRT_RN, Opcode.POW)
-"""Their slope may be infinite at zero, which is what a masked lane holds."""
+"""The ops whose slope may be infinite at zero, which is what a masked lane holds."""
 
 
 class Adjoint(NamedTuple):
     value: Any
     may_be_idle: bool = False
-    """Whether a zero in it may stand for a lane that no result depends on, such as a masked one.
+    """Whether a zero in the adjoint may be a lane that no result depends on, such as a masked one.
 
     Such a lane may hold anything. Its gradient must stay zero, and not become `0 * inf`.
     """
     may_be_steep: bool = False
-    """Whether it may be infinite in a masked lane that is summed, as in `sum(sqrt(x * s))`. Zero times that is zero."""
+    """Whether the adjoint may be infinite in a masked lane that is summed, as in `sum(sqrt(x * s))`.
+
+    Zero times that must be zero.
+    """
 
 
 def added(arithmetic: Arithmetic, a: Adjoint | None, b: Adjoint) -> Adjoint:
@@ -223,7 +229,8 @@ def through_elementwise(
 ) -> list[Adjoint | None]:
     """What the result's adjoint adds to that of each operand.
 
-    `value_of` gives what one of them is in the backward pass. There `x` and `stop_gradient(x)` are the same.
+    `value_of` maps the result or an operand to its value in the backward pass, where `x` and `stop_gradient(x)` are
+    the same.
     """
     rule = DERIVATIVES[code]
     assert callable(rule)

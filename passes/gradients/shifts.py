@@ -1,8 +1,9 @@
-"""Finds the maxima that a kernel subtracts only to keep `exp` in range, as a softmax does.
+"""Finds the maxima that a kernel subtracts only to keep `exp` in range, such as `m` in a softmax's `exp(x - m)`.
 
-Such a *shift* cancels out of every result, so no gradient need pass through it. To show that, the analysis adds an
-unknown amount to each candidate, and follows how every later value moves: by a sum of those amounts, or by a
-factor that is the exponential of such a sum. A candidate is a shift if nothing that the kernel stores moves.
+Such a *shift* cancels out of every result, so no gradient need pass through it. To prove that, the analysis adds an
+unknown *amount* to each candidate, and follows how every later value changes: its *motion*. That is either a sum of
+those amounts, or a factor that is the exponential of such a sum. A candidate is a shift if nothing that the kernel
+stores changes.
 """
 
 from __future__ import annotations
@@ -19,12 +20,15 @@ from ...ir.opcodes import COMPARISONS, LOOPS, WRITES, Combine, Opcode
 from .stand_ins import is_unseen
 
 _DEEPEST = 4
-"""Each loop's body is followed several times for each time that the loop around it is."""
+"""The limit on a loop nest's depth.
+
+Each loop's body is analysed several times for each pass over the loop around it.
+"""
 _NATURAL_LOGS = {Opcode.EXP: 1.0, Opcode.LOG: 1.0, Opcode.EXP2: math.log(2), Opcode.LOG2: math.log(2)}
 
 
 class Amount(NamedTuple):
-    """What was added to one value, times some scalars."""
+    """The unknown that was added to one candidate, times some scalars."""
 
     of: Value
     axes: tuple[int | None, ...]
@@ -38,7 +42,7 @@ class Motion(NamedTuple):
     is_factor: bool = False
     """Whether the value is multiplied by the sum's exponential, and not increased by the sum."""
     spoilt: frozenset[Value] = frozenset()
-    """The values whose amounts move it in some other way."""
+    """The candidates whose amounts change the value in some other way."""
 
     @property
     def causes(self) -> frozenset[Value]:
@@ -46,7 +50,7 @@ class Motion(NamedTuple):
 
 
 STILL, _UNDECIDED = Motion({}), Motion({})
-"""The second is a total on the first look at its loop. It takes the motion of whatever is added to it."""
+"""`_UNDECIDED` is a total during the first pass over its loop. It takes the motion of whatever is added to it."""
 
 
 class Shifts(NamedTuple):
@@ -55,7 +59,7 @@ class Shifts(NamedTuple):
 
 
 def find_shifts(structure: Structure, observed: Collection[Value]) -> Shifts:
-    """`observed` are the buffers whose contents matter."""
+    """The kernel's shifts. `observed` are the buffers whose contents matter."""
     candidates = {op.result for op in structure.ops if _is_extreme(op, structure)}
     is_shallow = all(len(structure.loops_around(op)) < _DEEPEST for op in structure.having(*LOOPS))
     while candidates and is_shallow and structure.having(Opcode.EXP, Opcode.EXP2):
@@ -73,7 +77,7 @@ def shift_slots(loop: Op, shifts: Collection[Value]) -> list[int]:
 
 
 def _is_extreme(op: Op, structure: Structure) -> bool:
-    """A reduction, or a running maximum or minimum."""
+    """Whether the op is a float maximum or minimum, as a reduction or as a loop's running value."""
     if op.code is Opcode.REDUCE:
         return op.attrs["kind"] in (Combine.MAX, Combine.MIN) and op.result.dtype.is_float
     if op.code not in (Opcode.MAX, Opcode.MIN) or not op.result.dtype.is_float:
@@ -105,7 +109,7 @@ def _summed(a: Motion, b: Motion, sign: float, dtype: DType) -> Motion:
 
 
 def _changed(motion: Motion, change: Callable[[Amount], Amount | None]) -> Motion:
-    """An amount that becomes None is dropped."""
+    """The motion with `change` applied to each amount. An amount that becomes None is dropped."""
     amounts: dict[Amount, float] = {}
     for amount, weight in motion.amounts.items():
         if new := change(amount):
@@ -120,7 +124,7 @@ def _renamed(motion: Motion, names: Mapping[Value, Value | None]) -> Motion:
 
 
 def _with_axes(motion: Motion, moved: Callable[[int], int | None]) -> Motion:
-    """It is spoilt if it varies along an axis that moves to None."""
+    """The motion with its axes renumbered. It is spoilt if it varies along an axis that maps to None."""
     lost = {
         each.of for each in motion.amounts for axis in each.axes if axis is not None and moved(axis) is None
     }
@@ -132,7 +136,7 @@ def _with_axes(motion: Motion, moved: Callable[[int], int | None]) -> Motion:
 
 
 def _is_fixed_point(value: Value, motion: Motion) -> bool:
-    """Zero stays put under any factor, and infinity under any sum."""
+    """Whether the motion leaves this constant unchanged: zero under any factor, and infinity under any sum."""
     constant = value.constant
     return constant is not None and (constant == 0 if motion.is_factor else math.isinf(constant))
 
@@ -142,7 +146,7 @@ class _Trial:
         self.structure, self.candidates, self.observed = structure, candidates, observed
         self.motions: dict[Value, Motion] = {}
         self.origins: dict[Value, Value] = {}
-        """For what a loop carries or gives, the candidate that it comes from."""
+        """For each carried value or result of a loop, the candidate that it comes from."""
         self.noticed: set[Value] = set()
 
     def __getitem__(self, value: Value) -> Motion:
@@ -258,7 +262,10 @@ class _Trial:
         return _changed(motion, lambda each: each._replace(factors=(*each.factors, scalar)))
 
     def _selected(self, result: Value, condition: Value, a: Value, b: Value) -> Motion:
-        """In `if m == -inf { 0 } else { m }`, the zero stands where `m` does not move either."""
+        """The motion of a select.
+
+        In `if m == -inf { 0 } else { m }`, the zero is chosen only where `m` does not move either.
+        """
         if test := condition.made_by(Opcode.EQ, Opcode.NE, Opcode.GT):
             (tested, bound), (kept, stand_in) = test.operands, (b, a) if test.code is Opcode.EQ else (a, b)
             is_exact = test.code is not Opcode.GT or bound.constant == -math.inf
@@ -273,7 +280,10 @@ class _Trial:
         return self._either(a, b)
 
     def _may_stand_in(self, result: Value, kept: Value) -> bool:
-        """A masked score is infinite too, and a masked total zero, in rows whose shift does move."""
+        """Whether a stand-in is safe.
+
+        A masked score is infinite too, and a masked total zero, in rows whose shift does move.
+        """
         if self[kept].is_factor:
             return is_unseen(self.structure, result, kept, self.observed)
         while op := kept.made_by(Opcode.CAST, Opcode.BROADCAST, Opcode.EXPAND_DIMS):
@@ -293,7 +303,7 @@ class _Trial:
             for region in loop.regions:
                 self.motions.update(zip(region.args[loop.code is Opcode.FOR :], guesses, strict=True))
                 self.follow(region)
-            # What still moves with this trip's first shift will not move with the next trip's.
+            # What still moves with this iteration's incoming shift will not move with the next iteration's.
             return [
                 _renamed(motion if motion.causes.isdisjoint(first_trip) else _spoilt(motion), next_trip)
                 for motion in map(self.__getitem__, body.yields)
@@ -319,7 +329,7 @@ class _Trial:
         self.motions.update(zip(loop.results, (_renamed(guess, after) for guess in guesses), strict=True))
 
     def _only_cause(self, init: Value, carried: Value) -> Value | None:
-        """The shift that a loop's own goes on from, if it does not start from a value that is still."""
+        """The earlier shift that a loop's own continues from, or None if it starts from any other value."""
         if self[init] == _own_motion(init):
             return init
         if self[init].causes:
@@ -329,7 +339,10 @@ class _Trial:
     def _held(
         self, loop: Op, slot: int, guess: Motion, found: Motion, first_trip: Mapping[Value, Value | None]
     ) -> Motion:
-        """The guess at a carried value's motion, if the first trip and every next one bear it out."""
+        """The guessed motion of a carried value, if the first iteration and each next one confirm it.
+
+        Otherwise it is spoilt.
+        """
         init, carried = loop_inits(loop)[slot], loop_carried(loop)
         if guess.spoilt:
             return _spoilt(guess, found)

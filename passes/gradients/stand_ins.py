@@ -1,4 +1,4 @@
-"""Shows that what a softmax puts in place of an empty total, as in `if l == 0 { 1 } else { l }`, is never seen."""
+"""Proves that a softmax's stand-in for an empty total, the 1 in `if l == 0 { 1 } else { l }`, affects no result."""
 
 from __future__ import annotations
 
@@ -24,19 +24,25 @@ def is_unseen(structure: Structure, guarded: Value, total: Value, observed: Coll
 
 
 def _parts(structure: Structure, value: Value) -> list[Value] | None:
-    """What it is a sum of, or a choice between."""
+    """The values that this one is a sum of, or a choice between. None if it is neither."""
     op: Op | None = value.op or structure.owner.get(value)
     is_linear = op and (op.code in _LINEAR or (op.code is Opcode.REDUCE and op.attrs["kind"] == Combine.ADD))
     return structure.sources(value) if is_linear and value.type.is_number and value.dtype.is_float else None
 
 
 def _addends(structure: Structure, total: Value) -> set[Value]:
-    """They are zero where the total is. Had they only cancelled, the kernel would jump there, and have no gradient."""
+    """The total's addends, which are zero where it is.
+
+    If they only cancelled, the kernel would jump there, with no gradient.
+    """
     return set(structure.upstream([total], lambda value: _parts(structure, value) is not None))
 
 
 def _vanishing(structure: Structure, addends: set[Value]) -> set[Value]:
-    """The values that are zero where those are. All count at first, so that a loop's variables can stay among them."""
+    """The values that are zero where the addends are.
+
+    It starts from all values and removes some, so that loop variables can stay.
+    """
     zeros = {*structure.owner, *(result for op in structure.ops for result in op.results)}
 
     def is_zero(value: Value) -> bool:

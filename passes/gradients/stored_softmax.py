@@ -1,7 +1,7 @@
 """Reads an online softmax's final state from what the forward kernel stored, which saves running its loop again.
 
-Attention stores `acc / total` and `max + log(total)`. If the second is taken as the shift, then the total is 1,
-and the first is `acc`.
+Attention stores `acc / total` and the log-sum-exp, `max + log(total)`. If the second is taken as the shift, then the
+total is 1, and the first is `acc`.
 """
 
 from __future__ import annotations
@@ -90,7 +90,7 @@ def _unstretched(value: Value) -> Value:
 
 
 def _covers(of_shift: Op, of_sum: Op) -> bool:
-    """Whether the shift is stored for every row of the sum that is."""
+    """Whether the shift is stored for every row for which the sum is stored."""
     own, other = mask_of(of_shift), mask_of(of_sum)
     if not own or own.constant is True:
         return own is not None
@@ -103,7 +103,7 @@ def _covers(of_shift: Op, of_sum: Op) -> bool:
 
 
 def _can_read(draft: Draft, request: Request, loop: Op, store: Op) -> bool:
-    """Raises Declined."""
+    """Whether the backward pass can read this store's result back. Raises Declined."""
     indices = draft.indices
     buffer, *others = indices.roots(store.operands[0])
     place = [store.operands[0], *store.operands[2:]]

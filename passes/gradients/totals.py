@@ -24,12 +24,12 @@ from .rules import wide
 
 _BLOCK = 2048
 _LIMB = 2.0**30
-"""An i64 holds the sum of 2³² integers of that size."""
+"""The scale of a fixed-point addend. An i64 holds the sum of 2³² integers of that size."""
 
 
 class Access(NamedTuple):
     locate: Callable[[Value], Value]
-    """From the start of any buffer that is laid out like the accessed one, the pointers of the same elements."""
+    """Given the start of any buffer with the accessed one's layout, gives the pointers to the same elements in it."""
     mask: Value
 
 
@@ -45,7 +45,7 @@ class Span(NamedTuple):
 
     @staticmethod
     def of(context: Context, *buffers: Value) -> Span:
-        """Of the largest, since one that the caller passes as None has no elements."""
+        """The span of the largest of the buffers, since one that the caller passes as None has no elements."""
         before, extent = (
             _largest([leaf(each.name) for each in buffers]) for leaf in (expr.before, expr.extent)
         )
@@ -119,13 +119,16 @@ def over_span(draft: Draft, span: Span, body: Callable[[StepBuilder, Access], ob
 
 
 def cleared(draft: Draft, *places: Place) -> Draft:
-    """The places have one span."""
+    """A step that zeroes the places, which must all have the same span."""
     return over_span(draft, places[0].span, lambda step, at: [place.store(step, at, 0) for place in places])
 
 
 @dataclass
 class Seed:
-    """An output's gradient, read as it is. That is right if the kernel writes each element once, or only adds."""
+    """An output's gradient, read directly.
+
+    That is correct if the kernel writes each element once, or only adds to it.
+    """
 
     place: Place
     is_consumed = False
@@ -153,7 +156,7 @@ class Total:
 
     @property
     def measuring(self) -> Total:
-        """What stands in for it in a run ahead of the real one."""
+        """What stands in for this total in a measuring run ahead of the real one."""
         return _Ignored(self.gradient)
 
     def add(self, step: StepBuilder, access: Access, addend: Value) -> None:
@@ -167,7 +170,7 @@ class _Ignored(Total):
 
 @dataclass
 class Unshared(Total):
-    """No element is loaded twice, so none needs an atomic."""
+    """A total for a buffer in which no element is loaded twice, so that it needs no atomics."""
 
     replaces: bool
 
@@ -177,7 +180,7 @@ class Unshared(Total):
 
 @dataclass
 class InScratch(Total):
-    """The sum is made in f32 or f64, and a last step rounds it into the gradient."""
+    """A total that is summed in f32 or f64 scratch memory. A last step rounds it into the gradient."""
 
     sums: Place
 
@@ -204,13 +207,13 @@ class InScratch(Total):
 
 @dataclass
 class InFixedPoint(InScratch):
-    """A sum that has the same bits in any order, for `deterministic=True`.
+    """A fixed-point sum, which has the same bits in any order, for `deterministic=True`.
 
     A first run finds each element's largest addend. The second adds each addend's ratio to that, as integers.
     """
 
     finer: Place | None
-    """An f64 needs 30 more bits than `sums` has."""
+    """A second word of 30 more bits, which an f64 needs beside `sums`."""
     peaks: Place
 
     @property
@@ -247,13 +250,13 @@ class _Peaks(Total):
 
 
 def _magnitude_bits(b: Builder, value: Value) -> Value:
-    """They order as the magnitudes do, with NaN above all."""
+    """The bits of the value's magnitude. As integers they sort as the magnitudes do, with NaN above all."""
     bits = DType.integer(value.dtype.bits, signed=True)
     return b.apply(Opcode.AND, b.bitcast(value, bits), bits.max)
 
 
 def shared_total(context: Context, gradient: Place) -> Total:
-    """For a buffer whose elements may each be loaded many times."""
+    """The total for a buffer whose elements may each be loaded many times."""
     dtype = wide(gradient.buffer.dtype)
     if context.options.deterministic:
         sums = gradient.scratch(context, "fixed_sums", DType.I64)
@@ -267,7 +270,10 @@ def shared_total(context: Context, gradient: Place) -> Total:
 
 @dataclass
 class WorkingCopy(Seed):
-    """For a buffer whose elements may be written more than once. The last store takes the gradient, and leaves zero."""
+    """A copy of an output's gradient, for a buffer whose elements may be written more than once.
+
+    The last store to an element takes its gradient, and leaves zero for the earlier ones.
+    """
 
     first: Place | None
     """The output's gradient, which the copy starts from."""

@@ -27,7 +27,7 @@ from .sweeps import Sweep, Sweeping
 def rows_with_column_totals(
     draft: Draft, formulas: Sequence[Formula], totals: Sequence[Reduce], rows: Sequence[Index], column: Index
 ) -> tuple[Draft, Mapping[Term, Term]]:
-    """The step, and for each total the sum of its parts. Every other sum is of a row. Raises Declined."""
+    """The step, and for each total the sum of its parts. All other sums must be over a row. Raises Declined."""
     context, spans = draft.context, formulas[0].spans
     probe = Formula(
         (*rows, column), tuple(formulas[0].writes[0]._replace(value=each.body) for each in totals)
@@ -59,7 +59,7 @@ def rows_with_column_totals(
 
 
 class _WithTotals(Sweeping):
-    """The last formula has the totals' addends, and where their parts go."""
+    """A sweep that also keeps column totals. Its last formula has their addends, and where their parts go."""
 
     def __init__(self, draft: Draft, sweep: Sweep, formulas: Sequence[Formula], worker: Index) -> None:
         super().__init__(draft, sweep, formulas)
@@ -96,5 +96,5 @@ class _WithTotals(Sweeping):
                     row.store(write, b.reduce(total, Combine.ADD, 0) if self.rank > 1 else total)
 
     def _share(self, root: Scope, chunk: Scope, total: Reduce) -> Value:
-        """Columns past the end are never stored, but rows past it must add nothing."""
+        """A tile's addends to a column total. Columns past the end are never stored, but rows past it must add zero."""
         return self.b.broadcast(self.b.select(root.live[self.kept], chunk.value(total.body), 0), self.shape)

@@ -21,7 +21,7 @@ _PARTIAL = (
     *(Opcode.DIV, Opcode.DIV_RN, Opcode.REM, Opcode.POW, Opcode.EXP, Opcode.EXP2),
     *(Opcode.LOG, Opcode.LOG2, Opcode.SQRT, Opcode.SQRT_RN, Opcode.RSQRT),
 )
-"""They make NaN or infinity of some finite numbers."""
+"""The ops that give NaN or infinity for some finite operands."""
 
 
 def _without_marks(term: Term) -> Term:
@@ -62,7 +62,10 @@ class Adjoints:
                     self.of_loads[plain] = added(ON_TERMS, earlier, adjoint).value
 
     def _add(self, term: Term, share: Adjoint | None, indices: Collection[Index], span: Span | None) -> None:
-        """The share is a tensor over those indices."""
+        """Adds a share, which is a tensor over `indices`, to the term's adjoint.
+
+        Indices that the term lacks are summed out.
+        """
         if share and term in self._varied:
             total = summed(share.value, set(indices) - term.free)
             self._found[term] = added(ON_TERMS, self._found.get(term), share._replace(value=total))
@@ -114,7 +117,7 @@ def _sources(term: Term) -> Sequence[Term]:
 
 
 def _where_used(factor: Term, adjoint: Adjoint) -> Term:
-    """A row that no result depends on may hold NaN, which the product would spread to all the others."""
+    """The factor, zeroed in rows that no result depends on. Those may hold NaN, which the product would spread."""
     if not adjoint.may_be_idle or not any(map(_may_leave_the_finite, walk([factor]))):
         return factor
     given = adjoint.value
@@ -129,7 +132,7 @@ def _may_leave_the_finite(term: Term) -> bool:
 
 
 def _of_factor(product: Product, own: Term, other: Term, given: Term) -> Term:
-    """A product's adjoint is a product for each side, with the same precision."""
+    """The adjoint of one side of a product, which is a product too, with the same precision."""
     over = product.free.union(product.over) - own.free
     if over and over <= given.free and given.free - other.free and other.free - given.free:
         dtype = DType.BF16 if own.dtype.is_fp8 else own.dtype

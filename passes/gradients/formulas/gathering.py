@@ -1,8 +1,8 @@
-"""Turns the gradient of windows inside out, so that each element of the input gathers its own, with no atomics.
+"""Writes the gradient of a window as a gather, so that each input element sums its own gradient, with no atomics.
 
     y[o] = sum(k) x[o*S + k - P] * w[k]        gives        grad_x[p] = sum(k) grad_y[(p + P - k) / S] * w[k]
 
-It serves convolutions, pooling, padding and stencils: any loads of a dense tensor whose position along each of its
+This serves convolutions, pooling, padding and stencils: any loads of a dense tensor whose position along each of its
 axes is a sum of indices with constant factors.
 """
 
@@ -50,7 +50,10 @@ class Gathered(NamedTuple):
 
 
 def gathered(stages: Stages, adjoints: Mapping[Load, Term], extent: Expr) -> Gathered:
-    """The loads are of one buffer, which has that many elements. Raises Declined, having saved no sum if so."""
+    """The gathered gradient of some loads of one buffer, which has `extent` elements.
+
+    If it raises Declined, it has saved no sum in `stages`.
+    """
     context, name = stages.context, next(iter(adjoints)).pointer.name
     if any(each.indirect or strides_of(each.offset) is None for each in adjoints):
         raise Declined(f"`{name}` is read at positions that do not follow from the indices")
@@ -71,7 +74,7 @@ def gathered(stages: Stages, adjoints: Mapping[Load, Term], extent: Expr) -> Gat
 
 
 def _rows(context: Context, positions: Collection[Polynomial], stride: Expr, extent: Expr) -> Expr:
-    """The length of the outermost axis. That of the loads' own index, if it will do, saves a mask."""
+    """The length of the outermost axis. The extent of the loads' own index is preferred, since it saves a mask."""
     own = [index.extent for each in positions for index in indices_of(each) if each == Polynomial.of(index)]
     for count in (*own[: len(positions) == 1], expr.apply("/", extent, stride)):
         if context.assume(Fact.RANGE, expr.equal(expr.mul(count, stride), extent)):
@@ -86,7 +89,7 @@ def _opened(polynomial: Polynomial) -> Polynomial:
 
 
 def _strides(loads: Collection[Load]) -> list[Polynomial]:
-    """Those of the tensor's axes, longest first: each product of sizes that an index is multiplied by."""
+    """The strides of the tensor's axes, largest first: each product of sizes that an index is multiplied by."""
     found = {frozenset[tuple[object, int]](): ONE}
     for each in loads:
         for index in indices_of(each.offset):
@@ -109,21 +112,24 @@ def _is_masked_below_zero(load: Load, polynomial: Polynomial) -> bool:
 
 
 def _stays_below_zero(load: Load, polynomial: Polynomial) -> Expr:
-    """The condition on the launch under which it does, wherever the load's mask holds."""
+    """The condition on the launch under which the polynomial is negative wherever the load's mask holds."""
     gaps = ((polynomial - bounded).on_host() for _, bounded in _upper_bounds(load.mask))
     by_mask = (expr.at_most(gap, 0) for gap in gaps if gap is not None)
     return expr.any_of(*by_mask, expr.apply("<", _highest(polynomial), 0))
 
 
 def _edges(position: Polynomial, size: Polynomial) -> tuple[Polynomial, Polynomial]:
-    """Both are below zero where the position is inside its axis."""
+    """Two polynomials that are both negative where the position is inside its axis."""
     return ZERO - position - ONE, position - size
 
 
 def _positions(
     load: Load, strides: Sequence[Polynomial], inner_sizes: Sequence[Polynomial]
 ) -> list[Polynomial]:
-    """Along each axis. A term such as `2*W` may be two rows or a far column, and the mask tells which."""
+    """The load's position along each axis.
+
+    A term such as `2*W` may be two rows or a far column, and the mask tells which.
+    """
     options = []
     for monomial, factor in _opened(load.offset).terms.items():
         term = Polynomial({monomial: factor})
@@ -141,7 +147,7 @@ def _positions(
 
 
 def _highest(polynomial: Polynomial) -> Expr:
-    """Its indices have constant factors."""
+    """The polynomial's largest value. Its indices must have constant factors."""
     last = {
         index: from_host(index.extent) - ONE if (polynomial.coefficient(index).constant or 0) > 0 else ZERO
         for index in indices_of(polynomial)
@@ -163,7 +169,7 @@ class _Inverse:
         self.solved: dict[Index, Polynomial] = {}
         self.taps: list[Index] = []
         self.valid: dict[Index, Term] = {}
-        """For a solved index that may fall outside its range, where it does not."""
+        """For each solved index that may fall outside its range, the condition that it does not."""
         self.conditions: list[Term] = []
         if sum(len(indices_of(each)) for each in positions) != len(indices_of(load.offset)):
             raise Declined(f"`{load.pointer.name}` is read along a diagonal")
@@ -201,7 +207,10 @@ class _Inverse:
             self.valid[main] = all_of([_below(ZERO - ONE, own), _below(own, from_host(main.extent))])
 
     def _solve_strided(self, main: Index, step: int, tap: Index | None, target: Polynomial) -> None:
-        """Of `main * step + tap == target`. Only every `step`-th tap can reach an element, so only those are tried."""
+        """Solves `main * step + tap == target`.
+
+        Only every `step`-th tap can reach an element, so only those are tried.
+        """
         lowest = expr.sub(0, _highest(ZERO - target))
         if not isinstance(lowest, int):
             raise Declined(f"a strided window on `{self.load.pointer.name}` starts at an unknown offset")
@@ -225,7 +234,10 @@ class _Inverse:
         own = summed(only_where(self.mask, adjoint), load.free - indices_of(load.offset))
 
         def stays(term: Sum) -> bool:
-            """The sum over a convolution's filters joins the sum over its taps. Any other is worked out once, ahead."""
+            """The sum over a convolution's filters joins the sum over its taps.
+
+            Any other sum is computed once, in an earlier stage.
+            """
             is_linear = isinstance(term, Product) or term.kind is Combine.ADD
             return is_linear and term.free == load.free and load.free.isdisjoint(term.over)
 
@@ -250,7 +262,7 @@ class _Inverse:
         )
 
     def _vanishes(self, term: Term, index: Index) -> bool:
-        """Whether masking its loads makes it zero where the index is out of range."""
+        """Whether masking the term's loads makes it zero where the index is out of range."""
         match term:
             case Load(fill=Const(value=0)):
                 return index in term.free

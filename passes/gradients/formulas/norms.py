@@ -1,4 +1,4 @@
-"""Finds the gradients that one pass over the rows can give, though some, as of a norm's weights, sum columns."""
+"""Fuses a norm's gradients into one pass over the rows, although those of its weights are sums of columns."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reads an output of the forward kernel in place of working it out again, where that saves a sum or a product.
+"""Reads an output of the forward kernel rather than recomputing it, where that saves a sum or a product.
 
 A softmax's gradient is then `y * (grad_y - sum(grad_y * y))`, with no `exp` in it.
 """
@@ -42,7 +42,7 @@ def with_outputs_read(
 
 
 def _is_cheaper(trial: Mapping[Load, Term], found: Mapping[Load, Term], formula: Formula) -> bool:
-    """Whether it has fewer products, or else fewer sums and no more loads of the output's size."""
+    """Whether `trial` has fewer products than `found`, or else fewer sums and no more loads of the output's size."""
 
     def saved(kind: type[Term], rank: int = 0) -> int:
         before, after = (
@@ -55,7 +55,10 @@ def _is_cheaper(trial: Mapping[Load, Term], found: Mapping[Load, Term], formula:
 
 
 def _reading(value: Term, loaded: Term) -> Rewriting:
-    """A quotient is found in a product too, where it stands as its dividend and its divisor's reciprocal."""
+    """Replaces the value by its load.
+
+    A quotient is also matched in a product, as its dividend and its divisor's reciprocal.
+    """
     pair = operands_of(value, Opcode.DIV) or operands_of(value, Opcode.DIV_RN)
     parts = [pair[0], ON_TERMS.apply(Opcode.DIV, const(1, value.dtype), pair[1])] if pair else []
 

@@ -62,7 +62,7 @@ def _row_read(adjoints: Mapping[Load, Term], start: Polynomial) -> tuple[Load, I
 def _row_between(
     picking: Load, start: Polynomial, fills_gradient: Callable[[Expr], bool]
 ) -> tuple[Load, Index] | None:
-    """Where the kernel reads no whole row, one is taken to reach to the start of the next."""
+    """A row for a kernel that reads no whole one. It is assumed to reach to the start of the next row."""
     strides = strides_of(start)
     if not strides or len(strides.steps) != 1 or strides.start != 0 or 1 in strides.steps.values():
         return None

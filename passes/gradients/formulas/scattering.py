@@ -1,4 +1,4 @@
-"""The gradient of a load whose positions are known only on the device, such as an embedding's rows."""
+"""The gradient of a load whose positions are known only on the device, such as an embedding's: a scatter-add."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _BLOCK = 512
 def scattering(
     draft: Draft, stages: Stages, indices: Collection[Index], terms: Sequence[Term], total: Total
 ) -> Draft:
-    """A step with a lane for each point of the indices. The terms are loads, each followed by its adjoint."""
+    """A step with a lane for each point of the indices. `terms` alternates loads and their adjoints."""
     box = stages.ordered(indices)
     require_range(draft.context, volume(box))
     writes = tuple(Write(total.gradient.buffer, Polynomial.of(0), term) for term in terms)

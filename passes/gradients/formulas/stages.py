@@ -37,9 +37,9 @@ def outermost_sums(terms: Iterable[Term]) -> list[Sum]:
 
 
 def _worth_saving(root: Term, stays: Callable[[Sum], bool]) -> list[Term]:
-    """The sums that cannot stay, each with whatever is made of it at the same indices, such as a variance's root.
+    """The sums that must move to an earlier stage, each with what is computed from it, such as a variance's root.
 
-    A product is saved by itself, since two uses of it would each work it out again.
+    A product is saved by itself, since two uses of it would each recompute it.
     """
     found: list[Term] = []
     pending, seen = [root], set()
@@ -77,7 +77,7 @@ class Stages:
         self._formulas: list[tuple[int, Formula]] = []
 
     def ordered(self, indices: Iterable[Index]) -> tuple[Index, ...]:
-        """Those whose neighbours lie furthest apart in memory come first."""
+        """The indices in memory order, largest stride first."""
         places = self._places
         return tuple(sorted(indices, key=lambda index: (places.get(index, len(places)), repr(index))))
 
@@ -118,7 +118,10 @@ class Stages:
         self._formulas.append((stage, Formula(tuple(box), tuple(writes), self.spans)))
 
     def in_turn(self) -> list[list[Formula]]:
-        """A formula that nothing waits for joins the last that sweeps the same indices, so that they read once."""
+        """The formulas, by stage.
+
+        One that nothing depends on joins the last stage that sweeps the same indices, to share its reads.
+        """
         sweeps = [
             {sweep_of(term) for term in outermost_sums(each.terms) if isinstance(term, Reduce)}
             for _, each in self._formulas
@@ -140,7 +143,7 @@ class Stages:
 
 
 def _sums_that_stay(box: frozenset[Index], outermost: Sequence[Sum]) -> Callable[[Sum], bool]:
-    """Those that one schedule can work out at the points of the box."""
+    """A test for the sums that one schedule can compute at the points of the box."""
     products = [term for term in outermost if isinstance(term, Product) and term.free == box]
     if products:
         sides = {side.free & box for side in products[0].parts}

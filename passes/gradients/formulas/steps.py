@@ -34,7 +34,10 @@ from .terms import ON_TERMS, summed
 
 
 def steps_of_formulas(forward: Draft, request: Request, needed: Collection[Value]) -> list[Draft]:
-    """Raises Declined, so it belongs in an attempt. It reads only the `needed` buffers of the forward kernel."""
+    """The backward steps, which read only the `needed` forward buffers.
+
+    It raises Declined, so call it within `Draft.attempt`.
+    """
     context = forward.context
     if not request.inputs.keys().isdisjoint(request.outputs):
         raise Declined("it updates a buffer in place")
@@ -92,7 +95,7 @@ class _Gradients:
         self._start(gradient, 0)
 
     def _start(self, gradient: Place, distinct_elements: Expr) -> bool:
-        """Comes before each write to the gradient. True if that may store, and need not add."""
+        """Call this before each write to the gradient. It returns True if that write may store, and need not add."""
         is_first = self.request.overwrite and gradient not in self._started
         self._started.add(gradient)
         if is_first and not (distinct_elements and self.request.is_filled(gradient, distinct_elements)):
@@ -109,7 +112,7 @@ class _Gradients:
         self.formulas.append(Formula(tuple(box), tuple(writes), self.stages.spans))
 
     def _in_place(self, gradient: Place, adjoints: Mapping[Load, Term]) -> bool:
-        """Where the loads read no element twice, the gradient is written at their own offsets."""
+        """Writes the gradient at the loads' own offsets, if they read no element twice. Returns whether it did."""
         boxes: defaultdict[frozenset[Index], list[Load]] = defaultdict(list)
         for each in adjoints:
             boxes[indices_of(each.offset)].append(each)
@@ -119,7 +122,7 @@ class _Gradients:
         shares: list[Write] = []
 
         def is_no_window(term: Sum) -> bool:
-            """A pooling window is too short to be swept as a row."""
+            """Whether the sum is not a pooling window, which is too short to be swept as a row."""
             return (
                 isinstance(term, Product)
                 or len(term.over) < 2

@@ -52,7 +52,7 @@ def in_order(indices: Iterable[Index]) -> tuple[Index, ...]:
 
 
 def factors_of(term: Term) -> list[Term]:
-    """A long product is left in larger factors, since terms that share their parts may have exponentially many."""
+    """The term's factors. A long product is not split fully, since shared subterms may give exponentially many."""
     found: list[Term] = []
     pending = [term]
     while pending:
@@ -72,7 +72,7 @@ def product_of(factors: Iterable[Term]) -> Term:
 
 
 def _sweeps(root: Term) -> int:
-    """The length of its longest chain of sums that wait for one another."""
+    """The length of the term's longest chain of sums that depend on one another."""
     depths: dict[Term, int] = {}
     for term in walk([root]):
         depths[term] = isinstance(term, Reduce | Product) + max(
@@ -82,7 +82,10 @@ def _sweeps(root: Term) -> int:
 
 
 def summed(term: Term, over: Collection[Index], *, may_split: bool = True) -> Term:
-    """The factors that do not vary go outside the sum, so that it need not wait for the sums that they hold."""
+    """The sum of the term over those indices.
+
+    Invariant factors move outside it, so that it need not wait for their sums.
+    """
     if unused := [index for index in over if index not in term.free]:
         count = ON_TERMS.cast(Position(DType.I64, from_host(volume(in_order(unused)))), term.dtype)
         return product_of([summed(term, term.free.intersection(over)), count])

@@ -1,4 +1,4 @@
-"""What the adjoints of a kernel's tiles are built with, and gathered in."""
+"""The types with which the adjoints of a kernel's tiles are built and accumulated."""
 
 from __future__ import annotations
 

@@ -1,8 +1,8 @@
 """The adjoint of a loop.
 
-Where the adjoints of what it carries stay the same from trip to trip, as those of sums do, it runs forward again.
-Any other loop runs from its last trip to its first. What those need of its carried values comes from a formula where
-they move by a fixed step, and else from a *tape* in scratch memory, which a run before it has filled.
+If the adjoints of its carried values are the same in every iteration, as those of sums are, the backward loop runs in
+forward order. Any other runs from the last iteration to the first. It then gets induction variables in closed form,
+and other carried values from a *tape* in scratch memory, which an earlier run of the loop has filled.
 """
 
 from __future__ import annotations
@@ -31,10 +31,16 @@ class Loops:
     def __init__(self, sweep: Sweeping, memory: Memory, tapes: Tapes) -> None:
         self.sweep, self.memory, self.tapes = sweep, memory, tapes
         self._ways: dict[tuple[Op, tuple[bool, ...]], _Way] = {}
-        """A way is found by building a trial trip. Remembering it keeps a nest from taking exponential time."""
+        """How each loop is differentiated.
+
+        Finding that builds a trial iteration, so without this cache a nest would take exponential time.
+        """
 
     def through(self, op: Op, given: Given, adjoints: Adjoints) -> Passed:
-        """The loop goes on adding to the adjoints of what it captures, so that no second total takes registers."""
+        """Differentiates a loop.
+
+        It keeps adding to the adjoints of what it captures, so that no second total takes registers.
+        """
         earlier = {value: adjoints.pop(value, None) for value in self.sweep.captured(op)}
         loop, key = _Loop(self.sweep, op, given, earlier), (op, tuple(map(bool, given)))
         if key not in self._ways:
@@ -125,7 +131,10 @@ class _Loop:
     def _back_through(
         self, trip: Value, known: Mapping[int, Value], adjoints: Sequence[Value]
     ) -> list[Value]:
-        """A carried value that is not known is one that the trip has no use for."""
+        """Differentiates one iteration.
+
+        A carried value that is not in `known` is one that the iteration does not use.
+        """
         carried = [
             self._stepped(slot, trip) if slot in self.steps else known.get(slot) or Value(value.type)
             for slot, value in enumerate(self.carried)
@@ -164,7 +173,8 @@ class _Loop:
             )
             return self._passed(self._by_slot(adjoints), adjoints[len(self.slots) :])
 
-        # Where the host cannot count the trips, the tape may be too short. It then holds one stretch of them at a time.
+        # If the host cannot count the iterations, the tape may be too short. It then holds one stretch of them at a
+        # time.
         tape = tapes.of(self.op, taped)
         length = b.cast(tape.length, trips.dtype)
         stretches = b.apply(Opcode.CDIV, trips, length)

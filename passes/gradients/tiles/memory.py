@@ -1,4 +1,4 @@
-"""The adjoints of accesses. A load adds to its buffer's gradient, and a store takes from it."""
+"""The adjoints of accesses. A load adds to its buffer's gradient, and a store reads from it."""
 
 from __future__ import annotations
 
@@ -33,11 +33,11 @@ class Memory:
         """The loads that have been given an adjoint."""
 
     def has_seed(self, op: Op) -> bool:
-        """Whether it is a write that may start a gradient, or end one."""
+        """Whether the op is a write at which a gradient may start or end."""
         return op.code in WRITES and not self.seeds.keys().isdisjoint(self.activity.buffers(op))
 
     def is_ordered(self, loop: Op) -> bool:
-        """Whether the adjoints of its accesses must run from the last trip to the first."""
+        """Whether the adjoints of the loop's accesses must run from the last iteration to the first."""
         buffers = {buffer for op in loop.walk() if not op.is_pure for buffer in self.activity.buffers(op)}
         return any(seed.is_consumed for buffer, seed in self.seeds.items() if buffer in buffers)
 
@@ -60,7 +60,7 @@ class Memory:
             yield op.operands[2], Adjoint(b.select(self.forward[mask], 0, adjoint.value), True)
 
     def _accesses(self, op: Op) -> Iterator[tuple[Value, Access]]:
-        """For each buffer with a gradient that the op may touch, the lanes that do and where."""
+        """Each buffer with a gradient that the op may touch, with the lanes that touch it and their addresses."""
         b, target, buffers = self.b, self.forward[op.operands[0]], self.activity.buffers(op)
         for buffer in (each for each in buffers if each in self.seeds or each in self.totals):
             if target.type.is_descriptor:
@@ -106,13 +106,19 @@ class Memory:
         return moved
 
     def _distance(self, pointer: Value, buffer: Value) -> Value:
-        """In elements. It serves a pointer that came through a branch or a loop."""
+        """The pointer's offset in its buffer, in elements, by address.
+
+        This serves a pointer that came through a branch or a loop.
+        """
         b = self.b
         gap = b.sub(b.one(Opcode.ADDRESS, [pointer]), b.one(Opcode.ADDRESS, [buffer]))
         return b.apply(Opcode.SHR, gap, buffer.dtype.bytes.bit_length() - 1)
 
     def _lies_in(self, pointer: Value, buffer: Value) -> Value:
-        """The contract keeps apart the buffers that one pointer may choose between."""
+        """Whether the pointer is in this buffer.
+
+        The contract demands that the buffers which it may choose between are disjoint.
+        """
         b, distance = self.b, self._distance(pointer, buffer)
         before, extent = (
             self.step.from_host(leaf(buffer.name), "reach", DType.I64) for leaf in (expr.before, expr.extent)

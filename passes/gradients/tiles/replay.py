@@ -1,4 +1,4 @@
-"""Works the forward kernel's values out again, without writing anything."""
+"""Recomputes the forward kernel's values, without writing anything."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from ..activity import Activity, no_gradient
 
 
 class Replay(Rewriter):
-    """A value that cannot be had again gets a stand-in, which is an error only if a gradient comes to need it."""
+    """Recomputes values.
+
+    One that cannot be recomputed gets a stand-in, which is an error only if a gradient needs it.
+    """
 
     def __init__(self, builder: Builder, activity: Activity) -> None:
         super().__init__(builder)
@@ -23,7 +26,7 @@ class Replay(Rewriter):
     def rewrite(self, op: Op) -> Sequence[Value]:
         if op.code in (Opcode.DERIVE_AS, Opcode.DERIVE_BY):
             return self.mapped(op.operands[: len(op.results)])
-        if op.attrs.get("finished"):  # It is meant to see what the forward pass has left.
+        if op.attrs.get("finished"):  # This load is meant to see the forward pass's results.
             return self.b.emit(op.code, self.mapped(op.operands))
         if op.results and (refusal := self._why_lost(op)):
             return [self.lost(result, refusal) for result in op.results]
@@ -50,7 +53,7 @@ class Replay(Rewriter):
         return None
 
     def require_all(self, function: Function) -> None:
-        """The function has lost its dead code."""
+        """Raises if the function uses a stand-in. Its dead code must already have been removed."""
         for op in function.walk():
             for value in (*op.operands, *(each for region in op.regions for each in region.yields)):
                 if value in self._lost:

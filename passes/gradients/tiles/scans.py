@@ -41,7 +41,7 @@ def through_scan(sweep: Sweeping, op: Op, given: Given) -> Passed:
         return [(op.operands[0], Adjoint(scanned(seeds, adding, not is_reversed)[0], True))]
 
     def moved(value: Value, by: int) -> Value:
-        """Each lane takes its neighbour's. That at the end keeps its own, and is never used."""
+        """Each lane takes its neighbour's value. The lane at the end keeps its own, which is never used."""
         sources = b.apply(Opcode.MAX, b.apply(Opcode.MIN, b.add(lanes, by), shape[axis] - 1), 0)
         return b.one(Opcode.GATHER, [b.broadcast(value, shape), sources], axis=axis)
 
@@ -79,11 +79,14 @@ def through_scan(sweep: Sweeping, op: Op, given: Given) -> Passed:
 
 
 def _composed(b: Builder, both: Sequence[Value], size: int) -> list[Value]:
-    """Each affine map is its vector and then its matrix, by rows. The second is applied after the first."""
+    """Composes two affine maps, applying the second after the first.
+
+    Each is its vector and then its matrix, by rows.
+    """
     first, second = both[: len(both) // 2], both[len(both) // 2 :]
 
     def times(a: Value, c: Value) -> Value:
-        """A zero wins over an infinity, which may come from a masked lane."""
+        """A product in which zero wins over an infinity, which may come from a masked lane."""
         return b.select(b.all_of(b.apply(Opcode.NE, a, 0), b.apply(Opcode.NE, c, 0)), b.mul(a, c), 0)
 
     def row_times(row: int, column: Sequence[Value]) -> Value:

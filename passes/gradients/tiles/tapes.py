@@ -1,4 +1,4 @@
-"""Scratch memory in which each program keeps what a loop carried into each of its trips."""
+"""Tapes: scratch memory in which each program saves a loop's carried values, for the reverse sweep."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ...formulas.building import StepBuilder
 from ..activity import no_gradient
 
 _USUAL_LENGTH, _LONGEST, _MOST_PROGRAMS = 64, 2**14, 2**32
-"""The first is for a loop whose trips the host cannot count. The others keep a tape's size within an i64."""
+"""`_USUAL_LENGTH` is for a loop whose iterations the host cannot count. The others keep a tape's size within an i64."""
 
 
 class Tapes:
@@ -39,7 +39,7 @@ class Tapes:
         return Tape(b, carried, buffers, roots, entries, b.mul(program, entries))
 
     def _length(self, loop: Op) -> Expr:
-        """Any length is right, so the bounds need not be true of the launch."""
+        """The length of a loop's tape. Any length gives correct results, so the bounds need not hold of the launch."""
         bounds = self.step.indices.bounds(loop_body(loop).args[0]) if loop.code is Opcode.FOR else None
         trips = bounds and expr.add(expr.sub(bounds.high, bounds.low), 1)
         if not trips or not self.step.context.is_defined(trips):
@@ -75,7 +75,7 @@ class Tape:
     carried: Sequence[Value]
     buffers: dict[int, Value]
     roots: dict[int, Value]
-    """A pointer is kept as its distance in bytes from its buffer's start."""
+    """The buffer of each taped pointer. A pointer is saved as its distance in bytes from its buffer's start."""
     length: Value
     start: Value
 

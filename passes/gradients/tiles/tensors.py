@@ -85,7 +85,7 @@ def _concat(sweep: Sweeping, op: Op, given: Given) -> Passed:
 
 
 def _gather(sweep: Sweeping, op: Op, given: Given) -> Passed:
-    """No op scatters within a tile, so a loop adds the gathered lanes back one at a time."""
+    """The adjoint of a gather. No op scatters within a tile, so a loop adds the gathered lanes back one at a time."""
     b, (adjoint,), axis = sweep.b, filter(None, given), op.attrs["axis"]
     source, picks = op.operands[0], sweep.forward[op.operands[1]]
 
@@ -109,7 +109,10 @@ def _dot(sweep: Sweeping, op: Op, given: Given) -> Passed:
     rank, dtype = left.type.rank, DType.BF16 if left.dtype.is_fp8 else left.dtype
 
     def turned(operand: Value, across: int) -> Value:
-        """A row that no result depends on may hold NaN, which the product would spread to all the others."""
+        """The operand, transposed.
+
+        Rows that no result depends on are zeroed, since a NaN there would spread to all the others.
+        """
         value = sweep.forward[operand]
         if adjoint.may_be_idle and not _is_as_finite_as_memory(value):
             is_used = b.reduce(b.apply(Opcode.NE, adjoint.value, 0), Combine.OR, across)
@@ -129,7 +132,7 @@ def _dot(sweep: Sweeping, op: Op, given: Given) -> Passed:
 
 
 def _is_as_finite_as_memory(value: Value) -> bool:
-    """Whether it is made only of loads, arguments and finite constants, by ops that make no NaN of those."""
+    """Whether the value comes only from loads, arguments and finite constants, by ops that make no NaN of those."""
     pending, seen = [value], {value}
     while pending:
         op = (each := pending.pop()).op

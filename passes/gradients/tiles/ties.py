@@ -1,7 +1,7 @@
-"""Gives each maximum and minimum the derivative of a mean over the elements that reach it, as `torch.amax` has.
+"""Shares the gradient of a maximum or a minimum equally among the elements that tie for it, as `torch.amax` does.
 
-A maximum of maxima, over lanes and over trips of a loop, counts as one. So the author's block size does not decide
-how ties are shared, and such a loop is differentiated as a sum, with nothing kept from its trips.
+A maximum of maxima, over lanes and over a loop's iterations, counts as one. So the author's block size does not
+decide how ties are shared, and such a loop is differentiated as a sum, with no tape.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ class _Sharing(DraftRewriter):
         if not update or loop.results[slot] not in self.active or users[carried] != [update]:
             return extreme
         element, kind = update.operands[update.operands[0] is carried], Combine(update.code)
-        # A second loop must find the same bits, which it might not if they came from a sum.
+        # A second loop must recompute the same bits, which it might not if they came from a sum.
         if users[update.result] != [loop] or any(
             map(_is_summed, self.indices.upstream_within(element, loop))
         ):

@@ -25,7 +25,7 @@ from .sweeps import Sweep
 def rows_with_column_totals(
     draft: Draft, formulas: Sequence[Formula], totals: Sequence[Reduce], rows: Sequence[Index], column: Index
 ) -> tuple[Draft, Mapping[Term, Term]]:
-    """Gives the step, and for each total the sum of its parts. Every other sum is of a row. Raises Declined."""
+    """The step, and for each total the sum of its parts. All other sums must be over a row. Raises Declined."""
     context, spans, box = draft.context, formulas[0].spans, (*rows, column)
     bodies = Formula(box, tuple(formulas[0].writes[0]._replace(value=each.body) for each in totals), spans)
     if not all(streams(each, column) for each in heaviest([*formulas, bodies], box)):
