@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from teenyc.ir.opcodes import FLOAT_FUNCTIONS, Opcode
-from teenyc.passes.gradients.rules import _FADING, DERIVATIVES, Row
+from teenyc.passes.gradients.rules import _FADING, _STEEP, DERIVATIVES, Row
 from teenyc.passes.gradients.tiles.tensors import TENSOR_RULES
 from tests.devices import launch_on_cpu
 from tests.executor.test_arithmetic import computed
@@ -50,6 +50,13 @@ def test_the_fading_functions_are_those_that_are_finite_at_an_infinity():
     infinities = np.array([-np.inf, np.inf])
     fading = {code for code in FLOAT_FUNCTIONS if np.isfinite(computed(code, infinities)).any()}
     assert fading == {code for code, _ in _FADING} & FLOAT_FUNCTIONS
+
+
+def test_the_steep_functions_are_those_that_rise_from_zero_with_no_finite_slope():
+    smooth = [code for code in FLOAT_FUNCTIONS if callable(DERIVATIVES[code])]
+    near_zero = {code: computed(code, np.array([0, 1e-300])) for code in smooth}
+    steep = {code for code, (at, beside) in near_zero.items() if 1e-200 < abs(beside - at) < np.inf}
+    assert steep == FLOAT_FUNCTIONS.intersection(_STEEP)
 
 
 @pytest.mark.parametrize("code", ROWS)
