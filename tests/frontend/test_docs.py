@@ -38,12 +38,13 @@ ERRORS_INTRODUCTION = """\
 
 Each diagnostic has a code, whose number and meaning never change. Diagnostics go to stderr in rustc's layout.
 
-Errors in the E04 group can depend on the values of consts, so `teenyc check` holds one back if it may come from a const
-that you did not give. If several kernels have the same problem, it is reported once, with their number and the first few
-names. So the command prints its diagnostics only after it has seen every kernel.
+Errors in the E04 group can depend on the values of consts, so `teenyc check` holds one back if it may come from a
+const that you did not give. If several kernels have the same problem, it is reported once, with their number and the
+first few names. So the command prints its diagnostics only after it has seen every kernel.
 
-`--message-format json` gives rustc's JSON form instead, with each diagnostic by itself as soon as it is found. Its offsets
-count the bytes of the file as it is saved, and each "did you mean" also comes as a replacement that an editor can apply.
+`--message-format json` gives rustc's JSON form instead, with each diagnostic by itself as soon as it is found. Its
+offsets count the bytes of the file as it is saved, and each "did you mean" also comes as a replacement that an editor
+can apply.
 """
 CODE_GROUPS = {
     "E00": "Input and output",
