@@ -100,7 +100,10 @@ def test_only_the_comparison_imports_teenyc():
         ]
         return any("teenyc" in ast.unparse(node) for node in nodes)
 
-    assert {path.name for path in Path(__file__).parent.rglob("*.py") if imports_teenyc(path)} == {
+    folder = Path(__file__).parent
+    assert {str(path.relative_to(folder)) for path in folder.rglob("*.py") if imports_teenyc(path)} == {
         "compare.py",
         "through_c.py",
+        "gradients/compare.py",
+        "gradients/test_quick.py",  # It spoils a derivative, to show that the comparison notices.
     }

@@ -189,7 +189,7 @@ def test_opt_takes_any_pass_by_itself():
     [
         ("teenyc-ir 1\nkernel k() {\n  frobnicate\n}\n", "", "bad.ir:3:3"),
         ("", "", "expected the header"),
-        ("teenyc-ir 1\nkernel k() {\n}\n", "flaten_loops", "the passes are select_branches"),
+        ("teenyc-ir 1\nkernel k() {\n}\n", "flaten_loops", "the passes are differentiate, select_branches"),
     ],
 )
 def test_opt_refuses_bad_input(text, passes, expected):

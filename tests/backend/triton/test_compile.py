@@ -35,7 +35,8 @@ def matmul(arch=90, size=256, options=None, with_sass=False, **bindings):
 
 
 def test_every_op_has_an_emitter():
-    assert set(Opcode) - set(EMITTERS) == {Opcode.DESCRIPTOR, *CPU_ONLY, *DERIVATIVE_MARKS}
+    lowered_by_passes = {Opcode.DESCRIPTOR, Opcode.SLICE, Opcode.CONCAT}
+    assert set(Opcode) - set(EMITTERS) == {*lowered_by_passes, *CPU_ONLY, *DERIVATIVE_MARKS}
 
 
 @pytest.mark.parametrize("arch", [80, 86, 89, 90, 100, 120])

@@ -82,7 +82,7 @@ def test_a_time_limit_must_be_a_number(monkeypatch):
 
 
 @pytest.mark.parametrize("arch", [80, 90, 100])
-@pytest.mark.parametrize("way", list(Way)[1:], ids=str)
+@pytest.mark.parametrize("way", [way for way in Way if way > Way.USUAL], ids=str)
 def test_each_plainer_way_compiles_a_matmul_and_says_so(monkeypatch, way, arch):
     spring(monkeypatch, Trap(os.abort), lambda request: request.settings.way < way)
     function = read_module(Path(__file__).parents[3] / "examples/matmul.rs").instantiate(
