@@ -22,6 +22,7 @@ PRELUDE = f"""
     import os, pathlib, signal, sys, threading, time, numpy as np, teenyc
     atexit_launches = []
     signal.alarm(100)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     kernels = teenyc.load({str(SOURCE)!r}, cpu="native")
     def helpers():
         return [name.read_text() for name in pathlib.Path("/proc/self/task").glob("*/comm")].count("teenyc\\n")
