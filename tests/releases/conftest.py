@@ -1,4 +1,5 @@
 import shutil
+import tarfile
 
 import pytest
 
@@ -8,7 +9,9 @@ from tests.releases.cases import SAMPLES
 @pytest.fixture(scope="session")
 def packages(tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
-    shutil.unpack_archive(SAMPLES / "packages.tar.xz", folder, filter="data")
+    with tarfile.open(SAMPLES / "packages.tar.xz") as archive:
+        archive.extraction_filter = lambda member, _: member  # `filter=` needs Python 3.11.4.
+        archive.extractall(folder)
     return folder
 
 
