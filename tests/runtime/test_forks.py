@@ -13,8 +13,8 @@ SCRIPT = """
     reached, forked, kernels = threading.Event(), threading.Event(), []
 
     def pause(frame, event, argument):
-        place = f"{frame.f_globals.get('__name__')}:{frame.f_code.co_name}"
-        if event == "call" and place == stop and os.getpid() == parent and not reached.is_set():
+        if frame.f_code.co_name == function and frame.f_globals.get("__name__") == module and os.getpid() == parent:
+            sys.settrace(None)
             reached.set()
             forked.wait(0.3)  # The fork may be waiting for this thread.
 
@@ -25,8 +25,9 @@ SCRIPT = """
         assert total[0] == 40
 
     parent, failed = os.getpid(), []
-    threading.setprofile(pause)
+    threading.settrace(pause)
     for number, stop in enumerate(stops):
+        module, function = stop.split(":")
         os.environ["TEENYC_CACHE_DIR"] += f"/{number}"
         for each in (reached, forked, kernels):
             each.clear()
