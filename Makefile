@@ -8,16 +8,20 @@ PYTEST_FLAGS ?= -n 2 --dist worksteal
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# The workers fill the cores, and the idle threads of torch and NumPy would spin.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest
 
-.PHONY: run test lint clean
+.PHONY: run test test-all lint clean
 
 run: $(VENV)/.run
 	$(BIN)/teenyc compile examples/matmul.rs $(if $(HAS_GPU),,--arch sm_90 --arch cpu) -o build
 	$(BIN)/python examples/matmul.py build
 
-# The workers fill the cores, and the idle threads of torch and NumPy would spin.
 test: $(VENV)/.dev
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest $(PYTEST_FLAGS)
+	$(PYTEST) -m 'gpu or not slow' $(PYTEST_FLAGS)
+
+test-all: $(VENV)/.dev
+	$(PYTEST) $(PYTEST_FLAGS)
 
 # mypy and import-linter see the package only as it is laid out once installed.
 lint: $(VENV)/.dev

@@ -11,15 +11,22 @@ from tests.devices import (
     launch_on_cpu,
     launch_on_gpu,
 )
+from tests.sweeps import left_out
 from tests.tools.command import MATMUL, succeed
 
 SHARED = Path(os.environ.get("TEENYC_SHARED", Path(__file__).parents[2] / "shared"))
 
 
+@pytest.hookimpl(tryfirst=True)  # Before `-m` reads the markers.
 def pytest_collection_modifyitems(items):
+    on_any_machine = []
     for item in items:
-        if item.get_closest_marker("gpu") and not has_gpu():
+        if not item.get_closest_marker("gpu"):
+            on_any_machine.append(item)
+        elif not has_gpu():
             item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU and a CUDA build of torch"))
+    for item in left_out(on_any_machine):
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -77,6 +77,7 @@ def window(matrix, top, left, block, padding=0):
     return padded[32 + top :, 32 + left :][: block[0], : block[1]]
 
 
+@pytest.mark.sweep(26)
 @pytest.mark.parametrize("columns", [48, 37], ids=["aligned", "ragged"])
 @pytest.mark.parametrize("name", DTYPES)
 def test_descriptors(launch, name, columns):

@@ -110,6 +110,7 @@ def test_scans_and_combining_functions(launch, name):
     check(launch, cases, COMBINERS, **tensors)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", NUMBERS)
 def test_sort(launch, name):
     array = edge_matrix(name)

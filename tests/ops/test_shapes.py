@@ -5,6 +5,7 @@ from tests.edges import DTYPES, edge_values
 from tests.ops.harness import Case, check, exact
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", DTYPES)
 def test_ops_that_move_elements(launch, name):
     rng = np.random.default_rng(0)

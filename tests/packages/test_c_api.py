@@ -291,6 +291,7 @@ def awkward(tmp_path_factory):
     return folder / "my_ops" / "my_ops.c"
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("command", ["gcc -std=c99 -O2", "gcc -std=gnu17", "g++ -std=c++11 -x c++ -O2"])
 @pytest.mark.parametrize("with_toolkit", [False, True])
 def test_it_compiles_cleanly_whatever_the_names_and_comments(

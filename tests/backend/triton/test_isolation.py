@@ -81,6 +81,7 @@ def test_a_time_limit_must_be_a_number(monkeypatch):
         compiled(SCALE)
 
 
+@pytest.mark.sweep(6)
 @pytest.mark.parametrize("arch", [80, 90, 100])
 @pytest.mark.parametrize("way", [way for way in Way if way > Way.USUAL], ids=str)
 def test_each_plainer_way_compiles_a_matmul_and_says_so(monkeypatch, way, arch):

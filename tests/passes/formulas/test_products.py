@@ -101,6 +101,7 @@ def test_a_prologue_adds_nothing_past_the_end_of_the_sum(launch, size):
     assert said(product)
 
 
+@pytest.mark.sweep(8)
 @pytest.mark.parametrize("size", FEW)
 @pytest.mark.parametrize(
     "write",

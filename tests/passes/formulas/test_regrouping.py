@@ -48,6 +48,7 @@ def multiplied(launch, body, m, n, k, grid=None):
     return launched, a, b, c
 
 
+@pytest.mark.sweep(6)
 @pytest.mark.parametrize("k", [48, 53, 5])
 @pytest.mark.parametrize("tail", PEELED)
 def test_a_peeled_last_step(launch, tail, k):

@@ -12,6 +12,7 @@ EVERY = RAISED | SCATTERED | KEPT
 SHARING = ["a bias and a scale", "an embedding", "a recurrence", "branches and an early return"]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", EVERY)
 def test_gradients_overwrite(name, launch):
     check(EVERY[name], launch, np.float32, overwrite=True)
@@ -27,6 +28,7 @@ def test_formulas_need_no_atomics(name):
     assert not has_atomics(check(RAISED[name], launch_on_cpu, np.float32, deterministic=True))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", SHARING)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_deterministic_sums_have_no_float_atomics(name, dtype, launch):
@@ -35,6 +37,7 @@ def test_deterministic_sums_have_no_float_atomics(name, dtype, launch):
     assert not [line for line in lines if ": f" in line and "xchg" not in line]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", ["a map", "layer norm", "a product", "an embedding", "a recurrence"])
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_half_types(name, dtype, launch):

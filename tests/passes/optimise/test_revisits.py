@@ -104,6 +104,7 @@ OFFSETS = {"i": LANES, "(i + 16)": LANES + 16, "(i + 3)": LANES + 3, "(15 - i)":
 MASKS = {"i >= 0": LANES >= 0, "i < n": LANES < 11, "(i < n) & (i > 2)": (LANES < 11) & (LANES > 2)}
 
 
+@pytest.mark.sweep(20)
 @pytest.mark.parametrize("seed", range(30))
 def test_random_loads_and_stores_agree_with_numpy(launch, seed):
     choose = random.Random(seed)
