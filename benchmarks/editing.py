@@ -9,6 +9,7 @@ server's standard input, and times each keystroke until the diagnostics of that 
 
 import argparse
 import asyncio
+import os
 import statistics
 import subprocess
 import sys
@@ -31,6 +32,11 @@ class Session:
         self.id = types.TextDocumentIdentifier(self.uri)
         self.published = asyncio.Queue()
         client.protocol.fm.features[types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS] = self.published.put_nowait
+
+    def cpu_milliseconds(self):
+        """What the server has used so far. Unlike the clock, it hardly depends on what else the machine runs."""
+        fields = Path(f"/proc/{self.client._server.pid}/stat").read_text().rpartition(")")[2].split()
+        return 1e3 * (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     async def diagnostics(self):
         while (params := await self.published.get()).version != self.version or params.uri != self.uri:
@@ -89,6 +95,7 @@ async def measure(path, rounds):
         screen = types.Range(types.Position(max(at.line - 30, 0), 0), types.Position(at.line + 30, 0))
         return client.text_document_inlay_hint_async(types.InlayHintParams(session.id, screen))
 
+    cpu = {}
     good = TYPED.replace("no_such_name", "3")
     cases = {
         "a key in a function: diagnostics": (line, TYPED, None, lambda found: "no_such_name" in str(found)),
@@ -109,7 +116,9 @@ async def measure(path, rounds):
     }
     for _ in range(rounds):
         for name, (where, typed, request, is_right) in cases.items():
+            used = session.cpu_milliseconds()
             times, answer = await session.typing(where, typed, request)
+            cpu.setdefault(name, []).append((session.cpu_milliseconds() - used) / (len(times) + 2))
             assert not module.kernels or is_right(answer), (name, answer)
             rows.setdefault(name, []).extend(times)
         began = time.perf_counter()
@@ -121,10 +130,11 @@ async def measure(path, rounds):
 
     peer = statistics.median(rows["peer: `teenyc check`"])
     print(f"\n{path}: {text.count(chr(10))} lines, {len(module.kernels)} kernels\n")
-    print("| | Median, ms | 95th percentile | Worst | Over the peer |\n|---|---|---|---|---|")
+    print("| | Median, ms | 95th percentile | Worst | Over the peer | Mean CPU |\n|---|---|---|---|---|---|")
     for name, times in rows.items():
         median, high = statistics.median(times), sorted(times)[int(0.95 * len(times))]
-        print(f"| {name} | {median:.0f} | {high:.0f} | {max(times):.0f} | {median / peer:.2f} |")
+        used = f"{statistics.mean(cpu[name]):.0f}" if name in cpu else ""
+        print(f"| {name} | {median:.0f} | {high:.0f} | {max(times):.0f} | {median / peer:.2f} | {used} |")
 
 
 def kernels_in(path):
