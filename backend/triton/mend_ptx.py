@@ -24,6 +24,7 @@ _FLAG = re.compile(r"selp\.[bsu](?:16|32|64)\s+(%\w+), (?:0|-?1), (?:0|-?1), ")
 _BITWISE = re.compile(r"\b(or|and)\.b(16|32|64)\s+(%\w+), (%\w+), (%\w+);")
 _FP8_PAIR = re.compile(r"cvt\.rn\.satfinite\.e\dm\dx2\.f32\s+(%rs\d+),")
 _PACKING = re.compile(r"mov\.b32\s+(%r\d+), \{(%rs\d+), (%rs\d+)\};")
+_COPY = re.compile(r"^\s*mov\.b32 (%r\d+), (%r\d+);", re.MULTILINE)
 _FENCE = "wgmma.fence.sync.aligned;"
 _LEFT_REGISTERS = re.compile(r"wgmma\.mma_async\S+ \{[^}]*\}, \{([^}]*)\}")
 _PRODUCT = re.compile(r"wgmma\.mma_async[^;]+;")
@@ -86,6 +87,10 @@ def without_invariant_operands(ptx: str) -> str:
     written: defaultdict[str, set[str]] = defaultdict(set)
     for block in blocks if _LEFT_REGISTERS.search(ptx) else ():
         written[block.loop].update(re.findall(r"%\w+", " ".join(_TARGETS.findall(block.text))))
+    for block in blocks if written else ():
+        # Triton 3.9 copies each operand inside the loop, and ptxas sees through a copy.
+        copies = _COPY.findall(block.text)
+        written[block.loop] -= {copy for copy, source in copies if source not in written[block.loop]}
     for block in blocks:
         text, *groups = block.text.split(_FENCE)
         for group in groups:
