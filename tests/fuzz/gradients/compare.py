@@ -69,8 +69,9 @@ class Setting(NamedTuple):
     @staticmethod
     def of(seed, kernel):
         rng, arrays = random.Random(f"setting {seed}"), kernel.arguments
+        roles = {"input": kernel.inputs, "output": kernel.outputs}
         absent = [
-            rng.choice(each) for each in (kernel.inputs, kernel.outputs) if each[1:] and rng.random() < 0.2
+            (role, rng.choice(names)) for role, names in roles.items() if names[1:] and rng.random() < 0.2
         ]
         whole = [name for name in kernel.inputs if name[0] == "x" and not np.isnan(arrays[name]).any()]
         pairs = [[a, b] for a in whole for b in whole if a < b and arrays[a].shape == arrays[b].shape]
@@ -89,8 +90,14 @@ class _Comparison:
     def __init__(self, kernel, setting):
         self.kernel, self.setting, self.numbers = kernel, setting, kernel.numbers
         self.forward = function_of(kernel.source(), D=DType.F64)
-        self.seeds = {name: self._random(name) for name in kernel.outputs if name not in setting.absent}
-        self.wanted = [name for name in kernel.inputs if name not in (*setting.absent, *setting.twice[1:])]
+        self.seeds = {
+            name: self._random(name) for name in kernel.outputs if ("output", name) not in setting.absent
+        }
+        self.wanted = [
+            name
+            for name in kernel.inputs
+            if ("input", name) not in setting.absent and name not in setting.twice[1:]
+        ]
 
     def _random(self, name):
         return (
