@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
@@ -125,5 +127,10 @@ class Traceable(Protocol):
 
 KERNELS: weakref.WeakValueDictionary[str, Traceable] = weakref.WeakValueDictionary()
 """The live kernels, by the token that a traced graph names them with."""
-INTERCEPTOR: ContextVar[Callable[..., None] | None] = ContextVar("interceptor", default=None)
+INTERCEPTOR: ContextVar[Callable[..., None] | None] = ContextVar("interceptor")
 """While it is set, it gets each launch's kernel, grid and named arguments, and makes the launch itself."""
+WATCHERS: set[Callable[..., None]] = set()
+"""Each is shown the kernel and named arguments of every launch, on any thread, whose context has no `INTERCEPTOR`."""
+is_observed = functools.partial(INTERCEPTOR.get, WATCHERS)
+"""True if a launch has an interceptor or watchers, and so must take the general path. It is one call, for speed."""
+os.register_at_fork(after_in_child=WATCHERS.clear)  # The threads that would remove them are gone.

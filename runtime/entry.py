@@ -16,7 +16,7 @@ from ..backend.host.python import defined, indented, listed
 from ..ir.signature import Signature
 from . import forks
 from .arguments import LAUNCH_KEYWORDS, Call, given_name, spellings
-from .code import INTERCEPTOR, Choice
+from .code import Choice, is_observed
 from .launcher import Launcher
 from .names import as_parsed, python_names
 
@@ -30,7 +30,7 @@ _MOST_FRONTS = 64
 _DISPATCH = """\
 settings = num_warps, num_stages, {consts_and_types}
 try:
-    candidates = () if extra or unknown or interceptor() else fronts[settings]
+    candidates = () if extra or unknown or is_observed() else fronts[settings]
 except (KeyError, TypeError):
     candidates = ()
 for fits, declines in candidates:
@@ -108,7 +108,7 @@ class Entry:
 
         Most kernels are only ever called in one way, and this saves a tenth of their launch time.
         """
-        tests, scope = ["not (extra or unknown or interceptor())"], dict(front.scope)
+        tests, scope = ["not (extra or unknown or is_observed())"], dict(front.scope)
         values = (*settings[:2], *settings[2::2])
         for name, value in zip(["num_warps", "num_stages", *self._consts], values, strict=True):
             scope |= {f"usual_{name}": value, f"type_of_{name}": type(value)}
@@ -131,7 +131,7 @@ class Entry:
             consts=listed(self._consts),
         )
         helpers = {"absent": ABSENT, "fronts": self._fronts, "general": self._general, "keywords": keywords}
-        helpers["interceptor"] = INTERCEPTOR.get
+        helpers["is_observed"] = is_observed
         launch = self._defined("launch", head, [*first, *dispatch.splitlines()], {**scope, **helpers})
         # The user's names are put in only now, so that none can shadow a global of ours. Our locals are renamed if
         # they clash.

@@ -28,7 +28,7 @@ from .arguments import (
     spellings,
 )
 from .arrays import CPU, dispatch_mode_count, is_torch_tensor
-from .code import INTERCEPTOR, KERNELS, Choice, Chooser, Code
+from .code import INTERCEPTOR, KERNELS, WATCHERS, Choice, Chooser, Code, is_observed
 from .entry import ABSENT, Entry
 from .launcher import Launch, Launcher, has_no_work, kind_of
 
@@ -169,9 +169,12 @@ class Kernel:
             given = name_arguments(self._signature, args, given | dict(unknown))
         named = given
         grid = None if grid is SOURCE_GRID else grid
-        if intercept := INTERCEPTOR.get():
+        if intercept := INTERCEPTOR.get(None):
             intercept(self, grid, named)
             return
+        if is_observed():
+            for watch in [*WATCHERS]:
+                watch(self, named)
         firsts = (each[0] if isinstance(each, list | tuple) and each else each for each in named.values())
         tensors = [*filter(is_torch_tensor, firsts)]
         if tensors and (torch_private.is_traced_by_make_fx() or any(map(torch_private.is_fake, tensors))):

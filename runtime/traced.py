@@ -15,7 +15,7 @@ from ..ir.lists import member_name, parameter_of
 from ..ir.plans import Contract
 from .arguments import Config, config_of, fixed_settings, name_arguments, spellings
 from .arrays import dtype_named
-from .code import KERNELS, Traceable
+from .code import INTERCEPTOR, KERNELS, Traceable
 from .lists import among, checked_list
 from .torch_private import FunctionalTensor, base_of, share_storage
 
@@ -102,13 +102,30 @@ def _record(token: str, grids: Sequence[Any], args: Sequence[Any], keywords: Map
     read = {name: tensor for name, tensor in tensors.items() if name not in written}
     _check_aliases(written, tensors)
     axes = [list(grid) if isinstance(grid, tuple | list) else [grid] for grid in grids]
-    recipe = [token, constants, [*read, *written, *sizes], [len(grid) for grid in axes], lengths]
+    stops_gradient = (
+        torch.is_grad_enabled()
+        and any(tensor.requires_grad for tensor in tensors.values())
+        and any(base.is_floating_point() for base in bases)
+    )
+    if stops_gradient:
+        _refuse_if_recorded(kernel)
+    ranks = [len(grid) for grid in axes]
+    recipe = [token, constants, [*read, *written, *sizes], ranks, lengths, stops_gradient]
     torch.ops.teenyc.launch(
         json.dumps(recipe),
         list(read.values()),
         list(map(_with_computed_offset, written.values())),
         [*sizes.values(), *(size for grid in axes for size in grid)],
     )
+
+
+def _refuse_if_recorded(kernel: Traceable) -> None:
+    """A traced launch has no backward pass. It is checked when it runs too, since a graph can be traced beforehand."""
+    if INTERCEPTOR.get(None):
+        raise RuntimeError(
+            f'`backward="auto"` cannot differentiate the launch of `{kernel._signature.name}`: it is in a function '
+            "that is compiled inside the Op. Compile the code that calls the Op instead"
+        )
 
 
 def _with_computed_offset(tensor: torch.Tensor) -> torch.Tensor:
@@ -179,7 +196,7 @@ def contracts_of(
 @functools.lru_cache(maxsize=4096)
 def _launcher(recipe: str) -> Callable[[Sequence[Any]], None]:
     """The function that runs a traced launch. It takes the operator's tensors, then its integers."""
-    token, constants, names, ranks, lengths = json.loads(recipe)
+    token, constants, names, ranks, lengths, stops_gradient = json.loads(recipe)
     if token not in _in_graphs:
         raise LaunchError(f"this graph launches `{token}`, which was traced in another process")
     kernel, start, grids = _in_graphs[token], len(names), []
@@ -196,6 +213,8 @@ def _launcher(recipe: str) -> Callable[[Sequence[Any]], None]:
             matches = (where for consts, where in by_detail if consts.items() <= named.items())
             return values[next(matches)]
 
+        if stops_gradient:
+            _refuse_if_recorded(kernel)
         grid = grid_of_candidate if len(grids) > 1 else values[grids[0]] if grids else None
         named = dict(zip(names, values, strict=False), **constants)
         for name, items in lists.items():

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..runtime.code import INTERCEPTOR
+from ..runtime.code import INTERCEPTOR, WATCHERS
 from ..runtime.kernel import Kernel
 from ..runtime.torch_private import (
     any_requires_grad,
@@ -28,6 +29,7 @@ from .backward_kernels import Roles, buffers_of
 from .operators import tensors_in
 from .placements import may_overlap
 from .recorded_launch import record
+from .unseen_launches import any_derives_from, is_checkpointed
 from .watchers import has_tangents
 
 _FORWARDS: weakref.WeakValueDictionary[str, RecordedForward] = weakref.WeakValueDictionary()
@@ -44,14 +46,17 @@ class RecordedForward:
         return _run_traced(self._token, args, keywords)
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        if INTERCEPTOR.get():  # The Op that calls this one records its launches too.
+        if INTERCEPTOR.get(None):  # The Op that calls this one records its launches too.
             return self._forward(*args, **keywords)
         recording = _Recording(self._name, tensors_in([*args, *keywords.values()]))
         earlier = INTERCEPTOR.set(recording.intercept)
+        WATCHERS.add(recording.watch)
         try:
             results = self._forward(*args, **keywords)
         finally:
+            WATCHERS.discard(recording.watch)
             INTERCEPTOR.reset(earlier)
+        recording.check_threads()
         recording.check_kept()
         return results
 
@@ -68,9 +73,30 @@ class _Recording:
     def __init__(self, op: str, given: Sequence[Tensor]) -> None:
         self._op, self._given = op, given
         self._is_meta = any(each.is_meta for each in given)
+        self._wants_gradients = torch.is_grad_enabled()
         self._kept: list[tuple[Kernel, str, Tensor, int]] = []
+        self._on_another_thread: Kernel | None = None
+
+    def watch(self, kernel: Kernel, named: Mapping[str, Any]) -> None:
+        """Runs on other threads, whose launches may have nothing to do with this call."""
+        if not (self._wants_gradients and torch.is_grad_enabled() and any_requires_grad(*named.values())):
+            return
+        if any_derives_from(tensors_in([*named.values()]), self._given):
+            roles = buffers_of(kernel).roles(kernel, named)
+            if roles.inputs and roles.outputs:
+                self._on_another_thread = kernel
+
+    def check_threads(self) -> None:
+        if self._on_another_thread:
+            raise self._refusal(
+                self._on_another_thread,
+                "it ran on another thread. Launch it on this one, or through an Op of its own. "
+                "If it is no part of this Op, launch it under `no_grad`",
+            )
 
     def intercept(self, kernel: Kernel, grid: Any, named: Mapping[str, Any]) -> None:
+        if self._wants_gradients and is_checkpointed(sys._getframe(1)):
+            self._check_repeatable(kernel, named)
         earlier = INTERCEPTOR.set(None)
         try:
             self._launch(kernel, grid, named)
@@ -103,6 +129,16 @@ class _Recording:
 
     def _refusal(self, kernel: Kernel, reason: str) -> RuntimeError:
         return RuntimeError(f"`{self._op}` cannot differentiate its launch of `{kernel.__name__}`: {reason}")
+
+    def _check_repeatable(self, kernel: Kernel, named: Mapping[str, Any]) -> None:
+        roles = buffers_of(kernel).roles(kernel, named)
+        # A reentrant checkpoint first runs under `no_grad`, which hides whether there will be a gradient.
+        if roles.outputs and (roles.inputs or not torch.is_grad_enabled()):
+            raise self._refusal(
+                kernel,
+                "a checkpoint would repeat it after the Op has returned. "
+                "Checkpoint the whole Op, or launch the kernel through an Op of its own",
+            )
 
     def _check_lists(
         self, kernel: Kernel, roles: Roles, named: Mapping[str, Any], lists: Sequence[str]
