@@ -59,7 +59,9 @@ def apply_binary(
     def refusal() -> CompileError:
         labels = [Label(left_node.span, f"`{type_of(left)}`"), Label(right_node.span, f"`{type_of(right)}`")]
         message = f"cannot apply `{operator}` to `{type_of(left)}` and `{type_of(right)}`"
-        return error(Code.BAD_OPERAND, message, node.span, secondary=labels)
+        moves_back = code is Opcode.SUB and isinstance(left, Value) and left.type.is_pointer
+        help = "a pointer takes only `+`, so subtract from its offset: `p + (i - 1)`" if moves_back else ""
+        return error(Code.BAD_OPERAND, message, node.span, secondary=labels, help=help)
 
     if isinstance(left, Variant) and code in (Opcode.EQ, Opcode.NE):
         require_same_type(cx, left, left_node.span, right, right_node.span)
