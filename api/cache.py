@@ -21,7 +21,7 @@ from .ir.folders import cache_folder
 
 DEFAULT_LIMIT_MB = 1024
 _DIGEST_SIZE = hashlib.sha256().digest_size
-_COMPILER_PACKAGES = ("ir", "frontend", "passes", "backend")
+_COMPILER_PACKAGES = ("driver", "ir", "frontend", "passes", "backend")
 _TOOLCHAIN_SETTINGS = (
     "TRITON_",
     "DISABLE_",

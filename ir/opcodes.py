@@ -1,6 +1,6 @@
 """Every op of the IR. Each comment lists its operands, then its {attributes}, of which those with `?` are optional.
 
-The type rules are in `rules.py`.
+The type rules are in `rules.py`, and the attributes in `attributes.py`.
 """
 
 from __future__ import annotations

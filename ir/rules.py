@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from . import opcodes
+from .attributes import ATTRIBUTES, attribute_fault
 from .dtypes import DTYPES, DType
 from .nodes import Block, Op, Value
-from .opcodes import Combine, Hint, Opcode, Precision
+from .opcodes import Combine, Opcode
 from .scalars import convert
 from .types import BOOL, I32, I64, MAX_TENSOR_RANK, Kind, Type, is_power_of_two, padded, pointer_to, resized
 
@@ -478,60 +478,6 @@ _REGION_COUNTS = {
     Opcode.WHILE: 2,
 }
 
-# An attribute is described by its Python type or by its allowed words. A `?` makes it optional.
-_INSIDE = {"inside?": bool}
-_CACHING = {**_INSIDE, "cache?": opcodes.CACHE_MODIFIERS, "evict?": opcodes.EVICTION_POLICIES}
-_ORDERING = {**_INSIDE, "sem?": opcodes.MEMORY_ORDERS, "scope?": opcodes.MEMORY_SCOPES}
-_LOOPING = {"unroll?": range(1, 2**31), "stages?": range(2**31), "warp_specialize?": bool}
-_ATTRIBUTES: dict[Opcode, dict[str, Any]] = {
-    Opcode.CONST: {"value": bool | int | float},
-    Opcode.PROGRAM_ID: {"axis": int},
-    Opcode.NUM_PROGRAMS: {"axis": int},
-    Opcode.ARANGE: {"start": int},
-    Opcode.CAST: {"toward_zero?": bool},
-    Opcode.EXPAND_DIMS: {"axis": int},
-    Opcode.TRANSPOSE: {"order": tuple},
-    Opcode.SLICE: {"axis": int, "start": int},
-    Opcode.CONCAT: {"axis": int},
-    Opcode.GATHER: {"axis": int},
-    Opcode.REDUCE: {"kind": tuple(Combine), "axis": int},
-    Opcode.FOLD: {"axis": int},
-    Opcode.SCAN: {"axis": int, "reverse": bool},
-    Opcode.DOT: {"precision": tuple(Precision)},
-    Opcode.LOAD: {**_CACHING, "volatile?": bool, "finished?": bool},
-    Opcode.STORE: {**_CACHING, "ordered?": bool, "repeated?": bool, "streamed?": bool},
-    Opcode.ATOMIC: {"kind": tuple(Combine), **_ORDERING},
-    Opcode.ATOMIC_CAS: _ORDERING,
-    Opcode.PRIVATE: {"elements": int},
-    Opcode.DESCRIPTOR: {"pad_nan?": bool},
-    Opcode.TMA_DESCRIPTOR: {"pad_nan?": bool},
-    Opcode.DESCRIPTOR_LOAD: {"as_tf32?": bool, "finished?": bool},
-    Opcode.DESCRIPTOR_STORE: {"ordered?": bool, "repeated?": bool},
-    Opcode.BARRIER: {"copies?": bool},
-    Opcode.HINT: {"kind": tuple(Hint), "values": tuple},
-    Opcode.ASSERT: {"message": str},
-    Opcode.PRINT: {"prefix": str, "hex": bool, "sizes?": tuple},
-    Opcode.IF: {"alone?": bool},
-    Opcode.FOR: {**_LOOPING, "independent?": bool, "stagger?": bool, "brief?": bool},
-    Opcode.WHILE: _LOOPING,
-    Opcode.INLINE_ASM: {"asm": str, "constraints": str, "pure": bool, "pack": int, "more?": str},
-}
-
-
-def _check_attributes(op: Op) -> None:
-    described = _ATTRIBUTES.get(op.code, {})
-    for name, value in op.attrs.items():
-        allowed: Any = described.get(name, described.get(name + "?"))
-        if allowed is None:
-            raise IllTyped(f"has no attribute `{name}`")
-        if isinstance(allowed, range):
-            allowed = int if isinstance(value, int) and value in allowed else ()
-        if not (value in allowed if isinstance(allowed, tuple) else isinstance(value, allowed)):
-            raise IllTyped(f"`{name}` cannot be {value!r}")
-    for name in described:
-        if name not in op.attrs and not name.endswith("?"):
-            raise IllTyped(f"needs the attribute `{name}`")
-
 
 @functools.cache
 def check_shape(type_: Type) -> None:
@@ -544,8 +490,8 @@ def check_shape(type_: Type) -> None:
 
 def result_types(op: Op) -> list[Type]:
     """The types of the op's results. Raises IllTyped if the op breaks its type rule."""
-    if op.attrs or op.code in _ATTRIBUTES:
-        _check_attributes(op)
+    if (op.attrs or op.code in ATTRIBUTES) and (fault := attribute_fault(op)):
+        raise IllTyped(fault)
     if len(op.regions) != (regions := _REGION_COUNTS.get(op.code, 0)):
         raise IllTyped(f"has {regions} regions")
     types = RULES[op.code](op)

@@ -114,7 +114,7 @@ def test_every_source_file_of_the_compiler_is_in_the_key(monkeypatch):
     seen = []
     monkeypatch.setattr(cache, "_stamps", lambda folder: seen.append(folder.resolve()))
     cache._installation.__wrapped__()
-    for package in ("ir", "frontend", "passes", "backend"):
+    for package in ("driver", "ir", "frontend", "passes", "backend"):
         folder = Path(__import__(f"teenyc.{package}", fromlist=["_"]).__file__).resolve().parent
         assert {path.parent for path in folder.rglob("*.py")} <= set(seen)
     assert any(folder.name == "_C" for folder in seen)

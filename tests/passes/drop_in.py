@@ -5,7 +5,7 @@ from unittest import mock
 
 import numpy as np
 
-from teenyc import driver
+from teenyc.driver import foreign_host
 from teenyc.executor.buffers import Buffer
 from teenyc.executor.run import run
 from teenyc.ir import expr
@@ -53,9 +53,9 @@ class Rungs:
 def watching_rungs():
     rungs = Rungs()
 
-    def noted(source, reshaped, own, deal, sms, joined=driver.joined):
+    def noted(source, reshaped, own, deal, sms, joined=foreign_host.joined):
         rungs.source, rungs.reshaped, rungs.own, rungs.deal = source, reshaped, own, deal
         return joined(source, reshaped, own, deal, sms)
 
-    with mock.patch.object(driver, "joined", noted):
+    with mock.patch.object(foreign_host, "joined", noted):
         yield rungs

@@ -1,50 +1,43 @@
-"""The compile driver: takes an instance's IR to one variant for a given launch, or to a ladder for any launch."""
+"""Plans and compiles one instance of a kernel: a variant for a given launch, or a ladder of them for any launch."""
 
 from __future__ import annotations
 
 import functools
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
-from .ir import expr
-from .ir.analysis.implication import Premises
-from .ir.analysis.indices import USER_GRID
-from .ir.analysis.intervals import Intervals
-from .ir.analysis.structure import contains
-from .ir.codes import Code
-from .ir.derived import NO_PROGRAMS, buffers_assumed
-from .ir.diagnostics import Diagnostic
-from .ir.errors import CompileError, error
-from .ir.expr import Expr, Leaves
-from .ir.nodes import Function
-from .ir.opcodes import LOOPS, Opcode
-from .ir.options import Options
-from .ir.plans import Binary, Contract, Plan, Step, Variant
-from .ir.processors import Processor
-from .ir.targets import CARDS, DEFAULT_ARCH
-from .ir.text import print_function
-from .passes.contract import contract_of
-from .passes.dealing import joined
-from .passes.gradient_ladder import gradient_ladder, reading_outputs
-from .passes.gradients.differentiate import derived_contract
-from .passes.ladder import (
+from ..ir import expr
+from ..ir.analysis.implication import Premises
+from ..ir.analysis.indices import USER_GRID
+from ..ir.analysis.intervals import Intervals
+from ..ir.analysis.structure import contains
+from ..ir.codes import Code
+from ..ir.derived import NO_PROGRAMS, buffers_assumed
+from ..ir.diagnostics import Diagnostic
+from ..ir.errors import CompileError, error
+from ..ir.expr import Leaves
+from ..ir.nodes import Function
+from ..ir.opcodes import LOOPS
+from ..ir.options import Options
+from ..ir.plans import Binary, Contract, Plan, Step, Variant
+from ..ir.processors import Processor
+from ..ir.targets import CARDS, DEFAULT_ARCH
+from ..ir.text import print_function
+from ..passes.contract import contract_of
+from ..passes.gradient_ladder import gradient_ladder, reading_outputs
+from ..passes.gradients.differentiate import derived_contract
+from ..passes.ladder import (
     Planner,
     RecordedRung,
     Rung,
-    device_ladder,
     few_rungs,
     ladder,
     native_ladder,
     recorded_rungs,
-    regular_rung,
     short_ladder,
 )
-from .passes.option_ladder import Ladder, WithOptions, option_ladder
-from .passes.pipeline import (
-    NEED_A_HOST,
-    RESHAPE,
+from ..passes.option_ladder import Ladder, WithOptions, option_ladder
+from ..passes.pipeline import (
     WITHOUT_TENSOR_CORES,
     WORKAROUNDS,
     Observer,
@@ -54,48 +47,18 @@ from .passes.pipeline import (
     plan_function,
     run_workarounds,
 )
-from .passes.shared import dealing_costs
-from .passes.shared.context import DEFAULT_STAGES, DEFAULT_WARPS, Context, Draft, Pass
-from .passes.shared.facts import Fact, Facts, Judge, assume_nothing
-from .passes.shared.reach import Reaches, reaches_of_tiles
-
-__all__ = ["Compiled", "Job", "Options", "Trace"]
-
-_BACKEND_CODES = (Code.BACKEND_FAILED, Code.LIMIT)
+from ..passes.shared.context import DEFAULT_STAGES, DEFAULT_WARPS, Context, Draft, Pass
+from ..passes.shared.facts import Fact, Facts, Judge, assume_nothing
+from ..passes.shared.reach import Reaches, reaches_of_tiles
+from .compiled import Compiled, Trace
 
 
-class Trace(NamedTuple):
-    """One phase of a compile, as text."""
+def may_retry(failure: CompileError) -> bool:
+    """Whether a simpler plan might compile. A backend that has hung is not tried again, which could take minutes."""
+    from ..backend.triton.compiler import BackendHung
 
-    phase: str
-    """`frontend`, the name of a pass, or one of the backend's phases."""
-    step: int | None
-    """For the backend's phases, which step of the plan. The others show all steps."""
-    text: str
-    plan: Plan | None = None
-    """After a pass, the guard and the steps so far."""
-
-
-class Compiled(NamedTuple):
-    variant: Variant
-    refused: tuple[Expr, ...]
-    remarks: tuple[Diagnostic, ...]
-    warnings: tuple[Diagnostic, ...] = ()
-    trace: tuple[Trace, ...] = ()
-    is_recorded: bool = False
-
-    @property
-    def remark_lines(self) -> tuple[str, ...]:
-        lines = (
-            f"line {each.span.line}: {each.message}" if each.span else each.message for each in self.remarks
-        )
-        return tuple(dict.fromkeys(lines))
-
-    def saying(self, diagnostics: Sequence[Diagnostic]) -> Compiled:
-        return self._replace(
-            remarks=(*self.remarks, *(each for each in diagnostics if each.level == "remark")),
-            warnings=(*self.warnings, *(each for each in diagnostics if each.level == "warning")),
-        )
+    is_backends = failure.diagnostics[0].code in (Code.BACKEND_FAILED, Code.LIMIT)
+    return is_backends and not isinstance(failure, BackendHung)
 
 
 @dataclass(frozen=True)
@@ -209,16 +172,15 @@ class Job:
         """Falls back on a plainer plan if the backend fails, or the optimised one is too large for the card."""
         if self.processor:
             return self._assemble_natively(self.plan(judge), self.processor)
-        from .backend.triton import server
-        from .backend.triton.compiler import BackendHung
+        from ..backend.triton import server
 
         server.start()
         try:
             compiled = self._assemble(self.plan(judge))
         except CompileError as failure:
-            cause = failure.diagnostics[0]
-            if cause.code not in _BACKEND_CODES or isinstance(failure, BackendHung):
+            if not may_retry(failure):
                 raise
+            cause = failure.diagnostics[0]
             if self.options.optimize:
                 return self._without_optimising(
                     judge, Code.OPTIMISER_DROPPED, "the backend failed", cause.message, *cause.notes
@@ -249,7 +211,7 @@ class Job:
         return compiled.saying([warning])
 
     def _assemble_natively(self, planned: Compiled, processor: Processor) -> Compiled:
-        from .backend.cpu.compiler import compile_function
+        from ..backend.cpu.compiler import compile_function
 
         trace, binaries = list(planned.trace), []
         for index, function in enumerate(planned.variant.functions):
@@ -326,10 +288,9 @@ class Job:
                 if known := self._binaries.get(key := (step.ir, step.num_warps, stages)):
                     after, binary = compiled, known
                 else:
-                    after, binary = self._assemble_step(compiled, functions, index, stages)
-                    if (
-                        after[1:] == compiled[1:]
-                    ):  # It has left no trace or remark that another variant would lack.
+                    after, binary = self.assemble_step(compiled, functions, index, stages)
+                    # Other variants may reuse the binary only if they would not miss its trace or remarks.
+                    if after[1:] == compiled[1:]:
                         self._binaries[key] = binary
                 if binary.shared_bytes <= CARDS[self.arch].shared_bytes:
                     break
@@ -339,7 +300,7 @@ class Job:
         plan = compiled.variant.plan._replace(steps=tuple(steps))
         return compiled._replace(variant=Variant(plan, tuple(binaries), planned.variant.functions))
 
-    def _assemble_step(
+    def assemble_step(
         self,
         compiled: Compiled,
         functions: Sequence[Function],
@@ -347,7 +308,7 @@ class Job:
         stages: int,
         ptx_version: int | None = None,
     ) -> tuple[Compiled, Binary]:
-        from .backend.triton.compiler import compile_function
+        from ..backend.triton.compiler import compile_function
 
         def without_tensor_cores() -> Function:
             nonlocal compiled
@@ -398,124 +359,3 @@ class Job:
             return planned.variant
 
         return plan
-
-
-class ForeignLadder:
-    """Compiles one function for a foreign host.
-
-    Such a host checks no facts, and launches the source's own signature and grid with 4 warps.
-    """
-
-    def __init__(
-        self,
-        function: Function,
-        arch: int,
-        options: Options,
-        traced: bool = False,
-        max_registers: int | None = None,
-    ) -> None:
-        options = options._replace(disabled=options.disabled | NEED_A_HOST)
-        self._job = Job(
-            function, options, arch, DEFAULT_WARPS, traced=traced, has_host=False, max_registers=max_registers
-        )
-        self._indices = self._job.canonical.indices
-
-    def plan(self) -> Compiled:
-        """The function with no binary, as the executor runs it."""
-        return self._with_reshaped_rungs() or self._with_own_tiles(Job.plan)[0]
-
-    def compile(self, ptx_version: int | None) -> Compiled:
-        """Compiles the function.
-
-        If the backend fails on the whole ladder, or it does not fit the card, only the kernel's own tiles are kept.
-        """
-        from .backend.triton import server
-        from .backend.triton.compiler import BackendHung
-
-        server.start()
-        said: list[Diagnostic] = []
-        if planned := self._with_reshaped_rungs():
-            try:
-                most = dealing_costs.most_registers(self._job.canonical, *planned.variant.functions)
-                compiled = self._assembled(planned, ptx_version, most)
-            except CompileError as failure:
-                cause = failure.diagnostics[0]
-                if cause.code not in _BACKEND_CODES or isinstance(failure, BackendHung):
-                    raise
-                message = (
-                    f"`{self._job.function.name}` keeps its own tiles, since with others the backend failed"
-                )
-                notes = (cause.message, *cause.notes)
-                said = [Diagnostic(Code.OPTIMISER_DROPPED, message, cause.span, notes=notes, level="warning")]
-            else:
-                if compiled.variant.binaries[0].shared_bytes <= CARDS[self._job.arch].shared_bytes:
-                    return compiled
-        planned, fast = self._with_own_tiles(Job.compile)
-        # Cap the registers. Otherwise the general branch would decide them, and so lower the fast branch's occupancy.
-        used = fast.variant.binaries[0].registers
-        registers = min(255, -(-max(used, 32) // 8) * 8 + 8 * (used > 32))
-        return self._assembled(planned, ptx_version, registers).saying(said)
-
-    def _with_reshaped_rungs(self) -> Compiled | None:
-        job, indices = self._job, self._indices
-        is_best = dealing_costs.is_best_as_written(indices) and not job.options.eager
-        # Programs that wait for one another cannot take turns in one worker.
-        if is_best or indices.communicates or not job.options.optimize:
-            return None
-        # A descriptor that the device builds takes 2 µs, and scratch memory for every program, spare or not.
-        job = replace(job, options=job.options._replace(descriptors="pointers"))
-        quiet = replace(job, traced=False)
-        judges = device_ladder(quiet.planner(), lambda each: not RESHAPE.isdisjoint(each.plan.passes))
-        if not judges:
-            return None
-        # Only small launches reach this rung, and a barrier costs them less than the test for overlap.
-        keeping, judge = _keeping_tiles(job), regular_rung(asks_apart=bool(indices.having(Opcode.DOT)))
-        rungs = [(job if job.traced else quiet).plan(judges[0]), *map(quiet.plan, judges[1:])]
-        return self._joined(rungs, keeping.plan(judge), keeping)
-
-    def _with_own_tiles(self, make: Callable[[Job, Judge], Compiled]) -> tuple[Compiled, Compiled]:
-        """The joined function with only the kernel's own tiles, and its first rung."""
-        keeping = _keeping_tiles(self._job)
-        fast = make(keeping, regular_rung(asks_apart=dealing_costs.repays_overlap_test(self._indices)))
-        return self._joined([], fast, keeping), fast
-
-    def _joined(self, reshaped: Sequence[Compiled], fast: Compiled, keeping: Job) -> Compiled:
-        job, general = self._job, replace(keeping, traced=False).plan(assume_nothing)
-        (step,), eager = fast.variant.plan.steps, job.options.eager
-        own = [general] if step.ir == general.variant.plan.steps[0].ir else [fast, general]
-        whole = joined(
-            job.function,
-            [each.variant for each in reshaped],
-            [each.variant for each in own],
-            dealing_costs.deal_for(self._indices, eager=eager),
-            CARDS[job.arch].sms,
-        )
-        first, text = [*reshaped, fast][0], print_function(whole)
-        passes = dict.fromkeys(name for each in (*reshaped, *own) for name in each.variant.plan.passes)
-        plan = Plan((), (step._replace(ir=text),), passes=tuple(passes))
-        # The workarounds run again, on the joined function.
-        planning = itertools.takewhile(lambda each: each.phase != WORKAROUNDS[0].__name__, first.trace)
-        trace = (*planning, Trace("dealing", None, text)) if job.traced else ()
-        return first._replace(variant=Variant(plan, (), (whole,)), trace=trace)
-
-    def _assembled(self, planned: Compiled, ptx_version: int | None, registers: int | None) -> Compiled:
-        job = replace(self._job, as_ptx=True, max_registers=self._job.max_registers or registers)
-        (step,) = planned.variant.plan.steps
-        compiled, functions = job.for_triton(planned, planned.variant.functions)
-        compiled, binary = job._assemble_step(compiled, functions, 0, step.num_stages, ptx_version)
-        return compiled._replace(variant=compiled.variant._replace(binaries=(binary,)))
-
-
-def _keeping_tiles(job: Job) -> Job:
-    return replace(job, options=job.options._replace(disabled=job.options.disabled | RESHAPE))
-
-
-def compile_for_foreign_host(
-    function: Function,
-    arch: int,
-    ptx_version: int | None,
-    options: Options = Options(),  # noqa: B008 (it is frozen)
-    traced: bool = False,
-    max_registers: int | None = None,
-) -> Compiled:
-    return ForeignLadder(function, arch, options, traced, max_registers).compile(ptx_version)
