@@ -71,16 +71,15 @@ class Op:
         outputs = () if mutates and signature.return_annotation is None else outputs
         self._returns_tuple = typing.get_origin(signature.return_annotation) is tuple
         self._recorded = _recorded(name, forward) if backward == "auto" else None
-        if (
-            self._recorded and self._returns_tuple and outputs is _ONE_OUTPUT
-        ):  # No backward needs their names.
+        # A derived backward never names the outputs, so the user need not either.
+        if self._recorded and self._returns_tuple and outputs is _ONE_OUTPUT:
             count = len(typing.get_args(signature.return_annotation)) - len(intermediates)
             outputs = [f"output {place}" for place in range(count)]
         self._name, self._forward, self._outputs = name, forward, len(outputs)
         self._mutates = bool(mutates)
         self._needs_operator = bool(mutates) or has_lists(signature)
         self._arity = -1 if self._needs_operator or self._recorded else len(signature.parameters)
-        """The number of arguments in a call that may take the short way."""
+        """The number of positional arguments that a call needs for the fast path, or -1 if there is none."""
         kind = ListDerivative if has_lists(signature) else Derivative
         by_hand = None if isinstance(backward, str) else backward
         self._derivative = derivative = kind(name, signature, by_hand, outputs, intermediates)
@@ -128,7 +127,7 @@ class Op:
             bound.apply_defaults()
             args = bound.args
         is_recorded = torch.is_grad_enabled() and any_requires_grad(*args)
-        # A tangent would be dropped in silence, were autograd not to see it.
+        # Go through autograd if there may be tangents, which would otherwise be dropped in silence.
         run = self._function.apply if is_recorded or dual_level() >= 0 else self._forward
         try:
             if needs_dispatcher(args):
@@ -190,7 +189,7 @@ class Op:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """By name, as a function is pickled."""
+        """Pickles the Op by its name, as a function is pickled."""
         return _named, (self._name, getattr(self._forward, "__module__", None) or __name__)
 
 
@@ -209,7 +208,7 @@ def _named(name: str, module: str) -> Op:
 
 
 def _function_of(name: str, run: Callable[..., Any], derivative: Derivative) -> Any:
-    """For calls that go around the dispatcher, which would cost several launches' worth of time."""
+    """An autograd function for calls that skip torch's dispatcher, which costs as much as several launches."""
 
     def forward(ctx: Any, *args: Any) -> Any:
         results = run(*args)

@@ -1,4 +1,4 @@
-"""For one kind of launch: which of its buffers have gradients, and the derived kernel that works those out."""
+"""Finds which buffers of a launch have gradients, and the derived kernel that computes those gradients."""
 
 from __future__ import annotations
 
@@ -16,32 +16,32 @@ from ..runtime.traced import const_alternatives, contracts_of
 
 
 class Backward(NamedTuple):
-    """Buffers go by their keywords."""
+    """A derived kernel, and what its launch needs. Each buffer is named by its Python keyword."""
 
     kernel: Kernel
     needed: Collection[str]
-    """The forward kernel's buffers that it reads."""
+    """The forward kernel's buffers that the derived kernel reads."""
     helpful: Collection[str]
-    """Outputs that it can do without, and reads to save work."""
+    """Outputs that the derived kernel reads if it gets them, and otherwise recomputes."""
     present: Mapping[str, torch.dtype]
-    """Buffers that it does not read, but for which None would choose another instance or another branch."""
+    """Buffers that are not read, but need a stand-in, since None would select another instance or branch."""
     input_gradients: Mapping[str, str]
     output_gradients: Mapping[str, str]
-    """The keyword of each buffer's gradient. A package's kernel may have more than are wanted."""
+    """Both map a buffer to its gradient's keyword. A package's kernel may have more gradients than are wanted."""
     overwrites: bool
     choices: Sequence[Mapping[str, Any]]
-    """The consts that tuning may give it."""
+    """The sets of consts that tuning may choose for the derived kernel."""
 
 
 class Roles(NamedTuple):
     read: Sequence[str]
     written: Sequence[str]
     inputs: Sequence[str]
-    """Those that need a gradient. Of one that is also written, that is the gradient of what it held before."""
+    """The buffers that need a gradient. For one that is also written, this is the gradient of its old contents."""
     outputs: Sequence[str]
     backward: Backward | None = None
     refusals: Mapping[str, TeenycError] = {}
-    """By output. Each is raised only if a gradient arrives there."""
+    """Why an output cannot be differentiated. The error is raised only if a gradient reaches that output."""
 
 
 class Buffers:
@@ -77,14 +77,10 @@ def buffers_of(kernel: Kernel) -> Buffers:
 
 
 def _plain(const: Any) -> Any:
-    """A graph is specialised to a const."""
-    return (
-        int(const)
-        if isinstance(const, torch.SymInt)
-        else bool(const)
-        if isinstance(const, torch.SymBool)
-        else const
-    )
+    """Makes a symbolic const concrete, which specialises torch's graph to its value."""
+    if isinstance(const, torch.SymInt):
+        return int(const)
+    return bool(const) if isinstance(const, torch.SymBool) else const
 
 
 def _contracts(
@@ -94,7 +90,7 @@ def _contracts(
 
 
 def _given(kernel: Kernel, buffers: Mapping[str, Any], groups: Iterable[Iterable[str] | None]) -> list[str]:
-    """The keywords of the buffers in any group, less those that are None. A group of None has them all."""
+    """The keywords of the buffers that are in some group, and are not None. A group of None means every buffer."""
     spelled = spellings(kernel._signature)
     names = {name for group in groups for name in (spelled if group is None else group)}
     return [
@@ -127,7 +123,7 @@ def _roles(
         try:
             return _backward(kernel, inputs, chosen, buffers, consts)
         except TeenycError as refusal:
-            return refusal.with_traceback(None)  # Its frames hold the tensors.
+            return refusal.with_traceback(None)  # The traceback would keep the tensors alive.
 
     if isinstance(whole := derived_for(outputs), Backward):
         return Roles(read, written, inputs, outputs, whole)

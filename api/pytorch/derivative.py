@@ -57,7 +57,7 @@ class Derivative:
             )
 
         self._inputs = {index: each for index, (each, kind) in enumerate(inputs) if kind in _TENSOR_TYPES}
-        # What holds several gradients. Where the one tensor parameter is a list, a list is its gradient.
+        # The types that hold several gradients. If the only tensor parameter is a list, a list is its one gradient.
         is_one_list = [inputs[index][1] in _LIST_TYPES for index in self._inputs] == [True]
         self._several = (tuple,) if is_one_list else (tuple, list)
         self._backward = backward and _by_position(backward, self._wanted)
@@ -71,11 +71,11 @@ class Derivative:
         self._pick_wanted = _picker(map([_NEEDS_GRAD, *tensors, *settings, *self._grads].index, self._wanted))
         places = {index: place for place, index in enumerate(self._inputs, 1)}
         self._spread = _picker(places.get(index, 0) for index in range(self._arity))
-        """From None and then the tensors' gradients, one for every parameter."""
+        """Maps `(None, *gradients of the tensors)` to one entry for each parameter of `forward`."""
         self.lasting = (self._wanted, outputs, intermediates, backward is None)
-        """What a compiled graph takes from this backward."""
+        """The properties of this backward that a compiled graph depends on. They go into its cache key."""
         self.is_replaced = False
-        """Once another `Op` takes the name, the operators run that one's functions."""
+        """Whether another `Op` has taken the name. The operators then run that Op's functions."""
         if backward:
             self._operator = self._define_operator(types)
 
@@ -132,11 +132,11 @@ class Derivative:
     def _profiled(self, values: Sequence[Any], needed: Sequence[bool]) -> Any:
         return profiled(f"{self._name}_backward", values, functools.partial(self._gradients, values, needed))
 
-    # What follows runs at every step of training, where each call and comprehension shows in the time.
+    # The methods below run at every training step, so they avoid needless calls and comprehensions.
 
     def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         values = (*inputs, output) if self._has_one_result else (*inputs, *output)
-        ctx.set_materialize_grads(False)  # An intermediate would get a gradient of zeros.
+        ctx.set_materialize_grads(False)  # Or each intermediate would get a gradient of zeros.
         ctx.save_for_backward(*self._pick_tensors(values))
         if self._pick_settings:
             ctx.settings = self._pick_settings(values)
@@ -158,7 +158,7 @@ class Derivative:
         needs: Sequence[bool],
         gradients: Callable[[Sequence[Any], Sequence[bool]], Sequence[torch.Tensor | None]],
     ) -> Gradients:
-        """`needs` and the result have an entry for every parameter of `forward`."""
+        """Calls the backward. `needs` and the result have an entry for every parameter of `forward`."""
         if self._backward is None:
             raise RuntimeError(f"`{self._name}` has no backward, so it cannot be differentiated")
         if grads[0] is None and all(grad is None for grad in grads[: self._outputs]):
@@ -175,14 +175,14 @@ class Derivative:
         return self._spread((None, *found))
 
     def _with_zeros(self, grads: Gradients, ctx: Any) -> Gradients:
-        """For the outputs that were not used, if `backward` names their gradients."""
+        """Fills in zeros for the gradients of unused outputs, if `backward` asks for those gradients."""
         return tuple(
             _zeros(*ctx.forms[place]) if grad is None and name in self._wanted else grad
             for place, (name, grad) in enumerate(zip(self._grads, grads))  # noqa: B905
         )
 
     def _gradients(self, values: Sequence[Any], needed: Sequence[bool]) -> list[torch.Tensor | None]:
-        """One for each tensor parameter, and None exactly where none is needed."""
+        """Runs `backward`, and gives a gradient for each tensor parameter, with None exactly where none is needed."""
         assert self._backward
         returned = self._backward(*values)
         grads = [*returned] if isinstance(returned, self._several) else [returned]
@@ -214,7 +214,7 @@ def _picker(indices: Iterable[int]) -> Callable[[Any], tuple[Any, ...]]:
 
 
 def _by_position(function: Callable[..., Any], names: Sequence[str]) -> Callable[..., Any]:
-    """Takes in order the arguments that `function` has by those names."""
+    """Wraps `function` so that it takes the arguments with these names by position."""
     if (
         inspect.isfunction(function)
         and [*function.__code__.co_varnames[: function.__code__.co_argcount]] == names
@@ -228,7 +228,7 @@ def _zeros(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> torch
 
 
 class LastDerivative(torch.autograd.Function):
-    """Gradients that depend on the tensors they came from, so that differentiating them cannot pass silently."""
+    """Ties gradients to the tensors that they came from, so that differentiating them again raises an error."""
 
     @staticmethod
     def forward(ctx: Any, name: str, run: Callable[[], Sequence[Any]], *sources: Any) -> tuple[Any, ...]:

@@ -1,6 +1,7 @@
-"""In a compiled graph a gradient is laid out as its input is, whatever the backward returns.
+"""Gives each gradient in a compiled graph the layout of its input, whatever the Op's backward returns.
 
-The graph then depends on the backward's parameters alone, and stays right in the disk cache when its body changes.
+The graph then depends only on the backward's parameters, so a cached graph stays right when the backward's body
+changes.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from ..runtime.torch_private import FakeTensor, FunctionalTensor
 
 
 def is_traced_and_plain(tensor: Tensor) -> bool:
-    """A subclass hands the operator tensors of other sizes than its own."""
+    """Whether this is a tracer's stand-in for an ordinary tensor. A subclass may pass on tensors of other sizes."""
     return type(tensor) in (FakeTensor, FunctionalTensor) and tensor.layout == torch.strided
 
 
@@ -38,7 +39,7 @@ class Layout(NamedTuple):
         return torch.empty_permuted(self.shape, self.order, dtype=self.dtype, device=self.device)
 
     def imposed_on(self, grad: Tensor) -> Tensor:
-        """As autograd would, it sums a gradient that was broadcast, and casts it."""
+        """The gradient in this layout. As autograd does, this sums a gradient that was broadcast, and casts it."""
         if grad.shape != (*self.shape,):
             grad = grad.sum_to_size(self.shape)
         is_alike = grad.dtype == self.dtype and grad.device == self.device and not grad.storage_offset()
@@ -46,7 +47,7 @@ class Layout(NamedTuple):
 
 
 def packed(layouts: Sequence[Layout]) -> tuple[str, list[int]]:
-    """As an operator's arguments. The sizes go apart, since they may be symbolic."""
+    """Encodes layouts as an operator's arguments. The sizes are kept out of the text, since they may be symbolic."""
     text = json.dumps([(order, str(dtype), str(device)) for _, order, dtype, device in layouts])
     return text, [size for layout in layouts for size in layout.shape]
 

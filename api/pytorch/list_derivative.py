@@ -13,7 +13,7 @@ from .derivative import Derivative
 
 
 def _regrouped(flat: Sequence[Any], lengths: Sequence[int | None]) -> list[Any]:
-    """A length of None takes one item, which is in no list."""
+    """Cuts a flat sequence into lists of these lengths. A length of None takes one item, and puts it in no list."""
     items = iter(flat)
     return [next(items) if length is None else [*itertools.islice(items, length)] for length in lengths]
 
@@ -23,7 +23,7 @@ def _lengths(values: Sequence[Any]) -> list[int | None]:
 
 
 class ListDerivative(Derivative):
-    """A list needs a gradient if any member does, and then gets one for each."""
+    """The backward of an Op with lists. If any member of a list needs a gradient, every member gets one."""
 
     def save_in_operator(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         results = (output,) if self._has_one_result else output

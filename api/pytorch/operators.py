@@ -1,4 +1,6 @@
-"""Host functions as torch operators, which `torch.compile`'s disk cache cannot mistake for older ones."""
+"""Registers host functions as torch operators, and keeps `torch.compile`'s disk cache from serving stale graphs of
+them.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +18,10 @@ from ..runtime.torch_private import FakeTensor, FakeTensorMode, schema_of, share
 
 
 class Operator:
-    """`on_fakes` gives the results' layouts. `lasting` is whatever else a compiled graph takes from the definition."""
+    """A custom operator, which torch does not look inside.
+
+    `on_fakes` gives the results' layouts. `lasting` is whatever else a compiled graph depends on, for the cache key.
+    """
 
     def __init__(
         self,
@@ -52,7 +57,7 @@ class Operator:
 
 def composite_operator(name: str, signature: inspect.Signature, function: Callable[..., Any]) -> Any:
     """An operator that torch differentiates and compiles by looking inside it."""
-    occasion = uuid.uuid4().hex  # What is inside may change, and names kernels of this process.
+    occasion = uuid.uuid4().hex  # Never reuse another process's graph: it names that process's kernels.
 
     def run(*args: Any) -> Any:
         if torch_private.node_in_dynamo() is not None:
@@ -68,9 +73,9 @@ def composite_operator(name: str, signature: inspect.Signature, function: Callab
 
 
 def _set_cache_key(name: str, key: str) -> None:
-    """Torch's keys hold only an operator's name, and this setting.
+    """Adds `key` to torch's cache keys, which otherwise hold only an operator's name.
 
-    Dynamo traces before any cache is read. Later phases run only on a miss, so they must add nothing.
+    Call this while Dynamo traces, which is before any cache is read. Later phases run only on a cache miss.
     """
     config = torch_private.inductor_config
     # Torch notices an assignment, and would miss a change in place.
@@ -78,7 +83,7 @@ def _set_cache_key(name: str, key: str) -> None:
 
 
 def tensors_in(values: Sequence[Any]) -> list[Tensor]:
-    """Those in lists too."""
+    """The tensors among `values`, including those in lists."""
     groups = (value if isinstance(value, (list, tuple)) else (value,) for value in values)
     return [each for group in groups for each in group if isinstance(each, Tensor)]
 
@@ -94,7 +99,7 @@ def _described(values: Any) -> str:
 
 
 def _on_shapes(function: Callable[..., Any], args: Sequence[Any]) -> Any:
-    """A launch refuses meta tensors, and does nothing on fake ones."""
+    """Runs `function` for its results' shapes. Meta tensors become fake ones, on which a launch does nothing."""
     tensors = tensors_in(args)
     if not tensors or any(isinstance(tensor, FakeTensor) for tensor in tensors):
         return function(*args)
@@ -110,7 +115,7 @@ def _on_shapes(function: Callable[..., Any], args: Sequence[Any]) -> Any:
 
 
 def _unaliased(results: Any, args: Sequence[Any]) -> Any:
-    """An operator's results may share memory with neither its arguments nor each other."""
+    """Clones the results that share memory with an argument or with each other, which torch forbids in an operator."""
     if results is None:
         return None
     seen = tensors_in(args)

@@ -13,7 +13,7 @@ from ..runtime.torch_private import is_lazy
 
 
 class Placement(NamedTuple):
-    """It holds no tensor, and so keeps no memory alive."""
+    """A tensor's shape, strides, dtype and device. It holds no tensor, and so keeps no memory alive."""
 
     shape: Sequence[int]
     strides: Sequence[int]
@@ -27,7 +27,7 @@ class Placement(NamedTuple):
 
     @property
     def _axes(self) -> list[tuple[int, int]]:
-        """The stride and the size of each that has several elements, from the innermost in memory."""
+        """The stride and size of each axis that has several elements, from the innermost in memory."""
         return sorted(
             (stride, size) for stride, size in zip(self.strides, self.shape, strict=True) if size > 1
         )
@@ -38,7 +38,7 @@ class Placement(NamedTuple):
 
     @property
     def may_overlap_itself(self) -> bool:
-        """As the results of `expand` and `unfold` do."""
+        """Whether two elements may share an address, as they do after `expand` or `unfold`."""
         return not self.is_contiguous and not _are_nested(self._axes)
 
     @property
@@ -50,23 +50,29 @@ class Placement(NamedTuple):
         return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=self.device)
 
     def new_gradient(self, is_zeroed: bool) -> Tensor:
-        """For a kernel to fill. It is flat if there are gaps or overlaps, so that the kernel need not spare any."""
+        """Allocates a gradient for a kernel to fill.
+
+        With gaps or overlaps it is flat, so the kernel may write all of it.
+        """
         flat = self if self.is_dense else self._replace(shape=[self.span], strides=[1])
         return flat.empty().zero_() if is_zeroed else flat.empty()
 
     def elements_of(self, gradient: Tensor) -> Tensor:
-        """Of what `new_gradient` gave."""
+        """Views a buffer from `new_gradient` in the tensor's own shape."""
         return gradient if self.is_dense else gradient.as_strided(self.shape, self.strides)
 
     def holding(self, tensor: Tensor) -> Tensor:
-        """Its values in this placement. Autograd's gradients, and what its hooks give back, come with any strides."""
+        """The tensor, copied to this placement if need be.
+
+        Autograd's gradients and saved tensors may have any strides.
+        """
         if tensor.layout is not torch.strided:
             tensor = tensor.to_dense()
         is_alike = tensor.is_contiguous() if self.is_contiguous else tensor.stride() == self.strides
         return tensor if is_alike and not is_lazy(tensor) else self.filled(self.empty(), tensor)
 
     def filled(self, target: Tensor, values: Tensor) -> Tensor:
-        """`target` has this placement. Elements that share an address have the same value."""
+        """Copies `values` to `target`, which has this placement. Elements that share an address must be equal."""
         if not self.may_overlap_itself:
             return target.copy_(values)
         target.as_strided([self.span], [1], target.storage_offset())[self._addresses()] = values
@@ -89,7 +95,7 @@ class Placement(NamedTuple):
 
 @torch.library.custom_op("teenyc::in_own_storage", mutates_args=())
 def in_own_storage(values: Tensor, strides: Sequence[int]) -> Tensor:
-    """A copy that starts its storage. It is an operator because a compiler would drop a plain copy as needless."""
+    """A copy at storage offset 0. This is an operator because `torch.compile` would drop a plain copy as needless."""
     return values.new_empty_strided(values.shape, strides).copy_(values)
 
 
@@ -97,7 +103,7 @@ in_own_storage.register_fake(lambda values, strides: values.new_empty_strided(va
 
 
 def _are_nested(axes: Sequence[tuple[int, int]]) -> bool:
-    """Whether each axis steps past all that the earlier ones reach."""
+    """Whether each axis's stride is past all that the earlier axes reach, so that no elements overlap."""
     reach = 0
     for stride, size in axes:
         if stride <= reach:
@@ -107,14 +113,14 @@ def _are_nested(axes: Sequence[tuple[int, int]]) -> bool:
 
 
 class Window(NamedTuple):
-    """A view's place in its base, when it is only a part of that."""
+    """Where a view lies in its base, for a view that covers only part of the base."""
 
     placement: Placement
     offset: int | torch.SymInt
 
     @staticmethod
     def of(view: Tensor, base: Tensor) -> Window | None:
-        """None if they have the same elements, since a kernel then cannot tell them apart."""
+        """The view's window. None if it has all of the base's elements, since a kernel cannot then tell them apart."""
         if view is base:
             return None
         placement, offset = Placement.of(view), view.storage_offset() - base.storage_offset()
@@ -128,7 +134,7 @@ class Window(NamedTuple):
 
 
 def may_overlap(a: Tensor, b: Tensor) -> bool:
-    """Of two tensors in one storage. Side-by-side columns are apart, though their rows alternate in memory."""
+    """Whether two tensors in one storage may share an element. Different columns of one matrix do not."""
     if a.numel() == 0 or b.numel() == 0:
         return False
     places = [

@@ -1,6 +1,6 @@
-"""One launch as a node of autograd's graph: an update in place of the tensors that it writes.
+"""Records one launch as a node of autograd's graph, which updates in place the tensors that the kernel writes.
 
-Where it writes a view, the node updates the view's base, and autograd then brings every view of that up to date.
+If the kernel writes a view, the node updates the view's base, and autograd then updates that base's other views.
 """
 
 from __future__ import annotations
@@ -73,13 +73,16 @@ class _Memory:
                 kept[name] = named[name]
             self._constants[name] = None
         for name, tensor in kept.items():
-            # A view of one of the node's own results would make a cycle of references.
+            # Saving a view of one of the node's own results would make a reference cycle, so save its base.
             kept[name] = base = bases.get(id(base_of(tensor)), tensor)
             self._kept[name] = Placement.of(base), Window.of(tensor, base)
         return kept
 
     def gradients(self, saved: Sequence[Tensor], arrived: Gradients) -> list[Tensor | None]:
-        """From those of the bases after the launch: the inputs', and then those of the bases before it."""
+        """Runs the derived kernel, given the gradients that arrived for the written bases.
+
+        Returns the gradient of each input, and then that of each base's contents before the launch.
+        """
         roles, backward = self._roles, self._roles.backward
         for name, refusal in roles.refusals.items():
             if arrived[self._outputs[name][0]] is not None:
@@ -111,7 +114,7 @@ class _Memory:
         return base.holding(seed)
 
     def _arguments(self, backward: Backward, saved: Sequence[Tensor]) -> dict[str, Any]:
-        """With None for every gradient."""
+        """Rebuilds the launch's arguments from the saved tensors, with None for every gradient."""
         named = dict.fromkeys((*backward.input_gradients.values(), *backward.output_gradients.values()))
         named |= self._constants
         for name, dtype in backward.present.items():
@@ -141,17 +144,20 @@ class _Memory:
 
 
 class _Snapshot:
-    """Saves a tensor so that a later write to it is no error, but can be seen."""
+    """Saves an output for the backward pass. If the output is overwritten later, that is detected but is no error."""
 
     def __init__(self, tensor: Tensor) -> None:
         self._watcher: Tensor | None = None
         if not (is_traced_and_plain(tensor) or is_traced_by_make_fx()):
-            # It shares the tensor's count of writes, and keeps none of its memory alive.
+            # The watcher shares the tensor's version counter, and keeps none of its memory alive.
             self._watcher = tensor.detach()
             self._watcher.data = tensor.new_empty(0)
 
     def to_save(self, tensor: Tensor) -> Tensor:
-        """`data` has a count of its own. A compiler drops the copy, unless the tensor is written again."""
+        """What to hand autograd, which then will not object to a later write.
+
+        `data` has a version counter of its own. `torch.compile` drops the clone, unless the tensor is written again.
+        """
         return tensor.clone() if self._watcher is None else tensor.data
 
     def _version(self) -> int:
@@ -165,7 +171,7 @@ class _Snapshot:
 
 
 def _settled(grid: Callable[..., Any], named: Mapping[str, Any], backward: Backward) -> Any:
-    """A grid function may look at tensors that the backward pass no longer has, so it is called now."""
+    """Calls a grid function now, since it may look at tensors that the backward pass no longer has."""
     given = {name: value for name, value in named.items() if name not in LAUNCH_KEYWORDS}
     grids = [(consts.items(), grid(given | dict(consts))) for consts in backward.choices]
     if len(grids) == 1:

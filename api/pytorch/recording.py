@@ -1,4 +1,4 @@
-"""`backward="auto"`: `forward` runs in autograd's sight, and each of its launches becomes a node of the graph.
+"""Implements `backward="auto"`: `forward` runs with autograd on, and each of its launches becomes a node of the graph.
 
 So torch differentiates the views and the ops between the launches, and `torch.compile` traces both passes.
 """
@@ -63,7 +63,10 @@ class RecordedForward:
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _run_traced(token: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    """Dynamo does not look inside. Nor does torch cache what it traces through here, so `forward` may be edited."""
+    """Calls a forward, hidden from Dynamo.
+
+    Torch does not cache graphs traced through here, so `forward` may be edited.
+    """
     return _FORWARDS[token](*args, **keywords)
 
 
@@ -78,7 +81,7 @@ class _Recording:
         self._on_another_thread: Kernel | None = None
 
     def watch(self, kernel: Kernel, named: Mapping[str, Any]) -> None:
-        """Runs on other threads, whose launches may have nothing to do with this call."""
+        """Notes a launch on another thread, if it uses this call's tensors. Other launches may belong to other work."""
         if not (self._wants_gradients and torch.is_grad_enabled() and any_requires_grad(*named.values())):
             return
         if any_derives_from(tensors_in([*named.values()]), self._given):
@@ -120,7 +123,9 @@ class _Recording:
             self._check_lists(kernel, roles, named, buffers.lists)
         if not (roles.inputs and roles.outputs):
             run()
-            bump_versions(tensors_in([named[name] for name in roles.written]))  # A traced launch does not.
+            bump_versions(
+                tensors_in([named[name] for name in roles.written])
+            )  # A traced launch does not bump them.
             return None
         self._check_outputs(kernel, roles, named)
         kept = record(self._op, run, roles, grid, named, buffers)
@@ -171,7 +176,10 @@ class _Recording:
                     )
 
     def check_kept(self) -> None:
-        """Autograd checks this too, but not under checkpointing, and it names no kernel."""
+        """Refuses if a saved tensor was overwritten.
+
+        Autograd's own check names no kernel, and is off in a checkpoint.
+        """
         for kernel, name, tensor, version in self._kept:
             if version_of(tensor) != version:
                 raise self._refusal(

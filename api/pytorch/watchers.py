@@ -1,4 +1,7 @@
-"""Who, besides autograd, has to see a call. With nobody there, it may go around torch's dispatcher."""
+"""Tells whether a compiler, tracer, mode or profiler must see a call.
+
+If none must, the call may skip torch's dispatcher.
+"""
 
 from __future__ import annotations
 
@@ -44,7 +47,7 @@ def is_ordinary(values: Sequence[Any]) -> bool:
 
 
 def needs_dispatcher(values: Sequence[Any]) -> bool:
-    """For a mode, a tracer, a tensor subclass or a meta tensor."""
+    """Whether a mode, a tracer, a tensor subclass or a meta tensor needs the call to go through the dispatcher."""
     if dispatch_mode_count() or is_traced_by_jit():
         return True
     for value in values:
@@ -55,7 +58,10 @@ def needs_dispatcher(values: Sequence[Any]) -> bool:
 
 
 def is_captured() -> bool:
-    """Into a graph that may run in another grad mode. `torch.compile` would trace it again for that."""
+    """Whether the call is being exported to a graph that may later run in another grad mode.
+
+    That excludes `torch.compile`, which traces again when the grad mode changes.
+    """
     if torch.compiler.is_dynamo_compiling():
         return is_exporting()
     has_modes = dispatch_mode_count() or has_function_modes()
@@ -63,17 +69,17 @@ def is_captured() -> bool:
 
 
 def profiled(name: str, inputs: Sequence[Any], run: Callable[[], Any]) -> Any:
-    """The event that the operator would give, around the very work that is done with no profiler."""
+    """Calls `run` inside the profiler event that the operator would give, so profiling does not change the work."""
     with ProfilerEvent(name, list(inputs)):
         return run()
 
 
 def has_tangents(values: Sequence[Any]) -> bool:
-    """Those of forward-mode differentiation."""
+    """Whether any tensor carries a tangent for forward-mode differentiation."""
     unpack: Callable[..., Any] = forward_ad.unpack_dual
     return dual_level() >= 0 and any(unpack(each).tangent is not None for each in tensors_in(values))
 
 
 def is_transformed(value: Any) -> bool:
-    """By `torch.func`."""
+    """Whether the value is a tensor that a transform of `torch.func` has wrapped."""
     return isinstance(value, torch.Tensor) and is_wrapped_by_functorch(value)
