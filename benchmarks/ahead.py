@@ -14,7 +14,7 @@ _launches = []
 
 
 def launch_of(kernel, grid, arguments, settings):
-    """Its configuration and its leaves on an H100, where the buffers are apart and their storage is aligned."""
+    """A launch's configuration and leaves on an H100, where the buffers are apart and their storage is aligned."""
     signature = kernel._code.signature
     leaves = {expr.grid(axis): count for axis, count in enumerate((*grid, 1, 1)[:3])} | {
         expr.SM_COUNT: SM_COUNT

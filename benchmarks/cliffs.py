@@ -36,7 +36,7 @@ def compiled(kernel, *launch):
 
 
 def kernel_profile(kernel, *launch):
-    """Of the step that does the bulk of the work: the one with tensor cores, or else the first."""
+    """The profile of the step that does most of the work: the one with tensor cores, or else the first."""
     result, leaves = compiled(kernel, *launch)
     texts = [each.text for each in result.trace if each.phase == "ptx"]
     steps = [

@@ -24,7 +24,7 @@ _PHASES = ("Checking", "Planning", "Triton and ptxas")
 
 
 def _process_time():
-    """With that of ptxas, which is a child."""
+    """The CPU time of this process and of its children, such as ptxas."""
     children = resource.getrusage(resource.RUSAGE_CHILDREN)
     return time.process_time() + children.ru_utime + children.ru_stime
 

@@ -172,7 +172,7 @@ def attention(folder, random, heads, n, d, *tiles):
 
 
 def _cases(*groups):
-    """By name: what builds it, its dtype and its sizes."""
+    """Maps each case's name to its builder, dtype and sizes."""
     return {
         f"{build.__name__} {'x'.join(map(str, sizes))} {str(dtype).removeprefix('torch.')}": (
             build,

@@ -37,7 +37,7 @@ def built(folder, case, device):
 
 
 def _compiled(kernel, *launch):
-    """Its variant for an H100, and the bytes of scratch memory that it takes."""
+    """The launch's variant for an H100, and the bytes of scratch memory that it takes."""
     config, leaves = launch_of(kernel, *launch)
     variant = kernel._code.variant(config, leaves, ARCH)
     sizes = (
@@ -47,7 +47,7 @@ def _compiled(kernel, *launch):
 
 
 def _compile(folder, name):
-    """In a worker, into the cache on disk. Gives the name, and what to say of its plan."""
+    """Compiles a case into the disk cache, in a worker process. Gives its name, and a summary of its plan."""
     try:
         build, dtype, sizes = ON_GPU[name]
         work = built(folder, ON_GPU[name], "meta")

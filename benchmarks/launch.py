@@ -150,7 +150,7 @@ def table(titles, cases):
 
 
 def peak_kilobytes(supply):
-    """Of Python's memory, during each of five runs of 20,000 launches."""
+    """The peak of Python's memory in each of five runs of 20,000 launches."""
     tracemalloc.start()
     for _ in range(5):
         tracemalloc.reset_peak()

@@ -164,7 +164,7 @@ def quick_rows(folder, only):
 
 
 def report_quickly(rows):
-    """At upstream's constants, beside torch and beside the passes that keep the author's tiles."""
+    """Times each row at upstream's constants, beside torch and beside the passes that keep the author's tiles."""
     table, ratios, bandwidth = [], {}, copy_bandwidth()
     for make, offsets, kernels in rows:
         work = placed(make, "cuda", offsets)

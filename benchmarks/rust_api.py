@@ -130,9 +130,8 @@ def rows(number, case, kernel, caller, files):
         needed = caller.ask("load", number, scratch, *paths)
         theirs = torch.frombuffer(bytearray(paths[-1].read_bytes()), dtype=result.dtype).cuda()
         is_same = torch.equal(theirs, result.flatten())
-        if (
-            not is_same and not relative_error(theirs, result.flatten().double()) <= 1e-5
-        ):  # Atomics have no order.
+        # Atomics have no order.
+        if not is_same and not relative_error(theirs, result.flatten().double()) <= 1e-5:
             raise AssertionError(f"Rust's {case.name} is not the package's")
         caller.ask("capture", repeats)
         times = [(time_package(), caller.ask("time") / repeats) for _ in range(ROUNDS)]

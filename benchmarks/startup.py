@@ -61,7 +61,7 @@ def first_launch(folder, name, compiler):
 
 
 def compile_to_bytecode():
-    """As pip does when it installs a package, and has done for Triton."""
+    """Writes teenyc's bytecode, as pip does when it installs a package, and has done for Triton."""
     for package in ("", ".ir", ".frontend", ".passes", ".backend", ".runtime"):
         compileall.compile_dir(Path(importlib.util.find_spec(f"teenyc{package}").origin).parent, quiet=1)
 

@@ -63,7 +63,7 @@ class Case(NamedTuple):
         return values
 
     def keywords(self, style, values):
-        """Of a launch. With no style, they are the twin's."""
+        """The keyword arguments for a launch of this style, or of the Triton twin if the style is None."""
         if style is None:
             names = self.twin.arg_names
         else:

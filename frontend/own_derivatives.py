@@ -170,9 +170,8 @@ class OwnDerivative:
                 help="it gives one for each float argument, in a tuple if there are several, and `0.0` will do",
             )
         for each, (_, like) in zip(given, inputs, strict=True):
-            if isinstance(
-                each, Loose
-            ):  # A literal takes its argument's type, if nothing else has settled it.
+            # A literal takes its argument's type, if nothing else has settled it.
+            if isinstance(each, Loose):
                 cx.inference.decide(each.type, like.dtype)
         return [leaf for each in given for leaf in leaves(each, cx.b)]
 

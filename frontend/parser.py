@@ -179,7 +179,7 @@ def _parse_function_part(function: Item, extent: range, start: str) -> Any:
 
 
 def syntax_errors_of(function: Item) -> list[Diagnostic]:
-    """Those that were mended, in the parts of it that have been parsed so far."""
+    """The syntax errors that the parser recovered from, in the parts of the function parsed so far."""
     return [each for part in function.parsed.get("recovered", ()) for each in part.errors]
 
 

@@ -181,7 +181,7 @@ def brief_ladder(plan: Planner) -> list[Judge]:
 
 
 def few_rungs(plan: Planner, function: Function, *, is_native: bool) -> list[Judge]:
-    """For the large and the smaller regular launches of a derived kernel. A later ladder takes the rest."""
+    """A derived kernel's judges for large and for smaller regular launches. A later ladder takes the rest."""
     by_rows = Rung(_ANY_LAYOUT | {Fact.ROW_MAJOR})
     large = _Tried(plan, replace(by_rows, size=_LARGE) if is_native or _multiplies(function) else by_rows)
     # With no question of size answered, a GPU's product has no schedule.

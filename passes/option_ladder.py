@@ -46,7 +46,7 @@ class WithOptions:
 
 
 def flags_of(function: Function) -> list[Expr]:
-    """Those of the optional pointers that it tests."""
+    """The presence flag of each optional pointer that the kernel tests."""
     optional = [param for param in function.params if is_presence(param.name)]
     users = Structure(function).users if optional else {}
     return [expr.arg(param.name) for param in optional if users[param]]

@@ -30,7 +30,7 @@ _COMPARISONS = (*_EQUALITIES, Opcode.LT, Opcode.LE, Opcode.GT, Opcode.GE)
 
 
 def race_warnings(function: Function) -> list[Diagnostic]:
-    """At most one for each argument. Those of a derived kernel are said of its forward one."""
+    """Warns of races, at most once for each argument. A derived kernel gets none, since its forward kernel does."""
     if function.derivation:
         return []
     draft = Draft(function, Context(Facts(lambda kind, condition: True)))

@@ -155,9 +155,8 @@ def _from_torch(name: str, tensor: Any) -> Array:
 def _from_interface(name: str, value: Any, interface: dict[str, Any], device: int | None) -> Array:
     order, kind, size = interface["typestr"][0], interface["typestr"][1], interface["typestr"][2:]
     spelling = {"b": "bool", "i": "int", "u": "uint", "f": "float"}.get(kind)
-    if (
-        spelling is None or order == ">" or (kind, size) == ("f", "1")
-    ):  # bfloat16 and fp8 have no strings of their own.
+    # bfloat16 and fp8 have no strings of their own.
+    if spelling is None or order == ">" or (kind, size) == ("f", "1"):
         spelling = str(getattr(value, "dtype", interface["typestr"]))
     elif spelling != "bool":
         spelling += str(8 * int(size))

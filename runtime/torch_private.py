@@ -129,7 +129,7 @@ def base_of(tensor: Tensor) -> Tensor:
 
 
 def version_of(tensor: Tensor) -> int:
-    """It counts the writes to the tensor and to its views."""
+    """Torch's version counter, which counts the writes to the tensor and to its views."""
     return int(tensor._version)
 
 

@@ -88,7 +88,7 @@ class Job:
 
     @functools.cached_property
     def _binaries(self) -> dict[tuple[str, int, int], Binary]:
-        """By IR, warps and stages. The variants of a derived kernel have many steps in common."""
+        """A cache of binaries by IR, warps and stages, since a derived kernel's variants share many steps."""
         return {}
 
     @functools.cached_property

@@ -123,9 +123,8 @@ class _Recording:
             self._check_lists(kernel, roles, named, buffers.lists)
         if not (roles.inputs and roles.outputs):
             run()
-            bump_versions(
-                tensors_in([named[name] for name in roles.written])
-            )  # A traced launch does not bump them.
+            # A traced launch does not bump them.
+            bump_versions(tensors_in([named[name] for name in roles.written]))
             return None
         self._check_outputs(kernel, roles, named)
         kept = record(self._op, run, roles, grid, named, buffers)

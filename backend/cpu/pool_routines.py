@@ -298,7 +298,7 @@ class Routines:
         return job[Job.LIMIT] < member[Member.FIRST]
 
     def print(self, member: Word, site: Word, program: Word, tile: Word) -> None:
-        """Only the caller runs a step that prints."""
+        """Hands a tile to Python to print. A step that prints runs only on the calling thread."""
         job = member[Member.JOB]
         with self.code.when(job[Job.LIMIT].differs(STOP)):
             self._in_python(job, lambda: self._is_null(self._report(job, "print", site, program, tile)))

@@ -69,7 +69,7 @@ def forward(function, tokens, threads):
 
 
 def backward(library, tokens, threads):
-    """Of both layers."""
+    """The backward pass of both layers."""
     layers, calls, results, expected = [], [], [], []
     for name, inputs, outputs in ("fc2", 4 * DIM, DIM), ("fc1", DIM, 4 * DIM):
         dy, x, w = torch.randn(tokens, outputs), torch.randn(tokens, inputs), torch.randn(outputs, inputs)

@@ -109,7 +109,7 @@ def threads():
 
 
 def _compile_seconds(case):
-    """For this CPU and for the GPU, the quicker of two tries. The first also loads the compilers."""
+    """The time to compile for this CPU and for the GPU: the quicker of two tries, as the first loads the compilers."""
     case.checked_launch("indexed", case.values("small", "cpu", torch.float32))
     kernel, grid, arguments, settings = case.described("indexed", "odd")
     config, leaves = launch_of(kernel, grid, [_as_f32(each) for each in arguments], settings)

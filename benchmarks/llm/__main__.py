@@ -21,7 +21,7 @@ LEAST_SPEEDS = {"-O0": 0.98, "Triton": 0.97}
 
 
 def _compile(name, source, column):
-    """In a worker: one launch leaves the code in teenyc's or Triton's cache on disk."""
+    """Launches a case once in a worker process, which leaves its code in teenyc's or Triton's disk cache."""
     allow_device_descriptors()
     runner(source, CASES[name].work("full", "cuda"), column)()
     torch.cuda.synchronize()

@@ -238,9 +238,8 @@ def rms_forward(make, tokens, columns):
 
 def rms_backward(make, tokens, columns, share, saved=True):
     x, gain = make.normal(tokens, columns), make.normal(columns)
-    d_y = (
-        make.normal(tokens, columns) + x / 2
-    )  # Else the term along `x` is too small for the check to miss it.
+    # Else the term along `x` is too small for the check to miss it.
+    d_y = make.normal(tokens, columns) + x / 2
     inverse = (x.float().square().mean(1, keepdim=True) + 1e-5).rsqrt()
     programs, block = cdiv(tokens, share), 1 << (columns - 1).bit_length()
     d_x, d_gain, partial = (

@@ -257,9 +257,8 @@ def e2m1(code):
 def mxfp4_gemm(x, w, scales, y, m, n, k, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
     features = (tl.program_id(0) * BN + tl.arange(0, BN))[:, None]
     tokens = tl.program_id(1) * BM + tl.arange(0, BM)
-    k = tl.multiple_of(
-        k // BK * BK, BK
-    )  # Triton knows only that 16 divides k, too little for rows of k / 2 bytes.
+    # Triton knows only that 16 divides k, too little for rows of k / 2 bytes.
+    k = tl.multiple_of(k // BK * BK, BK)
     acc = tl.zeros([BN, BM], tl.float32)
     for step in range(k // BK):
         packed = tl.load(w + (features * (k // 2) + step * (BK // 2) + tl.arange(0, BK // 2))).to(tl.uint16)

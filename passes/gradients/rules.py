@@ -117,7 +117,7 @@ def _power(y: Number, base: Number, exponent: Number) -> Sequence[Partial]:
 
 
 def _extreme(loses: Opcode) -> Elementwise:
-    """As in `torch.maximum`, equal operands get half each."""
+    """The derivative of a minimum or maximum. As in `torch.maximum`, equal operands get half each."""
 
     def partials(y: Number, a: Number, b: Number) -> Sequence[Partial]:
         share = a.op(Opcode.EQ, b).choose(y.const(0.5), 1)

@@ -140,12 +140,15 @@ LONGEST_ROW_WITH_TOTALS = 8192
 
 
 def tiling_with_totals(held: Tiling, *, has_vectors: bool) -> Tiling:
-    """No thread holds more than 16 elements. Whole vectors are fetched two rows ahead."""
+    """The tiling for a sweep that also keeps column totals.
+
+    No thread holds more than 16 elements, and whole vectors are fetched two rows ahead.
+    """
     return held._replace(warps=max(held.warps, held.span // 512), stages=3 if has_vectors else None)
 
 
 def workers_with_totals(blocks: Expr, tiling: Tiling) -> Expr:
-    """As many programs as the registers of the SMs hold at once. More would only leave more parts to add."""
+    """How many programs to launch: all that the SMs' registers hold at once. More would leave more parts to add."""
     elements_each = tiling.kept * tiling.span // (32 * tiling.warps)
     warps = 24 if elements_each <= 8 else 16
     return expr.apply("min", blocks, expr.mul(expr.SM_COUNT, max(1, warps // tiling.warps)))

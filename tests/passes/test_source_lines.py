@@ -149,9 +149,8 @@ def test_the_check_sees_an_op_on_the_wrong_line(code):
         def rewrite(self, op):
             if op.code is code:
                 self.b.span = function.body.ops[-1].span
-            if (
-                code is Opcode.NEG and op.code is Opcode.ARANGE
-            ):  # A new index, at a span that it does not serve.
+            # A new index, at a span that it does not serve.
+            if code is Opcode.NEG and op.code is Opcode.ARANGE:
                 (lanes,), self.b.span = self.copy(op), function.body.ops[-1].span
                 return [self.b.apply(Opcode.NEG, lanes)]
             return self.copy(op)

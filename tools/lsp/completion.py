@@ -133,7 +133,7 @@ def _in_scope(cursor: Cursor, scope: Scope, scopes: ItemScopes | None) -> Items:
 
 
 def _expected_variants(call: Call | None) -> Items:
-    """Those of the enum that an op takes at this argument."""
+    """The variants of the enum that an op takes at this argument."""
     builtin = call and call.callee and call.callee.builtin
     for parameter in builtin.parameters[call.position : call.position + 1] if call and builtin else ():
         for enum in (each.name for each in (parameter.type, *parameter.type.arguments) if each.name in ENUMS):
@@ -155,9 +155,8 @@ def _members(cursor: Cursor, owner: Target, scope: Scope) -> Items:
 
 def _after_dot(cursor: Cursor, dot: int) -> Items:
     shapes = cursor.program.shapes_ending_with(cursor.file.tokens[dot - 1].span)
-    if (
-        not shapes and cursor.file.tokens[dot - 2].kind != "."
-    ):  # Its own statement may be too broken to lower.
+    # Its own statement may be too broken to lower.
+    if not shapes and cursor.file.tokens[dot - 2].kind != ".":
         variables = [
             each.target
             for each in cursor.symbols.at(cursor.file, dot - 1)

@@ -92,7 +92,7 @@ class ItemIndex:
         return Dependencies(tuple(self._excerpt(each)[0] for each in self.reached_from(definition)))
 
     def _excerpt(self, definition: Definition) -> tuple[Excerpt, list[str]]:
-        """With the names in it."""
+        """The definition's text, and the names that it mentions."""
         item, file = definition.item, definition.item.file
         if item not in self._read:
             own = _own_tokens(item)
@@ -126,7 +126,7 @@ def first_token(item: Item) -> int:
 
 
 def _own_tokens(item: Item) -> range:
-    """Those inside a module or an `impl` belong to other items."""
+    """The item's tokens, without the body of a module or an `impl`, which belongs to other items."""
     body = item.body if item.keyword in ("mod", "impl") else None
     return range(first_token(item), item.extent.stop if body is None else body + 1)
 

@@ -67,7 +67,7 @@ def _echo(program: Program, diagnostic: Diagnostic, key: str) -> list[Diagnostic
 
 
 def _for_editor(workspace: Workspace, found: Iterable[Diagnostic]) -> list[types.Diagnostic]:
-    """Once each, though several kernels may have found the same."""
+    """Converts diagnostics to the protocol's form, and drops the repeats that several kernels found."""
     return [_converted(workspace, each) for each in {identity(each): each for each in found}.values()]
 
 

@@ -35,7 +35,7 @@ def inlay_hints(
 
 
 def _variables(program: Program, file: TokenFile, lines: range) -> list[tuple[int, list[Shaped]]]:
-    """Those that are declared on these lines, each by the offset at which its name ends."""
+    """The variables that these lines declare, each as the offset at which its name ends, and its shapes."""
     found = []
     for name, kernel in program.kernels.items():
         excerpts = program.dependencies(kernel).excerpts
@@ -55,7 +55,7 @@ def _variables(program: Program, file: TokenFile, lines: range) -> list[tuple[in
 
 
 def _hint(name_end: Cursor, shapes: list[Shaped]) -> tuple[int, str]:
-    """Its offset and its text. After a type that is written out, only the shape is news."""
+    """A hint's offset and text. After a type that is written out, the hint gives only the shape."""
     file, index = name_end.file, name_end.before
     if file.tokens[index].text == "self":
         return 0, ""

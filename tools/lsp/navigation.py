@@ -71,7 +71,7 @@ def _file_of_module(symbols: Symbols, symbol: Symbol) -> TokenFile | None:
 
 
 def _tokens_named(workspace: Workspace, start: _Use, symbol: Symbol, names: set[str]) -> Iterator[_Use]:
-    """In all the code that could use the symbol, the tokens with one of the names."""
+    """The tokens that have one of the names, in all the code that could use the symbol."""
     is_local = isinstance(symbol.target, Variable | syntax.Generic) or not symbol.declared
     others = [] if is_local or not symbol.declared else workspace.programs_with(symbol.declared.source.path)
     for symbols in dict.fromkeys([start.symbols, *others]):
@@ -84,7 +84,7 @@ def _tokens_named(workspace: Workspace, start: _Use, symbol: Symbol, names: set[
 
 
 def _uses(workspace: Workspace, start: _Use, symbol: Symbol, names: set[str]) -> list[_Use]:
-    """One for each place, though several programs may share the file."""
+    """The symbol's uses. Each is listed once, though several programs may share its file."""
     found = {
         (file_key(use.file.source.path), use.token.start): use
         for use in _tokens_named(workspace, start, symbol, names)
@@ -112,7 +112,7 @@ def references(
 
 
 def _declared_name(start: _Use, symbol: Symbol) -> str:
-    """It differs from the one at the cursor after `use a as b`."""
+    """The name in the symbol's declaration, which differs from the cursor's after `use a as b`."""
     return symbol.declared.text.removeprefix("r#") if symbol.declared else start.token.name
 
 
@@ -179,7 +179,7 @@ def _refuse_capture(workspace: Workspace, start: _Use, symbol: Symbol, uses: lis
     """Refuses if the new name would mean something else at one of the uses, or would hide something else."""
 
     def meaning(use: _Use, name: str) -> Symbol | None:
-        """Of the name, if it stood in the token's place."""
+        """What `name` would refer to, if it stood in the token's place."""
         scope, scopes = use.symbols.scope_at(use.file, use.at)
         names, is_prefix = use.symbols.path_at(use.file, use.at, scopes)
         found = use.symbols.follow([*names[:-1], name], scope, scopes, is_prefix)

@@ -53,7 +53,7 @@ def edited(text: str, change: types.TextDocumentContentChangeEvent, encoding: st
 
 
 class Positions:
-    """For one file. Its offsets are the compiler's, as in `Token.start`."""
+    """Converts between the editor's positions in one file and the compiler's offsets, as in `Token.start`."""
 
     def __init__(self, in_editor: str, encoding: str) -> None:
         text = plain_text(in_editor)

@@ -82,14 +82,14 @@ class Program:
         return None
 
     def instance(self, kernel: str) -> Instance | None:
-        """None if the kernel's header has an error."""
+        """The kernel's dtypes and consts under the settings, or None if its header has an error."""
         signature = self._signature(kernel)
         return instance_of(signature, self.settings) if signature else None
 
     # Diagnostics
 
     def diagnostics(self) -> Iterator[list[Diagnostic]]:
-        """In batches, one for each kernel, so that the caller can pause between them."""
+        """Yields diagnostics one kernel at a time, so that the caller can pause between kernels."""
         yield [*self.module.file_errors, *self.module.file_warnings]
         for name, kernel in self.module.definitions.items():
             yield self._checked(("check", name), kernel, partial(self._check, name))
@@ -148,7 +148,7 @@ class Program:
         return self._reused(("shapes", kernel), definition, compute)[0]
 
     def shapes_ending_with(self, span: Span) -> list[Shaped]:
-        """Of the name or the call whose last token this is."""
+        """The shapes of the name or call whose last token is at `span`."""
         found: list[Shaped] = []
         for kernel in self.kernels_using(span):
             if place := self.dependencies(self.kernels[kernel]).place(span.source, *span.end):
@@ -156,7 +156,7 @@ class Program:
         return list(dict.fromkeys(found))
 
     def optimised(self, kernel: str, instance: Instance) -> tuple[Optimised, Dependencies]:
-        """With the version of the text that its remarks refer to."""
+        """What the optimiser does to the instance, and the version of the text that its remarks refer to."""
         return self._reused(
             ("optimise", kernel),
             self.kernels[kernel],

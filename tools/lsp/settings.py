@@ -18,7 +18,7 @@ class Settings(NamedTuple):
 
 
 def read_settings(given: Any) -> tuple[Settings, list[str]]:
-    """From the editor's JSON, which may be wrapped in `teenyc`. What is wrong is left out, and listed."""
+    """Reads the editor's JSON, which may be wrapped in `teenyc`. Gives the valid settings, and a list of problems."""
     given = given.get("teenyc", given) if isinstance(given, dict) else given
     if not isinstance(given, dict):
         return Settings(), ["the settings must be a table"] if given else []

@@ -56,7 +56,7 @@ class Symbols:
 
     @cached_property
     def _items(self) -> dict[TokenFile, list[Definition]]:
-        """In the order in which they end, so that an inline module comes after its items."""
+        """Each file's definitions in the order in which they end, so an inline module comes after its items."""
         found: dict[TokenFile, list[Definition]] = {file: [] for file in self.program.module.crate.files}
         for each in sorted(self.program.module.crate.definitions, key=lambda each: each.item.extent.stop):
             found[each.item.file].append(each)
@@ -97,7 +97,7 @@ class Symbols:
     def scope_at(
         self, file: TokenFile, index: int, offset: int | None = None
     ) -> tuple[Scope, ItemScopes | None]:
-        """At the token, or at an offset just after it."""
+        """The scope at the token, or at an offset just after it, and the scopes of the item around it."""
         if not (holder := self.holder(file, index)):
             return Scope(self.program.module.root), None
         start = file.tokens[index].start if offset is None else offset

@@ -110,7 +110,7 @@ class Workspace:
     # Programs
 
     def _stamp(self, path: str) -> object:
-        """It changes when the file does."""
+        """A value that changes whenever the file does."""
         if document := self.documents.get(file_key(path)):
             return document.text
         try:

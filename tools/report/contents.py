@@ -69,7 +69,7 @@ class Sources:
 
 
 def ladders(built: Built, sources: Sources) -> Iterator[dict[str, Any]]:
-    """One for each target of an instance."""
+    """The page's data on an instance's ladder, for each of its targets."""
     request = built.request
     derived = request.file.module.signature(request.kernel).derivation
     function = request.file.module.instantiate(

@@ -31,14 +31,17 @@ _BUFFERS_APART = 2**44
 
 
 def encoded(value: Expr) -> Any:
-    """With numbers as strings, since JavaScript would round those of 64 bits."""
+    """An expression as JSON. Numbers are strings, since JavaScript would round 64-bit ones."""
     if isinstance(value, int):
         return str(int(value))
     return list(value) if value[0] in expr.LEAVES else [value[0], *map(encoded, value[1:])]
 
 
 class LaunchForm:
-    """For one instance on one target. Of a derived kernel, `function` is the forward one."""
+    """The data for the page's launch form, for one instance on one target.
+
+    For a derived kernel, `function` is the forward kernel.
+    """
 
     def __init__(self, built: Built, function: Function, plans: Sequence[Plan], sms: int) -> None:
         request = built.request
@@ -61,7 +64,7 @@ class LaunchForm:
         self._facts: dict[Expr, int] = {}
 
     def fact(self, fact: Expr) -> int:
-        """Its number in the page's list."""
+        """The fact's number in the page's list."""
         return self._facts.setdefault(fact, len(self._facts))
 
     def rivals(self, place: int) -> list[int]:
@@ -150,7 +153,7 @@ class LaunchForm:
         return leaves
 
     def _launches(self, arguments: dict[Expr, int]) -> Iterator[dict[Expr, int]]:
-        """With the source's grid, or else with each grid of powers of two, the smallest first."""
+        """Launches to try: with the source's grid, or else with each grid of powers of two, the smallest first."""
         doublings = _MOST_DOUBLINGS[len(self._axes)]
         ranges = [range(doublings + 1 if axis in self._axes else 1) for axis in range(3)]
         powers = sorted((each for each in itertools.product(*ranges) if sum(each) <= doublings), key=sum)

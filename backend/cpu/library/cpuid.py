@@ -29,9 +29,8 @@ def _bits(*places: int) -> int:
 
 _OSXSAVE = 27
 _V3 = _Needs(
-    _bits(
-        0, 9, 12, 13, 19, 20, 22, 23, _OSXSAVE, 28, 29
-    ),  # SSE3 to SSE4.2, FMA, CX16, MOVBE, POPCNT, AVX, F16C
+    # SSE3 to SSE4.2, FMA, CX16, MOVBE, POPCNT, AVX, F16C
+    _bits(0, 9, 12, 13, 19, 20, 22, 23, _OSXSAVE, 28, 29),
     _bits(3, 5, 8),  # BMI1, AVX2, BMI2
     _bits(0, 5),  # LAHF, LZCNT
     _bits(1, 2),

@@ -29,9 +29,8 @@ def schedule_maps(draft: Draft, formulas: Sequence[Formula], beside_products: bo
     """
     context, tile = draft.context, largest_tile(draft.indices.ops)
     may_be_small = beside_products or bool(draft.indices.having(*LOOPS))
-    if (
-        context.is_thrifty
-    ):  # Leaving small launches to the other passes would add their variants to a package too.
+    # Leaving small launches to the other passes would add their variants to a package too.
+    if context.is_thrifty:
         may_be_small |= tile < cost_model.FULL_BLOCK
     elif not may_be_small and not context.pays(
         map_costs.has_work_to_reshape(draft.programs, tile), Fact.LARGE

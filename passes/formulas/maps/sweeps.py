@@ -102,7 +102,7 @@ class Sweeping(StepBuilder):
         formulas: Sequence[Formula],
         further: Sequence[Term] = (),
     ) -> None:
-        """It works out the sums among the `further` terms too."""
+        """Emits passes over the rows until every sum and map is done, the sums among the `further` terms included."""
         maps = [formula for formula in formulas if self.summed in formula.box]
         sums = sums_in([*(term for formula in formulas for term in formula.terms), *further])
         while sums or maps:

@@ -42,9 +42,8 @@ def test_a_product_is_added_to_a_loop_s_total_with_one_rounding(launch, step):
     assert LOST != 0
     total, is_fused = run(launch, step)
     assert is_fused
-    assert total == LOST or (
-        launch is launch_natively_with_gpu_plan and total == 0
-    )  # The language allows both.
+    # The language allows both.
+    assert total == LOST or (launch is launch_natively_with_gpu_plan and total == 0)
 
 
 @pytest.mark.parametrize(
