@@ -59,17 +59,17 @@ def apply_binary(
     def refusal() -> CompileError:
         labels = [Label(left_node.span, f"`{type_of(left)}`"), Label(right_node.span, f"`{type_of(right)}`")]
         message = f"cannot apply `{operator}` to `{type_of(left)}` and `{type_of(right)}`"
-        moves_back = code is Opcode.SUB and isinstance(left, Value) and left.type.is_pointer
-        help = "a pointer takes only `+`, so subtract from its offset: `p + (i - 1)`" if moves_back else ""
-        return error(Code.BAD_OPERAND, message, node.span, secondary=labels, help=help)
+        return error(Code.BAD_OPERAND, message, node.span, secondary=labels)
 
     if isinstance(left, Variant) and code in (Opcode.EQ, Opcode.NE):
         require_same_type(cx, left, left_node.span, right, right_node.span)
         return b.mask((left == right) == (code is Opcode.EQ))
     x, y = _as_number(left), _as_number(right)
-    if isinstance(left, Value) and left.type.is_pointer and code is Opcode.ADD and y and y.dtype.is_int:
+    is_offset = code in (Opcode.ADD, Opcode.SUB) and y and y.dtype.is_int
+    if isinstance(left, Value) and left.type.is_pointer and y and is_offset:
         common_shape(cx, [(left.shape, left_node.span), (y.shape, right_node.span)], node.span)
-        return offset_pointers(b, left, y.build(b) if isinstance(y, Loose) else y)
+        offsets = y.build(b) if isinstance(y, Loose) else y
+        return offset_pointers(b, left, offsets, backwards=code is Opcode.SUB)
     if not x or not y:
         raise refusal()
     if code not in _SHIFTS:

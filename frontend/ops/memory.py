@@ -24,9 +24,10 @@ _MASK = "mask: Option<Tensor<bool>> = None"
 Values = tuple[Value, ...]
 
 
-def offset_pointers(b: Builder, pointers: Value, offsets: Value) -> Value:
+def offset_pointers(b: Builder, pointers: Value, offsets: Value, *, backwards: bool = False) -> Value:
     fits_i32 = offsets.dtype.bits < 32 or offsets.dtype is DType.I32
-    return b.apply(Opcode.ADDPTR, pointers, b.cast(offsets, DType.I32 if fits_i32 else DType.I64))
+    signed = b.cast(offsets, DType.I32 if fits_i32 else DType.I64)
+    return b.apply(Opcode.ADDPTR, pointers, b.apply(Opcode.NEG, signed) if backwards else signed)
 
 
 def _addressed(c: Call, ptr: Value | View, mask: Value | None, checked: Shape) -> Values:

@@ -42,6 +42,22 @@ def test_random_bits_take_64_bit_seeds_and_offsets(launch):
     check(launch, cases, seed=np.uint64(seed), offsets=offsets)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64])
+def test_pointers_move_back_by_offsets_of_any_type(launch, dtype):
+    move = source(
+        f"x: *i32, back: *{np.dtype(dtype).kind}{np.iinfo(dtype).bits}, y: *i32",
+        """let i = T::arange(0, 4);
+        let mut p = x + 301 - 1;
+        T::store(y + i, T::load(p - T::load(back + i)));
+        for _ in 0..3 { p -= T::load(back + 1); }
+        T::store(y + 7 - i, T::load(p - i));""",
+    )
+    last = -128 if np.iinfo(dtype).min else 255
+    x, y = np.arange(500, dtype=np.int32), np.zeros(8, np.int32)
+    launch(teenyc.loads(move).k, 1, x, np.array([0, 2, 127, last], dtype), y)
+    assert y.tolist() == [300, 298, 173, 300 - last, 291, 292, 293, 294]
+
+
 def test_a_dot_with_no_precision_keeps_every_bit_of_f32(launch):
     a = (1 + np.arange(256).reshape(16, 16) * 2.0**-20).astype(np.float32)
     check(launch, [Case("T::dot(a, b)", 2 * exact(a), "f32")], a=a, b=2 * np.eye(16, dtype=np.float32))

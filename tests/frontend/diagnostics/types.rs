@@ -16,5 +16,4 @@ fn k<T: Triton, D: Num>(x_ptr: T::Pointer<D>, n: i32, scale: f32) {
     let i: i16 = n.into(); //~ E0301
     if lanes.lt(n) {} //~ E0301
     let j = if n > 0 { n } else { scale }; //~ E0301
-    let k = x_ptr + n - 1; //~ E0302
 }
