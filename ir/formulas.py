@@ -17,7 +17,7 @@ from __future__ import annotations
 
 import functools
 import zlib
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -245,15 +245,15 @@ def credit(spans: dict[Term, Span | None], term: Term, span: Span | None) -> Non
             pending += term.parts
 
 
-def walk(terms: Iterable[Term]) -> Iterator[Term]:
-    """The terms and all that they are made of, each once and after its parts."""
+def walk(terms: Iterable[Term], done: Container[Term] = ()) -> Iterator[Term]:
+    """The terms and all that they are made of, each once and after its parts. It does not enter those in `done`."""
     seen: set[Term] = set()
     pending = [(term, False) for term in reversed(list(terms))]
     while pending:
         term, is_ready = pending.pop()
         if is_ready:
             yield term
-        elif term not in seen:
+        elif term not in seen and term not in done:
             seen.add(term)
             pending += [(term, True), *((part, False) for part in reversed(term.parts))]
 

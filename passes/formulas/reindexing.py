@@ -97,7 +97,7 @@ class Rewriting:
         return Formula(self._each(old.box), writes, spans)
 
     def term(self, root: Term) -> Term:
-        for old in () if root in self.made else walk([root]):
+        for old in () if root in self.made else walk([root], self.made):
             if old not in self.made:
                 new = type(old)(**self._fields(old, [each.name for each in fields(old)]))
                 self.made[old] = self.change(new)

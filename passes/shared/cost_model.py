@@ -46,6 +46,12 @@ MOST_PARTIAL_SUMS = 256
 """The limit both on the pieces that leave a partial sum, and on the elements of each partial sum."""
 MOST_STEPS = 10
 """The most steps in one plan. Each is a launch, and a cubin to compile for every variant of a package."""
+MOST_GRADIENT_STAGES = 3
+"""The most stages of formulas for the gradient of a kernel with no loop.
+
+Each stage reads the inputs again, while the kernel's own tiles read them once. From four stages on, the tiles were at
+least twice as fast on Zen 3.
+"""
 MOST_REBUILT_VECTORS = 32
 """The most vector ops from before a loop that are rebuilt to change its width.
 

@@ -48,6 +48,28 @@ def test_ten_times_the_kernel_takes_about_ten_times_the_work(name, most, monkeyp
     assert calls_to_plan(text_of(10 * usual)) < most * calls_to_plan(text_of(usual))
 
 
+def calls_to_derive(line, count):
+    body = f"""let at = T::program_id(Axis::X) * 64 + T::arange(0, 64);
+    let u = T::load(x + at); let mut v = u; {line * count} T::store(y + at, v);"""
+    derived = kernel(source("x: *f32, y: *f32", body), eager=False).vjp(inputs=["x"], outputs=["y"])
+    x, y, grad_y, grad_x = np.zeros((4, 64), np.float32)
+    with cProfile.Profile(builtins=False) as profile:
+        explained = str(teenyc.explain(derived[1], x, y, grad_y, grad_x))
+    assert "it computes" in explained, "the gradient is made of formulas"
+    return pstats.Stats(profile).total_calls
+
+
+# Each further sum is a further pass over the row, which has to look through the sums that are left.
+@pytest.mark.parametrize(
+    ("line", "most"),
+    [("v = T::maximum(v * u, T::sqrt(v));", 11), ("v = v * u * T::rsqrt(T::sum(v * v));", 20)],
+)
+def test_the_formulas_of_a_gradient_take_about_ten_times_the_work_too(line, most, monkeypatch):
+    monkeypatch.delenv(CHECK_PASSES)
+    calls_to_derive(line, 1)  # The first one imports the passes.
+    assert calls_to_derive(line, 30) < most * calls_to_derive(line, 3)
+
+
 def steps_of(launched):
     return len(launched._variants()[-1].plan.steps)
 

@@ -28,7 +28,11 @@ def sums_in(terms: Iterable[Term]) -> list[Reduce]:
 
 def first_of(sums: Sequence[Reduce]) -> list[Reduce]:
     """The sums that depend on none of the others."""
-    return [term for term in sums if set(sums).isdisjoint(sums_in([term.body]))]
+    holding: set[Term] = set(sums)
+    for term in walk(sums):
+        if not holding.isdisjoint(term.parts):
+            holding.add(term)
+    return [term for term in sums if term.body not in holding]
 
 
 @dataclass(frozen=True)

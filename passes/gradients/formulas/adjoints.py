@@ -37,6 +37,8 @@ class Adjoints:
         self.spans: dict[Term, Span | None] = {}
         self.plain = Rewriting(change=_without_marks).term
         self._found: dict[Term, Adjoint] = {}
+        self._credited: set[Term] = set()
+        """The terms that are in `spans`, along with all their subterms."""
         writes = [(each.box, write) for each in formulas for write in each.writes if write.pointer in seeds]
         terms = list(walk(write.value for _, write in writes))
         self._varied: set[Term] = set()
@@ -69,8 +71,9 @@ class Adjoints:
         if share and term in self._varied:
             total = summed(share.value, set(indices) - term.free)
             self._found[term] = added(ON_TERMS, self._found.get(term), share._replace(value=total))
-            for new in walk([self._found[term].value]):
+            for new in walk([self._found[term].value], self._credited):
                 self.spans.setdefault(new, span)
+                self._credited.add(new)
 
     def _through(
         self, term: Term, adjoint: Adjoint

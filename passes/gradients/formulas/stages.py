@@ -41,16 +41,20 @@ def _worth_saving(root: Term, stays: Callable[[Sum], bool]) -> list[Term]:
 
     A product is saved by itself, since two uses of it would each recompute it.
     """
+    # For each term, the free indices of its outermost sums. None stands for a product, or a sum that stays.
+    within: dict[Term, set[frozenset[Index] | None]] = {}
+    for term in walk([root]):
+        if isinstance(term, Reduce | Product):
+            within[term] = {term.free if isinstance(term, Reduce) and not stays(term) else None}
+        else:
+            within[term] = {free for part in term.parts for free in within[part]}
     found: list[Term] = []
     pending, seen = [root], set()
     while pending:
-        if (term := pending.pop()) in seen:
+        if (term := pending.pop()) in seen or not within[term]:
             continue
         seen.add(term)
-        sums = outermost_sums([term]) if isinstance(term, Apply) and term.dtype.is_float else []
-        is_made_of_them = sums and all(
-            isinstance(each, Reduce) and each.free == term.free and not stays(each) for each in sums
-        )
+        is_made_of_them = isinstance(term, Apply) and term.dtype.is_float and within[term] == {term.free}
         if is_made_of_them or (isinstance(term, Reduce | Product) and not stays(term)):
             found.append(term)
         else:
@@ -90,7 +94,7 @@ class Stages:
     def with_sums_saved(self, term: Term, stays: Callable[[Sum], bool] = lambda term: False) -> Term:
         rewriting = Rewriting()
         rewriting.made.update({each: self._save(each) for each in _worth_saving(term, stays)})
-        return self.rewritten(term, rewriting)
+        return self.rewritten(term, rewriting) if rewriting.made else term
 
     def _save(self, term: Term) -> Load:
         if term not in self._saved:

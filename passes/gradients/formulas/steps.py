@@ -10,7 +10,7 @@ from ....ir.expr import Expr
 from ....ir.formula_text import print_formulas
 from ....ir.formulas import TRUE, Formula, Index, Load, Product, Term, Write, indices_of, strides_of, walk
 from ....ir.nodes import Value
-from ....ir.opcodes import Opcode
+from ....ir.opcodes import LOOPS, Opcode
 from ...formulas.maps.parts import whole_load
 from ...formulas.maps.preparing import taps_of
 from ...formulas.raising.bounds import Ranges, of_host
@@ -19,6 +19,7 @@ from ...formulas.raising.one_to_one import demand_interleaved
 from ...formulas.reindexing import volume, with_plain_digits, with_shared_digits
 from ...formulas.schedule_formulas import scheduled
 from ...shared.context import Declined, Draft
+from ...shared.cost_model import MOST_GRADIENT_STAGES, MOST_STEPS
 from ...shared.facts import Fact
 from ...shared.map_costs import MOST_TAPS
 from ..request import Request
@@ -187,6 +188,9 @@ class _Gradients:
         for formula in left:
             self.stages.add(formula.box, formula.writes)
         stages = self.stages.in_turn()
+        has_loops = bool(self.forward.indices.having(*LOOPS))
+        if len(stages) > (most := MOST_STEPS if has_loops else MOST_GRADIENT_STAGES):
+            raise Declined(f"its formulas would pass sums through more than {most} stages")
         formulas = [formula for stage in stages for formula in stage]
         if formulas and not rows:
             self.context.remark(self.forward.function.span, f"it computes\n{print_formulas(formulas)}")

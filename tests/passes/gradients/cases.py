@@ -1,5 +1,7 @@
 """Kernels with their meaning in torch. The first table can be raised to formulas, and the second keeps its tiles."""
 
+from functools import reduce
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -208,6 +210,14 @@ EIGHT = "let j = T::arange(0, 8); let v = T::load(x + j);"
 TEN = "let j = T::arange(0, 10); let v = T::load(x + j);"
 
 KEPT = {
+    "columns and rows normalised in turn": Case(
+        ROW + """let at = r * 30 + T::arange(0, 5)[(.., None)] * 6 + T::arange(0, 6)[(None, ..)];
+        let mut v = T::exp(T::load(x + at));
+        #[unroll] for axis in 0..4 { v /= T::sum(v, Some(axis % 2), true); }
+        T::store(y + at, v);""",
+        {"x": (3, 5, 6)},
+        lambda x: reduce(lambda v, axis: v / v.sum(axis, keepdim=True), (1, 2, 1, 2), x.exp()), 3,
+    ),
     "attention": Case(
         ATTENTION, dict.fromkeys("qkv", (37, 16)),
         lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=True, scale=1), 3, {"n": 37},

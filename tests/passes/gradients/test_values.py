@@ -49,6 +49,11 @@ def test_attention_keeps_no_scores(name):
     assert not plan_of(check(KEPT[name], launch_on_cpu)).scratch
 
 
+def test_a_long_chain_of_sums_within_one_tile_takes_one_step():
+    plan = plan_of(check(KEPT["columns and rows normalised in turn"], launch_on_cpu))
+    assert len(plan.steps) == 1 and not plan.scratch
+
+
 def test_a_norms_weights_are_summed_in_the_pass_over_its_rows():
     steps = plan_of(check(RAISED["layer norm of many long rows"], launch_on_cpu, np.float32)).steps
     assert [("x" in step.arguments, "grad_w" in step.arguments) for step in steps] == [
