@@ -71,7 +71,7 @@ class Stages:
         self.context, self.spans = context, spans
         loads = [term for each in forward for term in each.terms if isinstance(term, Load)]
         self._tensors = [frozenset(each.box) for each in forward] + [each.free for each in loads]
-        order = [index for each in forward for index in each.box]
+        order = [index for each in forward for index in by_stride(each.box, each.writes[0].offset)]
         for each in sorted(loads, key=lambda each: -len(each.free)):
             order += by_stride(in_order(each.free), each.offset)
         self._places = {index: place for place, index in enumerate(dict.fromkeys(order))}
@@ -106,6 +106,11 @@ class Stages:
             self._saved[term] = saved
             self.add(box, [Write(saved.pointer, saved.offset, term, None, self.spans.get(term))])
         return self._saved[term]
+
+    @property
+    def saving_count(self) -> int:
+        """How many stages save sums for later ones."""
+        return len({self._stage_of[each.pointer] for each in self._saved.values()})
 
     def reads_saved(self, terms: Iterable[Term]) -> bool:
         saved = {each.pointer for each in self._saved.values()}

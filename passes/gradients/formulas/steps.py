@@ -187,10 +187,10 @@ class _Gradients:
         rows, left = with_column_totals(self.forward, self.stages, self.formulas)
         for formula in left:
             self.stages.add(formula.box, formula.writes)
-        stages = self.stages.in_turn()
-        has_loops = bool(self.forward.indices.having(*LOOPS))
-        if len(stages) > (most := MOST_STEPS if has_loops else MOST_GRADIENT_STAGES):
+        most = MOST_STEPS if self.forward.indices.having(*LOOPS) else MOST_GRADIENT_STAGES
+        if self.stages.saving_count + 1 > most:
             raise Declined(f"its formulas would pass sums through more than {most} stages")
+        stages = self.stages.in_turn()
         formulas = [formula for stage in stages for formula in stage]
         if formulas and not rows:
             self.context.remark(self.forward.function.span, f"it computes\n{print_formulas(formulas)}")

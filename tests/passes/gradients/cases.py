@@ -122,6 +122,12 @@ RAISED = {
         f"{STRIP} T::store(y + i, T::load(x + i, live) * T::load(x + i + 1, live), live);",
         {"x": (38,)}, lambda x: x[:-1] * x[1:], 3, {"n": 37},
     ),
+    "a stencil on rows with a border": Case(
+        f"""{ROW}{LANES} let tap = |step: i32| T::load(x + (r + 1) * (n + 2) + j + 1 + step, live);
+        T::store(y + r * n + j, tap(-1) + tap(1) + tap(-n - 2) + tap(n + 2) - tap(0) * 4.0, live);""",
+        {"x": (7, 13)},
+        lambda x: x[1:-1, :-2] + x[1:-1, 2:] + x[:-2, 1:-1] + x[2:, 1:-1] - x[1:-1, 1:-1] * 4, 5, {"n": 11},
+    ),
     "a convolution": Case(
         windows(1, 1, 3, "acc += v * T::load(w + tap)"), {"x": (3, 1, 13), "w": (1, 1, 3)},
         lambda x, w: F.conv1d(x, w, padding=1), 3, {"n": 13, "m": 13},
@@ -152,6 +158,12 @@ SCATTERED = {
     "an embedding": Case(
         f"{ROW}{LANES} T::store(y + r * n + j, T::load(x + T::load(picks + r) * n + j, live), live);",
         {"x": (8, 11)}, lambda x: x[PICKS], 5, {"picks": PICKS, "n": 11},
+    ),
+    "a pixel shuffle": Case(
+        """let i = T::program_id(Axis::X) * 64 + T::arange(0, 64);
+        let (u, v, plane) = (i % 64, i / 64 % 4, i / 256);
+        T::store(y + i, T::load(x + (((plane * 2 + v % 2) * 2 + u % 2) * 2 + v / 2) * 32 + u / 2));""",
+        {"x": (12, 2, 32)}, lambda x: F.pixel_shuffle(x, 2), 12,
     ),
     "picks, some from other rows": Case(
         f"{ROW} T::store(y + r, T::exp(T::load(x + r * n + T::load(picks + r))));",
