@@ -92,6 +92,7 @@ _ALONG_DEPTH = 4096
 It is a quarter of this if a panel must stay in the L1 cache for further rows.
 """
 _LONG_INDEX = 8
+_TINY_SIDE, _TINY_LONGEST = 8, 64
 _FEW_OPS, _SLOW_OPS = 6, FLOAT_FUNCTIONS | DIVISIONS | {Opcode.POW}
 _PROGRAMS, _FEW_PROGRAMS = 64, 16
 """A product gets `_PROGRAMS` programs if that costs next to nothing, and `_FEW_PROGRAMS` if it costs a few percent."""
@@ -241,6 +242,12 @@ def is_worth_tiling(rows: Expr, columns: Expr, depth: Expr, is_window: bool) -> 
     """
     side, length = (16, 48) if is_window else (2, 4)
     return expr.all_of(at_most(side, rows), at_most(side, columns), at_most(length, depth))
+
+
+def is_tiny(*sides: Expr) -> bool:
+    """Whether a product's rows, columns and depths are constants too small to repay setting up a GEMM."""
+    constants = sorted(side for side in sides if isinstance(side, int))
+    return len(constants) == len(sides) and constants[1] <= _TINY_SIDE and constants[-1] <= _TINY_LONGEST
 
 
 def is_slight(terms: Collection[Term]) -> bool:

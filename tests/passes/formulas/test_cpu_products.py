@@ -30,7 +30,7 @@ from tests.passes.formulas.product_kernels import (
     gram,
 )
 from tests.passes.formulas.test_products import exact, matrices, multiplied
-from tests.passes.harness import function_of, integers, kernel, leaves_for
+from tests.passes.harness import fired, function_of, integers, kernel, leaves_for, source
 
 PACKS_ROWS, PACKS_COLUMNS = (f"packs the operand that follows `{index}`" for index in "ij")
 ALONG, SPLIT = "along the sum", "share each sum"
@@ -118,6 +118,18 @@ def test_a_matrix_times_its_own_transpose():
     natively(product, (cdiv(m, 16),) * 2, a, shift, c, m, k, *element_strides(a))
     assert_array_equal(c, exact(a, a.T) + shift)
     assert said(product)
+
+
+@pytest.mark.parametrize(("side", "is_scheduled"), [(4, False), (12, True)])
+def test_a_batch_of_tiny_products_keeps_its_tiles(side, is_scheduled):
+    body = f"""let i = T::arange(0, {side});
+    let at = (T::program_id(Axis::X) * {side} + i[(.., None)]) * {side} + i[(None, ..)];
+    T::store(c + at, T::dot(T::load(a + at), T::load(b + at)));"""
+    product = kernel(source("a: *f32, b: *f32, c: *f32", body), eager=False)
+    a, b, c = integers(3, 500, side, side)
+    natively(product, 500, a, b, c)
+    assert_array_equal(c, a @ b)
+    assert ("schedule_formulas" in fired(product)) == is_scheduled
 
 
 @pytest.mark.parametrize("shares_b", [False, True])

@@ -10,7 +10,7 @@ from .....ir.analysis.polynomial import Polynomial
 from .....ir.expr import Expr
 from .....ir.formulas import Formula, Product, strides_of
 from ....shared import cpu_product_costs
-from ....shared.context import Context, Draft
+from ....shared.context import Context, Declined, Draft
 from ....shared.cpu_product_costs import Costs, Form, Sizes
 from ....shared.facts import Fact
 from ...maps.layouts import stride
@@ -31,6 +31,9 @@ def schedule_product(draft: Draft, formula: Formula, views: Views) -> list[Draft
     work = contraction_of(
         formula, lambda index: True, lambda index: cpu_product_costs.fills_lanes(context, index.extent)
     )
+    sides = work.rows.extent, work.columns.extent, *(depth.extent for depth in work.loops)
+    if work.batch and cpu_product_costs.is_tiny(*sides) and not context.options.eager:
+        raise Declined("its matrices are so small that its own tiles are quicker")
     widest = max(working_dtype(operand.term.dtype).bytes for operand in work.operands)
     costs = Costs(context, processor_of(context), widest)
     work, form = _with_form(costs, _with_columns_last(costs, work))
