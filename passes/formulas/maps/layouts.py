@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import pairwise
 
 from ....ir import expr
@@ -25,9 +25,28 @@ def accesses_of(formulas: Iterable[Formula]) -> list[Access]:
     return [*(write for formula in formulas for write in formula.writes), *loads]
 
 
-def heaviest(formulas: Iterable[Formula], indices: Collection[Index]) -> list[Access]:
-    """The accesses whose offsets move with the most of those indices, and so make most of the traffic."""
-    counts = [(len(indices_of(each.offset).intersection(indices)), each) for each in accesses_of(formulas)]
+def gathers_rows(access: Access) -> bool:
+    """Whether it loads whole rows from positions that come from memory, as an embedding's lookup does."""
+    is_indirect = isinstance(access, Load) and bool(access.indirect)
+    return is_indirect and any(streams(access, index) for index in indices_of(access.offset))
+
+
+def in_offset(access: Access) -> frozenset[Index]:
+    return indices_of(access.offset)
+
+
+def in_offset_or_row(access: Access) -> frozenset[Index]:
+    """The indices in the access's offset, and those that choose a gathered row."""
+    return free_in(access) if gathers_rows(access) else in_offset(access)
+
+
+def heaviest(
+    formulas: Iterable[Formula],
+    indices: Collection[Index],
+    moves_with: Callable[[Access], frozenset[Index]] = in_offset,
+) -> list[Access]:
+    """The accesses that move with the most of those indices, and so make most of the traffic."""
+    counts = [(len(moves_with(each).intersection(indices)), each) for each in accesses_of(formulas)]
     most = max(count for count, _ in counts)
     return [each for count, each in counts if count == most]
 

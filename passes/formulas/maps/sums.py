@@ -20,7 +20,18 @@ from ...shared.context import Context, Declined, Draft
 from ...shared.facts import Fact
 from ...shared.map_costs import Tiling
 from ..reindexing import Rewriting, flattened, require_range, row_major, volume
-from .layouts import by_stride, crosses, heaviest, loads_among, made_dense, streams, stride, vector_of
+from .layouts import (
+    by_stride,
+    crosses,
+    gathers_rows,
+    heaviest,
+    in_offset_or_row,
+    loads_among,
+    made_dense,
+    streams,
+    stride,
+    vector_of,
+)
 from .parts import in_parts
 from .sweeps import Sweep, first_of, sums_in
 
@@ -56,13 +67,15 @@ class _Sums:
     ) -> None:
         self.draft, self.context, self.may_decline = draft, draft.context, may_decline
         self.formulas, self.is_summed = list(formulas), set(summed)
-        heavy = heaviest(formulas, [*kept, *summed])
+        heavy = heaviest(formulas, [*kept, *summed], in_offset_or_row)
         lead = next((each for each in heavy if isinstance(each, Load)), heavy[0])
         self.order, self.vector = by_stride([*kept, *summed], lead.offset), vector_of(heavy)
         self.is_contiguous = all(streams(each, self.order[-1]) for each in heavy)
         self.by_rows = self.order[-1] in summed or not stride(lead.offset, self.order[-1])
         if may_decline and any(crosses(each, self.order[-1], self.order[:-1]) for each in heavy):
             raise Declined("it sums operands that lie different ways")
+        if may_decline and gathers_rows(lead):
+            raise Declined("it sums gathered rows, for which no schedule is known to be faster")
         self.loads = loads_among(heavy)
         self.loaded_bytes = max(1, sum(each.dtype.bytes for each in heavy if isinstance(each, Load)))
         self.span = formulas[0].writes[0].span

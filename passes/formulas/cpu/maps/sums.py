@@ -13,7 +13,7 @@ from .....ir.opcodes import Opcode
 from ....shared import cpu_map_costs as costs
 from ....shared.context import Draft
 from ....shared.facts import Fact
-from ...maps.layouts import by_stride, heaviest, stride
+from ...maps.layouts import by_stride, gathers_rows, heaviest, in_offset_or_row, stride
 from ...maps.parts import Parts, in_parts
 from ...maps.sweeps import first_of, sums_in
 from ...reindexing import flattened, require_range, volume
@@ -37,13 +37,11 @@ def nests_of(formulas: Sequence[Formula], kept: frozenset[Index]) -> list[frozen
 def order_of(formulas: Sequence[Formula], kept: frozenset[Index], nest: frozenset[Index]) -> list[Index]:
     """The indices in the order in which the nest's heaviest load lies in memory."""
     indices = sorted(kept | nest, key=repr)
-    heavy = heaviest(formulas, nest)
-    lead = max(
-        heavy, key=lambda each: (sum(stride(each.offset, i) != 0 for i in kept), isinstance(each, Load))
-    )
+    heavy = heaviest(formulas, nest, in_offset_or_row)
+    lead = max(heavy, key=lambda each: (len(in_offset_or_row(each) & kept), isinstance(each, Load)))
     return (
         by_stride(indices, lead.offset)
-        if any(map(lead.offset.coefficient, nest))
+        if gathers_rows(lead) or any(map(lead.offset.coefficient, nest))
         else [*sorted(kept, key=repr), *sorted(nest, key=repr)]
     )
 
@@ -164,7 +162,8 @@ class _Sums:
             ending = Ending.MASKED
         sweep, (row,) = Sweep(tuple(batch), column, {column: ending}, nests), nests[0]
         is_far = all(
-            abs(stride(each.offset, row) or 0) != 1 for each in heaviest(self.formulas, [row, column])
+            abs(stride(each.offset, row) or 0) != 1
+            for each in heaviest(self.formulas, [row, column], in_offset_or_row)
         )
         if not (
             is_far
