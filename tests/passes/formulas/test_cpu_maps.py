@@ -167,6 +167,23 @@ def test_a_softmax_works_out_each_power_once():
     assert count_ops(planned(softmax_text(), (99,), n=200), "exp") == 3
 
 
+def test_vectors_run_along_the_index_that_gathers_from_no_operand():
+    body = """let (i, j) = (T::program_id(Axis::X), T::arange(0, 64));
+    let mut least = T::full(&[64], 99.0);
+    for k in 0..n { least = T::minimum(least, T::load(a + i * n + k) + T::load(b + k * 64 + j)); }
+    T::store(y + i * 64 + j, least);"""
+    min_plus, a, b = (
+        kernel(source("a: *f32, b: *f32, y: *f32, n: i32", body)),
+        integers(5, 70),
+        integers(70, 64),
+    )
+    natively(min_plus, 5, a, b, y := np.zeros((5, 64), np.float32), 70)
+    assert_array_equal(y, (a[:, :, None] + b).min(1))
+    assert "columns are swept" in remarks(
+        planned(source("a: *f32, b: *f32, y: *f32, n: i32", body), (99,), n=70)
+    )
+
+
 def test_a_view_that_leaves_its_buffer_faults_in_the_kernels_own_tiles():
     softmax, x = kernel(softmax_text(), eager=False), integers(4, 40)
     natively(softmax, 4, x, np.zeros_like(x), 40)

@@ -13,7 +13,7 @@ from .....ir.opcodes import Opcode
 from ....shared import cpu_map_costs as costs
 from ....shared.context import Draft
 from ....shared.facts import Fact
-from ...maps.layouts import by_stride, gathers_rows, heaviest, in_offset_or_row, stride
+from ...maps.layouts import Access, by_stride, crosses, gathers_rows, heaviest, in_offset_or_row, stride
 from ...maps.parts import Parts, in_parts
 from ...maps.sweeps import first_of, sums_in
 from ...reindexing import flattened, require_range, volume
@@ -38,7 +38,16 @@ def order_of(formulas: Sequence[Formula], kept: frozenset[Index], nest: frozense
     """The indices in the order in which the nest's heaviest load lies in memory."""
     indices = sorted(kept | nest, key=repr)
     heavy = heaviest(formulas, nest, in_offset_or_row)
-    lead = max(heavy, key=lambda each: (len(in_offset_or_row(each) & kept), isinstance(each, Load)))
+
+    def suits_the_others(access: Access) -> bool:
+        """Whether vectors along its fastest index would gather from none of them."""
+        *slower, fastest = by_stride(indices, access.offset)
+        return not any(stride(each.offset, fastest) != 0 and crosses(each, fastest, slower) for each in heavy)
+
+    lead = max(
+        heavy,
+        key=lambda each: (len(in_offset_or_row(each) & kept), isinstance(each, Load), suits_the_others(each)),
+    )
     return (
         by_stride(indices, lead.offset)
         if gathers_rows(lead) or any(map(lead.offset.coefficient, nest))
