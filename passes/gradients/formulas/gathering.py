@@ -15,7 +15,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from ....ir import expr
-from ....ir.analysis.polynomial import Host, Polynomial, factors
+from ....ir.analysis.polynomial import Host, Monomial, Polynomial, factors
 from ....ir.dtypes import DType
 from ....ir.expr import Expr
 from ....ir.formulas import (
@@ -37,10 +37,19 @@ from ...formulas.raising.terms import conjuncts, operands_of
 from ...formulas.reindexing import Rewriting, from_host, quotient, require_range, row_major, volume
 from ...shared.context import Context, Declined
 from ...shared.facts import Fact
+from ...shared.map_costs import MOST_TAPS
 from .stages import Stages, Sum
-from .terms import ON_TERMS, all_of, only_where, summed
+from .terms import ON_TERMS, all_of, in_order, only_where, summed
 
 _MOST_LAYOUTS = 64
+_SHORTEST_CONSTANT_ROW = 8
+"""A smaller constant stride is more likely a window's step than the length of a row."""
+_MOST_WASTE = 8
+"""How many times the load's own work a gather may take. Beyond that, scattering by atomics is quicker."""
+
+
+_Moves = dict[int, Polynomial]
+"""How far one term of an offset moves along each axis."""
 
 
 class Gathered(NamedTuple):
@@ -49,7 +58,39 @@ class Gathered(NamedTuple):
     value: Term
 
 
-def gathered(stages: Stages, adjoints: Mapping[Load, Term], extent: Expr) -> Gathered:
+class Axes(NamedTuple):
+    """A guess at the shape of the tensor that some loads read."""
+
+    strides: list[Polynomial]
+    """Largest first."""
+    kind: Fact
+    """The kind of the fact that a window stays within each axis."""
+
+
+def likely_axes(loads: Collection[Load]) -> list[Axes]:
+    """The shapes to try. Each product of sizes that an index is multiplied by is a stride, and a constant may be."""
+    steps = {
+        term
+        for each in loads
+        for index in indices_of(each.offset)
+        for term in _opened(each.offset).coefficient(index).terms.items()
+    }
+    ordered = sorted(steps, key=lambda term: (len(factors(term[0])), abs(term[1]), repr(term)))
+    symbolic = list(dict.fromkeys([ONE, *(Polynomial({monomial: 1}) for monomial, _ in ordered)]))
+    with_constants = [ONE]
+    for monomial, factor in ordered:
+        step = Polynomial({monomial: abs(factor)})
+        size = ratio(step, with_constants[-1])
+        if size and (size.constant is None or size.constant >= _SHORTEST_CONSTANT_ROW):
+            with_constants.append(step)
+    plain = Axes(symbolic[::-1], Fact.RANGE)
+    if all(factor < _SHORTEST_CONSTANT_ROW for factor in with_constants[-1].terms.values()):
+        return [plain]
+    # The constant may be a dilation instead, so a package must not count on it.
+    return [Axes(with_constants[::-1], Fact.INCIDENTAL), plain]
+
+
+def gathered(stages: Stages, adjoints: Mapping[Load, Term], extent: Expr, axes: Axes) -> Gathered:
     """The gathered gradient of some loads of one buffer, which has `extent` elements.
 
     If it raises Declined, it has saved no sum in `stages`.
@@ -57,7 +98,7 @@ def gathered(stages: Stages, adjoints: Mapping[Load, Term], extent: Expr) -> Gat
     context, name = stages.context, next(iter(adjoints)).pointer.name
     if any(each.indirect or strides_of(each.offset) is None for each in adjoints):
         raise Declined(f"`{name}` is read at positions that do not follow from the indices")
-    strides = _strides(adjoints)
+    strides = axes.strides
     sizes = [ratio(outer, inner) for outer, inner in itertools.pairwise(strides)]
     if None in sizes:
         raise Declined(f"`{name}` is not read as a dense tensor")
@@ -68,9 +109,26 @@ def gathered(stages: Stages, adjoints: Mapping[Load, Term], extent: Expr) -> Gat
     if not context.assume(Fact.RANGE, *(expr.at_most(1, index.extent) for index in box)):
         raise Declined(f"`{name}` is empty")
     require_range(context, volume(box))
-    inverses = {each: _Inverse(context, each, positions[each], box) for each in adjoints}
+    inverses = {each: _Inverse(context, each, positions[each], box, axes.kind) for each in adjoints}
+    for each, inverse in inverses.items():
+        _require_little_waste(context, each, box, inverse.taps)
     shares = [inverses[each].share(stages, adjoint) for each, adjoint in adjoints.items()]
     return Gathered(box, row_major(box), reduce(lambda a, b: ON_TERMS.apply(Opcode.ADD, a, b), shares))
+
+
+def _is_few(taps: Expr) -> bool:
+    return isinstance(taps, int) and taps <= MOST_TAPS
+
+
+def _require_little_waste(context: Context, load: Load, box: Sequence[Index], taps: Sequence[Index]) -> None:
+    """Every element tries every tap, so with many taps, a fair share of them has to reach it."""
+    count, own = volume(taps), volume(in_order(indices_of(load.offset)))
+    if not (
+        _is_few(count) or context.pays(expr.at_most(expr.mul(volume(box), count), expr.mul(own, _MOST_WASTE)))
+    ):
+        raise Declined(
+            f"each element of `{load.pointer.name}` would search too many positions for its readers"
+        )
 
 
 def _rows(context: Context, positions: Collection[Polynomial], stride: Expr, extent: Expr) -> Expr:
@@ -86,16 +144,6 @@ def _opened(polynomial: Polynomial) -> Polynomial:
     return polynomial.substituted(
         {each: from_host(each.value) for each in polynomial.atoms if isinstance(each, Host)}
     )
-
-
-def _strides(loads: Collection[Load]) -> list[Polynomial]:
-    """The strides of the tensor's axes, largest first: each product of sizes that an index is multiplied by."""
-    found = {frozenset[tuple[object, int]](): ONE}
-    for each in loads:
-        for index in indices_of(each.offset):
-            for monomial in _opened(each.offset).coefficient(index).terms:
-                found[monomial] = Polynomial({monomial: 1})
-    return sorted(found.values(), key=lambda stride: -len(factors(*stride.terms)))
 
 
 def _upper_bounds(mask: Term) -> Iterator[tuple[Term, Polynomial]]:
@@ -130,20 +178,30 @@ def _positions(
 
     A term such as `2*W` may be two rows or a far column, and the mask tells which.
     """
-    options = []
+    options: list[list[_Moves]] = []
     for monomial, factor in _opened(load.offset).terms.items():
         term = Polynomial({monomial: factor})
-        fitting = [(axis, part) for axis, stride in enumerate(strides) if (part := ratio(term, stride))]
-        options.append(fitting[:1] if indices_of(term) else fitting)
+        fitting = [{axis: part} for axis, stride in enumerate(strides) if (part := ratio(term, stride))]
+        digits = [] if indices_of(term) else _in_digits(monomial, factor, strides)
+        options.append(fitting[:1] if indices_of(term) else [*digits, *fitting])
 
-    def placed(choice: Sequence[tuple[int, Polynomial]]) -> list[Polynomial]:
-        return [sum((part for own, part in choice if own == axis), ZERO) for axis in range(len(strides))]
+    def placed(choice: Sequence[_Moves]) -> list[Polynomial]:
+        return [sum((moves.get(axis, ZERO) for moves in choice), ZERO) for axis in range(len(strides))]
 
     def explained(positions: Sequence[Polynomial]) -> int:
         edges = (edge for pair in zip(positions[1:], inner_sizes, strict=True) for edge in _edges(*pair))
         return sum(_is_masked_below_zero(load, edge) for edge in edges)
 
     return max(map(placed, itertools.islice(itertools.product(*options), _MOST_LAYOUTS)), key=explained)
+
+
+def _in_digits(monomial: Monomial, factor: int, strides: Sequence[Polynomial]) -> list[_Moves]:
+    """Reads an offset as short moves along several axes, if it can be: in rows of 64, -65 is one up and one left."""
+    moves: _Moves = {}
+    for axis, stride in enumerate(strides):
+        if (size := stride.terms.get(monomial)) and (count := (2 * factor + size) // (2 * size)):
+            moves[axis], factor = Polynomial.of(count), factor - count * size
+    return [moves] if len(moves) > 1 and not factor else []
 
 
 def _highest(polynomial: Polynomial) -> Expr:
@@ -163,9 +221,9 @@ class _Inverse:
     """Solves one load's position along each axis for one of its indices. Its other indices are summed over."""
 
     def __init__(
-        self, context: Context, load: Load, positions: Sequence[Polynomial], box: Sequence[Index]
+        self, context: Context, load: Load, positions: Sequence[Polynomial], box: Sequence[Index], kind: Fact
     ) -> None:
-        self.load = load
+        self.context, self.load = context, load
         self.solved: dict[Index, Polynomial] = {}
         self.taps: list[Index] = []
         self.valid: dict[Index, Term] = {}
@@ -176,7 +234,8 @@ class _Inverse:
         edges = [
             edge for own, at in zip(positions, box, strict=True) for edge in _edges(own, from_host(at.extent))
         ]
-        if not context.assume(Fact.RANGE, *(_stays_below_zero(load, edge) for edge in edges)):
+        inside = [_stays_below_zero(load, edge) for edge in edges]
+        if not (context.assume(Fact.RANGE, *inside[:2]) and context.assume(kind, *inside[2:])):
             raise Declined(f"a window on `{load.pointer.name}` may run from one row into the next")
         implied = [part for part, bounded in _upper_bounds(load.mask) if bounded in edges]
         self.mask = all_of(part for part in conjuncts(load.mask) if part not in implied)
@@ -192,6 +251,11 @@ class _Inverse:
         *others, main = sorted(
             indices, key=lambda each: each.extent if isinstance(each.extent, int) else math.inf
         )
+        # Where the sizes come with the launch, ask it which index is the long one, and which is the window's.
+        for place, other in enumerate(others):
+            is_shorter = expr.at_most(other.extent, main.extent)
+            if not (_is_few(other.extent) or self.context.assume(Fact.PROFIT, is_shorter)):
+                others[place], main = main, other
         step = position.coefficient(main).constant or 0
         tap = next((each for each in others if position.coefficient(each) == ONE), None)
         if abs(step) == 1:

@@ -25,7 +25,7 @@ from ...shared.map_costs import MOST_TAPS
 from ..request import Request
 from ..totals import InFixedPoint, InScratch, Place, Total, cleared, shared_total
 from .adjoints import Adjoints
-from .gathering import gathered
+from .gathering import gathered, likely_axes
 from .norms import with_column_totals
 from .outputs import with_outputs_read
 from .picking import with_picks_in_rows
@@ -157,8 +157,9 @@ class _Gradients:
 
     def _gathered(self, gradient: Place, adjoints: Mapping[Load, Term]) -> bool:
         span, found = self.stages.spans.get(next(iter(adjoints))), None
-        with self.forward.attempt(span):
-            found = gathered(self.stages, adjoints, gradient.span.extent)
+        for axes in likely_axes(adjoints):
+            with self.forward.attempt(span):
+                found = found or gathered(self.stages, adjoints, gradient.span.extent, axes)
         if found:
             self._write(gradient, found.box, [Write(gradient.buffer, found.offset, found.value, None, span)])
         return found is not None
