@@ -69,6 +69,8 @@ def sweep_of(term: Sum) -> _Sweep:
 class Stages:
     def __init__(self, context: Context, forward: Sequence[Formula], spans: dict[Term, Span | None]) -> None:
         self.context, self.spans = context, spans
+        self.of_outputs = {index for each in forward for index in each.box}
+        """The indices of the forward kernel's outputs."""
         loads = [term for each in forward for term in each.terms if isinstance(term, Load)]
         self._tensors = [frozenset(each.box) for each in forward] + [each.free for each in loads]
         order = [index for each in forward for index in by_stride(each.box, each.writes[0].offset)]

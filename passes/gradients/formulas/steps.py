@@ -25,7 +25,8 @@ from ...shared.map_costs import MOST_TAPS
 from ..request import Request
 from ..totals import InFixedPoint, InScratch, Place, Total, cleared, shared_total
 from .adjoints import Adjoints
-from .gathering import gathered, likely_axes
+from .axes import likely_axes
+from .gathering import gathered
 from .norms import with_column_totals
 from .outputs import with_outputs_read
 from .picking import with_picks_in_rows
