@@ -16,6 +16,9 @@ from ..values import show_shape
 from .derivatives import rearranged
 from .table import Call, declare
 
+_FEW_LARGEST = 16
+"""The gradient of a `topk` this short finds its elements one at a time, and does not sort the whole tile."""
+
 
 @declare(
     "broadcast<E: Dtype>(a: Tensor<E>, b: Tensor<E>) -> (Tensor<E>, Tensor<E>)",
@@ -231,6 +234,8 @@ def _ordered(c: Call, x: Value, axis: int, count: int, descending: bool) -> Valu
 
     def undo(gradient: Value) -> Value:
         keys, _ = _keys(b, x, axis, descending)
+        if descending and count <= _FEW_LARGEST:
+            return b.slice(_handed_to_largest(b, keys, axis, gradient), axis, 0, x.shape[axis])
         places = _stable_order(b, _stable_order(b, keys, axis, descending), axis, descending=False)
         if missing := keys.shape[axis] - count:
             zeros = b.const(0, gradient.type.with_shape(resized(x.shape, axis, missing)))
@@ -238,6 +243,25 @@ def _ordered(c: Call, x: Value, axis: int, count: int, descending: bool) -> Valu
         return b.one(Opcode.GATHER, [gradient, b.slice(places, axis, 0, x.shape[axis])], axis=axis)
 
     return rearranged(c.cx, _first_in_order(b, x, axis, count, descending), x, undo)
+
+
+def _handed_to_largest(b: Builder, keys: Value, axis: int, shares: Value) -> Value:
+    """Gives each share in turn to the largest key that has none yet, or to the first of several equal ones."""
+
+    def folded(value: Value, kind: Combine) -> Value:
+        return b.expand_dims(b.reduce(value, kind, axis), axis)
+
+    size = keys.shape[axis]
+    index = b.along(b.arange(size), axis, keys.type.rank)
+    is_left, handed = b.mask(True, keys.shape), b.const(0, shares.type.with_shape(keys.shape))
+    for turn in range(shares.shape[axis]):
+        largest = folded(b.select(is_left, keys, keys.dtype.min), Combine.MAX)
+        first = folded(
+            b.select(b.all_of(is_left, b.apply(Opcode.EQ, keys, largest)), index, size), Combine.MIN
+        )
+        handed = b.select(b.apply(Opcode.EQ, index, first), b.slice(shares, axis, turn, 1), handed)
+        is_left = b.all_of(is_left, b.apply(Opcode.NE, index, first))
+    return handed
 
 
 def _keys(b: Builder, x: Value, axis: int, descending: bool) -> tuple[Value, int]:

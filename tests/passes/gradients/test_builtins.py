@@ -162,6 +162,18 @@ def test_orders_as_machine_code(dtype, launch):
     check(tile_case("T::topk(x, 3)", TILES["T::topk(x, 3)"]), launch, dtype)
 
 
+@pytest.mark.parametrize("k", [1, 16, 17, 21])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_short_and_a_long_topk_break_ties_alike(k, axis):
+    x = np.random.default_rng(k).choice([-np.inf, -np.inf, -1.0, 2.0, np.nan], (21, 21))
+    rows, columns = (k, 21) if axis == 0 else (21, k)
+    body = f"""let i = T::arange(0, 21);
+    let top = T::topk(T::load(x + i[(.., None)] * 21 + i[(None, ..)]), {k}, Some({axis}));
+    T::store(y + i[(..{rows}, None)] * {columns} + i[(None, ..{columns})], top);"""
+    case = Case(body, {"x": x}, lambda x: x.sort(dim=axis, descending=True, **STABLE).values[:rows, :columns])
+    check(case, launch_on_cpu)
+
+
 def test_random_numbers_are_constants():
     body = """let i = T::arange(0, 8); let noise = T::randn(7_u32, i, 10) + T::rand(7_u32, i, 10);
     let scale = noise.cast::<D>() + T::load_scalar_f32_as_i32(x.cast::<f32>(), 0) as D * 0.0;
