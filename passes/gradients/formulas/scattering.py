@@ -11,7 +11,7 @@ from ....ir.formulas import Formula, Index, Load, Term, Write
 from ....ir.nodes import Value
 from ....ir.opcodes import Opcode
 from ...formulas.building import StepBuilder
-from ...formulas.cpu.maps.loops import is_short
+from ...formulas.cpu.maps.loops import Ending, Vectors, is_short
 from ...formulas.cpu.maps.scopes import NativeScope
 from ...formulas.maps.layouts import by_stride, gathers_rows
 from ...formulas.maps.scopes import Scope, digits
@@ -36,7 +36,7 @@ def scattering(
     if processor and len(box) > 1:
         for across in reversed(box):
             if not is_short(draft.context, across.extent, processor.lanes, is_common=across == box[-1]):
-                return _row_by_row(draft, formula, total, across, processor.lanes)
+                return _row_by_row(draft, formula, total, across)
     return _in_flat_tiles(draft, formula, total)
 
 
@@ -55,7 +55,7 @@ def _in_flat_tiles(draft: Draft, formula: Formula, total: Total) -> Draft:
     return step.step(build, DEFAULT_WARPS)
 
 
-def _row_by_row(draft: Draft, formula: Formula, total: Total, across: Index, lanes: int) -> Draft:
+def _row_by_row(draft: Draft, formula: Formula, total: Total, across: Index) -> Draft:
     """Gives each program a block of one row, so that a CPU finds the row's address once, and not for each lane."""
     rows = [index for index in formula.box if index != across]
     (formula,), row = flattened([formula], rows)
@@ -65,17 +65,18 @@ def _row_by_row(draft: Draft, formula: Formula, total: Total, across: Index, lan
 
     def build() -> None:
         number, block = digits(step, step.program_id(0), blocks)
-        first, end = b.mul(block, _BLOCK), step.host(across.extent)
+        first = b.mul(block, _BLOCK)
+        end = b.apply(Opcode.MIN, b.add(first, _BLOCK), step.host(across.extent))
         scope = NativeScope(step, formula.spans, {row: number}, {})
         scope.hoist(part for write in formula.writes for part in write.value.parts)
 
-        def one_vector(count: Value) -> list[Value]:
-            vector = scope.vector(across, b.add(first, b.mul(count, lanes)), lanes, end)
-            _add(vector, vector.live[across], formula, total)
+        def visit(vector: NativeScope, totals: Sequence[Value] = ()) -> list[Value]:
+            _add(vector, vector.mask(frozenset([across])), formula, total)
             return []
 
-        vectors = b.apply(Opcode.CDIV, b.apply(Opcode.MIN, b.sub(end, first), _BLOCK), lanes)
-        b.for_(b.const(0), vectors, [], one_vector, brief=True)
+        vectors = Vectors(scope, across, first, end, Ending.MASKED)
+        vectors.loop(visit, [[]])
+        visit(vectors.last())
 
     return step.step(build, DEFAULT_WARPS)
 
