@@ -65,8 +65,8 @@ def apply_binary(
         require_same_type(cx, left, left_node.span, right, right_node.span)
         return b.mask((left == right) == (code is Opcode.EQ))
     x, y = _as_number(left), _as_number(right)
-    is_offset = code in (Opcode.ADD, Opcode.SUB) and y and y.dtype.is_int
-    if isinstance(left, Value) and left.type.is_pointer and y and is_offset:
+    moves_pointer = code in (Opcode.ADD, Opcode.SUB)
+    if isinstance(left, Value) and left.type.is_pointer and moves_pointer and y and y.dtype.is_int:
         common_shape(cx, [(left.shape, left_node.span), (y.shape, right_node.span)], node.span)
         offsets = y.build(b) if isinstance(y, Loose) else y
         return offset_pointers(b, left, offsets, backwards=code is Opcode.SUB)

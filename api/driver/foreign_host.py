@@ -16,15 +16,8 @@ from ..ir.plans import Plan, Variant
 from ..ir.targets import CARDS
 from ..ir.text import print_function
 from ..passes.dealing import joined
-from ..passes.ladder import (
-    device_ladder,
-    regular_rung,
-)
-from ..passes.pipeline import (
-    NEED_A_HOST,
-    RESHAPE,
-    WORKAROUNDS,
-)
+from ..passes.ladder import device_ladder, regular_rung
+from ..passes.pipeline import NEED_A_HOST, RESHAPE, WORKAROUNDS
 from ..passes.shared import dealing_costs
 from ..passes.shared.context import DEFAULT_WARPS
 from ..passes.shared.facts import Judge, assume_nothing

@@ -98,9 +98,8 @@ class Rewriting:
 
     def term(self, root: Term) -> Term:
         for old in () if root in self.made else walk([root], self.made):
-            if old not in self.made:
-                new = type(old)(**self._fields(old, [each.name for each in fields(old)]))
-                self.made[old] = self.change(new)
+            new = type(old)(**self._fields(old, [each.name for each in fields(old)]))
+            self.made[old] = self.change(new)
         return self.made[root]
 
     def _fields(self, old: Term | Write, names: Sequence[str]) -> dict[str, Any]:

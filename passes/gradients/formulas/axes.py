@@ -99,8 +99,7 @@ def positions_of(
     for monomial, factor in _opened(load.offset).terms.items():
         term = Polynomial({monomial: factor})
         fitting = [{axis: part} for axis, stride in enumerate(strides) if (part := ratio(term, stride))]
-        digits = [] if indices_of(term) else _in_digits(monomial, factor, strides)
-        options.append(fitting[:1] if indices_of(term) else [*digits, *fitting])
+        options.append(fitting[:1] if indices_of(term) else _in_digits(monomial, factor, strides) + fitting)
 
     def placed(choice: Sequence[_Moves]) -> list[Polynomial]:
         return [sum((moves.get(axis, ZERO) for moves in choice), ZERO) for axis in range(len(strides))]

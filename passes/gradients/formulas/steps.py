@@ -160,10 +160,12 @@ class _Gradients:
         span, found = self.stages.spans.get(next(iter(adjoints))), None
         for axes in likely_axes(adjoints):
             with self.forward.attempt(span):
-                found = found or gathered(self.stages, adjoints, gradient.span.extent, axes)
-        if found:
-            self._write(gradient, found.box, [Write(gradient.buffer, found.offset, found.value, None, span)])
-        return found is not None
+                found = gathered(self.stages, adjoints, gradient.span.extent, axes)
+            if found:
+                write = Write(gradient.buffer, found.offset, found.value, None, span)
+                self._write(gradient, found.box, [write])
+                return True
+        return False
 
     def _scatter(self, gradient: Place, adjoints: Mapping[Load, Term], total: Total) -> None:
         forward, stages = self.forward, self.stages

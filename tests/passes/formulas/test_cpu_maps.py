@@ -172,16 +172,10 @@ def test_vectors_run_along_the_index_that_gathers_from_no_operand():
     let mut least = T::full(&[64], 99.0);
     for k in 0..n { least = T::minimum(least, T::load(a + i * n + k) + T::load(b + k * 64 + j)); }
     T::store(y + i * 64 + j, least);"""
-    min_plus, a, b = (
-        kernel(source("a: *f32, b: *f32, y: *f32, n: i32", body)),
-        integers(5, 70),
-        integers(70, 64),
-    )
-    natively(min_plus, 5, a, b, y := np.zeros((5, 64), np.float32), 70)
+    min_plus, a, b = source("a: *f32, b: *f32, y: *f32, n: i32", body), integers(5, 70), integers(70, 64)
+    natively(kernel(min_plus), 5, a, b, y := np.zeros((5, 64), np.float32), 70)
     assert_array_equal(y, (a[:, :, None] + b).min(1))
-    assert "columns are swept" in remarks(
-        planned(source("a: *f32, b: *f32, y: *f32, n: i32", body), (99,), n=70)
-    )
+    assert "columns are swept" in remarks(planned(min_plus, (99,), n=70))
 
 
 def test_a_view_that_leaves_its_buffer_faults_in_the_kernels_own_tiles():
