@@ -24,6 +24,8 @@ OPTIONAL_PASSES = (
     "forward_stores",
     "drop_dead_stores",
     "schedule_formulas",
+    "carry_scalars",
+    "gather_atomics",
     "cut_tiles",
     "split_jobs",
     "drop_idle_programs",

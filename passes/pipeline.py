@@ -27,6 +27,7 @@ from .canonical.select_branches import select_branches
 from .canonical.shorten_indices import shorten_indices
 from .formulas.schedule_formulas import schedule_formulas
 from .gradients.differentiate import differentiate
+from .gradients.exchange.gather_atomics import gather_atomics
 from .legalise.check_bounds import check_bounds
 from .legalise.check_descriptors import check_descriptors
 from .legalise.choose_tma import choose_tma, strict_requirements
@@ -43,6 +44,7 @@ from .legalise.specialize_warps import specialize_warps
 from .legalise.unroll_loops import unroll_loops
 from .optimise.align_accesses import align_accesses
 from .optimise.carry_offsets import carry_offsets
+from .optimise.carry_scalars import carry_scalars
 from .optimise.combine_atomics import combine_atomics
 from .optimise.cut_tiles import cut_tiles
 from .optimise.defer_sums import defer_sums
@@ -105,6 +107,8 @@ OPTIMISE: list[Pass] = [
     forward_stores,
     drop_dead_stores,  # After `forward_stores` has removed the loads between them.
     schedule_formulas,  # Before tiles are cut or padded.
+    carry_scalars,
+    gather_atomics,
     cut_tiles,
     pad_tiles,
     split_jobs,
@@ -177,6 +181,8 @@ NATIVE_OPTIMISE: list[Pass] = [
     forward_stores,
     drop_dead_stores,  # After `forward_stores` has removed the loads between them.
     schedule_formulas,
+    carry_scalars,
+    gather_atomics,
     cut_tiles,
     pad_tiles,
 ]
@@ -225,6 +231,8 @@ BEFORE_SCHEDULES = frozenset({*PREPARE, unit_strides, *OPTIMISE[: OPTIMISE.index
 """The passes to skip for a step that `differentiate` has already scheduled."""
 RETILE = frozenset(
     {
+        carry_scalars,
+        gather_atomics,
         split_jobs,
         drop_idle_programs,
         lay_out_operands,

@@ -281,10 +281,11 @@ class Job:
 
     def _assemble(self, planned: Compiled) -> Compiled:
         compiled, functions = self.for_triton(planned, planned.variant.functions)
+        # A pipeline gets as many stages as fit, unless the caller chose them for this code and not for a forward pass.
+        has_fixed_stages = self.num_stages and not self.function.derivation
         steps, binaries = [], []
         for index, step in enumerate(planned.variant.plan.steps):
-            # Unless the caller chose how many, the pipeline gets as many stages as fit.
-            for stages in range(step.num_stages, step.num_stages - 1 if self.num_stages else 0, -1):
+            for stages in range(step.num_stages, step.num_stages - 1 if has_fixed_stages else 0, -1):
                 if known := self._binaries.get(key := (step.ir, step.num_warps, stages)):
                     after, binary = compiled, known
                 else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ...ir import expr
 from ...ir.analysis.dependence import disjoint
@@ -21,6 +21,7 @@ from ..canonical.lift_breaks import lift_breaks
 from ..canonical.select_branches import select_branches
 from ..canonical.shorten_indices import shorten_indices
 from ..contract import contract_of
+from ..optimise.carry_scalars import carry_scalars
 from ..optimise.solve_loops import solve_loops
 from ..optimise.unit_strides import unit_strides
 from ..shared.context import Context, Draft, Pass
@@ -42,15 +43,21 @@ def differentiate(draft: Draft) -> list[Draft] | None:
     request, options = Request.of(function, context), context.options
     if not context.has_programs:
         return idle_steps(draft, request)
-    for each in _PREPARE:
-        prepared = None if each.__name__ in options.disabled else each(draft)
-        draft = prepared if isinstance(prepared, Draft) else draft
-    draft = hold_shifts(draft, request)
+    draft = _after(draft, _PREPARE)
     if options.optimize and not options.sanitize and "schedule_formulas" not in options.disabled:
         with draft.attempt(function.span):
-            if steps := steps_of_formulas(draft, request, buffers_needed(function)):
+            held = hold_shifts(draft, request, on_tiles=False)
+            if steps := steps_of_formulas(held, request, buffers_needed(function)):
                 return steps
-    return steps_on_tiles(draft, request)
+    draft = _after(draft, [carry_scalars] if options.optimize else [])
+    return steps_on_tiles(hold_shifts(draft, request, on_tiles=True), request)
+
+
+def _after(draft: Draft, passes: Iterable[Pass]) -> Draft:
+    for each in passes:
+        changed = None if each.__name__ in draft.context.options.disabled else each(draft)
+        draft = changed if isinstance(changed, Draft) else draft
+    return draft
 
 
 def _activity(function: Function) -> Activity:

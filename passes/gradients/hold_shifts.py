@@ -12,7 +12,7 @@ from functools import reduce
 
 from ...ir.analysis.structure import contains
 from ...ir.nodes import Op, Value, loop_body, loop_carried, loop_inits
-from ...ir.opcodes import LOOPS, READS, Opcode
+from ...ir.opcodes import LOOPS, READS, Combine, Opcode
 from ...ir.rewrite import Rewriter
 from ..shared.context import Draft, DraftRewriter
 from .repeating import has_effects, repeated
@@ -21,18 +21,18 @@ from .shifts import Amount, Shifts, find_shifts, shift_slots
 from .stored_softmax import find_stored
 
 
-def hold_shifts(draft: Draft, request: Request) -> Draft:
+def hold_shifts(draft: Draft, request: Request, *, on_tiles: bool) -> Draft:
     read = (root for op in draft.indices.having(*READS) for root in draft.indices.roots(op.operands[0]))
     shifts = find_shifts(draft.indices, {*request.outputs, *read})
     for op in draft.indices.makers_of(shifts.values):
         draft.context.remark(op.span, "no result depends on this value, so no gradient passes through it")
-    return _Holding(draft, request, shifts).finish() if shifts.values else draft
+    return _Holding(draft, request, shifts, on_tiles).finish() if shifts.values else draft
 
 
 class _Holding(DraftRewriter):
-    def __init__(self, draft: Draft, request: Request, shifts: Shifts) -> None:
+    def __init__(self, draft: Draft, request: Request, shifts: Shifts, on_tiles: bool) -> None:
         super().__init__(draft)
-        self.request, self.shifts = request, shifts
+        self.request, self.shifts, self.on_tiles = request, shifts, on_tiles
         self.finals: dict[Value, Value] = {}
         self.cancelled: set[Value] = set()
 
@@ -107,9 +107,18 @@ class _Holding(DraftRewriter):
         is_beside = indices.block.get(earlier) is indices.block.get(loop)
         return earlier if is_beside and not any(map(has_effects, between)) else None
 
+    def _has_products(self, loop: Op, slots: Sequence[int]) -> bool:
+        """Whether the loop has a `dot`, or stays on its tiles and sums lanes for each score."""
+        indices, shifts = self.indices, (loop_body(loop).yields[slot] for slot in slots)
+        sources = (
+            value.made_by(Opcode.REDUCE) for shift in shifts for value in indices.upstream_within(shift, loop)
+        )
+        has_sums = self.on_tiles and any(op and op.attrs["kind"] == Combine.ADD for op in sources)
+        return has_sums or contains(loop, [Opcode.DOT])
+
     def _with_final_shifts(self, loop: Op, slots: Sequence[int]) -> list[Value]:
         b, as_written = self.b, Rewriter(self.b, self.values).copy(loop)
-        has_products, shift = contains(loop, [Opcode.DOT]), loop.results[slots[0]]
+        has_products, shift = self._has_products(loop, slots), loop.results[slots[0]]
         if has_products and (
             stored := find_stored(self.draft, self.request, loop, shift, self.shifts.motions)
         ):

@@ -28,7 +28,9 @@ def order_programs(draft: Draft) -> Draft | None:
     if not loops or draft.is_scheduled:
         return None
     slopes = _slopes(indices)
-    growth = sum(slopes.get(loop.operands[1], 0) - slopes.get(loop.operands[0], 0) for loop in loops)
+    growth = draft.growth or sum(
+        slopes.get(loop.operands[1], 0) - slopes.get(loop.operands[0], 0) for loop in loops
+    )
     if abs(growth) < cost_model.LEAST_GROWTH or any(contains(loop, [Opcode.FOR]) for loop in loops):
         return None
     with draft.attempt(loops[0].span):
@@ -37,7 +39,9 @@ def order_programs(draft: Draft) -> Draft | None:
         shared = {
             root for loop in loops for op in loop.walk() if op.code in READS for root in _buffers(draft, op)
         }
-        sizes = [expr.mul(expr.extent(name), width) for name, width in sorted(shared)]
+        sizes = [
+            context.without_scratch(expr.mul(expr.extent(name), width)) for name, width in sorted(shared)
+        ]
         band = cost_model.rows_sharing_the_cache(expr.add(*sizes), expr.mul(*draft.grid[1:]))
         if not context.assume(
             Fact.RANGE, expr.at_most(draft.programs, DType.I32.max)
@@ -49,13 +53,11 @@ def order_programs(draft: Draft) -> Draft | None:
 
 
 def _buffers(draft: Draft, load: Op) -> list[tuple[str, int]]:
-    """The arguments that the load may read, each with the size of an element."""
+    """The buffers that the load may read, each with the size of an element."""
     bases = {descriptor.name: descriptor.base for descriptor in draft.context.descriptors}
-    scratch = {scratch.name for scratch in draft.context.scratch}
-    named = [
+    return [
         (bases.get(root.name, root.name), root.dtype.bytes) for root in draft.indices.roots(load.operands[0])
     ]
-    return [(name, width) for name, width in named if name not in scratch]
 
 
 def _slopes(indices: Indices) -> dict[Value, float]:

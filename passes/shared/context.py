@@ -130,6 +130,10 @@ class Draft:
     num_stages: int | None = None
     is_scheduled: bool = False
     """Whether a formula's schedule made this step, and so chose its tiles and its grid."""
+    is_backward: bool = False
+    """Whether `differentiate` made this step from the forward kernel's tiles."""
+    growth: float | None = None
+    """The iterations that a program has more than the one before it along X, where its loops' bounds do not show it."""
     is_specialized: bool = False
     """Whether Triton is to warp-specialise this step, into warps that load and warps that multiply."""
     has_plain_rows: bool = False

@@ -6,13 +6,13 @@ without new code, such as how many pieces a loop is cut into, is computed at eac
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ...ir import expr
 from ...ir.analysis.dependence import describe
 from ...ir.analysis.indices import Indices
 from ...ir.analysis.polynomial import Polynomial, ProgramId
-from ...ir.analysis.structure import largest_tile, remembered
+from ...ir.analysis.structure import contains, largest_tile, remembered
 from ...ir.expr import Expr
 from ...ir.nodes import Op, Value
 from ...ir.opcodes import LOOPS, Opcode
@@ -71,6 +71,7 @@ _RESERVED_SHARED_BYTES = 2048
 """Shared memory for barriers, and whatever else Triton keeps beside the tiles."""
 SMALLEST_STORE_BYTES = 16 * 1024
 COPY_TILE = 64
+_LOADS = (Opcode.LOAD, Opcode.DESCRIPTOR_LOAD)
 
 
 def require_steps(draft: Draft, more: int) -> None:
@@ -155,10 +156,12 @@ def is_worth_a_branch(draft: Draft, tile: Value, loop: Op) -> bool:
 
 
 def _has_few_turns(indices: Indices, loop: Op) -> bool:
-    """Whether the loop has few iterations, like `(first..first + BM).step_by(BN)` over a diagonal.
+    turns = constant_turns(indices, loop) if loop.code is Opcode.FOR else None
+    return turns is not None and turns <= FEW_TURNS
 
-    This is a guess that ignores wrapping.
-    """
+
+def constant_turns(indices: Indices, loop: Op) -> int | None:
+    """The iterations of a loop such as `(first..first + BM).step_by(BN)`, if nothing in its bounds wraps."""
 
     def estimate(value: Value) -> Polynomial:
         op = value.made_by(Opcode.CAST, Opcode.SUB, Opcode.CDIV)
@@ -170,12 +173,7 @@ def _has_few_turns(indices: Indices, loop: Op) -> bool:
             return Polynomial.of(-(-length // step)) if length is not None and step else indices.of(value)
         return first - others[0] if others else first
 
-    turns = (
-        (estimate(loop.operands[1]) - estimate(loop.operands[0])).constant
-        if loop.code is Opcode.FOR
-        else None
-    )
-    return turns is not None and turns <= FEW_TURNS
+    return (estimate(loop.operands[1]) - estimate(loop.operands[0])).constant
 
 
 def gains_by_tma(draft: Draft, dots: list[Op]) -> bool:
@@ -216,6 +214,17 @@ def spare_shared_bytes(draft: Draft) -> int:
     return CARDS[draft.context.arch].shared_bytes - _RESERVED_SHARED_BYTES - pipeline - sum(loads)
 
 
+def stages_for_two_programs(draft: Draft) -> int:
+    """The deepest pipeline with which two programs share an SM, and so hide each other's waits."""
+    indices, room = draft.indices, CARDS[draft.context.arch].shared_bytes // 2 - _RESERVED_SHARED_BYTES
+    loop = next(op for op in indices.having(Opcode.FOR) if contains(op, [Opcode.DOT]))
+    around = indices.block.get(loop, draft.function.body)
+    tiles = [op.result for op in around.walk() if op.code in _LOADS and op.result.type.rank > 1]
+    staged = _bytes(value for value in tiles if indices.is_inside(value, loop))
+    held = _bytes(tiles) - staged
+    return DEFAULT_STAGES if held + DEFAULT_STAGES * staged <= room else DEFAULT_STAGES - 1
+
+
 def gaining_by_vectors(draft: Draft, accesses: list[Op]) -> list[Op]:
     """The accesses that are worth vectorising: all but small tiles outside a loop, such as a matmul's bias."""
     indices = draft.indices
@@ -242,6 +251,38 @@ def worth_more_launches(programs: Expr, length: Expr, *, columns: bool) -> Expr:
     """Whether a loop that sums is slow enough to be worth a second step, which costs about 3 µs."""
     starved = expr.apply("<", programs, expr.mul(expr.SM_COUNT, COLUMN_COUNTS[0] if columns else 2))
     return expr.all_of(starved, expr.at_most(2048 if columns else 16 * FULL_BLOCK, length))
+
+
+def worth_exchanging(
+    draft: Draft,
+    axis: int,
+    grid: Sequence[Expr],
+    atomics: Sequence[Op],
+    loaded: Sequence[Value],
+    dots: Sequence[Op],
+) -> Expr:
+    """Whether a second step on that grid should take over a loop's atomics, for those loads and products in each trip.
+
+    Adding a byte atomically takes about as long as loading four. Doing a product twice pays only in a long launch on
+    16-bit tensor cores, if each element of its result saves an atomic. On a CPU, no step with a `dot` gained.
+    """
+    added, programs = [op.result for op in atomics], expr.mul(*grid)
+    saves_enough = sum(op.result.type.size for op in dots) <= sum(value.type.size for value in added)
+    if (
+        _bytes(loaded) > 4 * _bytes(added)
+        or not saves_enough
+        or any(op.operands[0].dtype.bytes > 2 for op in dots)
+    ):
+        return 0
+    if draft.context.processor:
+        is_spread = 0 if draft.indices.having(Opcode.DOT) else expr.at_most(16, programs)
+    else:
+        is_spread = fills_card(programs, 4 if dots else 1)
+    return expr.all_of(expr.at_most(8 if dots else 4, draft.grid[axis]), is_spread)
+
+
+def _bytes(values: Iterable[Value]) -> int:
+    return sum(value.type.size * value.dtype.bytes for value in values)
 
 
 def worth_copying(elements: Expr, elements_loaded: Expr) -> Expr:

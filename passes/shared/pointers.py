@@ -1,13 +1,25 @@
-"""Converts pointers to integer offsets and back, for the ops that take no pointers."""
+"""Converts between pointers and integer offsets."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from ...ir.builder import Builder
 from ...ir.dtypes import DType
 from ...ir.nodes import Value
 from ...ir.opcodes import Opcode
+from ...ir.types import Shape
+
+
+def dense_offsets(b: Builder, shape: Shape) -> Value:
+    """The offset of each element of a tile that is stored in row-major order."""
+    offsets = b.const(0)
+    for axis, size in enumerate(shape):
+        offsets = b.add(
+            offsets, b.along(b.mul(b.arange(size), math.prod(shape[axis + 1 :])), axis, len(shape))
+        )
+    return b.broadcast(offsets, shape)
 
 
 def element_of(b: Builder, pointers: Value, start: Value) -> Value:

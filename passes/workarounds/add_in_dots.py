@@ -20,11 +20,21 @@ def add_in_dots(draft: Draft) -> Draft | None:
         is_added = len(users) == 1 and users[0].code is Opcode.ADD
         if (
             is_added
+            and not any(_is_loaded_row(structure, dot, each) for each in users[0].operands)
             and dot.operands[2].constant == 0
             and structure.parent.get(users[0]) is structure.parent.get(dot)
         ):
             sums[users[0]] = dot
     return mended(draft, sums, _Adding(sums), "the `dot` itself adds to this total")
+
+
+def _is_loaded_row(structure: Structure, dot: Op, addend: Value) -> bool:
+    """Whether the `dot`'s loop loads the addend and broadcasts it. Triton pipelines no load behind an accumulator."""
+    loops = structure.loops_around(dot)
+    sources = (
+        structure.upstream_within(addend, loops[0]) if loops and addend.made_by(Opcode.BROADCAST) else []
+    )
+    return any(each.made_by(Opcode.LOAD) for each in sources)
 
 
 class _Adding(Rewriter):

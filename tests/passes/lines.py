@@ -103,12 +103,14 @@ class Forward(Before):
         super().__init__(drafts)
         derivation = drafts[0].function.derivation
         self.tensors = {gradient: name for name, gradient in (*derivation.inputs, *derivation.outputs)}
+        self.outputs = {name for name, _ in derivation.outputs}
 
     def explains(self, draft, op):
         codes = self.codes[op.span]
         if all(each.span == self.whole for each in draft.indices.ops):
             return not draft.indices.having(Opcode.DOT, Opcode.REDUCE)  # Such a step only clears or copies.
-        if op.code in ACCESSES and (own := buffers(draft.indices, op) & self.params):
+        # An output that is read back stands for the op that computed it.
+        if op.code in ACCESSES and (own := buffers(draft.indices, op) & self.params - self.outputs):
             return not {self.tensors.get(name, name) for name in own}.isdisjoint(
                 name for name, _ in self.accesses[op.span]
             )

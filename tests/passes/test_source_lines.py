@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from teenyc.frontend.module import parse_module
@@ -14,9 +15,9 @@ from teenyc.ir.rewrite import Rewriter
 from teenyc.passes.ladder import Rung
 from teenyc.passes.pipeline import PASSES
 from teenyc.passes.shared.context import Context, Draft
-from teenyc.passes.shared.facts import Facts, assume_nothing
+from teenyc.passes.shared.facts import Facts, assume_nothing, judge_by_launch
 from tests.passes.gradients import cases
-from tests.passes.harness import OWN_TILES, function_of, source
+from tests.passes.harness import OWN_TILES, function_of, leaves_for, source
 from tests.passes.lines import REGULAR, WAYS, check_passes, misplaced
 from tests.passes.workarounds.test_workarounds import TRIGGERS, text_of
 
@@ -31,6 +32,7 @@ BODIES = [
     "let i = T::arange(0, 1024); T::store(x + i, 1.0); T::atomic_add(x + i / 2, 1.0);",
     "T::atomic_add(y + at * 0, T::load(x + at));",
     "let v = T::load(x + at, Some(at < n)); T::atomic_add(y + at % 7, T::where_(v > 0.0, v, 0.0), Some(at < n));",
+    "let mut s = T::zeros::<f32>(&[16]); for t in 0..n { s = T::exp(s) * T::load(x + t); } T::store(y + lane, s);",
     "T::atomic_max(h + at, T::load(h + 128 + at));",
     "T::store(y + at, T::load(x + at) * 2.0); T::store(y + at, T::load(y + at) + 1.0);",
     "T::store(y + at, T::load(x + 2 * at + 1, Some(at < n)), Some(at < n));",
@@ -125,7 +127,10 @@ def outcomes():
     runs += [(with_body(ODD_ROWS), {"options": Options(sanitize=True)})]
     runs += [(with_body(TWO_LOOPS), {"options": Options(eager=True, descriptors="pointers")})]
     runs += [(function_of(OPTIONAL), WAYS["own tiles"])]
-    runs += [(derived(cases.RAISED[name]), way) for name in ("softmax", "a product") for way in WAYS.values()]
+    for case in (cases.RAISED["softmax"], cases.RAISED["a product"], cases.KEPT["attention"]):
+        function = derived(case)
+        launch = leaves_for(function, np.atleast_1d(case.grid).tolist(), **case.others)
+        runs += [(function, way | {"judge": judge_by_launch(launch)}) for way in WAYS.values()]
     found = {name: [] for name in PASSES}
     for function, way in runs:
         for name, faults in check_passes(function, **way).items():

@@ -20,6 +20,8 @@ REASONS = {
     "drop_dead_stores": "Nothing could see the first value, so writing it only costs time.",
     "schedule_formulas": "The best tiles and grid depend on the sizes and the hardware, and the formulas give the "
     "same result with any. So the source's block sizes no longer matter.",
+    "carry_scalars": "Each lane would do the same arithmetic, on the same numbers.",
+    "gather_atomics": "A sum in registers costs far less than an atomic from every program.",
     "cut_tiles": "Pieces can be sliced and joined without moving data, and need no padding.",
     "split_jobs": "Each job then gets only the grid, registers and shared memory that it needs.",
     "drop_idle_programs": "A program that does nothing still takes time to start.",

@@ -13,6 +13,7 @@ from ....ir.opcodes import Opcode
 from ....ir.types import Type
 from ..activity import Activity
 from ..rules import Adjoint, added, wide
+from .guards import under_one_guard
 from .replay import Replay
 
 Given = Sequence[Adjoint | None]
@@ -26,7 +27,8 @@ class OnTiles:
     b: Builder
 
     def apply(self, code: Opcode, *operands: Value) -> Value:
-        return self.b.apply(code, *operands)
+        is_guard = code is Opcode.SELECT and operands[2].constant == 0
+        return (under_one_guard(self.b, *operands[:2]) if is_guard else None) or self.b.apply(code, *operands)
 
     def const(self, value: float, dtype: DType) -> Value:
         return self.b.const(value, Type(dtype))

@@ -107,13 +107,9 @@ class _Loop:
             (number, *so_far), skipped = further, len(args) - len(self.carried)
             if skipped:
                 number = self.b.sub(args[0], self.replay[self.op.operands[0]])
-            # As an offset from its first value, a pointer shows where the gradient goes.
-            pointers = {
-                skipped + slot: self._stepped(slot, number)
-                for slot in self.steps
-                if self.inits[slot].type.is_pointer
-            }
-            found = self._through([pointers.get(at, arg) for at, arg in enumerate(args)], self.given, so_far)
+            # As an offset from its first value, a pointer or an index shows where the gradient goes.
+            stepped = {skipped + slot: self._stepped(slot, number) for slot in self.steps}
+            found = self._through([stepped.get(at, arg) for at, arg in enumerate(args)], self.given, so_far)
             totals = (found[value].value for value in self.captured)
             return [*self.replay.mapped(self.body.yields), self.b.add(number, 1), *totals]
 

@@ -100,7 +100,7 @@ class _Backward:
         made = step.step(lambda: sweep.through(body, body.args, []), DEFAULT_WARPS)
         sweep.forward.require_all(made.function)
         self.reached = sweep.memory.reached
-        made = replace(made, num_warps=forward.num_warps, num_stages=forward.num_stages, is_scheduled=False)
+        made = replace(forward, function=made.function, is_backward=True)
         return [*(each for seed in self.seeds.values() for each in seed.prepare(forward)), made]
 
     def steps(self) -> list[Draft]:

@@ -14,6 +14,7 @@ from ....ir.opcodes import Opcode
 from ....ir.plans import Scratch
 from ....ir.types import Type, pointer_to
 from ...formulas.building import StepBuilder
+from ...shared.pointers import dense_offsets
 from ..activity import no_gradient
 
 _USUAL_LENGTH, _LONGEST, _MOST_PROGRAMS = 64, 2**14, 2**32
@@ -82,13 +83,8 @@ class Tape:
     def _pointers(self, slot: int, place: Value) -> Value:
         b, type_ = self.b, self.carried[slot].type
         entry = b.mul(b.add(self.start, b.cast(place, DType.I64)), type_.size)
-        pointers, stride = b.apply(Opcode.ADDPTR, self.buffers[slot], entry), type_.size
-        for axis, size in enumerate(type_.shape):
-            stride //= size
-            pointers = b.apply(
-                Opcode.ADDPTR, pointers, b.along(b.mul(b.arange(size), stride), axis, type_.rank)
-            )
-        return pointers
+        start = b.apply(Opcode.ADDPTR, self.buffers[slot], entry)
+        return b.apply(Opcode.ADDPTR, start, dense_offsets(b, type_.shape))
 
     def write(self, place: Value, carried: Sequence[Value]) -> None:
         b = self.b

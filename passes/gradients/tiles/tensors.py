@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 from ....ir.builder import Builder
@@ -12,12 +11,8 @@ from ....ir.opcodes import Combine, Opcode
 from ....ir.types import Shape, Type, resized
 from ..rules import Adjoint
 from .adjoints import Given, Passed, Sweeping, or_zeros
+from .guards import is_as_finite_as_memory
 from .scans import through_scan
-
-_KEEP_FINITE = (
-    *(Opcode.ADD, Opcode.SUB, Opcode.MUL, Opcode.NEG, Opcode.CAST),
-    *(Opcode.BROADCAST, Opcode.EXPAND_DIMS, Opcode.RESHAPE, Opcode.TRANSPOSE),
-)
 
 
 def summed_to(b: Builder, value: Value, shape: Shape) -> Value:
@@ -114,7 +109,7 @@ def _dot(sweep: Sweeping, op: Op, given: Given) -> Passed:
         Rows that no result depends on are zeroed, since a NaN there would spread to all the others.
         """
         value = sweep.forward[operand]
-        if adjoint.may_be_idle and not _is_as_finite_as_memory(value):
+        if adjoint.may_be_idle and not is_as_finite_as_memory(value):
             is_used = b.reduce(b.apply(Opcode.NE, adjoint.value, 0), Combine.OR, across)
             value = b.select(b.expand_dims(is_used, across), b.cast(value, dtype), 0)
         return b.transpose(b.cast(value, dtype), [*range(rank - 2), rank - 1, rank - 2])
@@ -129,26 +124,6 @@ def _dot(sweep: Sweeping, op: Op, given: Given) -> Passed:
         yield left, product(narrow, turned(right, rank - 2), left)
     if right in sweep.activity.active:
         yield right, product(turned(left, rank - 1), narrow, right)
-
-
-def _is_as_finite_as_memory(value: Value) -> bool:
-    """Whether the value comes only from loads, arguments and finite constants, by ops that make no NaN of those."""
-    pending, seen = [value], {value}
-    while pending:
-        op = (each := pending.pop()).op
-        if op is None or op.code is Opcode.CONST:
-            if each.shape or not math.isfinite(each.constant or 0):
-                return False
-        elif op.code is Opcode.DESCRIPTOR_LOAD:
-            if (view := op.operands[0].op) and view.attrs.get("pad_nan"):
-                return False
-        elif op.code is Opcode.LOAD or op.code in _KEEP_FINITE:
-            new = {source for source in op.operands if source.type.is_number and source.dtype.is_float} - seen
-            seen |= new
-            pending += new
-        else:
-            return False
-    return True
 
 
 TENSOR_RULES: dict[Opcode, Callable[[Sweeping, Op, Given], Passed]] = {

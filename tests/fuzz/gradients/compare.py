@@ -9,29 +9,33 @@ from unittest import mock
 
 import numpy as np
 
-import teenyc
 from teenyc.executor.buffers import Buffer
 from teenyc.executor.run import run
 from teenyc.ir.codes import Code
 from teenyc.ir.dtypes import DType
+from teenyc.ir.options import Options
+from teenyc.library import loads_with
 from teenyc.runtime import on_cpu
 from tests.fuzz.compare import Outcome, failed
 from tests.fuzz.gradients.formulas import maps, products, rows, windows
 from tests.fuzz.gradients.kernel import Kernel
 from tests.fuzz.gradients.programs import control, lanes, memory
+from tests.fuzz.gradients.shared_loops import shared_loops
 from tests.fuzz.gradients.softmaxes import attention, softmaxes
-from tests.passes.harness import function_of
+from tests.passes.harness import OWN_TILES, function_of
 
 FAMILIES = {
     each.__name__: each
-    for each in (maps, rows, softmaxes, control, products, windows, lanes, memory, attention)
+    for each in (maps, rows, softmaxes, control, products, windows, lanes, memory, attention, shared_loops)
 }
 _TURNS = [*FAMILIES, "softmaxes", "control", "maps", "windows", "lanes"]
+_EAGER = {"disabled": OWN_TILES, "eager": True}
 _OPTIONS = [
     *[{}] * 5,
     {"deterministic": True},
-    {"deterministic": True, "disable": "schedule_formulas"},
-    {"disable": "schedule_formulas"},
+    {"deterministic": True, "disabled": OWN_TILES},
+    {"disabled": OWN_TILES},
+    *[_EAGER] * 2,
     {"optimize": False},
     {"sanitize": True},
 ]
@@ -41,6 +45,9 @@ _REMARKS = [
     "summed on the way",
     "kept in scratch",
     "scattered",
+    "a second step sums",
+    "adds it once at the end",
+    "so the loop carries one",
 ]
 _STEPS = (1e-5, 1e-6, 1e-7)
 _TOLERANCES = {"float64": 1e-6, "float32": 1e-3}
@@ -81,6 +88,7 @@ class Setting(NamedTuple):
         options = rng.choice(
             [each for each in _OPTIONS if family_of(seed) != "memory" or "deterministic" not in each]
         )
+        options = _EAGER if family_of(seed) == "shared_loops" and rng.random() < 0.8 else options
         return Setting(
             options, rng.random() < 0.5, absent, rng.choice(pairs) if is_twice else [], rng.random() < 0.25
         )
@@ -135,7 +143,7 @@ class _Comparison:
         arguments |= {name: None for name in kernel.outputs if setting.without_outputs and name[0] == "y"}
         read = [each for each in (*arguments.values(), *seeds.values()) if np.ndim(each)]
         before = [np.copy(each) for each in read]
-        derived = teenyc.loads(kernel.source(), **setting.options).generated.vjp(
+        derived = loads_with(kernel.source(), Options(**setting.options)).generated.vjp(
             inputs=kernel.inputs, outputs=kernel.outputs, overwrite=setting.overwrite
         )
         # The CPU runs programs in lockstep, which could hide a race.

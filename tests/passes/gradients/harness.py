@@ -7,6 +7,8 @@ import numpy as np
 import torch
 
 import teenyc
+from tests.passes.harness import OWN_TILES
+from tests.passes.harness import kernel as eager_kernel
 
 TOLERANCES = {"float64": 1e-10, "float32": 2e-5, "float16": 3e-3, "bfloat16": 2e-2}
 
@@ -40,8 +42,11 @@ def _as_tensor(array):
     return torch.from_numpy(array.astype(np.float64))
 
 
-def check(case, launch, dtype=np.float64, overwrite=False, with_outputs=False, **options):
-    """Returns the derived kernel. Unless `with_outputs`, the forward kernel's outputs are passed as None."""
+def check(case, launch, dtype=np.float64, overwrite=False, with_outputs=False, eager=False, **options):
+    """Returns the derived kernel. Unless `with_outputs`, the forward kernel's outputs are passed as None.
+
+    With `eager`, it keeps its tiles and gets every legal rewrite.
+    """
     rng = np.random.default_rng(0)
     inputs = {
         name: (rng.standard_normal(given) if isinstance(given, tuple) else np.array(given)).astype(dtype)
@@ -55,7 +60,8 @@ def check(case, launch, dtype=np.float64, overwrite=False, with_outputs=False, *
 
     earlier = [np.full_like(array, np.nan if overwrite else 0.5) for array in inputs.values()]
     gradients = [each.copy() for each in earlier]
-    kernel = teenyc.loads(case.source(outputs), **options).k
+    text = case.source(outputs)
+    kernel = eager_kernel(text, disabled=OWN_TILES) if eager else teenyc.loads(text, **options).k
     derived = kernel.vjp(inputs=inputs, outputs=outputs, overwrite=overwrite)
     written = [outputs[name].detach().numpy().astype(dtype) for name in outputs if name not in inputs]
     unread = written if with_outputs else [None] * len(written)

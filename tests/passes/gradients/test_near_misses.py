@@ -36,6 +36,15 @@ CASES = {
         "let j = T::arange(0, 8); T::store(y, T::sum(T::sqrt(T::load(x + j, Some(j < 3)) * T::load(s))));",
         {"x": [1.0, 2, 3], "s": [2.0]}, lambda x, s: (x * s).sqrt().sum(0, True),
     ),
+    "a scale within masked lanes that are NaN": Case(
+        """let j = T::arange(0, 8); let v = T::load(x + j, Some(j < 3), Some(D::NAN)) * T::load(w);
+        T::store(y, T::sum(T::where_(j < 3, T::exp2(v * scale as D), 0.0)));""",
+        {"x": (3,), "w": (1,)}, lambda x, w: (x * w * 0.5).exp2().sum(0, True), 1, {"scale": 0.5},
+    ),
+    "a scale on an exponential that overflows": Case(
+        "let j = T::arange(0, 2); T::store(y + j, 1.0 / (T::exp(T::load(x + j) * scale as D) * scale as D));",
+        {"x": [1.0, 4000.0]}, lambda x: (-x * 0.5).exp() / 0.5, 1, {"scale": 0.5},
+    ),
     "rows of a product that are NaN and unused": Case(
         """let j = T::arange(0, 16); let at = j[(.., None)] * 16 + j;
         let rows = T::dot::<D, D>(T::log(T::load(x + at)), T::load(w + at));

@@ -102,6 +102,13 @@ def test_a_plain_kernel_is_left_alone():
     assert functions == list(compiled.variant.functions)
 
 
+@pytest.mark.parametrize(("row", "fires"), [("T::load(x + t * 16 + i)", False), ("i as f32", True)])
+def test_a_row_that_the_loop_loads_is_no_accumulator(row, fires):
+    body = f"{PROLOGUE} for t in 0..n {{ T::store(y + t * 256 + square, {dot('a', 'b')} + {row}); }}"
+    compiled, _ = for_triton(source("x: *f32, y: *f32, n: i32", body))
+    assert ("add_in_dots" in compiled.variant.plan.passes) == fires
+
+
 def test_one_for_blackwell_spares_other_cards():
     assert "hide_selects" not in for_triton(text_of("hide_selects"), arch=90)[0].variant.plan.passes
 
