@@ -249,7 +249,9 @@ def _sharing_loads(
     shared, count = unused[-1], map_costs.WINDOW_COPIES
     groups = expr.cdiv(shared.extent, count)
     worth = expr.all_of(
-        expr.at_most(count // 2, shared.extent), map_costs.is_large_map(volume(order), 2 * block * count)
+        expr.at_most(count // 2, shared.extent),
+        expr.at_most(block // 2, volume([index for index in order if index != shared])),
+        map_costs.is_large_map(volume(order), 2 * block * count),
     )
     if not draft.context.pays(worth) or not draft.context.assume(
         Fact.RANGE, expr.at_most(groups, GRID_LIMITS[1])

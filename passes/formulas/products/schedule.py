@@ -10,7 +10,7 @@ from ....ir.dtypes import DType
 from ....ir.formulas import Formula, Index, Load, Term, credit
 from ....ir.opcodes import Opcode, Precision
 from ....ir.targets import PORTABLE_ARCH
-from ...shared import product_costs, product_tilings
+from ...shared import cost_model, product_costs, product_tilings
 from ...shared.aliasing import buffers_apart
 from ...shared.context import Context, Declined, Draft
 from ...shared.divisibility import vector_length
@@ -62,7 +62,10 @@ def schedule_product(draft: Draft, formula: Formula) -> list[Draft]:
         raise Declined("it has too many points")
 
     problem = _problem(draft, work)
-    if not context.is_thrifty and not product_costs.asks(context, problem.fills_its_tiles):
+    # The author's tiles cannot do better on a grid that leaves most SMs idle, as a long sum's does for its gradients.
+    is_starved = expr.negation(cost_model.fills_card(draft.programs, 0.5)) if context.has_host else 0
+    reasons = (problem.fills_its_tiles, is_starved)
+    if not context.is_thrifty and not any(product_costs.asks(context, each) for each in reasons):
         raise Declined("its matrices are smaller than the schedules' tiles")
 
     feed = feed_plain_multipliers if unit is Unit.PLAIN else feed_tensor_cores

@@ -188,3 +188,21 @@ def test_lanes_past_a_row_do_not_show_in_a_softmax(launch, n):
         top = x.astype(np.float64).max(1)
         np.testing.assert_allclose(y, top + np.log(np.exp(x - top[:, None]).sum(1)), rtol=1e-6)
     assert "schedule_formulas" in fired(summing)
+
+
+POINTS = """let i = T::program_id(Axis::X) * 256 + T::arange(0, 256);
+for row in 0..3 {
+    let mut total = T::zeros::<f32>(&[256]);
+    for t in 0..3 { total += T::load(x + i * 3 + t, Some(i < n)) * T::load(w + row * 3 + t); }
+    T::store(y + i * 3 + row, total, Some(i < n));
+}"""
+
+
+def test_loads_are_not_shared_where_that_would_leave_most_lanes_idle():
+    """The points share the loads of `w`, but a block of lanes would then cover only its three rows."""
+    n = 2**19
+    (step,) = plan_for(
+        source("x: *f32, w: *f32, y: *f32, n: i32", POINTS), (n // 256,), n=n
+    ).variant.plan.steps
+    leaves = {expr.arg("n"): n, expr.grid(0): n // 256}
+    assert expr.evaluate(expr.mul(*step.grid), leaves) <= 3 * n // 128

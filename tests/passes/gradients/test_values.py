@@ -4,9 +4,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from teenyc.ir.analysis.host import USER_GRID
 from tests.devices import launch_on_cpu
 from tests.passes.gradients.cases import KEPT, RAISED, SCATTERED
-from tests.passes.gradients.harness import check, has_atomics, plan_of
+from tests.passes.gradients.harness import Case, check, has_atomics, plan_of
 
 EVERY = RAISED | SCATTERED | KEPT
 SHARING = ["a bias and a scale", "an embedding", "a recurrence", "branches and an early return"]
@@ -77,3 +78,17 @@ def test_outputs_that_are_passed_save_work(name, op, launch):
     assert not [
         line for step in steps for line in step.ir.splitlines() if ": f32" in line and f"= {op} " in line
     ]
+
+
+@pytest.mark.gpu_plans
+def test_the_gradients_of_one_programs_long_product_are_spread_over_the_card(launch):
+    body = """let (i, j) = (T::arange(0, 16)[(.., None)], T::arange(0, 16)[(None, ..)]);
+    let mut total = T::zeros::<D>(&[16, 16]);
+    for t in (0..n).step_by(16) {
+        let left = T::load(x + i * n + t + j, Some((i < m) & (t + j < n)));
+        let right = T::load(w + (t + i) * m + j, Some((t + i < n) & (j < m)));
+        total += T::dot(left, right, None, InputPrecision::IEEE);
+    }
+    T::store(y + i * m + j, total, Some((i < m) & (j < m)));"""
+    case = Case(body, {"x": (3, 20000), "w": (20000, 3)}, lambda x, w: x @ w, 1, {"m": 3, "n": 20000})
+    assert USER_GRID not in [step.grid for step in plan_of(check(case, launch, np.float32)).steps]
