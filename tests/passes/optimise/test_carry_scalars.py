@@ -55,3 +55,19 @@ def test_a_loop_that_does_not_run_leaves_its_first_value(launch):
     y = np.zeros(8, np.float32)
     launch(compiled(SUM), 1, y.copy(), y, 0)
     assert y.tolist() == [-3] * 8
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "f64", "f8e4m3"])
+def test_a_nest_with_branches_in_any_float_type(dtype, launch):
+    body = f"""let mut state = T::zeros::<{dtype}>(&[3, 8]);
+    for t in 0..n {{ for _ in 0..2 {{
+        let wide = state.cast::<f32>();
+        state = T::where_(wide.cast::<i32>() % 2 == 0, wide + T::load(x + t), wide * 2.0).cast::<{dtype}>();
+        if t == 0 {{ T::store(y + 24 + T::arange(0, 8), T::sum(wide, Some(0))); }}
+    }} }}
+    T::store(y + T::arange(0, 3)[(.., None)] * 8 + T::arange(0, 8), state.cast::<f32>());"""
+    launched = kernel(source("x: *f32, y: *f32, n: i32", body), disabled=OWN_TILES)
+    launch(launched, 1, np.float32([1, 3]), y := np.zeros(32, np.float32), 2)
+    assert y.tolist() == [10] * 24 + [3] * 8  # 0 + 1, 1 * 2, 2 + 3, 5 * 2.
+    assert "carry_scalars" in fired(launched)
