@@ -32,6 +32,7 @@ from .outputs import with_outputs_read
 from .picking import with_picks_in_rows
 from .scattering import scattering
 from .stages import Stages, Sum
+from .taps import small_window, tap_by_tap
 from .terms import ON_TERMS, summed
 
 
@@ -175,7 +176,10 @@ class _Gradients:
                 each.dtype, each.pointer, each.offset, each.mask, ON_TERMS.const(0, each.dtype), each.indirect
             )
             stages.spans[place] = stages.spans[each] = stages.spans.get(each) or stages.spans.get(share)
-            groups[each.free] += map(stages.with_sums_saved, (place, share))
+            if taps := small_window(stages, each, share):
+                groups[each.free.difference(taps)] += tap_by_tap(stages, taps, (place, share))
+            else:
+                groups[each.free] += map(stages.with_sums_saved, (place, share))
         if isinstance(total, InScratch):
             self.scattering.append(total.clear(forward))
         for run in (total.measuring, total) if isinstance(total, InFixedPoint) else (total,):

@@ -12,7 +12,7 @@ from teenyc.ir import expr
 from teenyc.ir.formulas import Reduce, walk
 from teenyc.passes.gradients.formulas import steps
 from tests.devices import launch_natively, launch_on_cpu
-from tests.passes.gradients.harness import Case, check, has_atomics
+from tests.passes.gradients.harness import Case, check, has_atomics, plan_of
 
 BODY = """let (row, plane, column) = (T::program_id(Axis::X), T::program_id(Axis::Y), T::arange(0, 64));
 let mut total = T::zeros::<D>(&[64]);
@@ -96,3 +96,33 @@ def test_a_gather_that_would_mostly_search_is_a_scatter():
     T::store(y + T::program_id(Axis::X) * 64 + j, T::load(x + T::program_id(Axis::X) * 3 + j * 5));"""
     at = np.arange(100)[:, None] * 3 + np.arange(64) * 5
     assert has_atomics(check(Case(body, {"x": (4000,)}, lambda x: x[at], 100), launch_on_cpu))
+
+
+CLAMPED = """let (row, column) = (T::program_id(Axis::X), T::arange(0, 4));
+let mut total = T::full::<D>(&[4], FIRST);
+for u in (row * 2 - 1).max(0)..(row * 2 + 2).min(height) { for b in 0..3 {
+    let v = column * 2 + b - 1;
+    let tap = T::load(x + u * 7 + v, Some((v >= 0) & (v < 7)), Some(FIRST));
+    total = NEXT;
+} }
+T::store(y + row * 4 + column, total * total);"""
+
+
+@pytest.mark.parametrize(
+    ("first", "following", "padding", "combine"),
+    [
+        ("D::NEG_INFINITY", "T::maximum(total, tap)", -math.inf, lambda windows: windows.amax((2, 3))),
+        ("0.0", "total + tap * tap", 0, lambda windows: windows.square().sum((2, 3))),
+    ],
+    ids=["a maximum with ties", "a sum"],
+)
+def test_a_window_that_is_clamped_to_the_image_is_scattered_in_one_step(
+    first, following, padding, combine, launch
+):
+    def pooled(x):
+        return combine(F.pad(x, (1, 1, 1, 1), value=padding).unfold(0, 3, 2).unfold(1, 3, 2)).square()
+
+    levels = np.random.default_rng(0).integers(1, 4, (9, 7)).astype(float)
+    body = CLAMPED.replace("FIRST", first).replace("NEXT", following)
+    plan = plan_of(check(Case(body, {"x": levels}, pooled, 5, {"height": 9}), launch))
+    assert len(plan.steps) == 1 and not plan.scratch and " for " not in plan.steps[0].ir
