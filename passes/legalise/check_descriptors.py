@@ -22,6 +22,8 @@ from ..shared.pointers import element_of
 def check_descriptors(draft: Draft) -> Draft | None:
     if not draft.context.has_host or draft.context.options.sanitize:
         return None  # A foreign host gives no extents, and the sanitizer checks every access anyway.
+    if draft.has_checked_descriptors:
+        return None
     launch, doubtful = Launch(draft.indices), {}
     for op in draft.indices.having(Opcode.DESCRIPTOR):
         view = launch.view(op, launch.uniform)

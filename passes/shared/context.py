@@ -132,6 +132,8 @@ class Draft:
     """Whether a formula's schedule made this step, and so chose its tiles and its grid."""
     is_backward: bool = False
     """Whether `differentiate` made this step from the forward kernel's tiles."""
+    has_checked_descriptors: bool = False
+    """Whether it is a part of a step that `check_descriptors` has already seen whole."""
     growth: float | None = None
     """The iterations that a program has more than the one before it along X, where its loops' bounds do not show it."""
     is_specialized: bool = False

@@ -267,6 +267,8 @@ def worth_exchanging(
     16-bit tensor cores, if each element of its result saves an atomic. On a CPU, no step with a `dot` gained.
     """
     added, programs = [op.result for op in atomics], expr.mul(*grid)
+    if draft.context.options.deterministic:  # Its fixed-point sums take two runs, and far slower atomics.
+        return expr.at_most(16, programs) if draft.context.processor else fills_card(programs, 0.5)
     saves_enough = sum(op.result.type.size for op in dots) <= sum(value.type.size for value in added)
     if (
         _bytes(loaded) > 4 * _bytes(added)

@@ -24,14 +24,14 @@ _STRETCHING = (Opcode.BROADCAST, Opcode.EXPAND_DIMS)
 
 
 def fitted_to_tensor_cores(draft: Draft) -> Draft:
-    """Raises Declined for products that would be slower than the atomics."""
-    turned = _Turning(draft).finish()
+    """Raises Declined for products that would be slower than float atomics."""
+    turned, options = _Turning(draft).finish(), draft.context.options
     before, dots = (each.indices.having(Opcode.DOT) for each in (draft, turned))
     if not dots:
         return draft
     # Triton gives each warp its own rows of a product that feeds another.
     rows = min(op.result.shape[0] for op in dots)
-    if (len(dots) > len(before) or rows < _ROWS_OF_A_GROUP) and not draft.context.options.eager:
+    if (len(dots) > len(before) or rows < _ROWS_OF_A_GROUP) and not (options.eager or options.deterministic):
         raise Declined("the second step's products would not suit the tensor cores")
     with suppress(Declined):
         turned = _Shortening(turned).finish()

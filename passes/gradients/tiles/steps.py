@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from ....ir import expr
@@ -10,8 +10,9 @@ from ....ir.expr import Expr
 from ....ir.nodes import Op, Value
 from ....ir.opcodes import Opcode
 from ...formulas.building import StepBuilder
-from ...shared.context import DEFAULT_WARPS, Draft
+from ...shared.context import DEFAULT_WARPS, Context, Declined, Draft
 from ..activity import Activity, no_gradient
+from ..exchange.owning import Promised, with_promises_kept
 from ..footprints import elements_touched_once
 from ..request import Request
 from ..rules import wide
@@ -34,11 +35,34 @@ from .ties import share_ties
 
 def steps_on_tiles(forward: Draft, request: Request) -> list[Draft]:
     forward = share_ties(forward, Activity(forward.indices, request.inputs, request.outputs))
-    return _Backward(forward, request).steps()
+    if _may_own_gradients(forward, request):
+        said = len(forward.context.remarks)
+        with forward.attempt(forward.function.span):
+            try:
+                return _Backward(forward, request, Promised.of).steps()
+            except Declined:
+                del forward.context.remarks[said:]  # They describe steps that will not run.
+                raise
+    return _Backward(forward, request, shared_total).steps()
+
+
+def _may_own_gradients(forward: Draft, request: Request) -> bool:
+    """Whether to try for a backward pass with no atomics, since they would need a copy of a gradient."""
+    options, gradients = forward.context.options, [place.buffer for place in request.inputs.values()]
+    needs_copies = options.deterministic or any(wide(each.dtype) is not each.dtype for each in gradients)
+    may_exchange = options.optimize and not options.sanitize and "gather_atomics" not in options.disabled
+    return (
+        needs_copies
+        and may_exchange
+        and bool(forward.indices.having(Opcode.FOR))
+        and request.has_own_gradients()
+    )
 
 
 class _Backward:
-    def __init__(self, forward: Draft, request: Request) -> None:
+    def __init__(self, forward: Draft, request: Request, shared: Callable[[Context, Place], Total]) -> None:
+        """`shared` gives the total of a buffer whose elements may each be loaded many times."""
+        self.shared = shared
         self.forward, self.context, self.request = forward, forward.context, request
         self.activity = activity = Activity(forward.indices, request.inputs, request.outputs)
         self.seeds: dict[Value, Seed] = {}
@@ -72,10 +96,10 @@ class _Backward:
         if (touched := self._touched_once(loads)) is not None and self.request.has_own_gradients():
             self.touched[buffer] = touched
             return Unshared(gradient, self.request.overwrite)
-        self.context.remark(
-            loads[0].span, f"`{buffer.name}` may be read twice, so its gradient is added atomically"
-        )
-        return shared_total(self.context, gradient)
+        if not isinstance(total := self.shared(self.context, gradient), Promised):
+            message = f"`{buffer.name}` may be read twice, so its gradient is added atomically"
+            self.context.remark(loads[0].span, message)
+        return total
 
     def _keep_working_copy(self, buffer: Value) -> None:
         first, last = self.request.outputs.get(buffer), self.request.inputs.get(buffer)
@@ -101,7 +125,9 @@ class _Backward:
         sweep.forward.require_all(made.function)
         self.reached = sweep.memory.reached
         made = replace(forward, function=made.function, is_backward=True)
-        return [*(each for seed in self.seeds.values() for each in seed.prepare(forward)), made]
+        promised = [total for total in totals.values() if isinstance(total, Promised)]
+        kept = with_promises_kept(made, promised, self.request.overwrite) if promised else [made]
+        return [*(each for seed in self.seeds.values() for each in seed.prepare(forward)), *kept]
 
     def steps(self) -> list[Draft]:
         forward, request, totals = self.forward, self.request, self.totals

@@ -88,7 +88,8 @@ class Setting(NamedTuple):
         options = rng.choice(
             [each for each in _OPTIONS if family_of(seed) != "memory" or "deterministic" not in each]
         )
-        options = _EAGER if family_of(seed) == "shared_loops" and rng.random() < 0.8 else options
+        if family_of(seed) == "shared_loops" and rng.random() < 0.9:
+            options = _EAGER | {"deterministic": True} if rng.random() < 0.4 else _EAGER
         return Setting(
             options, rng.random() < 0.5, absent, rng.choice(pairs) if is_twice else [], rng.random() < 0.25
         )

@@ -61,7 +61,7 @@ def check(case, launch, dtype=np.float64, overwrite=False, with_outputs=False, e
     earlier = [np.full_like(array, np.nan if overwrite else 0.5) for array in inputs.values()]
     gradients = [each.copy() for each in earlier]
     text = case.source(outputs)
-    kernel = eager_kernel(text, disabled=OWN_TILES) if eager else teenyc.loads(text, **options).k
+    kernel = eager_kernel(text, disabled=OWN_TILES, **options) if eager else teenyc.loads(text, **options).k
     derived = kernel.vjp(inputs=inputs, outputs=outputs, overwrite=overwrite)
     written = [outputs[name].detach().numpy().astype(dtype) for name in outputs if name not in inputs]
     unread = written if with_outputs else [None] * len(written)

@@ -21,7 +21,7 @@ from teenyc.ir.options import Options
 from teenyc.passes.shared.facts import judge_by_launch
 from tests.devices import launch_on_cpu
 from tests.passes.gradients.cases import KEPT
-from tests.passes.gradients.harness import Case, check, plan_of
+from tests.passes.gradients.harness import Case, check, has_atomics, plan_of
 from tests.passes.harness import OWN_TILES, leaves_for
 
 ADDS = "total += T::sin(own * T::load(w + t * 4 + lane));"
@@ -148,19 +148,33 @@ def attention(queries, keys, head, loads="T::trans(T::load(k + tile, live))", n=
     [(128, 64, 128), (64, 64, 64, TURNED_KEYS), (128, 128, 32), (64, 32, 16)],
     ids=lambda sizes: str(sizes[:3]),
 )
-def test_attention_in_bf16(sizes, launch):
-    assert (
-        "gather_atomics" in plan_of(check(attention(*sizes), launch, ml_dtypes.bfloat16, eager=True)).passes
+def test_attention_in_bf16_needs_no_atomic(sizes, launch):
+    derived = check(attention(*sizes), launch, ml_dtypes.bfloat16, eager=True, overwrite=sizes[0] == 128)
+    assert not has_atomics(derived)
+
+
+@pytest.mark.parametrize("name", ["a triangle", "a mask of each program's own", "attention"])
+def test_a_deterministic_gradient_needs_no_fixed_point(name, launch):
+    assert not has_atomics(check(EXCHANGED[name], launch, eager=True, deterministic=True))
+
+
+def test_blocks_that_overlap_keep_their_atomics():
+    overlapping = over_pairs(f"for t in 0..n {{ {ADDS.replace('t * 4', 't * 2')} }}", lambda p, t: True)
+    case = replace(
+        overlapping,
+        inputs={"x": (5, 4), "w": (14,)},
+        reference=lambda x, w: (x.tanh()[:, None] * w.unfold(0, 4, 2)).sin().sum(1),
     )
+    assert has_atomics(check(case, launch_on_cpu, eager=True, deterministic=True))
 
 
-def planned(case, programs, n, **options):
+def planned(case, programs, n):
     module = parse_module(case.source(["y"]))
     function = module.derive(
         derived_signature(module.signature("k"), [*case.inputs], ["y"], True), {"D": "bf16"}
     )
     leaves = leaves_for(function, (programs,), n=n)
-    job = Job(function, Options(disabled=OWN_TILES, **options))
+    job = Job(function, Options(disabled=OWN_TILES))
     return job.plan(judge_by_launch(leaves)).variant, leaves
 
 
@@ -183,7 +197,7 @@ def test_long_attention_has_the_shape_of_a_hand_written_backward_pass(loads):
 
 @pytest.mark.parametrize("sizes", [(128, 64, 64), (64, 32, 128)], ids=["small heads", "few keys"])
 def test_products_that_would_cost_more_than_the_atomics_are_not_done_twice(sizes):
-    assert "gather_atomics" not in planned(attention(*sizes), 1024, 2**17)[0].plan.passes
+    assert looped_atomics(planned(attention(*sizes), 1024, 2**17)[0].functions)
 
 
 def test_what_is_saved_grows_as_the_sequence_does():
@@ -197,14 +211,7 @@ def test_what_is_saved_grows_as_the_sequence_does():
 
 
 @pytest.mark.parametrize(
-    ("programs", "blocks", "options", "is_exchanged"),
-    [
-        (1024, 1024, {}, True),
-        (8192, 4, {}, False),
-        (2, 1024, {}, False),
-        (1024, 1024, {"deterministic": True}, False),
-    ],
+    ("programs", "blocks", "pays"), [(1024, 1024, True), (8192, 4, False), (2, 1024, False)]
 )
-def test_a_second_step_must_fill_the_card_and_spare_many_atomics(programs, blocks, options, is_exchanged):
-    variant, _ = planned(EXCHANGED["every pair"], programs, blocks, **options)
-    assert ("gather_atomics" in variant.plan.passes) == is_exchanged
+def test_a_second_step_must_fill_the_card_and_spare_many_atomics(programs, blocks, pays):
+    assert bool(looped_atomics(planned(EXCHANGED["every pair"], programs, blocks)[0].functions)) != pays
