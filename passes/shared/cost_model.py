@@ -283,6 +283,14 @@ def worth_exchanging(
     return expr.all_of(expr.at_most(8 if dots else 4, draft.grid[axis]), is_spread)
 
 
+def worth_a_band(draft: Draft, axis: int) -> Expr:
+    """Whether to exchange a loop that starts and ends apart in each program, so that few may share an iteration.
+
+    Each program of the second step has to look through all of the first's for those few.
+    """
+    return expr.at_most(draft.grid[axis], 1024) if draft.context.options.deterministic else 0
+
+
 def _bytes(values: Iterable[Value]) -> int:
     return sum(value.type.size * value.dtype.bytes for value in values)
 

@@ -57,7 +57,9 @@ def _exchanged(draft: Draft, axis: int) -> tuple[Draft, Draft]:
     _require_room(draft, axis, trips, grid[axis], values)
     loaded = [value for each in exchanges for value in each.loaded]
     dots = [op for each in exchanges for op in each.repeated_dots]
-    if not draft.context.pays(cost_model.worth_exchanging(draft, axis, grid, atomics, loaded, dots)):
+    is_band = all(value.op in each.varying for each in exchanges for value in each.loop.operands[:2])
+    worth = cost_model.worth_exchanging(draft, axis, grid, atomics, loaded, dots)
+    if not draft.context.pays(expr.all_of(worth, cost_model.worth_a_band(draft, axis) if is_band else 1)):
         raise Declined("the atomics cost less than a second step")
     saved = Saved(draft, axis, values)
     second = SecondStep(draft, grid, exchanges, saved, trips.low).finish()
@@ -78,9 +80,8 @@ def _require_room(draft: Draft, axis: int, trips: Bounds, count: Expr, saved: Se
     most_rows = max((value.shape[0] for value in saved if value.shape), default=1)
     limits = (
         expr.at_most(count, _MOST_PROGRAMS[axis]),
-        expr.at_most(
-            draft.grid[axis], 2**30 // largest_tile(draft.indices.ops)
-        ),  # A trip may yet become several.
+        # Each trip of the second step may yet be cut into several.
+        expr.at_most(draft.grid[axis], 2**30 // largest_tile(draft.indices.ops)),
         expr.at_most(expr.mul(draft.programs, most_rows), 2**30),
     )
     if not draft.context.assume(Fact.RANGE, trips.within(DType.I32), *limits):

@@ -200,6 +200,10 @@ def test_products_that_would_cost_more_than_the_atomics_are_not_done_twice(sizes
     assert looped_atomics(planned(attention(*sizes), 1024, 2**17)[0].functions)
 
 
+def test_a_narrow_band_of_a_long_grid_keeps_its_atomics():
+    assert looped_atomics(planned(EXCHANGED["a band that starts below zero"], 2**16, 2**17)[0].functions)
+
+
 def test_what_is_saved_grows_as_the_sequence_does():
     def scratch(n):
         variant, leaves = planned(attention(128, 64, 128), n // 128, n)
