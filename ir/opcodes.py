@@ -154,11 +154,13 @@ def _span(first: Opcode, last: Opcode) -> frozenset[Opcode]:
 
 
 ELEMENTWISE = _span(Opcode.ADD, Opcode.ADDRESS)
+STRETCHING = frozenset({Opcode.BROADCAST, Opcode.EXPAND_DIMS})
 COMPARISONS = _span(Opcode.LT, Opcode.NE)
 FLOAT_FUNCTIONS = _span(Opcode.EXP, Opcode.CEIL)
 DIVISIONS = frozenset({Opcode.DIV, Opcode.CDIV, Opcode.REM})
 ATOMICS = frozenset({Opcode.ATOMIC, Opcode.ATOMIC_CAS})
-READS = ATOMICS | {Opcode.LOAD, Opcode.DESCRIPTOR_LOAD}
+LOADS = frozenset({Opcode.LOAD, Opcode.DESCRIPTOR_LOAD})
+READS = ATOMICS | LOADS
 WRITES = ATOMICS | {Opcode.STORE, Opcode.DESCRIPTOR_STORE}
 ACCESSES = READS | WRITES
 MASK_SLOTS = {Opcode.LOAD: 1, Opcode.STORE: 2, Opcode.ATOMIC: 2}

@@ -8,7 +8,7 @@ from functools import cached_property, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from ..nodes import Block, Function, Op, Value, loop_body, loop_carried
-from ..opcodes import ACCESSES, ATOMICS, CONTROL, LOOPS, MASK_SLOTS, Opcode
+from ..opcodes import ACCESSES, ATOMICS, CONTROL, LOOPS, MASK_SLOTS, STRETCHING, Opcode
 from ..rewrite import carriers_of, is_volatile, slot_sources
 from ..types import Kind
 
@@ -277,6 +277,17 @@ def conjuncts(condition: Value) -> list[Value]:
         elif value.constant is not True:
             parts.append(value)
     return parts
+
+
+def unstretched(value: Value) -> Value:
+    """The value before any broadcasts and new axes."""
+    while op := value.made_by(*STRETCHING):
+        value = op.operands[0]
+    return value
+
+
+def bytes_of(values: Iterable[Value]) -> int:
+    return sum(value.type.size * value.dtype.bytes for value in values)
 
 
 def largest_tile(ops: Iterable[Op]) -> int:

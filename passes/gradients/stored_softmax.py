@@ -9,15 +9,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ...ir.analysis.structure import conjuncts, mask_of
+from ...ir.analysis.structure import conjuncts, mask_of, unstretched
 from ...ir.nodes import Op, Value
-from ...ir.opcodes import ACCESSES, Opcode
+from ...ir.opcodes import ACCESSES, STRETCHING, Opcode
 from ..shared.context import Draft, DraftRewriter
 from .footprints import elements_touched_once
 from .request import Request
 from .shifts import Motion
 
-_STRETCHING = (Opcode.BROADCAST, Opcode.EXPAND_DIMS)
 _STORES = (Opcode.STORE, Opcode.DESCRIPTOR_STORE)
 
 
@@ -64,14 +63,14 @@ def find_stored(
     total = logarithm.operands[0]
     others = [each for each in loop.results if each not in (shift, total) and users[each]]
     dividing = only_user(others[0], Opcode.DIV, Opcode.DIV_RN) if len(others) == 1 else None
-    if not dividing or _unstretched(dividing.operands[1]) is not total or motions[dividing.result].causes:
+    if not dividing or unstretched(dividing.operands[1]) is not total or motions[dividing.result].causes:
         return None
     rounding = only_user(dividing.result, Opcode.CAST)
     of_shift, of_sum = only_user(summing.result, *_STORES), only_user((rounding or dividing).result, *_STORES)
     if not of_shift or not of_sum or not of_sum.operands[1].dtype.is_float or not _covers(of_shift, of_sum):
         return None
-    stretched = draft.indices.downstream([total], lambda value: value.made_by(*_STRETCHING) is not None)
-    if {op for value in stretched for op in users[value] if op.code not in _STRETCHING} != {
+    stretched = draft.indices.downstream([total], lambda value: value.made_by(*STRETCHING) is not None)
+    if {op for value in stretched for op in users[value] if op.code not in STRETCHING} != {
         logarithm,
         dividing,
     }:
@@ -81,12 +80,6 @@ def find_stored(
             draft.context.remark(loop.span, "its results are read from the forward pass's outputs")
             return Stored(total, {shift: of_shift, others[0]: of_sum})
     return None
-
-
-def _unstretched(value: Value) -> Value:
-    while op := value.made_by(*_STRETCHING):
-        value = op.operands[0]
-    return value
 
 
 def _covers(of_shift: Op, of_sum: Op) -> bool:

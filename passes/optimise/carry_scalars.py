@@ -8,12 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...ir.analysis.structure import Structure
+from ...ir.analysis.structure import Structure, unstretched
 from ...ir.nodes import Op, Value, loop_body, loop_carried
-from ...ir.opcodes import ELEMENTWISE, Opcode
+from ...ir.opcodes import ELEMENTWISE, STRETCHING, Opcode
 from ..shared.context import Draft, DraftRewriter
-
-_STRETCHING = (Opcode.BROADCAST, Opcode.EXPAND_DIMS)
 
 
 def carry_scalars(draft: Draft) -> Draft | None:
@@ -44,7 +42,7 @@ def _with_unequal_lanes(structure: Structure) -> set[Value]:
     def keeps_them_equal(op: Op, value: Value) -> bool:
         if op.code is Opcode.FOR:
             return _is_float(value)
-        return value.type.is_number and (op.code in ELEMENTWISE or op.code in _STRETCHING)
+        return value.type.is_number and (op.code in ELEMENTWISE or op.code in STRETCHING)
 
     made = [*((value, op) for op in structure.ops for value in op.results), *structure.owner.items()]
     found = (value for value, op in made if _has_lanes(value) and not keeps_them_equal(op, value))
@@ -62,9 +60,7 @@ class _Narrowing(DraftRewriter):
         return _has_lanes(old) and old not in self.uneven
 
     def _scalar(self, value: Value) -> Value:
-        while op := value.made_by(*_STRETCHING):
-            value = op.operands[0]
-        return self.b.reshape(value, ())
+        return self.b.reshape(unstretched(value), ())
 
     def rewrite(self, op: Op) -> Sequence[Value]:
         if op.code is Opcode.FOR and any(map(self._is_even, op.results)):

@@ -244,9 +244,13 @@ class DraftRewriter(Rewriter):
     def program_id(self, axis: int) -> Value:
         return self.b.one(Opcode.PROGRAM_ID, axis=axis)
 
+    def programs_before(self, axis: int) -> Value:
+        """The size of that grid axis before this rewrite."""
+        return self.from_host(self.draft.grid[axis], f"grid_{'xyz'[axis]}")
+
     def copy(self, op: Op, operands: Sequence[Value] | None = None) -> list[Value]:
         if op.code is Opcode.NUM_PROGRAMS and self.grid[axis := op.attrs["axis"]] != self.draft.grid[axis]:
-            return [self.from_host(self.draft.grid[axis], f"grid_{'xyz'[axis]}")]
+            return [self.programs_before(axis)]
         return super().copy(op, operands)
 
     def placeholder(self, value: Value) -> Value:

@@ -6,16 +6,16 @@ without new code, such as how many pieces a loop is cut into, is computed at eac
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from ...ir import expr
 from ...ir.analysis.dependence import describe
 from ...ir.analysis.indices import Indices
 from ...ir.analysis.polynomial import Polynomial, ProgramId
-from ...ir.analysis.structure import contains, largest_tile, remembered
+from ...ir.analysis.structure import bytes_of, contains, largest_tile, remembered
 from ...ir.expr import Expr
 from ...ir.nodes import Op, Value
-from ...ir.opcodes import LOOPS, Opcode
+from ...ir.opcodes import LOADS, LOOPS, Opcode
 from ...ir.targets import CARDS, has_tensor_memory
 from ...ir.types import Type, is_power_of_two
 from .context import DEFAULT_STAGES, DEFAULT_WARPS, Declined, Draft
@@ -71,7 +71,6 @@ _RESERVED_SHARED_BYTES = 2048
 """Shared memory for barriers, and whatever else Triton keeps beside the tiles."""
 SMALLEST_STORE_BYTES = 16 * 1024
 COPY_TILE = 64
-_LOADS = (Opcode.LOAD, Opcode.DESCRIPTOR_LOAD)
 
 
 def require_steps(draft: Draft, more: int) -> None:
@@ -210,8 +209,7 @@ def spare_shared_bytes(draft: Draft) -> int:
     )
     pipelined = {op for dot in looped_dots(draft) for op in draft.indices.parent[dot].walk()}
     blocks = [op.result for op in draft.indices.having(Opcode.DESCRIPTOR_LOAD) if op not in pipelined]
-    loads = [block.type.size * block.dtype.bytes for block in blocks]
-    return CARDS[draft.context.arch].shared_bytes - _RESERVED_SHARED_BYTES - pipeline - sum(loads)
+    return CARDS[draft.context.arch].shared_bytes - _RESERVED_SHARED_BYTES - pipeline - bytes_of(blocks)
 
 
 def stages_for_two_programs(draft: Draft) -> int:
@@ -219,9 +217,9 @@ def stages_for_two_programs(draft: Draft) -> int:
     indices, room = draft.indices, CARDS[draft.context.arch].shared_bytes // 2 - _RESERVED_SHARED_BYTES
     loop = next(op for op in indices.having(Opcode.FOR) if contains(op, [Opcode.DOT]))
     around = indices.block.get(loop, draft.function.body)
-    tiles = [op.result for op in around.walk() if op.code in _LOADS and op.result.type.rank > 1]
-    staged = _bytes(value for value in tiles if indices.is_inside(value, loop))
-    held = _bytes(tiles) - staged
+    tiles = [op.result for op in around.walk() if op.code in LOADS and op.result.type.rank > 1]
+    staged = bytes_of(value for value in tiles if indices.is_inside(value, loop))
+    held = bytes_of(tiles) - staged
     return DEFAULT_STAGES if held + DEFAULT_STAGES * staged <= room else DEFAULT_STAGES - 1
 
 
@@ -271,7 +269,7 @@ def worth_exchanging(
         return expr.at_most(16, programs) if draft.context.processor else fills_card(programs, 0.5)
     saves_enough = sum(op.result.type.size for op in dots) <= sum(value.type.size for value in added)
     if (
-        _bytes(loaded) > 4 * _bytes(added)
+        bytes_of(loaded) > 4 * bytes_of(added)
         or not saves_enough
         or any(op.operands[0].dtype.bytes > 2 for op in dots)
     ):
@@ -289,10 +287,6 @@ def worth_a_band(draft: Draft, axis: int) -> Expr:
     Each program of the second step has to look through all of the first's for those few.
     """
     return expr.at_most(draft.grid[axis], 1024) if draft.context.options.deterministic else 0
-
-
-def _bytes(values: Iterable[Value]) -> int:
-    return sum(value.type.size * value.dtype.bytes for value in values)
 
 
 def worth_copying(elements: Expr, elements_loaded: Expr) -> Expr:

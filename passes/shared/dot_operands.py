@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ...ir.analysis.structure import bytes_of
 from ...ir.dtypes import DType
 from ...ir.nodes import Op
 from ...ir.opcodes import Opcode, Precision
@@ -44,7 +45,7 @@ def uses_plain_multipliers(dot: Op) -> bool:
 
 def stage_bytes(dot: Op) -> int:
     """The shared memory that one stage of the pipeline takes."""
-    return sum(operand.type.size * operand.dtype.bytes for operand in dot.operands[:2])
+    return bytes_of(dot.operands[:2])
 
 
 def looped_dots(draft: Draft) -> list[Op]:

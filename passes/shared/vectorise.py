@@ -52,9 +52,7 @@ class Vectoriser(DraftRewriter):
     def prologue(self) -> None:
         b = self.b
         self.programs = b.add(b.arange(self.count), b.mul(self.program_id(self.axis), self.count))
-        self.active = b.less(
-            self.programs, self.from_host(self.draft.grid[self.axis], f"grid_{'xyz'[self.axis]}")
-        )
+        self.active = b.less(self.programs, self.programs_before(self.axis))
         """The mask of the programs that run the current op.
 
         At least one does, unless the op is `_harmless_when_idle`.

@@ -9,21 +9,13 @@ from typing import NamedTuple
 
 from ....ir.analysis.structure import conjuncts
 from ....ir.nodes import Op, Value, loop_body, loop_carried
-from ....ir.opcodes import ELEMENTWISE, WRITES, Combine, Opcode
+from ....ir.opcodes import ELEMENTWISE, LOADS, STRETCHING, WRITES, Combine, Opcode
 from ....ir.rewrite import has_effect
 from ...shared.aliasing import commute
 from ...shared.context import Declined, Draft
 
-_LOADS = (Opcode.LOAD, Opcode.DESCRIPTOR_LOAD)
 _SCALAR_SOURCES = (Opcode.CONST, Opcode.PROGRAM_ID, Opcode.NUM_PROGRAMS)
-_FREE = (
-    *_LOADS,
-    Opcode.PROGRAM_ID,
-    Opcode.DESCRIPTOR,
-    Opcode.BROADCAST,
-    Opcode.EXPAND_DIMS,
-    Opcode.TRANSPOSE,
-)
+_FREE = (*LOADS, Opcode.PROGRAM_ID, Opcode.DESCRIPTOR, *STRETCHING, Opcode.TRANSPOSE)
 
 
 class Sum(NamedTuple):
@@ -61,7 +53,7 @@ class Exchange:
     @property
     def loaded(self) -> list[Value]:
         """What one trip of the exchanged loop reads."""
-        loads = (op for each in self.work if each in self.varying for op in each.walk() if op.code in _LOADS)
+        loads = (op for each in self.work if each in self.varying for op in each.walk() if op.code in LOADS)
         return [*self.saved, *(op.result for op in loads)]
 
 
@@ -140,7 +132,7 @@ def _is_arithmetic(op: Op) -> bool:
 def _is_repeatable(draft: Draft, work: Sequence[Op]) -> bool:
     """Whether a later step would get the same results from the ops."""
     ops = [op for each in work for op in each.walk()]
-    read = _buffers(draft, (op for op in ops if op.code in _LOADS))
+    read = _buffers(draft, (op for op in ops if op.code in LOADS))
     return not any(map(has_effect, ops)) and read.isdisjoint(_buffers(draft, draft.indices.having(*WRITES)))
 
 

@@ -20,6 +20,7 @@ from ....ir.dtypes import DType
 from ....ir.expr import Expr
 from ....ir.nodes import Value, loop_body
 from ....ir.opcodes import Opcode
+from ....ir.plans import GRID_LIMITS
 from ...shared import cost_model
 from ...shared.context import DEFAULT_WARPS, Declined, Draft
 from ...shared.facts import Fact
@@ -29,8 +30,6 @@ from .products import fitted_to_tensor_cores
 from .saving import FirstStep, Saved
 from .second_step import SecondStep
 from .sinking import with_atomics_sunk
-
-_MOST_PROGRAMS = (2**30, 65535, 65535)
 
 
 def gather_atomics(draft: Draft) -> list[Draft] | None:
@@ -79,7 +78,7 @@ def _exchanged(draft: Draft, axis: int) -> tuple[Draft, Draft]:
 def _require_room(draft: Draft, axis: int, trips: Bounds, count: Expr, saved: Sequence[Value]) -> None:
     most_rows = max((value.shape[0] for value in saved if value.shape), default=1)
     limits = (
-        expr.at_most(count, _MOST_PROGRAMS[axis]),
+        expr.at_most(count, min(GRID_LIMITS[axis], 2**30)),
         # Each trip of the second step may yet be cut into several.
         expr.at_most(draft.grid[axis], 2**30 // largest_tile(draft.indices.ops)),
         expr.at_most(expr.mul(draft.programs, most_rows), 2**30),

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from ....ir.analysis.indices import new_axes_of
 from ....ir.nodes import Op, Value, descriptor_offsets, loop_body, loop_carried
-from ....ir.opcodes import ELEMENTWISE, Opcode
+from ....ir.opcodes import ELEMENTWISE, STRETCHING, Opcode
 from ....ir.types import is_power_of_two, resized
 from ...shared import cost_model
 from ...shared.context import Declined, Draft, DraftRewriter
@@ -20,7 +20,6 @@ from ...shared.context import Declined, Draft, DraftRewriter
 _ROWS_OF_A_WARP, _ROWS_OF_A_GROUP, _MOST_WARPS = 16, 64, 8
 _DEEPEST = 64
 """The most of the inner axis that one trip adds to the totals."""
-_STRETCHING = (Opcode.BROADCAST, Opcode.EXPAND_DIMS)
 
 
 def fitted_to_tensor_cores(draft: Draft) -> Draft:
@@ -50,7 +49,7 @@ class _Turning(DraftRewriter):
 
         def passes(value: Value) -> bool:
             is_matrix = value.type.rank == 2 and value.type.is_number
-            return is_matrix and value.made_by(*ELEMENTWISE, *_STRETCHING, Opcode.DOT) is not None
+            return is_matrix and value.made_by(*ELEMENTWISE, *STRETCHING, Opcode.DOT) is not None
 
         def turn(value: Value) -> Value:
             if value.type.rank != 2:
@@ -162,7 +161,7 @@ def _sources(value: Value, axis: int) -> dict[int, _Piece]:
         raise Declined("a tile comes from outside")
     if op.code in ELEMENTWISE or op.code is Opcode.LOAD:
         return {at: (each, axis) for at, each in enumerate(op.operands)}
-    if op.code in (*_STRETCHING, Opcode.TRANSPOSE):
+    if op.code in (*STRETCHING, Opcode.TRANSPOSE):
         source, axes = op.operands[0], new_axes_of(op)
         is_cut = axis in axes and source.shape[axes.index(axis)] > 1
         return {0: (source, axes.index(axis))} if is_cut else {}

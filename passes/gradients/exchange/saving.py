@@ -27,7 +27,7 @@ class Saved:
         """Among all the first step's programs, the place of that one along the axis."""
         b, number = step.b, step.b.const(0)
         for axis in (*(other for other in range(3) if other != self.axis), self.axis):
-            size = step.from_host(self.draft.grid[axis], f"grid_{'xyz'[axis]}")
+            size = step.programs_before(axis)
             number = b.add(b.mul(number, size), program if axis == self.axis else step.program_id(axis))
         return number
 
@@ -46,10 +46,8 @@ class Saved:
 
     def describe_operands(self, step: DraftRewriter) -> None:
         """Makes a descriptor for each value that a `dot` multiplies, so that TMA can fetch it."""
-        b, operands = (
-            step.b,
-            {value for op in self.draft.indices.having(Opcode.DOT) for value in op.operands[:2]},
-        )
+        b, dots = step.b, self.draft.indices.having(Opcode.DOT)
+        operands = {value for op in dots for value in op.operands[:2]}
         for value in (each for each in self.names if each in operands and each.type.rank == 2):
             with b.at(_maker(value).span):
                 rows = b.mul(step.from_host(self.draft.programs, "programs"), value.shape[0])

@@ -85,7 +85,7 @@ class SecondStep(DraftRewriter):
 
     def _add_up(self, exchange: Exchange, totals: Mapping[Op, _Total]) -> None:
         b, distinct = self.b, list(dict.fromkeys(totals.values()))
-        count = self.from_host(self.draft.grid[self.axis], f"grid_{'xyz'[self.axis]}")
+        count = self.programs_before(self.axis)
 
         def trip(program: Value, *sums: Value) -> list[Value]:
             self._work_out(exchange, program)
